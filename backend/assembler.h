@@ -1,0 +1,42 @@
+// The assembler is what both lowerings write to. They name buffers and emit steps; it shares equal kernels, works out
+// when each buffer is live, and gives it an address.
+#pragma once
+
+#include "backend/program.h"
+#include "ir/graph.h"
+
+typedef struct Assembler Assembler;
+typedef int32_t BufferId;
+
+// A strided view of a buffer.
+typedef struct {
+    View view; // `data` is NULL
+    BufferId buffer;
+    int64_t offset; // bytes from the buffer's start to the view's first element
+} Operand;
+
+typedef enum {
+    BUFFER_ACTIVATION,
+    BUFFER_TEMPORARY,
+    BUFFER_EXCHANGE, // receives an operand that lives elsewhere
+    BUFFER_WEIGHT,   // written during setup, and live from then on
+} BufferKind;
+
+// The program's ports are the graph's inputs and outputs.
+Assembler *assembler_new(const Device *device, const Graph *graph);
+void assembler_free(Assembler *assembler);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Assembler, assembler_free)
+
+// Memory on a tile, live from the first step that names it to the last. On the host it is aligned to 64 bytes.
+BufferId assembler_buffer(Assembler *assembler, int tile, int64_t bytes, BufferKind kind, const char *name);
+BufferId assembler_input(Assembler *assembler, int input);
+BufferId assembler_output(Assembler *assembler, int output);
+BufferId assembler_weight(Assembler *assembler, Tensor *tensor); // the same tensor gives the same buffer
+
+// Begins a step, to which later vertices or copies belong. A step that gets none is dropped.
+void assembler_step(Assembler *assembler, StepKind kind, const char *name, const char *origin, double flops);
+void assembler_vertex(Assembler *assembler, int tile, const Op *op, const Operand *operands);
+void assembler_copy(Assembler *assembler, const Operand *from, const Operand *to);
+
+// Places the buffers. Fails, with the figures, if a tile overflows.
+Program *assembler_finish(Assembler *assembler, GError **error);

@@ -1,0 +1,28 @@
+// Devices are data: a description of a tiled machine, or the host.
+#pragma once
+
+#include "ir/error.h"
+
+#include <stdint.h>
+
+typedef enum {
+    DEVICE_TILED, // private memories joined by an exchange, simulated
+    DEVICE_HOST,  // one memory, shared by threads
+} DeviceKind;
+
+typedef struct {
+    DeviceKind kind;
+    const char *name; // interned
+    int chips;
+    int tiles; // on each chip; the host has one, its arena
+    int64_t bytes_per_tile;
+    int workers;
+    double ghz;
+    int fp32_macs, fp16_macs; // a cycle a tile
+    int exchange_bytes;       // a cycle a tile
+    int sync_cycles;
+    double host_gb_per_s, link_gb_per_s;
+} Device;
+
+// "mk1", "mk2", "bow", "host", or the path of a JSON file.
+bool device_find(const char *name, Device *device, GError **error);

@@ -1,0 +1,38 @@
+// Matmul and convolution as codelets want them: weights in panels, channels innermost, and an epilogue.
+#pragma once
+
+#include "ir/ops/window.h"
+#include "ir/scalar_ops.h"
+
+// Weights are stored in panels of this many output columns, which every instruction set reads. The columns that
+// fill up the last panel are read, but affect nothing.
+enum { PANEL = 16 };
+
+// y = activation(product + bias + residual), applied while the result is in registers. The bias [columns] and the
+// residual (shaped like y; it may be y's own memory) follow the other inputs, if present.
+typedef struct {
+    bool bias, residual;
+    ScalarOp activation; // OP_COPY, OP_CLAMP between `low` and `high`, or one that epilogue_supports
+    double low, high;
+} Epilogue;
+
+bool epilogue_supports(ScalarOp activation);
+
+// gemm: (a [B, M, K], w [B, panels, K, PANEL]) -> y [B, M, N]
+// The last axis of each has stride 1; all other strides are free, so a row-major matrix can stand for w.
+typedef struct {
+    int64_t columns; // N
+    Epilogue epilogue;
+} GemmAttrs;
+
+// direct_conv: (x [N, D, H, W, C], w [groups, panels, KD * KH * KW * C / groups, PANEL]) -> y [N, D', H', W', M]
+// The window has three spatial axes. The last axis of each operand has stride 1, and w's panels are dense.
+// depthwise_conv has the same x and y, with M = C, and w [KD * KH * KW, C].
+typedef struct {
+    Window window;
+    int64_t columns; // M
+    Epilogue epilogue;
+} PackedConvAttrs;
+
+// pack_panels: w [B, N, rows...] -> [B, panels, product of rows, PANEL], with zeros after column N. No attributes.
+extern const Primitive gemm_primitive, direct_conv_primitive, depthwise_conv_primitive, pack_panels_primitive;

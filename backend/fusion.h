@@ -1,0 +1,40 @@
+// Fusion: which nodes are lowered together. A group runs at the position of its last node, and only that node's
+// value reaches memory.
+//
+// That delays the group's reads. So a lowering may follow `overwrites` only if no other group that reads the same
+// buffer has a member before this position but runs after it.
+#pragma once
+
+#include "backend/fused/chain.h"
+#include "backend/fused/products.h"
+
+typedef enum {
+    GROUP_SINGLE,  // any other node, alone
+    GROUP_CHAIN,   // maps and add_bias
+    GROUP_PRODUCT, // a floating matmul, conv or conv_transpose, and an epilogue that may be empty
+} GroupKind;
+
+typedef struct {
+    Value *value;
+    bool is_bias; // the value is [C], to be repeated along every axis but 1
+} ChainInput;
+
+typedef struct {
+    GroupKind kind;
+    Node *head, *last;
+    const char *name;   // "Conv+AddBias+Relu"
+    const char *origin; // the members' ONNX nodes
+    Value *overwrites;  // the operand that the inplace pass lets the result overwrite, or NULL
+
+    Chain chain;
+    ChainInput inputs[MAX_CHAIN_INPUTS];
+    int input_count;
+
+    // The result may be a reshape of the head's. The residual is shaped like one or the other, and the bias has as
+    // many elements as the head's result has columns (or channels), on one axis.
+    Epilogue epilogue;
+    Value *bias, *residual;
+} Group;
+
+// Returns each node's group, by position, in the graph's arena. Without `fuse`, each group has one node.
+Group **fuse_graph(Graph *graph, bool fuse);

@@ -1,0 +1,17 @@
+// From a graph to a program. Any valid graph lowers, whichever passes have run.
+#pragma once
+
+#include "backend/program.h"
+#include "backend/weights.h"
+
+typedef struct {
+    bool fuse;            // off at -O0
+    bool compact_weights; // on the host, avoid transformed weights that are larger than the model's own
+} LowerOptions;
+
+// Chooses one of the two below by the device's kind.
+Program *lower(Graph *graph, const Device *device, const LowerOptions *options, WeightStore *store, GError **error);
+Program *lower_for_host(Graph *graph, const Device *device, const LowerOptions *options, WeightStore *store,
+                        GError **error);
+Program *lower_for_tiles(Graph *graph, const Device *device, const LowerOptions *options, WeightStore *store,
+                         GError **error);

@@ -1,0 +1,88 @@
+// A program: the one form that the simulator and the host both run, and that an executable stores.
+#pragma once
+
+#include "backend/device.h"
+#include "backend/kernel.h"
+#include "ir/tensor.h"
+
+// A program's memories are numbered: the tiles of every chip, then the inputs, the outputs and the weights.
+// An address is a memory and a byte offset, fixed at compile time.
+typedef uint64_t Address;
+enum { ADDRESS_OFFSET_BITS = 40 };
+
+static inline Address address_make(uint32_t memory, uint64_t offset) {
+    return (uint64_t)memory << ADDRESS_OFFSET_BITS | offset;
+}
+static inline uint32_t address_memory(Address address) {
+    return address >> ADDRESS_OFFSET_BITS;
+}
+static inline uint64_t address_offset(Address address) {
+    return address & (((uint64_t)1 << ADDRESS_OFFSET_BITS) - 1);
+}
+
+// On a tiled device every operand is in the vertex's own tile. On the host it may be in any memory.
+typedef struct {
+    uint32_t kernel;
+    uint32_t tile;
+    uint32_t first_address; // of its operands, in program->addresses
+} Vertex;
+
+// A strided copy. Its kernel is a map of OP_COPY, which gives the layouts of both ends.
+typedef struct {
+    Address from, to;
+    uint32_t kernel;
+} Copy;
+
+typedef enum {
+    STEP_COMPUTE,  // vertices [first, first + count), in any order or at once
+    STEP_EXCHANGE, // copies [first, first + count), likewise
+    STEP_JUMP,     // goes on at step `first`: always, or, if `count` is 1, when the byte at `condition` is zero
+} StepKind;
+
+typedef struct {
+    StepKind kind;
+    uint32_t first, count;
+    Address condition;
+    char *name;   // what it does, such as "Conv+AddBias+Relu"
+    char *origin; // the ONNX nodes that it comes from
+    double flops; // of the op as the model states it, whatever the algorithm
+} Step;
+
+// An input or output: a dense row-major array in the caller's memory.
+typedef struct {
+    char *name;
+    Type type;
+    int updates; // for an output, the input that the caller binds to the same memory, or -1
+} Port;
+
+typedef struct {
+    Device device;
+    GArray *inputs, *outputs; // Port
+    GPtrArray *weights;       // Tensor *: read-only, and perhaps shared with other programs
+    GArray *tile_bytes;       // int64_t: the extent of each tile's addresses; on the host, the arena's size
+    GArray *kernels;          // Kernel
+    GArray *vertices;         // Vertex
+    GArray *addresses;        // Address
+    GArray *copies;           // Copy
+    GArray *steps;            // Step
+    uint32_t setup_steps;     // the first steps, which run once: they put weights on their tiles
+} Program;
+
+Program *program_new(const Device *device);
+Program *program_ref(Program *program);
+void program_unref(Program *program);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Program, program_unref)
+
+static inline uint32_t program_input_memory(const Program *program, int input) {
+    return program->tile_bytes->len + input;
+}
+static inline uint32_t program_output_memory(const Program *program, int output) {
+    return program_input_memory(program, (int)program->inputs->len) + output;
+}
+static inline uint32_t program_weight_memory(const Program *program, int weight) {
+    return program_output_memory(program, (int)program->outputs->len) + weight;
+}
+
+// Checks that running the program cannot touch anything outside its memories, write to an input or a weight, or
+// reach from a vertex into another tile.
+bool program_verify(const Program *program, GError **error);

@@ -1,0 +1,19 @@
+// A machine is a program that is ready to run: on the host, or on the simulator. A warm run allocates nothing.
+#pragma once
+
+#include "backend/program.h"
+#include "backend/runtime/pool.h"
+
+typedef struct Machine Machine;
+
+typedef struct {
+    bool check_memory; // the simulator poisons tile memory, and fails on a read of bytes that nobody wrote
+} MachineOptions;
+
+// Keeps a reference to the program and borrows the pool. Several machines may share one program. `options` may be NULL.
+Machine *machine_new(Program *program, Pool *pool, const MachineOptions *options, GError **error);
+void machine_free(Machine *machine);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Machine, machine_free)
+
+// The arrays follow the program's ports. If `step_seconds` is not NULL, each step's wall time is added to its entry.
+bool machine_run(Machine *machine, void *const *inputs, void *const *outputs, double *step_seconds, GError **error);

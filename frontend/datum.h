@@ -1,0 +1,32 @@
+// What a model takes and gives at run time: a tensor, a sequence of them, or an optional that is empty.
+#pragma once
+
+#include "ir/tensor.h"
+
+typedef enum { DATUM_TENSOR, DATUM_SEQUENCE, DATUM_NOTHING } DatumKind;
+
+typedef struct {
+    DatumKind kind;
+    Tensor *tensor;
+    GPtrArray *items; // Tensor *, for a sequence
+} Datum;
+
+// An input or output as the model declares it.
+typedef struct {
+    char *name;
+    bool sequence, optional;
+    bool has_default;              // an input with an initializer, or a gradient's seed: it need not be given
+    bool ranked;                   // otherwise `type` has only its element type
+    Type type;                     // an open dimension is -1
+    const char *symbols[MAX_RANK]; // interned names of open dimensions, or NULL
+} Declared;
+
+Datum datum_of_tensor(Tensor *tensor); // takes the reference
+Datum datum_copy(const Datum *datum);  // shares the tensors
+void datum_clear(Datum *datum);
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Datum, datum_clear)
+
+// A serialised TensorProto, SequenceProto or OptionalProto, whichever `declared` calls for (a tensor if it is NULL).
+// `name`, if not NULL, receives the name in the message.
+bool datum_from_proto(GBytes *bytes, const Declared *declared, Datum *datum, char **name, GError **error);
+GBytes *datum_to_proto(const Datum *datum, const Declared *declared, GError **error);

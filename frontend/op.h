@@ -1,0 +1,96 @@
+// What an ONNX op is written against. An op is a short function that calls the builder, and one row in its file's
+// table. Any failure jumps out of the function (see ir/builder.h), and the importer adds the node's name to it.
+#pragma once
+
+#include "ir/ops.h"
+
+typedef struct OnnxOp OnnxOp;
+
+// One node that is being imported.
+typedef struct {
+    Builder *b;
+    const OnnxOp *op;
+    int opset; // the version of the op's domain that the model imports
+    int input_count;
+    int output_count;
+    // Tensor operands, NULL where one is omitted. Both arrays have at least ONNX_OPERAND_SLOTS entries, so an
+    // optional operand needs no look at the counts. An op may set outputs that the node does not ask for.
+    Value **in;
+    Value **out;
+    struct OnnxNodeState *state; // the importer's own
+} OnnxCall;
+
+enum { ONNX_OPERAND_SLOTS = 16, ONNX_LATEST = 0 };
+
+typedef enum {
+    // The op computes its outputs from its inputs' contents, in plain C, and returns constants. The session runs it
+    // between stages. It is for strings and for sizes that depend on data.
+    ONNX_HOST_STEP = 1,
+    ONNX_NO_GRADIENT = 2, // its results are not floating, or are built from something with no gradient
+} OnnxOpFlags;
+
+struct OnnxOp {
+    const char *name; // "Conv", or with its domain, "com.microsoft::Attention"; NULL ends a table
+    int first_opset;
+    int last_opset; // or ONNX_LATEST
+    // The inputs, which the importer checks before the call: a word each, separated by spaces, in the form
+    //   name:kind[rank][!][? or *]
+    // kind  f floating, n floating or integer, i integer, b bool, s string, a any tensor, x any value (sequences
+    //       and optionals too). Inputs that share an upper-case kind must share their element type.
+    // rank  `2` exactly, `3+` at least, `1-` at most
+    // !     the op needs the contents, not just the type
+    // ?     optional; * any number, one at least
+    // For example, Conv has "X:F3+ W:F3+ bias:F1?" and Reshape has "data:a shape:i1!".
+    const char *inputs;
+    void (*import)(OnnxCall *c);
+    int variant; // lets one function serve several rows, such as the ScalarOp of an elementwise op
+    OnnxOpFlags flags;
+};
+
+#define onnx_require(c, condition, ...) build_require((c)->b, condition, __VA_ARGS__)
+
+// A list that lasts as long as the graph.
+typedef struct {
+    int64_t count;
+    const int64_t *at;
+} IntList;
+typedef struct {
+    int64_t count;
+    const double *at;
+} FloatList;
+typedef struct {
+    int64_t count;
+    const char *const *at;
+} TextList;
+
+// Attributes. One of the wrong kind is a failure; a list that is absent is empty.
+bool attr_given(const OnnxCall *c, const char *name);
+void attr_require(OnnxCall *c, const char *name);
+int64_t attr_int(OnnxCall *c, const char *name, int64_t fallback);
+int64_t attr_int_within(OnnxCall *c, const char *name, int64_t fallback, int64_t low, int64_t high);
+double attr_float(OnnxCall *c, const char *name, double fallback);
+const char *attr_text(OnnxCall *c, const char *name, const char *fallback);
+// The index of the attribute's text among `choices`, such as "nearest|linear|cubic". The first is the default.
+int attr_choice(OnnxCall *c, const char *name, const char *choices);
+int attr_axis(OnnxCall *c, const char *name, int64_t fallback, int rank); // checked, and counted from the start
+DType attr_dtype(OnnxCall *c, const char *name, DType fallback);
+IntList attr_ints(OnnxCall *c, const char *name);
+FloatList attr_floats(OnnxCall *c, const char *name);
+TextList attr_texts(OnnxCall *c, const char *name);
+Dims attr_dims(OnnxCall *c, const char *name, Dims fallback); // a list of at most MAX_RANK integers
+Value *attr_tensor(OnnxCall *c, const char *name);            // dense or sparse; NULL if absent
+
+// The contents of an input. If they are known only at run time the stage ends before this node, and the node is
+// imported again once they are. An omitted input gives NULL, the fallback, or an empty list.
+Tensor *input_contents(OnnxCall *c, int input);
+int64_t input_int(OnnxCall *c, int input, int64_t fallback); // of an input with one element
+double input_float(OnnxCall *c, int input, double fallback);
+IntList input_ints(OnnxCall *c, int input);
+FloatList input_floats(OnnxCall *c, int input);
+Dims input_dims(OnnxCall *c, int input, Dims fallback);
+
+// Whether the node gives output `output` a name.
+bool output_wanted(const OnnxCall *c, int output);
+// A u64 scalar for a random op to hash with element numbers. It differs by node, by run, and by --seed, or by the
+// node's `seed` attribute if it has one.
+Value *onnx_random_key(OnnxCall *c);

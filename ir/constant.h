@@ -1,0 +1,18 @@
+// Constants are folded lazily. Small results are computed at once; a large one keeps its recipe until someone asks
+// for the numbers. So compiling a model again for a new shape costs nothing for weights that are already packed.
+#pragma once
+
+#include "ir/graph.h"
+
+// Computes a known value, and returns a new reference. Nothing large is kept in the graph.
+Tensor *constant_tensor(const Value *value, GError **error);
+// The same, but leaves trailing views (a weight's transposition, say) as strides over the returned tensor.
+Tensor *constant_view(const Value *value, View *view, GError **error);
+// Whether a value is one known number, however it is broadcast or reshaped.
+bool constant_scalar(const Value *value, double *number);
+
+// A key for something computed from the bytes, or from `key` and the bytes.
+Key key_of_bytes(const void *bytes, size_t size);
+Key key_derive(Key key, const void *bytes, size_t size);
+guint key_hash(gconstpointer key);
+gboolean key_equal(gconstpointer a, gconstpointer b);

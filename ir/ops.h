@@ -1,0 +1,13 @@
+// Every primitive, with the functions that build it.
+#pragma once
+
+#include "ir/ops/conv.h"
+#include "ir/ops/indexing.h"
+#include "ir/ops/join.h"
+#include "ir/ops/map.h"
+#include "ir/ops/matmul.h"
+#include "ir/ops/normalize.h"
+#include "ir/ops/pool.h"
+#include "ir/ops/reduce.h"
+#include "ir/ops/resample.h"
+#include "ir/ops/views.h"

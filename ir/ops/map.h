@@ -1,0 +1,31 @@
+// Elementwise maps. The primitive's operands all have one shape; the functions here broadcast as NumPy does.
+#pragma once
+
+#include "ir/builder.h"
+#include "ir/scalar_ops.h"
+
+typedef struct {
+    ScalarOp op;
+    DType to; // for casts
+} MapAttrs;
+
+extern const Primitive map_primitive;
+
+// Whether `value` is made by a map of `op`.
+bool is_map(const Value *value, ScalarOp op);
+
+Value *build_map(Builder *b, ScalarOp op, Value *const *operands);
+Value *build_unary(Builder *b, ScalarOp op, Value *x);
+Value *build_binary(Builder *b, ScalarOp op, Value *x, Value *y);
+// x `op` a number of x's element type.
+Value *build_binary_number(Builder *b, ScalarOp op, Value *x, double number);
+Value *build_add(Builder *b, Value *x, Value *y);
+Value *build_sub(Builder *b, Value *x, Value *y);
+Value *build_mul(Builder *b, Value *x, Value *y);
+Value *build_div(Builder *b, Value *x, Value *y);
+Value *build_select(Builder *b, Value *condition, Value *if_true, Value *if_false);
+Value *build_clamp(Builder *b, Value *x, Value *low, Value *high);
+Value *build_cast(Builder *b, Value *x, DType to);
+Value *build_convert(Builder *b, ScalarOp cast, Value *x, DType to); // any of the three casts
+// A scalar of `like`'s element type.
+Value *build_number(Builder *b, const Value *like, double number);

@@ -1,0 +1,88 @@
+// A primitive is one descriptor: all that the compiler knows about an operation.
+#pragma once
+
+#include "ir/fields.h"
+#include "ir/view.h"
+
+typedef struct Builder Builder;
+typedef struct Node Node;
+typedef struct Value Value;
+typedef struct Primitive Primitive;
+
+// A primitive with its attributes. It knows nothing of the graph, so a vertex of a program carries one too.
+typedef struct {
+    const Primitive *primitive;
+    const void *attrs;
+    int input_count;
+    int output_count;
+} Op;
+
+// An offer to write an output over an input of the same type. It modifies and aliases all of that input.
+typedef struct {
+    const char *name; // as dumps and --inplace-priority spell it; static or interned
+    int input;
+    int output;
+    int priority; // the highest goes first
+} InplaceVariant;
+
+enum { MAX_INPLACE_VARIANTS = 4 };
+
+struct Primitive {
+    const char *name;
+    size_t attrs_size;
+    const Field *fields; // NULL if there are no attributes
+    int min_inputs;
+    int max_inputs;       // negative for any number
+    bool several_outputs; // otherwise there is exactly one
+
+    // Gives the output types. It checks everything that `evaluate` relies on, attribute ranges included, because
+    // it is also what verifies a vertex from an untrusted executable.
+    bool (*infer)(const Op *op, const Type *inputs, Type *outputs, GError **error);
+
+    // The reference evaluation: plain loops over views with any strides, summing in double. It folds constants,
+    // runs where no codelet applies, and is the oracle for every codelet. Outputs are never empty, and may be the
+    // very memory of an input for which there is an in-place variant.
+    bool (*evaluate)(const Op *op, const View *inputs, const View *outputs, GError **error);
+
+    // Views have this in place of `evaluate`: it turns a view of the input into one of the output, and adds to
+    // `offset` the bytes by which the first element moves. False if strides cannot express it.
+    bool (*restride)(const Op *op, View *view, int64_t *offset);
+
+    // Builds the gradient of input `input`, or returns NULL where that is zero. An entry of `output_grads` is NULL
+    // where it is zero, but not all are. The hook is NULL for a primitive with no gradient.
+    Value *(*gradient)(Builder *b, Node *node, Value *const *output_grads, int input);
+
+    // Region maps: a box around what a region of the outputs reads from an input, and a box around the outputs that
+    // a region of an input affects. NULL means the whole tensor.
+    Box (*reads)(const Node *node, int input, const Box *output);
+    Box (*affects)(const Node *node, int input, const Box *region);
+
+    // A region of the output is computed as a small problem of its own: the same primitive, applied to the boxes
+    // that `reads` gives, with a copy of the attributes that `localize` has adjusted (if there is such a hook).
+    // The region's edges must be multiples of `grain` (or the axis's end); NULL means 1 on every axis. Without
+    // `reads`, only the whole output is such a region.
+    void (*localize)(const Node *node, const Box *output, void *attrs);
+    Dims (*grain)(const Node *node);
+
+    // Fills `variants` and returns how many there are.
+    int (*inplace)(const Node *node, InplaceVariant *variants);
+};
+
+// Built-in primitives by name; NULL if there is none.
+const Primitive *primitive_named(const char *name);
+
+// Checks the operand counts, runs the primitive's inference, and checks the results against the size limits.
+bool op_infer(const Op *op, const Type *inputs, Type *outputs, GError **error);
+// Evaluates any primitive, views too, into outputs that may be empty.
+bool op_evaluate(const Op *op, const View *inputs, const View *outputs, GError **error);
+bool op_equal(const Op *a, const Op *b);
+static inline bool op_is_view(const Op *op) {
+    return op->primitive->restride != NULL;
+}
+
+// The region hooks with their defaults applied.
+Box node_reads(const Node *node, int input, const Box *output);
+Box node_affects(const Node *node, int input, const Box *region);
+Dims node_grain(const Node *node);
+// The region map, either way, of a primitive whose operands all have one shape.
+Box same_region(const Node *node, int input, const Box *region);

@@ -1,0 +1,32 @@
+// A dense row-major array with a reference count. Its bytes are its own, or a slice of a mapped file.
+#pragma once
+
+#include "ir/view.h"
+
+typedef struct {
+    Type type;
+    void *data; // aligned to 64 bytes when owned, to the element size when borrowed
+    GBytes *bytes;
+    uint64_t serial; // unique in the process: names the contents without reading them
+} Tensor;
+
+// Zero-filled. Fails, saying how much was asked for, on a bad type or when memory runs out.
+Tensor *tensor_new(const Type *type, GError **error);
+// Borrows `bytes`, which must have the type's size; copies them only if they are misaligned.
+Tensor *tensor_from_bytes(const Type *type, GBytes *bytes, GError **error);
+Tensor *tensor_from_view(const View *view, GError **error);
+Tensor *tensor_ref(Tensor *tensor);
+void tensor_unref(Tensor *tensor);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Tensor, tensor_unref)
+
+View tensor_view(const Tensor *tensor);
+bool tensor_equal(const Tensor *a, const Tensor *b); // the same type and bits
+
+// Elements by flat index, converted from or to the tensor's type.
+double tensor_double(const Tensor *tensor, int64_t index);
+int64_t tensor_int(const Tensor *tensor, int64_t index);
+void tensor_set_double(Tensor *tensor, int64_t index, double value);
+void tensor_set_int(Tensor *tensor, int64_t index, int64_t value);
+
+// Zero-filled memory aligned to 64 bytes. Large blocks are mapped, so pages that nobody touches cost nothing.
+GBytes *bytes_allocate(int64_t size, GError **error);

@@ -1,0 +1,30 @@
+// The passes, and the flat list that orders them.
+#pragma once
+
+#include "ir/graph.h"
+
+typedef struct {
+    bool optimize;                // false at -O0, where only the required passes run
+    char **disabled;              // pass names, or NULL
+    GHashTable *inplace_priority; // variant name -> GINT_TO_POINTER(priority), or NULL
+    char **grad;                  // names of graph inputs to differentiate by, or NULL
+    bool half_precision;          // --precision fp16
+    bool verify;                  // run the verifier after every pass
+    GPtrArray *notes;             // receives char * for the user, if not NULL
+} PassOptions;
+
+typedef struct {
+    const char *name;
+    const char *summary;
+    bool required; // it changes what the graph means, so -O0 and --disable-pass leave it on
+    bool (*run)(Graph *graph, const PassOptions *options, GError **error);
+} Pass;
+
+extern const Pass passes[]; // ends with a NULL name
+
+// Called after each entry of the list, whether or not it was enabled. Returns false to stop there.
+typedef bool (*PassObserver)(const Pass *pass, const Graph *graph, void *data);
+
+bool run_passes(Graph *graph, const PassOptions *options, PassObserver observe, void *data, GError **error);
+
+bool layout_pass(Graph *graph, const PassOptions *options, GError **error);

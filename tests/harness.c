@@ -1,0 +1,34 @@
+#include "tests/harness.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+enum { TIMEOUT_SECONDS = 300 }; // only to end a hang: no test is about time
+
+static SRunner *runner;
+static TCase *current_case;
+static const char *current_file;
+
+// A file's constructors run one after another, so a new file name begins a new suite.
+void register_test(const char *file, const TTest *test, int repeats) {
+    if (!runner)
+        runner = srunner_create(NULL);
+    if (g_strcmp0(file, current_file) != 0) {
+        const char *path = g_strrstr(file, "tests/") + strlen("tests/");
+        g_autofree char *name = g_strndup(path, strlen(path) - strlen(".c"));
+        Suite *suite = suite_create(g_intern_string(name));
+        current_case = tcase_create("all");
+        tcase_set_timeout(current_case, TIMEOUT_SECONDS);
+        suite_add_tcase(suite, current_case);
+        srunner_add_suite(runner, suite);
+        current_file = file;
+    }
+    tcase_add_loop_test(current_case, test, 0, repeats);
+}
+
+int main(void) {
+    srunner_run_all(runner, CK_ENV);
+    bool passed = srunner_ntests_run(runner) > 0 && srunner_ntests_failed(runner) == 0;
+    srunner_free(runner);
+    return passed ? EXIT_SUCCESS : EXIT_FAILURE;
+}
