@@ -28,13 +28,12 @@ deps = [
   dependency('libxxhash'),
 ]
 
-# Each folder adds its files to `sources`, and any library that only it needs to `deps`.
-sources = []
+find_c = ['-name', '*.c', '-not', '-path', 'backend/codelets/isa/*']
+sources = files(run_command('find', 'ir', 'frontend', 'passes', 'backend', 'api', find_c, check: true).stdout().split())
 codelet_libraries = []
-subdir('ir')
+# These add generated files to `sources`, and libraries to `deps`.
 subdir('frontend')
-subdir('passes')
-subdir('backend')
+subdir('backend/codelets')
 subdir('api')
 
 core = static_library(
@@ -45,7 +44,7 @@ core = static_library(
   link_with: codelet_libraries,
   gnu_symbol_visibility: 'hidden',
 )
-core_dep = declare_dependency(link_with: core, include_directories: root, dependencies: deps)
+core_dep = declare_dependency(link_whole: core, include_directories: root, dependencies: deps)
 
 subdir('cmd')
 subdir('tests')

@@ -30,7 +30,7 @@ typedef enum {
 } OnnxOpFlags;
 
 struct OnnxOp {
-    const char *name; // "Conv", or with its domain, "com.microsoft::Attention"; NULL ends a table
+    const char *name; // "Conv", or with its domain, "com.microsoft::Attention"
     int first_opset;
     int last_opset; // or ONNX_LATEST
     // The inputs, which the importer checks before the call: a word each, separated by spaces, in the form
@@ -46,6 +46,14 @@ struct OnnxOp {
     int variant; // lets one function serve several rows, such as the ScalarOp of an elementwise op
     OnnxOpFlags flags;
 };
+
+// Each file under ops/ ends with its table: ONNX_OPS({"Relu", 1, ONNX_LATEST, "X:n", import_unary, OP_RELU}, ...)
+#define ONNX_OPS(...)                                             \
+    __attribute__((constructor)) static void register_ops(void) { \
+        static const OnnxOp rows[] = {__VA_ARGS__};               \
+        onnx_register_ops(rows, G_N_ELEMENTS(rows));              \
+    }
+void onnx_register_ops(const OnnxOp *rows, size_t count);
 
 #define onnx_require(c, condition, ...) build_require((c)->b, condition, __VA_ARGS__)
 
