@@ -1,0 +1,61 @@
+// Small pieces that the ops of several families are built from.
+#include "frontend/ops/common.h"
+
+#include <inttypes.h>
+
+Value *widened(Builder *b, Value *x) {
+    bool narrow = x && dtype_is_float(dtype_of(x)) && dtype_bits(dtype_of(x)) < 32;
+    return narrow ? build_cast(b, x, DT_F32) : x;
+}
+
+Value *as_scalar(Builder *b, Value *x, const char *what) {
+    build_require(b, count_of(x) == 1, "%s must have one element, but is %s", what, type_text(&x->type).text);
+    return build_reshape(b, x, NO_DIMS);
+}
+
+Value *broadcast_named(Builder *b, Value *x, Dims dims, const char *what) {
+    bool fits = rank_of(x) <= dims.count;
+    for (int back = 1; fits && back <= rank_of(x); back++)
+        fits = dim_of(x, -back) == 1 || dim_of(x, -back) == dims.at[dims.count - back];
+    build_require(b, fits, "%s is %s, which does not broadcast to %s", what, type_text(&x->type).text,
+                  dims_text(dims).text);
+    return build_broadcast(b, x, dims);
+}
+
+Value *along_axis(Builder *b, Value *vector, int axis, int rank) {
+    Dims dims = dims_filled(rank, 1);
+    dims.at[axis] = count_of(vector);
+    return build_reshape(b, vector, dims);
+}
+
+Value *flattened(Builder *b, Value *x, int axis) {
+    Dims dims = dims_of(x);
+    return build_reshape(
+        b, x, DIMS(dims_product(dims_range(dims, 0, axis)), dims_product(dims_range(dims, axis, dims.count))));
+}
+
+Dims distinct_axes(Builder *b, IntList axes, int rank) {
+    Dims distinct = NO_DIMS;
+    for (int64_t i = 0; i < axes.count; i++) {
+        int axis = checked_axis(b, axes.at[i], rank);
+        build_require(b, !dims_contain(distinct, axis), "axis %" PRId64 " is listed twice", axes.at[i]);
+        distinct = dims_append(b, distinct, axis);
+    }
+    return distinct;
+}
+
+bool dims_contain(Dims dims, int64_t value) {
+    for (int i = 0; i < dims.count; i++)
+        if (dims.at[i] == value)
+            return true;
+    return false;
+}
+
+IntList attr_or_input_ints(OnnxCall *c, const char *name, int input, int since) {
+    return c->opset < since ? attr_ints(c, name) : input_ints(c, input);
+}
+
+Value *diagonal_numbers(Builder *b, int64_t rows, int64_t columns) {
+    Dims dims = DIMS(rows, columns);
+    return build_sub(b, build_iota(b, DT_I64, dims, 1), build_iota(b, DT_I64, dims, 0));
+}
