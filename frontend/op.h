@@ -27,6 +27,7 @@ typedef enum {
     // between stages. It is for strings and for sizes that depend on data.
     ONNX_HOST_STEP = 1,
     ONNX_NO_GRADIENT = 2, // its results are not floating, or are built from something with no gradient
+    ONNX_RANDOM = 4,      // it may call onnx_random_key, so equal inputs do not give equal results
 } OnnxOpFlags;
 
 struct OnnxOp {
@@ -53,7 +54,12 @@ struct OnnxOp {
         static const OnnxOp rows[] = {__VA_ARGS__};               \
         onnx_register_ops(rows, G_N_ELEMENTS(rows));              \
     }
+// The rows must last as long as the process. Where two cover one version of an op, the later one wins.
 void onnx_register_ops(const OnnxOp *rows, size_t count);
+// The row for one version of an op, named as in the table; NULL if there is none.
+const OnnxOp *onnx_find_op(const char *name, int opset);
+// Every row (const OnnxOp *), by name and then by version.
+GPtrArray *onnx_list_ops(void);
 
 #define onnx_require(c, condition, ...) build_require((c)->b, condition, __VA_ARGS__)
 
@@ -87,6 +93,15 @@ FloatList attr_floats(OnnxCall *c, const char *name);
 TextList attr_texts(OnnxCall *c, const char *name);
 Dims attr_dims(OnnxCall *c, const char *name, Dims fallback); // a list of at most MAX_RANK integers
 Value *attr_tensor(OnnxCall *c, const char *name);            // dense or sparse; NULL if absent
+// Applies a graph attribute to tensors. False if the attribute is absent.
+bool attr_graph_call(OnnxCall *c, const char *name, Value *const *inputs, int input_count, Value **outputs,
+                     int output_count);
+
+// For an op that takes whatever attributes a node has: their names and kinds, to choose an accessor by.
+typedef enum { ATTR_OTHER, ATTR_INT, ATTR_FLOAT, ATTR_TEXT, ATTR_TENSOR, ATTR_INTS, ATTR_FLOATS, ATTR_TEXTS } AttrKind;
+int attr_count(const OnnxCall *c);
+const char *attr_name_at(const OnnxCall *c, int index);
+AttrKind attr_kind_at(const OnnxCall *c, int index);
 
 // The contents of an input. If they are known only at run time the stage ends before this node, and the node is
 // imported again once they are. An omitted input gives NULL, the fallback, or an empty list.
