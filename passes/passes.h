@@ -20,11 +20,21 @@ typedef struct {
     bool (*run)(Graph *graph, const PassOptions *options, GError **error);
 } Pass;
 
-extern const Pass passes[]; // ends with a NULL name
+// Ends with a NULL name. A pass that runs twice is listed twice under one name: disabling it disables both.
+extern const Pass passes[];
 
 // Called after each entry of the list, whether or not it was enabled. Returns false to stop there.
 typedef bool (*PassObserver)(const Pass *pass, const Graph *graph, void *data);
 
+const Pass *pass_named(const char *name); // NULL if there is none
+
+// Fails with ERROR_USAGE if the options disable a pass that does not exist or is required.
+bool pass_options_check(const PassOptions *options, GError **error);
 bool run_passes(Graph *graph, const PassOptions *options, PassObserver observe, void *data, GError **error);
 
+// One file each.
+bool fold_pass(Graph *graph, const PassOptions *options, GError **error);
+bool dead_code_pass(Graph *graph, const PassOptions *options, GError **error);
+bool common_subexpressions_pass(Graph *graph, const PassOptions *options, GError **error);
+bool autodiff_pass(Graph *graph, const PassOptions *options, GError **error);
 bool layout_pass(Graph *graph, const PassOptions *options, GError **error);

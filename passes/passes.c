@@ -1,0 +1,59 @@
+// The pipeline: a flat list of passes, and the loop that runs it.
+#include "passes/passes.h"
+
+#include "ir/verify.h"
+
+const Pass passes[] = {
+    {"fold", "compute what depends on constants alone", false, fold_pass},
+    {"dce", "drop what no output depends on", false, dead_code_pass},
+    {"cse", "merge equal nodes", false, common_subexpressions_pass},
+    {"autodiff", "add the gradients that --grad names", true, autodiff_pass},
+    {"layout", "choose the order of each value's axes in memory", false, layout_pass},
+    {NULL},
+};
+
+const Pass *pass_named(const char *name) {
+    for (const Pass *pass = passes; pass->name; pass++)
+        if (g_str_equal(pass->name, name))
+            return pass;
+    return NULL;
+}
+
+bool pass_options_check(const PassOptions *options, GError **error) {
+    for (char **name = options->disabled; name && *name; name++) {
+        const Pass *pass = pass_named(*name);
+        if (!pass || pass->required) {
+            g_set_error(error, TESSERA_ERROR, ERROR_USAGE, "--disable-pass %s: %s", *name,
+                        pass ? "the pass changes what the model computes, so it always runs" : "there is no such pass");
+            return false;
+        }
+    }
+    return true;
+}
+
+static bool is_enabled(const Pass *pass, const PassOptions *options) {
+    bool disabled = options->disabled && g_strv_contains((const char *const *)options->disabled, pass->name);
+    return pass->required || (options->optimize && !disabled);
+}
+
+static bool run_pass(const Pass *pass, Graph *graph, const PassOptions *options, GError **error) {
+    if (!pass->run(graph, options, error))
+        return false;
+    if (options->verify && !graph_verify(graph, error)) {
+        g_prefix_error(error, "after the %s pass: ", pass->name);
+        return false;
+    }
+    return true;
+}
+
+bool run_passes(Graph *graph, const PassOptions *options, PassObserver observe, void *data, GError **error) {
+    if (!pass_options_check(options, error) || (options->verify && !graph_verify(graph, error)))
+        return false;
+    for (const Pass *pass = passes; pass->name; pass++) {
+        if (is_enabled(pass, options) && !run_pass(pass, graph, options, error))
+            return false;
+        if (observe && !observe(pass, graph, data))
+            break;
+    }
+    return true;
+}
