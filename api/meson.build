@@ -1,0 +1,1 @@
+deps += dependency('libzip')

@@ -1,0 +1,21 @@
+// Reading files, and writing them so that they appear whole or not at all: the bytes go to a nameless file in the
+// target's folder, which takes the target's place only once all of them are there.
+#pragma once
+
+#include "ir/error.h"
+
+typedef struct OutputFile OutputFile;
+
+// A symbolic link is followed, and a device or a pipe is written directly.
+OutputFile *output_file_open(const char *path, GError **error);
+bool output_file_write(OutputFile *file, const void *bytes, size_t size, GError **error);
+bool output_file_commit(OutputFile *file, GError **error);
+// Without a commit, this leaves the target as it was.
+void output_file_free(OutputFile *file);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(OutputFile, output_file_free)
+
+// All three steps, for contents that are in memory.
+bool write_file(const char *path, const void *bytes, size_t size, GError **error);
+
+// Maps a regular file, and reads anything else (a pipe, say) to its end.
+GBytes *read_file(const char *path, GError **error);
