@@ -27,10 +27,11 @@ typedef struct {
 
 const char *dtype_enum_name(int value);
 
-// Appends ` name=value` for each field that is not zero, and for each enum whose zero has a name.
+// Appends ` name=value` for each field that is not zero, and for each enum that is not "none".
 void fields_print(const Field *fields, const void *attrs, GString *out);
 // Reads `name=value` pairs into zeroed `attrs`, and stops at the first thing that is not one.
 bool fields_parse(const Field *fields, void *attrs, const char **cursor, GError **error);
 bool fields_equal(const Field *fields, const void *a, const void *b);
+guint fields_hash(const Field *fields, const void *attrs);
 // Appends bytes that are the same exactly when the attributes are equal, within one process.
 void fields_serialize(const Field *fields, const void *attrs, GByteArray *out);

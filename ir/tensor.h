@@ -30,3 +30,5 @@ void tensor_set_int(Tensor *tensor, int64_t index, int64_t value);
 
 // Zero-filled memory aligned to 64 bytes. Large blocks are mapped, so pages that nobody touches cost nothing.
 GBytes *bytes_allocate(int64_t size, GError **error);
+// The same, for memory that will all be used: it asks for huge pages, which are cheaper to fault in and to address.
+GBytes *bytes_allocate_dense(int64_t size, GError **error);

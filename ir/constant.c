@@ -1,0 +1,167 @@
+#include "ir/constant.h"
+
+#include <string.h>
+#include <xxhash.h>
+
+Key key_of_bytes(const void *bytes, size_t size) {
+    XXH128_hash_t hash = XXH3_128bits(bytes, size);
+    return (Key){hash.low64, hash.high64};
+}
+
+Key key_derive(Key key, const void *bytes, size_t size) {
+    Key both[] = {key, key_of_bytes(bytes, size)};
+    return key_of_bytes(both, sizeof both);
+}
+
+guint key_hash(gconstpointer key) {
+    return (guint)((const Key *)key)->low;
+}
+
+gboolean key_equal(gconstpointer a, gconstpointer b) {
+    return memcmp(a, b, sizeof(Key)) == 0;
+}
+
+// The node that computes a known value, or NULL if its tensor is at hand.
+static const Node *source_of(const Value *value) {
+    const Node *node = value->node;
+    if (node->tensor)
+        return NULL;
+    return node->recipe ? node->recipe : node;
+}
+
+// A computed value: a view of a tensor, and how many more times it will be read.
+typedef struct {
+    const Value *value;
+    Tensor *tensor;
+    View view;
+    int unread;
+    bool expanded, listed;
+} Entry;
+
+static void entry_free(void *data) {
+    tensor_unref(((Entry *)data)->tensor);
+    g_free(data);
+}
+
+static Entry *entry_for(GHashTable *entries, const Value *value) {
+    Entry *entry = g_hash_table_lookup(entries, value);
+    if (!entry) {
+        entry = g_new0(Entry, 1);
+        entry->value = value;
+        g_hash_table_insert(entries, (void *)value, entry);
+    }
+    return entry;
+}
+
+// Lists what `value` needs, operands first. The stack is explicit because a chain of recipes may be very long.
+static GPtrArray *list_needs(GHashTable *entries, const Value *value) {
+    GPtrArray *needs = g_ptr_array_new();
+    g_autoptr(GPtrArray) stack = g_ptr_array_new();
+    g_ptr_array_add(stack, entry_for(entries, value));
+    while (stack->len > 0) {
+        Entry *entry = g_ptr_array_index(stack, stack->len - 1);
+        if (entry->expanded) {
+            g_ptr_array_set_size(stack, (int)stack->len - 1);
+            if (!entry->listed)
+                g_ptr_array_add(needs, entry);
+            entry->listed = true;
+            continue;
+        }
+        entry->expanded = true;
+        const Node *source = source_of(entry->value);
+        for (int i = 0; source && i < source->op.input_count; i++) {
+            Entry *operand = entry_for(entries, source->inputs[i]);
+            operand->unread++;
+            if (!operand->expanded)
+                g_ptr_array_add(stack, operand);
+        }
+    }
+    return needs;
+}
+
+static bool restride_entry(Entry *entry, const Op *op, const Entry *operand) {
+    int64_t offset = 0;
+    entry->view = operand->view;
+    if (!op_is_view(op) || !op->primitive->restride(op, &entry->view, &offset))
+        return false;
+    entry->view.data += offset;
+    entry->tensor = tensor_ref(operand->tensor);
+    return true;
+}
+
+static bool evaluate_entry(GHashTable *entries, Entry *entry, const Node *source, GError **error) {
+    const Op *op = &source->op;
+    g_autofree View *views = g_new(View, op->input_count + op->output_count);
+    for (int i = 0; i < op->input_count; i++)
+        views[i] = entry_for(entries, source->inputs[i])->view;
+    g_autoptr(GPtrArray) results = g_ptr_array_new_with_free_func((GDestroyNotify)tensor_unref);
+    for (int i = 0; i < op->output_count; i++) {
+        Tensor *result = tensor_new(&source->outputs[i].type, error);
+        if (!result)
+            return false;
+        g_ptr_array_add(results, result);
+        views[op->input_count + i] = tensor_view(result);
+    }
+    if (!op_evaluate(op, views, views + op->input_count, error))
+        return false;
+    // A recipe has one output, as does the constant that stands for it.
+    entry->tensor = tensor_ref(g_ptr_array_index(results, entry->value - entry->value->node->outputs));
+    entry->view = tensor_view(entry->tensor);
+    return true;
+}
+
+static bool compute_entry(GHashTable *entries, Entry *entry, GError **error) {
+    const Node *source = source_of(entry->value);
+    if (!source) {
+        entry->tensor = tensor_ref(entry->value->node->tensor);
+        entry->view = tensor_view(entry->tensor);
+        return true;
+    }
+    bool is_view =
+        source->op.input_count == 1 && restride_entry(entry, &source->op, entry_for(entries, source->inputs[0]));
+    if (!is_view && !evaluate_entry(entries, entry, source, error))
+        return false;
+    for (int i = 0; i < source->op.input_count; i++) {
+        Entry *operand = entry_for(entries, source->inputs[i]);
+        if (--operand->unread == 0)
+            g_clear_pointer(&operand->tensor, tensor_unref);
+    }
+    return true;
+}
+
+Tensor *constant_view(const Value *value, View *view, GError **error) {
+    g_assert(value->known);
+    if (value->node->tensor) {
+        *view = tensor_view(value->node->tensor);
+        return tensor_ref(value->node->tensor);
+    }
+    g_autoptr(GHashTable) entries = g_hash_table_new_full(NULL, NULL, NULL, entry_free);
+    g_autoptr(GPtrArray) needs = list_needs(entries, value);
+    for (guint i = 0; i < needs->len; i++)
+        if (!compute_entry(entries, g_ptr_array_index(needs, i), error))
+            return NULL;
+    Entry *result = entry_for(entries, value);
+    *view = result->view;
+    return tensor_ref(result->tensor);
+}
+
+Tensor *constant_tensor(const Value *value, GError **error) {
+    View view;
+    g_autoptr(Tensor) tensor = constant_view(value, &view, error);
+    if (!tensor)
+        return NULL;
+    if (!view_is_dense(&view) || type_count(&view.type) != type_count(&tensor->type) || type_count(&view.type) == 0)
+        return tensor_from_view(&view, error);
+    return type_equal(&view.type, &tensor->type) ? tensor_ref(tensor)
+                                                 : tensor_from_bytes(&view.type, tensor->bytes, error);
+}
+
+bool constant_scalar(const Value *value, double *number) {
+    if (!value->known || !(dtype_kind(dtype_of(value)) & (KIND_NUMBER | KIND_BOOL)))
+        return false;
+    const Tensor *tensor = view_root((Value *)value)->node->tensor;
+    if (!tensor || type_count(&tensor->type) != 1)
+        return false;
+    *number = tensor_double(tensor, 0);
+    return true;
+}
