@@ -15,13 +15,6 @@ typedef struct {
     int64_t offset; // bytes from the buffer's start to the view's first element
 } Operand;
 
-typedef enum {
-    BUFFER_ACTIVATION,
-    BUFFER_TEMPORARY,
-    BUFFER_EXCHANGE, // receives an operand that lives elsewhere
-    BUFFER_WEIGHT,   // written during setup, and live from then on
-} BufferKind;
-
 // The program's ports are the graph's inputs and outputs.
 Assembler *assembler_new(const Device *device, const Graph *graph);
 void assembler_free(Assembler *assembler);
@@ -37,6 +30,20 @@ BufferId assembler_weight(Assembler *assembler, Tensor *tensor); // the same ten
 void assembler_step(Assembler *assembler, StepKind kind, const char *name, const char *origin, double flops);
 void assembler_vertex(Assembler *assembler, int tile, const Op *op, const Operand *operands);
 void assembler_copy(Assembler *assembler, const Operand *from, const Operand *to);
+
+// Jumps go to labels. A backward jump keeps whatever enters or leaves its loop live all the way round; loops must nest.
+int assembler_label(Assembler *assembler); // ends the current step
+// Jumps always, or if there is a `condition`, when its first byte is zero. Returns the jump, for assembler_retarget.
+int assembler_jump(Assembler *assembler, const Operand *condition, int label);
+void assembler_retarget(Assembler *assembler, int jump, int label);
+
+// A weight that only exchanges touch. It goes, at the end, to whichever tile of the chip has the most room.
+BufferId assembler_floating_buffer(Assembler *assembler, int chip, int64_t bytes, const char *name);
+// A copy that belongs to the setup, whichever step is current.
+void assembler_preload(Assembler *assembler, const Operand *from, const Operand *to);
+// Emits the current step's copies [first, first + count) again, into another buffer. One send feeds them all.
+void assembler_repeat_copies(Assembler *assembler, int first, int count, BufferId to);
+int assembler_copy_count(const Assembler *assembler);
 
 // Places the buffers. Fails, with the figures, if a tile overflows.
 Program *assembler_finish(Assembler *assembler, GError **error);

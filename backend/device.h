@@ -24,5 +24,13 @@ typedef struct {
     double host_gb_per_s, link_gb_per_s;
 } Device;
 
+enum { MAX_TILES = 1 << 16, MAX_CHIPS = 64 }; // the first counts the tiles of all chips
+
 // "mk1", "mk2", "bow", "host", or the path of a JSON file.
 bool device_find(const char *name, Device *device, GError **error);
+// Refuses a field that is out of range, by name. Call it after changing `tiles` or `chips`.
+bool device_check(const Device *device, GError **error);
+
+static inline int device_tile_count(const Device *device) {
+    return device->chips * device->tiles;
+}

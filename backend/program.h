@@ -55,6 +55,23 @@ typedef struct {
     int updates; // for an output, the input that the caller binds to the same memory, or -1
 } Port;
 
+typedef enum {
+    BUFFER_ACTIVATION,
+    BUFFER_TEMPORARY,
+    BUFFER_EXCHANGE, // receives an operand that lives elsewhere
+    BUFFER_WEIGHT,   // written during setup, and live from then on
+    BUFFER_KIND_COUNT,
+} BufferKind;
+
+// What a stretch of a tile's memory holds, and when. The report reads these; running a program does not.
+typedef struct {
+    int64_t bytes;
+    uint32_t tile, offset;
+    uint32_t first_step, last_step;
+    uint32_t name; // of the tensor that it is part of, in program->names
+    uint32_t kind; // BufferKind
+} Allocation;
+
 typedef struct {
     Device device;
     GArray *inputs, *outputs; // Port
@@ -66,8 +83,11 @@ typedef struct {
     GArray *copies;           // Copy
     GArray *steps;            // Step
     uint32_t setup_steps;     // the first steps, which run once: they put weights on their tiles
+    GArray *allocations;      // Allocation; none on the host
+    GPtrArray *names;         // char *
 } Program;
 
+// The arrays own what their elements point to (names, attributes, operand lists), and free it with g_free.
 Program *program_new(const Device *device);
 Program *program_ref(Program *program);
 void program_unref(Program *program);
@@ -81,6 +101,25 @@ static inline uint32_t program_output_memory(const Program *program, int output)
 }
 static inline uint32_t program_weight_memory(const Program *program, int weight) {
     return program_output_memory(program, (int)program->outputs->len) + weight;
+}
+
+static inline bool program_is_tile(const Program *program, uint32_t memory) {
+    return memory < program->tile_bytes->len;
+}
+static inline const Kernel *program_kernel(const Program *program, uint32_t index) {
+    return &g_array_index(program->kernels, Kernel, index);
+}
+static inline const Step *program_step(const Program *program, uint32_t index) {
+    return &g_array_index(program->steps, Step, index);
+}
+static inline const Vertex *program_vertex(const Program *program, uint32_t index) {
+    return &g_array_index(program->vertices, Vertex, index);
+}
+static inline const Copy *program_copy(const Program *program, uint32_t index) {
+    return &g_array_index(program->copies, Copy, index);
+}
+static inline const Address *vertex_addresses(const Program *program, const Vertex *vertex) {
+    return &g_array_index(program->addresses, Address, vertex->first_address);
 }
 
 // Checks that running the program cannot touch anything outside its memories, write to an input or a weight, or

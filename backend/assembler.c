@@ -1,0 +1,399 @@
+// While a program is being assembled, an address holds a buffer's number where its memory will go. Finishing places
+// the buffers and then rewrites every address.
+#include "backend/assembler.h"
+
+#include "backend/memory_account.h"
+#include "backend/placement.h"
+#include "ir/ops/map.h"
+
+#include <string.h>
+#include <xxhash.h>
+
+enum { MAX_BUFFERS = 1 << (64 - ADDRESS_OFFSET_BITS) };
+
+struct Assembler {
+    Program *program;
+    GArray *buffers;     // Buffer: the inputs, the outputs, and then all others
+    GArray *preloads;    // Copy
+    GHashTable *kernels; // KernelKey * -> index
+    GHashTable *weights; // Tensor * -> BufferId
+    GHashTable *names;   // char * -> index in program->names
+    GByteArray *key;     // the kernel being looked up
+    Step next;           // begun, but not in the program until it has work
+    bool step_is_open;
+};
+
+typedef struct {
+    size_t size;
+    const void *bytes;
+} KernelKey;
+
+static guint kernel_key_hash(const void *key) {
+    return (guint)XXH3_64bits(((const KernelKey *)key)->bytes, ((const KernelKey *)key)->size);
+}
+
+static gboolean kernel_key_equal(const void *left, const void *right) {
+    const KernelKey *a = left, *b = right;
+    return a->size == b->size && memcmp(a->bytes, b->bytes, a->size) == 0;
+}
+
+static Buffer *buffer_at(const Assembler *a, BufferId id) {
+    return &g_array_index(a->buffers, Buffer, id);
+}
+
+static BufferId add_buffer(Assembler *a, Buffer buffer) {
+    buffer.first_step = -1;
+    g_array_append_val(a->buffers, buffer);
+    return (BufferId)a->buffers->len - 1;
+}
+
+static void add_port(Assembler *a, GArray *ports, const char *name, const Type *type, int updates) {
+    Port port = {g_strdup(name ? name : ""), *type, updates};
+    g_array_append_val(ports, port);
+    add_buffer(a, (Buffer){.memory = (int32_t)(a->program->tile_bytes->len + a->buffers->len), .external = true});
+}
+
+Assembler *assembler_new(const Device *device, const Graph *graph) {
+    Assembler *a = g_new0(Assembler, 1);
+    a->program = program_new(device);
+    a->buffers = g_array_new(false, false, sizeof(Buffer));
+    a->preloads = g_array_new(false, true, sizeof(Copy));
+    a->kernels = g_hash_table_new_full(kernel_key_hash, kernel_key_equal, g_free, NULL);
+    a->weights = g_hash_table_new(NULL, NULL);
+    a->names = g_hash_table_new(g_str_hash, g_str_equal);
+    a->key = g_byte_array_new();
+    g_array_set_size(a->program->tile_bytes, device_tile_count(device));
+    for (int i = 0; i < (int)graph->inputs->len; i++)
+        add_port(a, a->program->inputs, graph_input(graph, i)->name, &graph_input(graph, i)->type, -1);
+    for (int i = 0; i < (int)graph->outputs->len; i++) {
+        const GraphOutput *output = graph_output(graph, i);
+        add_port(a, a->program->outputs, output->name, &output->value->type, output->updates);
+    }
+    return a;
+}
+
+static void drop_next_step(Assembler *a) {
+    g_clear_pointer(&a->next.name, g_free);
+    g_clear_pointer(&a->next.origin, g_free);
+    a->step_is_open = false;
+}
+
+void assembler_free(Assembler *a) {
+    if (!a)
+        return;
+    drop_next_step(a);
+    program_unref(a->program);
+    g_array_unref(a->buffers);
+    g_array_unref(a->preloads);
+    g_hash_table_unref(a->kernels);
+    g_hash_table_unref(a->weights);
+    g_hash_table_unref(a->names);
+    g_byte_array_unref(a->key);
+    g_free(a);
+}
+
+static bool is_tiled(const Assembler *a) {
+    return a->program->device.kind == DEVICE_TILED;
+}
+
+static uint32_t intern_name(Assembler *a, const char *name) {
+    GPtrArray *names = a->program->names;
+    void *index;
+    if (g_hash_table_lookup_extended(a->names, name, NULL, &index))
+        return GPOINTER_TO_UINT(index);
+    g_ptr_array_add(names, g_strdup(name));
+    g_hash_table_insert(a->names, names->pdata[names->len - 1], GUINT_TO_POINTER(names->len - 1));
+    return names->len - 1;
+}
+
+BufferId assembler_buffer(Assembler *a, int tile, int64_t bytes, BufferKind kind, const char *name) {
+    uint32_t index = is_tiled(a) ? intern_name(a, name ? name : "") : 0;
+    return add_buffer(a, (Buffer){.bytes = bytes, .memory = tile, .name = index, .kind = kind});
+}
+
+BufferId assembler_floating_buffer(Assembler *a, int chip, int64_t bytes, const char *name) {
+    BufferId id = assembler_buffer(a, chip * a->program->device.tiles, bytes, BUFFER_WEIGHT, name);
+    buffer_at(a, id)->floating = true;
+    return id;
+}
+
+BufferId assembler_input(G_GNUC_UNUSED Assembler *a, int input) {
+    return input;
+}
+
+BufferId assembler_output(Assembler *a, int output) {
+    return (BufferId)a->program->inputs->len + output;
+}
+
+BufferId assembler_weight(Assembler *a, Tensor *tensor) {
+    void *found;
+    if (g_hash_table_lookup_extended(a->weights, tensor, NULL, &found))
+        return GPOINTER_TO_INT(found);
+    uint32_t memory = program_weight_memory(a->program, (int)a->program->weights->len);
+    g_ptr_array_add(a->program->weights, tensor_ref(tensor));
+    BufferId id = add_buffer(a, (Buffer){.memory = (int32_t)memory, .external = true});
+    g_hash_table_insert(a->weights, tensor, GINT_TO_POINTER(id));
+    return id;
+}
+
+static void append_layout(GByteArray *key, const View *view) {
+    int64_t words[1 + 2 * MAX_RANK] = {view->type.dtype << 8 | view->type.rank};
+    int count = 1;
+    for (int axis = 0; axis < view->type.rank; axis++) {
+        words[count++] = view->type.dims[axis];
+        words[count++] = view->strides[axis];
+    }
+    g_byte_array_append(key, (const guint8 *)words, count * sizeof *words);
+}
+
+static uint32_t add_kernel(Assembler *a, const Op *op, const Operand *operands) {
+    int count = op->input_count + op->output_count;
+    Kernel kernel = {*op, g_new(View, count)};
+    kernel.op.attrs = g_memdup2(op->attrs, op->primitive->attrs_size);
+    for (int i = 0; i < count; i++) {
+        kernel.operands[i] = operands[i].view;
+        kernel.operands[i].data = NULL;
+    }
+    uint32_t index = a->program->kernels->len;
+    g_array_append_val(a->program->kernels, kernel);
+
+    KernelKey *key = g_malloc(sizeof *key + a->key->len);
+    *key = (KernelKey){a->key->len, memcpy(key + 1, a->key->data, a->key->len)};
+    g_hash_table_insert(a->kernels, key, GUINT_TO_POINTER(index));
+    return index;
+}
+
+static uint32_t intern_kernel(Assembler *a, const Op *op, const Operand *operands) {
+    uint64_t head[] = {(uintptr_t)op->primitive, op->input_count, op->output_count};
+    g_byte_array_set_size(a->key, 0);
+    g_byte_array_append(a->key, (const guint8 *)head, sizeof head);
+    if (op->primitive->fields)
+        fields_serialize(op->primitive->fields, op->attrs, a->key);
+    for (int i = 0; i < op->input_count + op->output_count; i++)
+        append_layout(a->key, &operands[i].view);
+    void *found;
+    if (g_hash_table_lookup_extended(a->kernels, &(KernelKey){a->key->len, a->key->data}, NULL, &found))
+        return GPOINTER_TO_UINT(found);
+    return add_kernel(a, op, operands);
+}
+
+void assembler_step(Assembler *a, StepKind kind, const char *name, const char *origin, double flops) {
+    drop_next_step(a);
+    a->next = (Step){
+        .kind = kind, .name = g_strdup(name ? name : ""), .origin = g_strdup(origin ? origin : ""), .flops = flops};
+}
+
+// The step that work is about to join.
+static Step *open_step(Assembler *a, StepKind kind, uint32_t first) {
+    GArray *steps = a->program->steps;
+    g_assert(a->next.kind == kind && (a->step_is_open || a->next.name));
+    if (!a->step_is_open) {
+        a->next.first = first;
+        g_array_append_val(steps, a->next);
+        a->next.name = a->next.origin = NULL;
+        a->step_is_open = true;
+    }
+    return &g_array_index(steps, Step, steps->len - 1);
+}
+
+// Makes a buffer live in the current step, and for `further` steps after it.
+static void touch(Assembler *a, BufferId id, int further) {
+    Buffer *buffer = buffer_at(a, id);
+    int step = MAX((int)a->program->steps->len - 1, 0);
+    if (buffer->first_step < 0)
+        buffer->first_step = step;
+    buffer->last_step = MAX(buffer->last_step, step + further);
+}
+
+static Address use(Assembler *a, const Operand *operand, int further) {
+    touch(a, operand->buffer, further);
+    // An empty view touches nothing, wherever slicing has left its first element.
+    return address_make(operand->buffer, type_count(&operand->view.type) > 0 ? operand->offset : 0);
+}
+
+void assembler_vertex(Assembler *a, int tile, const Op *op, const Operand *operands) {
+    Program *program = a->program;
+    open_step(a, STEP_COMPUTE, program->vertices->len)->count++;
+    Vertex vertex = {intern_kernel(a, op, operands), tile, program->addresses->len};
+    g_array_append_val(program->vertices, vertex);
+    for (int i = 0; i < op->input_count + op->output_count; i++) {
+        Address address = use(a, &operands[i], 0);
+        g_array_append_val(program->addresses, address);
+    }
+}
+
+static void append_copy(Assembler *a, GArray *copies, const Operand *from, const Operand *to) {
+    View views[] = {to->view, from->view};
+    views_simplify(views, 2);
+    Op op = {&map_primitive, &(MapAttrs){.op = OP_COPY}, 1, 1};
+    g_array_set_size(copies, copies->len + 1);
+    Copy *copy = &g_array_index(copies, Copy, copies->len - 1);
+    copy->kernel = intern_kernel(a, &op, (Operand[]){{views[1]}, {views[0]}});
+    // A source outlives the next compute set, so that a tile may start on that while others are still receiving.
+    copy->from = use(a, from, is_tiled(a));
+    copy->to = use(a, to, 0);
+}
+
+void assembler_copy(Assembler *a, const Operand *from, const Operand *to) {
+    if (type_count(&to->view.type) == 0)
+        return;
+    open_step(a, STEP_EXCHANGE, a->program->copies->len)->count++;
+    append_copy(a, a->program->copies, from, to);
+}
+
+void assembler_preload(Assembler *a, const Operand *from, const Operand *to) {
+    g_assert(buffer_at(a, to->buffer)->kind == BUFFER_WEIGHT);
+    if (type_count(&to->view.type) > 0)
+        append_copy(a, a->preloads, from, to);
+}
+
+int assembler_copy_count(const Assembler *a) {
+    return (int)a->program->copies->len;
+}
+
+void assembler_repeat_copies(Assembler *a, int first, int count, BufferId to) {
+    if (count == 0)
+        return;
+    GArray *copies = a->program->copies;
+    guint end = copies->len;
+    open_step(a, STEP_EXCHANGE, end)->count += count;
+    touch(a, to, 0);
+    g_array_set_size(copies, end + count);
+    Copy *all = &g_array_index(copies, Copy, 0);
+    for (int i = 0; i < count; i++) {
+        all[end + i] = all[first + i];
+        all[end + i].to = address_make(to, address_offset(all[first + i].to));
+    }
+}
+
+int assembler_label(Assembler *a) {
+    drop_next_step(a);
+    return (int)a->program->steps->len;
+}
+
+int assembler_jump(Assembler *a, const Operand *condition, int label) {
+    assembler_step(a, STEP_JUMP, "Jump", NULL, 0);
+    Step *step = open_step(a, STEP_JUMP, label);
+    if (condition) {
+        step->count = 1;
+        step->condition = use(a, condition, 0);
+    }
+    return assembler_label(a) - 1;
+}
+
+void assembler_retarget(Assembler *a, int jump, int label) {
+    g_array_index(a->program->steps, Step, jump).first = label;
+}
+
+// A loop is named by the step of its backward jump. A buffer that is live both inside and outside a loop is needed in
+// every round, so it covers the whole loop.
+static void extend_over_loops(Assembler *a) {
+    const Program *program = a->program;
+    int count = (int)program->steps->len;
+    g_autofree int *innermost = g_new(int, count + 1), *parent = g_new(int, count + 1);
+    innermost[count] = -1;
+    for (int step = count - 1, loop = -1; step >= 0; step--) {
+        while (loop >= 0 && (int)program_step(program, loop)->first > step)
+            loop = parent[loop];
+        if (program_step(program, step)->kind == STEP_JUMP && (int)program_step(program, step)->first <= step) {
+            parent[step] = loop;
+            loop = step;
+        }
+        innermost[step] = loop;
+    }
+    for (guint i = 0; i < a->buffers->len; i++) {
+        Buffer *buffer = buffer_at(a, (BufferId)i);
+        int first = buffer->first_step, last = buffer->last_step;
+        if (first < 0)
+            continue;
+        for (int loop = innermost[MIN(last, count)]; loop >= 0 && (int)program_step(program, loop)->first > first;
+             loop = parent[loop])
+            buffer->last_step = loop;
+        for (int loop = innermost[first]; loop >= 0 && loop < last; loop = parent[loop])
+            buffer->first_step = (int)program_step(program, loop)->first;
+    }
+}
+
+static void prepend_setup(Assembler *a) {
+    Program *program = a->program;
+    if (a->preloads->len == 0)
+        return;
+    for (guint i = 0; i < program->steps->len; i++)
+        if (program_step(program, i)->kind == STEP_JUMP)
+            g_array_index(program->steps, Step, i).first++;
+    Step setup = {STEP_EXCHANGE, program->copies->len, a->preloads->len, 0, g_strdup("Load weights"), g_strdup("")};
+    g_array_prepend_val(program->steps, setup);
+    g_array_append_vals(program->copies, a->preloads->data, a->preloads->len);
+    program->setup_steps = 1;
+}
+
+static void resolve(const Assembler *a, Address *address) {
+    const Buffer *buffer = buffer_at(a, (BufferId)address_memory(*address));
+    *address = address_make(buffer->memory, buffer->offset + address_offset(*address));
+}
+
+static void resolve_addresses(Assembler *a) {
+    Program *program = a->program;
+    for (guint i = 0; i < program->addresses->len; i++)
+        resolve(a, &g_array_index(program->addresses, Address, i));
+    for (guint i = 0; i < program->copies->len; i++) {
+        resolve(a, &g_array_index(program->copies, Copy, i).from);
+        resolve(a, &g_array_index(program->copies, Copy, i).to);
+    }
+    for (guint i = 0; i < program->steps->len; i++)
+        if (program_step(program, i)->kind == STEP_JUMP && program_step(program, i)->count)
+            resolve(a, &g_array_index(program->steps, Step, i).condition);
+}
+
+static void record_allocations(Assembler *a) {
+    Program *program = a->program;
+    uint32_t shift = program->setup_steps, end = program->steps->len - 1;
+    for (guint i = 0; i < a->buffers->len; i++) {
+        const Buffer *b = buffer_at(a, (BufferId)i);
+        if (b->external || b->first_step < 0)
+            continue;
+        bool stays = b->kind == BUFFER_WEIGHT;
+        Allocation allocation = {b->bytes,
+                                 b->memory,
+                                 (uint32_t)b->offset,
+                                 stays ? 0 : b->first_step + shift,
+                                 stays ? end : MIN(b->last_step + shift, end),
+                                 b->name,
+                                 b->kind};
+        g_array_append_val(program->allocations, allocation);
+    }
+}
+
+// What each tile will reserve for code and state, as far as that is known before floating buffers have their tiles.
+static int64_t *estimate_reserved(const Assembler *a) {
+    const Program *program = a->program;
+    int64_t *bytes = g_new0(int64_t, program->tile_bytes->len);
+    for (guint i = 0; is_tiled(a) && i < program->copies->len; i++) {
+        const Buffer *to = buffer_at(a, (BufferId)address_memory(program_copy(program, i)->to));
+        if (!to->external)
+            bytes[to->memory] += INSTRUCTION_BYTES;
+    }
+    return bytes;
+}
+
+Program *assembler_finish(Assembler *a, GError **error) {
+    if (a->buffers->len + a->program->tile_bytes->len > MAX_BUFFERS) {
+        fail(error, "the program needs %u buffers, and the limit is %d", a->buffers->len, MAX_BUFFERS);
+        return NULL;
+    }
+    extend_over_loops(a);
+    g_autofree int64_t *reserved = estimate_reserved(a);
+    place_buffers(a->program, a->buffers, reserved);
+    prepend_setup(a);
+    resolve_addresses(a);
+    if (is_tiled(a)) {
+        record_allocations(a);
+        if (!check_tiles_fit(a->program, error))
+            return NULL;
+    } else if (g_array_index(a->program->tile_bytes, int64_t, 0) >> ADDRESS_OFFSET_BITS) {
+        fail(error, "the model needs %.0f GB of working memory",
+             (double)g_array_index(a->program->tile_bytes, int64_t, 0) / 1e9);
+        return NULL;
+    }
+    return g_steal_pointer(&a->program);
+}
