@@ -38,3 +38,10 @@ typedef struct {
 
 // Returns each node's group, by position, in the graph's arena. Without `fuse`, each group has one node.
 Group **fuse_graph(Graph *graph, bool fuse);
+// The same, but the nodes marked in `reserved` (by position) stay GROUP_SINGLE, for a lowering's own patterns.
+Group **fuse_graph_except(Graph *graph, bool fuse, const bool *reserved);
+
+// For each value, by id, its only reader; NULL if it has several or is a graph output. In the graph's arena.
+Node **find_sole_readers(Graph *graph);
+// Names a step after its nodes.
+void describe_nodes(Graph *graph, Node *const *nodes, int count, const char **name, const char **origin);

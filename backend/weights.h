@@ -16,3 +16,6 @@ void weight_store_add(WeightStore *store, Key key, Tensor *tensor);
 void weight_store_prune(WeightStore *store);
 // How many tensors have been added, ever: tests use it to show that nothing is packed twice.
 int64_t weight_store_additions(const WeightStore *store);
+
+// A zeroed tensor to fill and add. Weights are cut from shared slabs so that small ones sit in huge pages too.
+Tensor *weight_store_allocate(WeightStore *store, const Type *type, GError **error);

@@ -20,6 +20,8 @@ bool epilogue_supports(ScalarOp activation);
 
 // gemm: (a [B, M, K], w [B, panels, K, PANEL]) -> y [B, M, N]
 // The last axis of each has stride 1; all other strides are free, so a row-major matrix can stand for w.
+// An integer gemm takes i16 with an even K, and w [B, panels, K / 2, 2 * PANEL] in which the two rows of a pair
+// alternate. It gives i32, and has no epilogue.
 typedef struct {
     int64_t columns; // N
     Epilogue epilogue;
@@ -31,8 +33,22 @@ typedef struct {
 typedef struct {
     Window window;
     int64_t columns; // M
+    bool winograd;   // F(4x4, 3x3), for a direct_conv that winograd_applies to
     Epilogue epilogue;
 } PackedConvAttrs;
 
+// Whether the window is 3x3 with unit strides and dilations.
+bool winograd_applies(const Window *window);
+
+// weight_grad: (x [N, D, H, W, C], y [M, N * D' * H' * W']) -> w [M, C / groups, KD, KH, KW], where the window's
+// size is [D', H', W']. The last axes of x and y have stride 1. For a depthwise convolution y is instead
+// [N, D', H', W', C], like x.
+typedef struct {
+    Window window;
+    int64_t groups;
+} WeightGradAttrs;
+
 // pack_panels: w [B, N, rows...] -> [B, panels, product of rows, PANEL], with zeros after column N. No attributes.
-extern const Primitive gemm_primitive, direct_conv_primitive, depthwise_conv_primitive, pack_panels_primitive;
+// For i16, w is [B, N, K] with any K, and the result is in pairs, as an integer gemm takes it.
+extern const Primitive gemm_primitive, direct_conv_primitive, depthwise_conv_primitive, weight_grad_primitive,
+    pack_panels_primitive;

@@ -1,0 +1,204 @@
+// Runs a program on the host. Loading plans every kernel, resolves every address to a pointer, and flattens each
+// step into a list of tasks for the threads to claim. A tiled program is handed to the simulator.
+#include "backend/runtime/machine.h"
+
+#include "backend/codelets/codelet.h"
+#include "backend/runtime/simulator.h"
+
+#include <time.h>
+
+// A step whose vertices are each in one part, and write less than this in all, is not worth waking threads for.
+enum { SMALL_STEP_BYTES = 32 << 10 };
+
+typedef struct {
+    const Plan *plan;
+    char *const *operands;
+    int part;
+} Task;
+
+typedef struct {
+    const Task *tasks;
+    Worker *workers;
+    int count;
+    bool parallel;
+} Job;
+
+struct Machine {
+    Program *program;
+    Pool *pool;
+    Simulator *simulator;
+
+    GArray *plans;        // Plan, by kernel
+    GArray *tasks;        // Task
+    Job *jobs;            // by step
+    char **memories;      // the start of each memory
+    char **pointers;      // program->addresses, resolved
+    GArray *port_entries; // guint: which of those lie in an input or output
+    Worker *workers;
+    GBytes *arena, *scratch;
+};
+
+static char *resolve(const Machine *machine, Address address) {
+    char *memory = machine->memories[address_memory(address)];
+    return memory ? memory + address_offset(address) : NULL;
+}
+
+static bool plan_kernels(Machine *machine, GError **error) {
+    const GArray *kernels = machine->program->kernels;
+    int threads = pool_threads(machine->pool);
+    int64_t scratch = 0;
+    g_array_set_size(machine->plans, kernels->len);
+    for (guint i = 0; i < kernels->len; i++) {
+        Plan *plan = &g_array_index(machine->plans, Plan, i);
+        if (!plan_kernel(&g_array_index(kernels, Kernel, i), threads, plan, error))
+            return false;
+        scratch = MAX(scratch, round_up((int64_t)plan->scratch_bytes, 64));
+    }
+    if (!(machine->scratch = bytes_allocate_dense(scratch * threads, error)))
+        return false;
+    machine->workers = g_new0(Worker, threads);
+    for (int i = 0; i < threads && scratch > 0; i++)
+        machine->workers[i].scratch = (char *)g_bytes_get_data(machine->scratch, NULL) + i * scratch;
+    return true;
+}
+
+static bool resolve_addresses(Machine *machine, GError **error) {
+    const Program *program = machine->program;
+    if (!(machine->arena = bytes_allocate_dense(g_array_index(program->tile_bytes, int64_t, 0), error)))
+        return false;
+    machine->memories = g_new0(char *, program_weight_memory(program, (int)program->weights->len));
+    machine->memories[0] = (char *)g_bytes_get_data(machine->arena, NULL);
+    for (guint i = 0; i < program->weights->len; i++)
+        machine->memories[program_weight_memory(program, (int)i)] = ((Tensor *)program->weights->pdata[i])->data;
+    machine->pointers = g_new(char *, program->addresses->len + 1);
+    for (guint i = 0; i < program->addresses->len; i++) {
+        Address address = g_array_index(program->addresses, Address, i);
+        machine->pointers[i] = resolve(machine, address);
+        if (address_memory(address) > 0 && address_memory(address) < program_weight_memory(program, 0))
+            g_array_append_val(machine->port_entries, i);
+    }
+    return true;
+}
+
+static Job list_tasks(Machine *machine, const Step *step) {
+    Job job = {.workers = machine->workers};
+    int64_t bytes = 0;
+    for (uint32_t i = 0; i < step->count; i++) {
+        const Vertex *vertex = &g_array_index(machine->program->vertices, Vertex, step->first + i);
+        const Plan *plan = &g_array_index(machine->plans, Plan, vertex->kernel);
+        for (int part = 0; part < plan->parts; part++, job.count++)
+            g_array_append_vals(machine->tasks, &(Task){plan, machine->pointers + vertex->first_address, part}, 1);
+        bytes += type_bytes(&plan->kernel->operands[kernel_operand_count(plan->kernel) - 1].type);
+        job.parallel |= plan->parts > 1 || bytes >= SMALL_STEP_BYTES;
+    }
+    return job;
+}
+
+static bool list_jobs(Machine *machine, GError **error) {
+    const GArray *steps = machine->program->steps;
+    machine->jobs = g_new0(Job, steps->len + 1);
+    for (guint i = 0; i < steps->len; i++) {
+        const Step *step = &g_array_index(steps, Step, i);
+        if (step->kind == STEP_EXCHANGE)
+            return fail(error, "step %u is an exchange, which the host does not have", i);
+        if (step->kind == STEP_COMPUTE)
+            machine->jobs[i] = list_tasks(machine, step);
+    }
+    for (guint i = 0, first = 0; i < steps->len && machine->tasks->len > 0; first += machine->jobs[i++].count)
+        machine->jobs[i].tasks = &g_array_index(machine->tasks, Task, first);
+    return true;
+}
+
+Machine *machine_new(Program *program, Pool *pool, const MachineOptions *options, GError **error) {
+    g_autoptr(Machine) machine = g_new0(Machine, 1);
+    machine->program = program_ref(program);
+    machine->pool = pool;
+    machine->plans = g_array_new(false, true, sizeof(Plan));
+    g_array_set_clear_func(machine->plans, (GDestroyNotify)plan_clear);
+    machine->tasks = g_array_new(false, false, sizeof(Task));
+    machine->port_entries = g_array_new(false, false, sizeof(guint));
+    bool ready = program->device.kind == DEVICE_HOST
+                     ? plan_kernels(machine, error) && resolve_addresses(machine, error) && list_jobs(machine, error)
+                     : (machine->simulator = simulator_new(program, pool, options, error)) != NULL;
+    return ready ? g_steal_pointer(&machine) : NULL;
+}
+
+void machine_free(Machine *machine) {
+    if (!machine)
+        return;
+    g_clear_pointer(&machine->simulator, simulator_free);
+    g_array_unref(machine->plans);
+    g_array_unref(machine->tasks);
+    g_array_unref(machine->port_entries);
+    g_free(machine->jobs);
+    g_free(machine->memories);
+    g_free(machine->pointers);
+    g_free(machine->workers);
+    g_bytes_unref(machine->arena);
+    g_bytes_unref(machine->scratch);
+    program_unref(machine->program);
+    g_free(machine);
+}
+
+static void bind_ports(Machine *machine, void *const *inputs, void *const *outputs) {
+    const Program *program = machine->program;
+    for (int i = 0; i < (int)program->inputs->len; i++)
+        machine->memories[program_input_memory(program, i)] = inputs[i];
+    for (int i = 0; i < (int)program->outputs->len; i++)
+        machine->memories[program_output_memory(program, i)] = outputs[i];
+    for (guint i = 0; i < machine->port_entries->len; i++) {
+        guint entry = g_array_index(machine->port_entries, guint, i);
+        machine->pointers[entry] = resolve(machine, g_array_index(program->addresses, Address, entry));
+    }
+}
+
+static void run_task(void *data, int index, int thread) {
+    const Job *job = data;
+    const Task *task = &job->tasks[index];
+    task->plan->run(task->plan, task->operands, task->part, &job->workers[thread]);
+}
+
+static bool run_job(Machine *machine, Job *job, const Step *step, GError **error) {
+    if (job->parallel)
+        pool_run(machine->pool, job->count, run_task, job);
+    else
+        for (int i = 0; i < job->count; i++)
+            run_task(job, i, 0);
+    bool failed = false;
+    for (int i = job->parallel ? pool_threads(machine->pool) : 1; i-- > 0;) {
+        GError **found = &machine->workers[i].error;
+        if (*found && !failed)
+            g_propagate_prefixed_error(error, g_error_copy(*found),
+                                       "node %s: ", step->origin && *step->origin ? step->origin : step->name);
+        if (*found) {
+            failed = true;
+            g_clear_error(found);
+        }
+    }
+    return !failed;
+}
+
+static double seconds_now(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
+}
+
+bool machine_run(Machine *machine, void *const *inputs, void *const *outputs, double *step_seconds, GError **error) {
+    if (machine->simulator)
+        return simulator_run(machine->simulator, inputs, outputs, step_seconds, error);
+    bind_ports(machine, inputs, outputs);
+    const GArray *steps = machine->program->steps;
+    for (guint next = 0; next < steps->len;) {
+        guint index = next++;
+        const Step *step = &g_array_index(steps, Step, index);
+        double start = step_seconds ? seconds_now() : 0;
+        if (step->kind == STEP_JUMP && (step->count == 0 || !*resolve(machine, step->condition)))
+            next = step->first;
+        if (step->kind == STEP_COMPUTE && !run_job(machine, &machine->jobs[index], step, error))
+            return false;
+        if (step_seconds)
+            step_seconds[index] += seconds_now() - start;
+    }
+    return true;
+}

@@ -1,0 +1,116 @@
+// Layout: chooses the order in memory of each computed value's axes. Shapes and regions keep their ONNX meaning.
+//
+// Convolution and pooling want channels innermost, so that one vector holds many channels of one pixel. Most other
+// ops follow their input, which carries that order through a whole network. A value that is only going to be
+// transposed is laid out so that the transposition costs nothing.
+#include "passes/passes.h"
+
+#include "ir/ops.h"
+
+static Dims with_innermost(Dims order, int64_t axis) {
+    int at = 0;
+    while (order.at[at] != axis)
+        at++;
+    order = dims_remove(order, at);
+    order.at[order.count++] = axis;
+    return order;
+}
+
+// The innermost axis that has more than one element, or -1.
+static int64_t innermost(const Value *value, Dims order) {
+    for (int i = order.count - 1; i >= 0; i--)
+        if (dim_of(value, order.at[i]) > 1)
+            return order.at[i];
+    return -1;
+}
+
+// How much an operand's layout counts: by the elements that it really holds, then for being a choice already made.
+static int64_t weight_of(const Value *value, const View *view) {
+    int64_t stored = 1;
+    for (int axis = 0; axis < view->type.rank; axis++)
+        stored *= view->strides[axis] ? view->type.dims[axis] : 1;
+    return value->known ? 0 : 2 * stored + !view_is_dense(view);
+}
+
+static Dims order_of_inputs(const Node *node, const View *views, int count) {
+    int rank = rank_of(node->outputs);
+    Dims order = dims_iota(rank);
+    int64_t best = 0;
+    for (int i = 0; i < count; i++) {
+        const View *view = &views[node->inputs[i]->id];
+        if (view->type.rank == rank && weight_of(node->inputs[i], view) > best) {
+            best = weight_of(node->inputs[i], view);
+            order = view_order(view);
+        }
+    }
+    return order;
+}
+
+static Dims natural_order(const Node *node, const View *views) {
+    const Primitive *primitive = node->op.primitive;
+    int rank = rank_of(node->outputs);
+    if (primitive == &conv_primitive || primitive == &conv_transpose_primitive || primitive == &pool_primitive ||
+        primitive == &unpool_primitive)
+        return with_innermost(dims_iota(rank), 1);
+    if (primitive == &matmul_primitive || primitive == &gather_primitive || primitive == &scatter_primitive ||
+        primitive == &conv_weight_grad_primitive)
+        return dims_iota(rank);
+    if (primitive == &softmax_primitive)
+        return with_innermost(order_of_inputs(node, views, 1), ((const SoftmaxAttrs *)node->op.attrs)->axis);
+    if (primitive == &normalize_primitive)
+        return with_innermost(order_of_inputs(node, views, 1), rank - 1);
+    return order_of_inputs(node, views, primitive == &resample_primitive ? 1 : node->op.input_count);
+}
+
+// Whether the node can write in the wished order at no cost. A matmul can, by swapping and transposing its
+// operands, unless that would take its constant weights away from the right-hand side.
+static bool can_follow(const Node *node, Dims natural, Dims wished) {
+    const Value *value = node->outputs;
+    int64_t axis = innermost(value, wished);
+    if (axis == innermost(value, natural))
+        return true;
+    return node->op.primitive == &matmul_primitive && axis == rank_of(value) - 2 && !node->inputs[1]->known;
+}
+
+// The order that makes a value's only reader, a transposition, row-major. A matmul takes either order as it comes.
+static Dims *find_wishes(Graph *graph) {
+    Dims *wishes = g_new0(Dims, graph->value_count + 1);
+    graph_count_readers(graph);
+    FOR_EACH_NODE (node, graph) {
+        if (node->op.primitive == &transpose_primitive && node->inputs[0]->readers == 1)
+            wishes[node->inputs[0]->id] = ((const TransposeAttrs *)node->op.attrs)->permutation;
+        for (int i = 0; node->op.primitive == &matmul_primitive && i < 2; i++)
+            if (made_by(node->inputs[i], &transpose_primitive))
+                wishes[node->inputs[i]->node->inputs[0]->id] = NO_DIMS;
+    }
+    return wishes;
+}
+
+static void lay_out(Node *node, View *views, const Dims *wishes) {
+    Dims order = NO_DIMS;
+    if (op_is_view(&node->op)) {
+        int64_t offset = 0;
+        views[node->outputs->id] = views[node->inputs[0]->id];
+        if (node->op.primitive->restride(&node->op, &views[node->outputs->id], &offset))
+            return;
+    } else if (node->op.input_count > 0 && node->op.output_count > 0) {
+        Dims wished = wishes[node->outputs->id];
+        order = natural_order(node, views);
+        if (wished.count && can_follow(node, order, wished))
+            order = wished;
+    }
+    for (int i = 0; i < node->op.output_count; i++) {
+        Value *value = &node->outputs[i];
+        View *view = &views[value->id];
+        *view = view_ordered(&value->type, rank_of(value) == order.count ? order : NO_DIMS, NULL);
+        value->order = view_is_dense(view) ? NO_DIMS : order;
+    }
+}
+
+bool layout_pass(Graph *graph, G_GNUC_UNUSED const PassOptions *options, G_GNUC_UNUSED GError **error) {
+    g_autofree View *views = g_new(View, graph->value_count + 1);
+    g_autofree Dims *wishes = find_wishes(graph);
+    FOR_EACH_NODE (node, graph)
+        lay_out(node, views, wishes);
+    return true;
+}
