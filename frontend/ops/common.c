@@ -3,9 +3,15 @@
 
 #include <inttypes.h>
 
+enum { MAX_TABLE_ENTRIES = 1 << 25 };
+
 Value *widened(Builder *b, Value *x) {
     bool narrow = x && dtype_is_float(dtype_of(x)) && dtype_bits(dtype_of(x)) < 32;
     return narrow ? build_cast(b, x, DT_F32) : x;
+}
+
+Value *as_real(Builder *b, Value *x) {
+    return dtype_is_float(dtype_of(x)) ? widened(b, x) : build_cast(b, x, DT_F64);
 }
 
 Value *as_scalar(Builder *b, Value *x, const char *what) {
@@ -58,4 +64,29 @@ IntList attr_or_input_ints(OnnxCall *c, const char *name, int input, int since) 
 Value *diagonal_numbers(Builder *b, int64_t rows, int64_t columns) {
     Dims dims = DIMS(rows, columns);
     return build_sub(b, build_iota(b, DT_I64, dims, 1), build_iota(b, DT_I64, dims, 0));
+}
+
+int32_t *table_indices(Builder *b, int64_t length, int64_t size, int64_t taps) {
+    int64_t entries = dims_product(DIMS(size, taps));
+    build_require(b, length <= INT32_MAX && entries <= MAX_TABLE_ENTRIES,
+                  "an axis that goes from %" PRId64 " to %" PRId64
+                  " elements is too large: its table is limited to %d entries",
+                  length, size, MAX_TABLE_ENTRIES);
+    return build_alloc(b, entries, sizeof(int32_t));
+}
+
+Type checked_type(Builder *b, DType dtype, Dims dims) {
+    Type type = type_make(dtype, dims);
+    GError *error = NULL;
+    if (!type_check(&type, &error))
+        build_throw(b, error);
+    return type;
+}
+
+Value *checked_positions(Builder *b, Value *positions, int64_t size) {
+    positions = build_cast(b, positions, DT_I64);
+    // No index is in the range of an empty axis.
+    Value *sizes = build_select(b, build_binary_number(b, OP_LESS, positions, 0), build_number(b, positions, 0),
+                                build_number(b, positions, (double)size));
+    return build_binary(b, OP_CHECK_INDEX, positions, sizes);
 }

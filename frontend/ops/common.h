@@ -6,6 +6,8 @@
 // Floats narrower than 32 bits become f32, so that a formula of several steps rounds once, at the build_cast back.
 // Other values, and NULL, pass through.
 Value *widened(Builder *b, Value *x);
+// The same, but integers become f64: for formulas that pass through fractions.
+Value *as_real(Builder *b, Value *x);
 
 // A value with one element, as a scalar. `what` names it in the error.
 Value *as_scalar(Builder *b, Value *x, const char *what);
@@ -24,3 +26,10 @@ IntList attr_or_input_ints(OnnxCall *c, const char *name, int input, int since);
 
 // i64[rows, columns]: column - row, so 0 on the main diagonal and positive above it. Compare it to make a mask.
 Value *diagonal_numbers(Builder *b, int64_t rows, int64_t columns);
+
+// Entries for a ResampleTable over an axis of `length`. Fails where the table would be too large.
+int32_t *table_indices(Builder *b, int64_t length, int64_t size, int64_t taps);
+// The type of a result, which fails at once if it has a negative dimension or is too large.
+Type checked_type(Builder *b, DType dtype, Dims dims);
+// Like build_checked_indices, for positions that cannot count from the end: a negative one is an error too.
+Value *checked_positions(Builder *b, Value *positions, int64_t size);

@@ -1,6 +1,7 @@
 // Conv, ConvTranspose and Col2Im. A bias becomes a node of its own, AddBias, which lowering fuses back in.
 #include "frontend/ops/convolution.h"
 
+#include "frontend/ops/common.h"
 #include "frontend/ops/windows.h"
 
 #include <inttypes.h>
@@ -69,9 +70,8 @@ static void import_col2im(OnnxCall *c) {
     Builder *b = c->b;
     Value *columns = c->in[0];
     Dims image = input_dims(c, 1, NO_DIMS);
-    Type plane = type_make(dtype_of(columns), image);
-    onnx_require(c, image.count > 0 && type_check(&plane, NULL), "image_shape %s is not a valid size, or is too large",
-                 dims_text(image).text);
+    onnx_require(c, image.count > 0, "image_shape is empty");
+    Type plane = checked_type(b, dtype_of(columns), image);
     Window window = read_window(c, image, input_dims(c, 2, NO_DIMS));
     int64_t taps = dims_product(window.kernel), blocks = dims_product(window.size);
     onnx_require(c, dim_of(columns, 1) % taps == 0 && dim_of(columns, 2) == blocks,

@@ -1,0 +1,131 @@
+// The pools. Windowed ones are the `pool` primitive, and global ones are reductions over the spatial axes.
+#include "frontend/ops/common.h"
+#include "frontend/ops/windows.h"
+
+static Window pool_window(OnnxCall *c) {
+    attr_require(c, "kernel_shape");
+    return read_window(c, spatial_dims(c->in[0]), attr_dims(c, "kernel_shape", NO_DIMS));
+}
+
+static Value *pooled(Builder *b, PoolKind kind, const Window *window, Value *x) {
+    PoolAttrs attrs = {kind, *window};
+    return BUILD(b, &pool_primitive, &attrs, x);
+}
+
+static Value *times(Builder *b, Value *x, int64_t factor) {
+    return factor == 1 ? x : build_binary_number(b, OP_MUL, x, (double)factor);
+}
+
+// The flat position in `x` of each window's maximum. Column-major order applies within an image only.
+static Value *maximum_indices(Builder *b, const Window *window, Value *x, bool column_major) {
+    Value *taps = build_cast(b, pooled(b, POOL_ARGMAX, window, x), DT_I64);
+    Dims image = spatial_dims(x), dims = dims_of(taps);
+    Value *plane = build_add(b, times(b, build_iota(b, DT_I64, dims, 0), dims.at[1]), build_iota(b, DT_I64, dims, 1));
+    Value *indices = times(b, plane, dims_product(image));
+    for (int axis = image.count - 1; axis >= 0; axis--) {
+        Value *tap = build_binary_number(b, OP_MOD, taps, (double)window->kernel.at[axis]);
+        taps = build_binary_number(b, OP_DIV, taps, (double)window->kernel.at[axis]);
+        Value *start = times(b, build_iota(b, DT_I64, dims, axis + 2), window->strides.at[axis]);
+        start = build_binary_number(b, OP_SUB, start, (double)window->pads_begin.at[axis]);
+        Value *position = build_add(b, start, times(b, tap, window->dilations.at[axis]));
+        Dims faster = column_major ? dims_range(image, 0, axis) : dims_range(image, axis + 1, image.count);
+        indices = build_add(b, indices, times(b, position, dims_product(faster)));
+    }
+    return indices;
+}
+
+static const char INDICES_NAME[] = "MaxPoolIndices";
+
+static void import_max_pool(OnnxCall *c) {
+    Window window = pool_window(c);
+    c->out[0] = build_named(pooled(c->b, POOL_MAX, &window, c->in[0]), "MaxPool");
+    if (output_wanted(c, 1)) {
+        bool column_major = attr_int_within(c, "storage_order", 0, 0, 1);
+        c->out[1] = build_named(maximum_indices(c->b, &window, c->in[0], column_major), INDICES_NAME);
+    }
+}
+
+static void import_average_pool(OnnxCall *c) {
+    Window window = pool_window(c);
+    PoolKind kind = attr_int(c, "count_include_pad", 0) ? POOL_AVERAGE_PADDED : POOL_AVERAGE;
+    c->out[0] = build_named(pooled(c->b, kind, &window, c->in[0]), "AveragePool");
+}
+
+// Built directly, so that the node is there to be named even where an image has one pixel.
+static Value *over_images(Builder *b, ScalarOp op, Value *x) {
+    ReduceAttrs attrs = {op, dims_range(dims_iota(rank_of(x)), 2, rank_of(x))};
+    return BUILD(b, &reduce_primitive, &attrs, x);
+}
+
+static void import_global_max_pool(OnnxCall *c) {
+    c->out[0] = build_named(over_images(c->b, OP_MAX, c->in[0]), "GlobalMaxPool");
+}
+
+static void import_global_average_pool(OnnxCall *c) {
+    Builder *b = c->b;
+    Value *x = c->in[0], *sum = build_named(over_images(b, OP_ADD, widened(b, x)), "GlobalAveragePool");
+    c->out[0] = build_cast(b, build_binary_number(b, OP_DIV, sum, (double)dims_product(spatial_dims(x))), dtype_of(x));
+}
+
+static Value *power(Builder *b, Value *x, double exponent) {
+    if (exponent == 0.5)
+        return build_unary(b, OP_SQRT, x);
+    if (exponent == 2)
+        return build_mul(b, x, x);
+    return exponent == 1 ? x : build_binary_number(b, OP_POW, x, exponent);
+}
+
+static void import_lp_pool(OnnxCall *c) {
+    Builder *b = c->b;
+    bool global = c->op->variant;
+    double p = c->opset < 2 ? attr_float(c, "p", 2) : (double)attr_int(c, "p", 2);
+    onnx_require(c, p > 0, "p is %g, but must be positive", p);
+    Value *sums = power(b, build_unary(b, OP_ABS, widened(b, c->in[0])), p);
+    if (global) {
+        sums = over_images(b, OP_ADD, sums);
+    } else {
+        Window window = pool_window(c);
+        sums = pooled(b, POOL_SUM, &window, sums);
+    }
+    c->out[0] = build_cast(b, power(b, sums, 1 / p), dtype_of(c->in[0]));
+}
+
+// Zeros of shape `dims`, with the values of `x` at their flat `indices`.
+static Value *placed(Builder *b, Value *x, Value *indices, Dims dims) {
+    Type type = checked_type(b, dtype_of(x), dims);
+    Value *zeros = build_broadcast(b, build_number(b, x, 0), DIMS(type_count(&type)));
+    indices = checked_positions(b, build_reshape(b, indices, DIMS(count_of(x))), type_count(&type));
+    return build_reshape(b, build_put_along(b, zeros, indices, build_reshape(b, x, DIMS(count_of(x))), 0, OP_COPY),
+                         dims);
+}
+
+// ONNX counts the indices within the shape that the attributes imply, and pads that out to output_shape. But indices
+// that a MaxPool made count within that pool's input, and output_shape is then there to say what its shape was.
+static void import_max_unpool(OnnxCall *c) {
+    Builder *b = c->b;
+    Value *x = c->in[0], *indices = c->in[1];
+    onnx_require(c, type_same_shape(&x->type, &indices->type), "the values are %s, but the indices are %s",
+                 dims_text(dims_of(x)).text, dims_text(dims_of(indices)).text);
+    attr_require(c, "kernel_shape");
+    Window window = read_transposed_window(c, spatial_dims(x), attr_dims(c, "kernel_shape", NO_DIMS));
+    Dims implied = image_dims(b, dim_of(x, 0), dim_of(x, 1), window.size), dims = input_dims(c, 2, implied);
+    onnx_require(c, dims.count == implied.count, "output_shape has %d entries, but the input has %d axes", dims.count,
+                 implied.count);
+    checked_type(b, dtype_of(x), dims);
+    Dims growth = dims;
+    bool padded = g_strcmp0(indices->node->display, INDICES_NAME) != 0;
+    for (int axis = 0; axis < dims.count; axis++) {
+        growth.at[axis] -= implied.at[axis];
+        padded = padded && growth.at[axis] >= 0;
+    }
+    c->out[0] = padded ? build_pad(b, placed(b, x, indices, implied), dims_filled(dims.count, 0), growth, NULL)
+                       : placed(b, x, indices, dims);
+}
+
+ONNX_OPS({"MaxPool", 1, ONNX_LATEST, "X:n3+", import_max_pool},
+         {"AveragePool", 1, ONNX_LATEST, "X:f3+", import_average_pool},
+         {"GlobalMaxPool", 1, ONNX_LATEST, "X:f3+", import_global_max_pool},
+         {"GlobalAveragePool", 1, ONNX_LATEST, "X:f3+", import_global_average_pool},
+         {"LpPool", 1, ONNX_LATEST, "X:f3+", import_lp_pool, false},
+         {"GlobalLpPool", 1, ONNX_LATEST, "X:f3+", import_lp_pool, true},
+         {"MaxUnpool", 9, ONNX_LATEST, "X:f3+ I:i3+ output_shape:i1!?", import_max_unpool})
