@@ -22,7 +22,8 @@ extern const Primitive gather_primitive, scatter_primitive;
 
 // Casts to i64, counts negative indices from `size`, and makes one that is out of range a run-time error.
 Value *build_checked_indices(Builder *b, Value *indices, int64_t size);
-// numpy.take, take_along_axis and put_along_axis. The indices are i64 and taken as they are.
+// numpy.take, take_along_axis and put_along_axis. The indices are i64 and taken as they are. The last two do not
+// broadcast: on the other axes the indices may be shorter than x, and then reach only its start.
 Value *build_take(Builder *b, Value *x, Value *indices, int axis);
 Value *build_take_along(Builder *b, Value *x, Value *indices, int axis);
 Value *build_put_along(Builder *b, Value *x, Value *indices, Value *updates, int axis, ScalarOp combine);

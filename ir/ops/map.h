@@ -29,3 +29,12 @@ Value *build_cast(Builder *b, Value *x, DType to);
 Value *build_convert(Builder *b, ScalarOp cast, Value *x, DType to); // any of the three casts
 // A scalar of `like`'s element type.
 Value *build_number(Builder *b, const Value *like, double number);
+// Casts a float narrower than f32 to f32, for arithmetic whose intermediate results need the range.
+Value *build_widened(Builder *b, Value *x);
+// Zero bits of any type, as a broadcast scalar.
+Value *build_zeros(Builder *b, DType dtype, Dims dims);
+// 1 where `condition` holds and 0 elsewhere, in `like`'s element type.
+Value *build_indicator(Builder *b, Value *condition, const Value *like);
+
+// The map primitive's `gradient` hook: the derivative of each scalar op.
+Value *map_gradient(Builder *b, Node *node, Value *const *output_grads, int input);

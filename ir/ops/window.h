@@ -19,3 +19,28 @@ typedef struct {
 
 // Checks the lists' lengths, and ranges that keep all position arithmetic from overflowing.
 bool window_check(const Window *window, int spatial_rank, GError **error);
+
+// Along one spatial axis, the (window, tap, position) triples that meet once one of the three is fixed. They form an
+// arithmetic progression. An empty one is all zeros, and a single triple has no steps.
+typedef struct {
+    int64_t count;
+    int64_t window, tap, position;
+    int64_t window_step, tap_step, position_step;
+} Meetings;
+
+Meetings meetings_of_window(const Window *window, int axis, int64_t index, int64_t image_size);
+Meetings meetings_of_position(const Window *window, int axis, int64_t position, int64_t window_count);
+Meetings meetings_of_tap(const Window *window, int axis, int64_t tap, int64_t image_size, int64_t window_count);
+
+// Region maps, which narrow the spatial axes of the box that they are given first: to the part of the image that
+// some windows cover, and to the windows that cover some of a part of the image.
+void window_narrow_image(const Window *window, Box *image, const Box *windows);
+void window_narrow_windows(const Window *window, Box *windows, const Box *image);
+// Moves the origins to those of a part of the image and some of the windows. `result` is whichever the op computes.
+void window_localize(Window *window, const Box *image, const Box *windows, const Box *result);
+
+static inline Dims type_spatial_dims(const Type *type) {
+    return dims_range(type_dims(type), 2, type->rank);
+}
+// [batch, channels, spatial...]
+Type image_type(DType dtype, int64_t batch, int64_t channels, Dims spatial);

@@ -1,0 +1,307 @@
+// Reduce, scan and sort. Each reads whole axes, and splits freely along the others.
+#include "ir/ops/reduce.h"
+#include "ir/ops/common.h"
+#include "ir/ops/loops.h"
+#include "ir/ops/map.h"
+#include "ir/ops/views.h"
+
+#include <stdlib.h>
+
+static Dims axes_of(const Node *node) {
+    if (node->op.primitive == &reduce_primitive)
+        return ((const ReduceAttrs *)node->op.attrs)->axes;
+    if (node->op.primitive == &scan_primitive)
+        return DIMS(((const ScanAttrs *)node->op.attrs)->axis);
+    return DIMS(((const SortAttrs *)node->op.attrs)->axis);
+}
+
+static Box axes_reads(const Node *node, int input, const Box *output) {
+    return box_across(whole_input(node, input), output, axes_of(node));
+}
+
+static Box axes_affects(const Node *node, G_GNUC_UNUSED int input, const Box *region) {
+    return box_across(whole_output(node), region, axes_of(node));
+}
+
+static Dims axes_grain(const Node *node) {
+    return grain_keeping(node, axes_of(node));
+}
+
+static bool expect_combinable(ScalarOp op, const Type *x, GError **error) {
+    DType result;
+    return scalar_op_infer(op, (DType[MAX_ARITY]){x->dtype, x->dtype}, DT_NONE, &result, error);
+}
+
+static Value *is_zero(Builder *b, Value *x) {
+    return build_binary_number(b, OP_EQUAL, x, 0);
+}
+
+static Value *one_where(Builder *b, Value *condition, Value *x) {
+    return build_select(b, condition, build_number(b, x, 1), x);
+}
+
+// ---- reduce
+
+static bool reduce_infer(const Op *op, const Type *inputs, Type *outputs, GError **error) {
+    const ReduceAttrs *reduce = op->attrs;
+    ScalarOp how = reduce->op;
+    if (how != OP_ADD && how != OP_MUL && how != OP_MAX && how != OP_MIN && how != OP_AND && how != OP_OR)
+        return fail(error, "a reduction must be by add, mul, max, min, and or or");
+    if (!expect_combinable(how, &inputs[0], error) || !expect_axes(reduce->axes, inputs[0].rank, error))
+        return false;
+    outputs[0] = inputs[0];
+    for (int i = 0; i < reduce->axes.count; i++)
+        outputs[0].dims[reduce->axes.at[i]] = 1;
+    return true;
+}
+
+static bool reduce_evaluate(const Op *op, const View *inputs, const View *outputs, G_GNUC_UNUSED GError **error) {
+    ScalarOp how = ((const ReduceAttrs *)op->attrs)->op;
+    const View *x = &inputs[0], *y = &outputs[0];
+    DType dtype = x->type.dtype;
+    Dims xs = view_steps(x), ys = view_steps(y);
+    Walk kept = {0}, terms = {0};
+    for (int axis = 0; axis < x->type.rank; axis++)
+        walk_add(y->type.dims[axis] == 1 ? &terms : &kept, (Axis){x->type.dims[axis], {xs.at[axis], ys.at[axis]}});
+    Axis row = walk_take_row(&terms);
+    for (Cursor at = walk_start(&kept); at.more; walk_next(&kept, &at))
+        scalar_store(dtype, y->data + at.offset[1],
+                     terms.empty ? scalar_op_identity(how, dtype)
+                                 : walk_fold(&terms, row, how, dtype, x->data + at.offset[0]));
+    return true;
+}
+
+// The product of the other elements, found without dividing by a zero.
+static Value *product_gradient(Builder *b, Value *g, Value *x, Dims axes) {
+    Value *zero = is_zero(b, x), *safe = one_where(b, zero, x), *zero_count = build_cast(b, zero, DT_I64);
+    Value *others_nonzero = build_binary(b, OP_EQUAL, build_reduce(b, OP_ADD, zero_count, axes), zero_count);
+    Value *others = build_div(b, build_reduce(b, OP_MUL, safe, axes), safe);
+    return build_select(b, others_nonzero, build_mul(b, g, others), build_number(b, g, 0));
+}
+
+// Equal extremes share the gradient.
+static Value *extreme_gradient(Builder *b, Value *g, Value *x, Value *y, Dims axes) {
+    Value *wins = build_binary(b, OP_EQUAL, x, y), *wide = build_widened(b, g);
+    Value *share = build_div(b, wide, build_reduce(b, OP_ADD, build_indicator(b, wins, wide), axes));
+    return build_select(b, wins, build_cast(b, share, dtype_of(g)), build_number(b, g, 0));
+}
+
+static Value *reduce_gradient(Builder *b, Node *node, Value *const *output_grads, int input) {
+    const ReduceAttrs *reduce = node->op.attrs;
+    Value *g = output_grads[0], *x = node->inputs[input];
+    switch (reduce->op) {
+    case OP_ADD: return build_broadcast(b, g, dims_of(x));
+    case OP_MUL: return product_gradient(b, g, x, reduce->axes);
+    default: return extreme_gradient(b, g, x, &node->outputs[0], reduce->axes);
+    }
+}
+
+const Primitive reduce_primitive = {
+    .name = "reduce",
+    .attrs_size = sizeof(ReduceAttrs),
+    .fields = (const Field[]){ENUM_FIELD(ReduceAttrs, op, scalar_op_name), FIELD(ReduceAttrs, axes, DIMS), {0}},
+    .min_inputs = 1,
+    .max_inputs = 1,
+    .infer = reduce_infer,
+    .evaluate = reduce_evaluate,
+    .gradient = reduce_gradient,
+    .reads = axes_reads,
+    .affects = axes_affects,
+};
+
+static Dims ascending_axes(Builder *b, Dims axes, int rank) {
+    bool named[MAX_RANK] = {0};
+    for (int i = 0; i < axes.count; i++)
+        named[checked_axis(b, axes.at[i], rank)] = true;
+    Dims ascending = NO_DIMS;
+    for (int axis = 0; axis < rank; axis++)
+        if (named[axis])
+            ascending.at[ascending.count++] = axis;
+    return ascending;
+}
+
+Value *build_reduce(Builder *b, ScalarOp op, Value *x, Dims axes) {
+    ReduceAttrs reduce = {op, ascending_axes(b, axes, rank_of(x))};
+    return axes.count == 0 ? x : BUILD(b, &reduce_primitive, &reduce, x);
+}
+
+// The sum is taken in a type wide enough for it and for the count.
+Value *build_mean(Builder *b, Value *x, Dims axes) {
+    axes = ascending_axes(b, axes, rank_of(x));
+    if (axes.count == 0)
+        return x;
+    int64_t count = 1;
+    for (int i = 0; i < axes.count; i++)
+        count *= dim_of(x, axes.at[i]);
+    bool narrow_integer = (dtype_kind(dtype_of(x)) & KIND_INTEGER) && dtype_size(dtype_of(x)) < 8;
+    Value *sum = build_reduce(b, OP_ADD, narrow_integer ? build_cast(b, x, DT_I64) : build_widened(b, x), axes);
+    return build_cast(b, build_binary_number(b, OP_DIV, sum, (double)count), dtype_of(x));
+}
+
+Value *build_sum_to(Builder *b, Value *x, Dims dims) {
+    Dims axes = NO_DIMS;
+    int added = rank_of(x) - dims.count;
+    for (int axis = 0; axis < rank_of(x); axis++)
+        if (dim_of(x, axis) != (axis < added ? 1 : dims.at[axis - added]))
+            axes.at[axes.count++] = axis;
+    return build_reshape(b, build_reduce(b, OP_ADD, x, axes), dims);
+}
+
+// ---- scan
+
+static bool scan_infer(const Op *op, const Type *inputs, Type *outputs, GError **error) {
+    const ScanAttrs *scan = op->attrs;
+    if (scan->op != OP_ADD && scan->op != OP_MUL)
+        return fail(error, "a scan must be by add or mul");
+    outputs[0] = inputs[0];
+    return expect_combinable(scan->op, &inputs[0], error) && expect_axis(scan->axis, inputs[0].rank, error);
+}
+
+static bool scan_evaluate(const Op *op, const View *inputs, const View *outputs, G_GNUC_UNUSED GError **error) {
+    const ScanAttrs *scan = op->attrs;
+    const View *x = &inputs[0], *y = &outputs[0];
+    DType dtype = x->type.dtype;
+    int64_t x_step = view_steps(x).at[scan->axis], y_step = view_steps(y).at[scan->axis];
+    Walk lines = walk_lines(x, y, (int)scan->axis);
+    for (Cursor at = walk_start(&lines); at.more; walk_next(&lines, &at)) {
+        Scalar total = scalar_op_identity(scan->op, dtype);
+        for (int64_t i = 0; i < x->type.dims[scan->axis]; i++) {
+            total = scalar_combine(scan->op, dtype, total, scalar_load(dtype, x->data + at.offset[0] + i * x_step));
+            scalar_store(dtype, y->data + at.offset[1] + i * y_step, total);
+        }
+    }
+    return true;
+}
+
+static Value *sums_from_the_end(Builder *b, Value *x, int axis) {
+    return build_flip(b, build_scan(b, OP_ADD, build_flip(b, x, axis), axis), axis);
+}
+
+// dx[i] is the sum over j >= i of g[j] y[j] / x[i]. Past a zero of x that is zero, and at the first zero the products
+// are formed again without it.
+static Value *running_product_gradient(Builder *b, Value *g, Value *x, Value *y, int axis) {
+    Value *zero = is_zero(b, x);
+    Value *zeros_so_far = build_scan(b, OP_ADD, build_cast(b, zero, DT_I64), axis);
+    Value *first_zero = build_binary(b, OP_AND, zero, build_binary_number(b, OP_EQUAL, zeros_so_far, 1));
+    Value *y_without = build_scan(b, OP_MUL, one_where(b, first_zero, x), axis);
+    Value *at_zero = sums_from_the_end(b, build_mul(b, g, y_without), axis);
+    Value *elsewhere = build_div(b, sums_from_the_end(b, build_mul(b, g, y), axis), one_where(b, zero, x));
+    return build_select(b, first_zero, at_zero, elsewhere);
+}
+
+static Value *scan_gradient(Builder *b, Node *node, Value *const *output_grads, int input) {
+    const ScanAttrs *scan = node->op.attrs;
+    if (scan->op == OP_ADD)
+        return sums_from_the_end(b, output_grads[0], (int)scan->axis);
+    return running_product_gradient(b, output_grads[0], node->inputs[input], &node->outputs[0], (int)scan->axis);
+}
+
+static int scan_inplace(G_GNUC_UNUSED const Node *node, InplaceVariant *variants) {
+    variants[0] = (InplaceVariant){"ScanInplace", 0, 0, INPLACE_PRIORITY};
+    return 1;
+}
+
+const Primitive scan_primitive = {
+    .name = "scan",
+    .attrs_size = sizeof(ScanAttrs),
+    .fields = (const Field[]){ENUM_FIELD(ScanAttrs, op, scalar_op_name), FIELD(ScanAttrs, axis, INT), {0}},
+    .min_inputs = 1,
+    .max_inputs = 1,
+    .infer = scan_infer,
+    .evaluate = scan_evaluate,
+    .gradient = scan_gradient,
+    .reads = axes_reads,
+    .affects = axes_affects,
+    .grain = axes_grain,
+    .inplace = scan_inplace,
+};
+
+Value *build_scan(Builder *b, ScalarOp op, Value *x, int axis) {
+    ScanAttrs scan = {op, checked_axis(b, axis, rank_of(x))};
+    return BUILD(b, &scan_primitive, &scan, x);
+}
+
+// ---- sort
+
+static bool sort_infer(const Op *op, const Type *inputs, Type *outputs, GError **error) {
+    const SortAttrs *sort = op->attrs;
+    const Type *x = &inputs[0];
+    if (!expect_kind(x, KIND_NUMBER | KIND_BOOL, "the input", error) || !expect_axis(sort->axis, x->rank, error))
+        return false;
+    outputs[0] = type_make(DT_I64, type_dims(x));
+    outputs[0].dims[sort->axis] = sort->count;
+    return (sort->count >= 0 && sort->count <= x->dims[sort->axis]) ||
+           fail(error, "cannot take %" G_GINT64_FORMAT " elements from axis %d of %s", sort->count, (int)sort->axis,
+                type_text(x).text);
+}
+
+typedef struct {
+    Row line;
+    bool descending;
+} Ordering;
+
+static int compare_indices(const void *first, const void *second, void *data) {
+    const Ordering *ordering = data;
+    int64_t i = *(const int64_t *)first, j = *(const int64_t *)second;
+    DType dtype = ordering->line.dtype;
+    int order = scalar_order(dtype, scalar_load(dtype, row_from(ordering->line, i).data),
+                             scalar_load(dtype, row_from(ordering->line, j).data));
+    if (order == 0)
+        return (i > j) - (i < j);
+    return ordering->descending ? -order : order;
+}
+
+// Leaves the first `count` indices of the sorted order in `indices`, which has room for twice that many. Whenever it
+// fills, it is sorted and cut back, and from then on only an element that beats the last one kept is let in.
+static void select_first(Ordering *ordering, int64_t length, int64_t count, int64_t *indices) {
+    int64_t held = 0;
+    bool cut = false;
+    for (int64_t i = 0; i < length; i++) {
+        if (!cut || compare_indices(&i, &indices[count - 1], ordering) < 0)
+            indices[held++] = i;
+        if (held == 2 * count || i == length - 1) {
+            qsort_r(indices, held, sizeof(int64_t), compare_indices, ordering);
+            held = count;
+            cut = true;
+        }
+    }
+}
+
+static bool sort_evaluate(const Op *op, const View *inputs, const View *outputs, GError **error) {
+    const SortAttrs *sort = op->attrs;
+    const View *x = &inputs[0], *y = &outputs[0];
+    int64_t on_stack[2 * CHUNK];
+    g_autofree int64_t *on_heap = sort->count > CHUNK ? g_try_new(int64_t, 2 * sort->count) : NULL;
+    int64_t *indices = sort->count > CHUNK ? on_heap : on_stack;
+    if (!indices)
+        return fail(error, "there is not enough memory to sort %s", type_text(&x->type).text);
+    int64_t x_step = view_steps(x).at[sort->axis], y_step = view_steps(y).at[sort->axis];
+    Walk lines = walk_lines(x, y, (int)sort->axis);
+    for (Cursor at = walk_start(&lines); at.more; walk_next(&lines, &at)) {
+        Ordering ordering = {{x->type.dtype, x->data + at.offset[0], x_step}, sort->descending};
+        select_first(&ordering, x->type.dims[sort->axis], sort->count, indices);
+        for (int64_t i = 0; i < sort->count; i++)
+            memcpy(y->data + at.offset[1] + i * y_step, &indices[i], sizeof(int64_t));
+    }
+    return true;
+}
+
+const Primitive sort_primitive = {
+    .name = "sort",
+    .attrs_size = sizeof(SortAttrs),
+    .fields =
+        (const Field[]){
+            FIELD(SortAttrs, axis, INT), FIELD(SortAttrs, count, INT), FIELD(SortAttrs, descending, BOOL), {0}},
+    .min_inputs = 1,
+    .max_inputs = 1,
+    .infer = sort_infer,
+    .evaluate = sort_evaluate,
+    .reads = axes_reads,
+    .affects = axes_affects,
+    .grain = axes_grain,
+};
+
+Value *build_argsort(Builder *b, Value *x, int axis, int64_t count, bool descending) {
+    SortAttrs sort = {checked_axis(b, axis, rank_of(x)), count, descending};
+    return BUILD(b, &sort_primitive, &sort, x);
+}

@@ -1,0 +1,20 @@
+// The primitives by name, for the text form and for executables.
+#include "ir/ops.h"
+
+static const Primitive *const built_in[] = {
+    &input_primitive,     &constant_primitive,       &map_primitive,
+    &reshape_primitive,   &transpose_primitive,      &slice_primitive,
+    &broadcast_primitive, &concat_primitive,         &pad_primitive,
+    &gather_primitive,    &scatter_primitive,        &reduce_primitive,
+    &scan_primitive,      &sort_primitive,           &matmul_primitive,
+    &conv_primitive,      &conv_transpose_primitive, &conv_weight_grad_primitive,
+    &add_bias_primitive,  &pool_primitive,           &unpool_primitive,
+    &resample_primitive,  &softmax_primitive,        &normalize_primitive,
+};
+
+const Primitive *primitive_named(const char *name) {
+    for (size_t i = 0; i < G_N_ELEMENTS(built_in); i++)
+        if (g_str_equal(built_in[i]->name, name))
+            return built_in[i];
+    return NULL;
+}
