@@ -1,4 +1,4 @@
-// The pools. Windowed ones are the `pool` primitive, and global ones are reductions over the spatial axes.
+// The pools. They are the `pool` primitive, except that a sum over whole images is a reduction.
 #include "frontend/ops/common.h"
 #include "frontend/ops/windows.h"
 
@@ -52,18 +52,23 @@ static void import_average_pool(OnnxCall *c) {
 }
 
 // Built directly, so that the node is there to be named even where an image has one pixel.
-static Value *over_images(Builder *b, ScalarOp op, Value *x) {
-    ReduceAttrs attrs = {op, dims_range(dims_iota(rank_of(x)), 2, rank_of(x))};
+static Value *image_sums(Builder *b, Value *x) {
+    ReduceAttrs attrs = {OP_ADD, dims_range(dims_iota(rank_of(x)), 2, rank_of(x))};
     return BUILD(b, &reduce_primitive, &attrs, x);
 }
 
+// One window over the whole image. A reduction would share the gradient among equal maxima; a pool picks the first.
 static void import_global_max_pool(OnnxCall *c) {
-    c->out[0] = build_named(over_images(c->b, OP_MAX, c->in[0]), "GlobalMaxPool");
+    Value *x = c->in[0];
+    Dims image = spatial_dims(x), ones = dims_filled(image.count, 1), zeros = dims_filled(image.count, 0);
+    onnx_require(c, dims_product(image) > 0, "the images of %s are empty", type_text(&x->type).text);
+    Window window = {image, ones, ones, zeros, zeros, ones};
+    c->out[0] = build_named(pooled(c->b, POOL_MAX, &window, x), "GlobalMaxPool");
 }
 
 static void import_global_average_pool(OnnxCall *c) {
     Builder *b = c->b;
-    Value *x = c->in[0], *sum = build_named(over_images(b, OP_ADD, widened(b, x)), "GlobalAveragePool");
+    Value *x = c->in[0], *sum = build_named(image_sums(b, widened(b, x)), "GlobalAveragePool");
     c->out[0] = build_cast(b, build_binary_number(b, OP_DIV, sum, (double)dims_product(spatial_dims(x))), dtype_of(x));
 }
 
@@ -82,7 +87,7 @@ static void import_lp_pool(OnnxCall *c) {
     onnx_require(c, p > 0, "p is %g, but must be positive", p);
     Value *sums = power(b, build_unary(b, OP_ABS, widened(b, c->in[0])), p);
     if (global) {
-        sums = over_images(b, OP_ADD, sums);
+        sums = image_sums(b, sums);
     } else {
         Window window = pool_window(c);
         sums = pooled(b, POOL_SUM, &window, sums);
