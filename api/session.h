@@ -3,6 +3,7 @@
 
 #include "backend/lower.h"
 #include "backend/runtime/machine.h"
+#include "frontend/census.h"
 #include "frontend/datum.h"
 #include "passes/passes.h"
 
@@ -29,13 +30,23 @@ typedef struct {
 
 // The defaults: mk2, optimised.
 void compile_options_init(CompileOptions *options);
+// The options own their tables, which have destroy functions, and their lists.
 void compile_options_clear(CompileOptions *options);
+CompileOptions compile_options_copy(const CompileOptions *options);
 
 // Reads an .onnx or a .tsx file, told apart by content. Nothing is compiled yet.
 Session *session_open(const char *path, const RunOptions *options, GError **error);
 void session_free(Session *session);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Session, session_free)
+// A session for another thread, with the same compile options. The two share the model and the packed weights.
+Session *session_clone(Session *session, const RunOptions *options, GError **error);
+
 bool session_is_executable(const Session *session);
+const ModelSummary *session_summary(const Session *session);
+// A new array of UsedOp, unsupported ones included. It is empty for an executable that holds only a program.
+GArray *session_used_ops(const Session *session);
+char *const *session_files(const Session *session); // the paths of the model's external data
+Pool *session_pool(const Session *session);
 
 // For an .onnx file: takes a copy of the options, checks the names in them, and settles the inputs and outputs. It is
 // cheap, and may be called again (say, once the input files have shown their shapes) until something is compiled.
@@ -52,10 +63,10 @@ bool session_save(Session *session, const char *path, GError **error);
 
 // Imports the first stage, and shows its graph to `observe`: first with a pass named "import", then after each pass.
 bool session_observe(Session *session, PassObserver observe, void *data, GError **error);
-// The programs of the last run in order or, before any run, those compiled so far: Program *, borrowed.
+// A new array of the last run's programs in order or, before any run, of those compiled so far.
 GPtrArray *session_programs(const Session *session);
 int session_host_steps(const Session *session);
-// Notes for the user since the last call: char *.
+// A new array of the notes for the user since the last call: char *.
 GPtrArray *session_take_notes(Session *session);
 
 // The arrays follow session_inputs and session_outputs; an input that is left out is NULL. An output that already

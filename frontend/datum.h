@@ -22,9 +22,15 @@ typedef struct {
 } Declared;
 
 Datum datum_of_tensor(Tensor *tensor); // takes the reference
-Datum datum_copy(const Datum *datum);  // shares the tensors
+Datum datum_new_sequence(void);
+Datum datum_copy(const Datum *datum); // shares the tensors
 void datum_clear(Datum *datum);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Datum, datum_clear)
+
+// The tensors in a datum of any kind.
+int datum_count(const Datum *datum);
+Tensor *datum_tensor(const Datum *datum, int index);
+const char *datum_kind_text(DatumKind kind); // "a sequence"
 
 // A serialised TensorProto, SequenceProto or OptionalProto, whichever `declared` calls for (a tensor if it is NULL).
 // `name`, if not NULL, receives the name in the message.

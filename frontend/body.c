@@ -1,0 +1,205 @@
+// Runs an op's subgraph, in one of two ways. An inlined body's nodes are imported into the stage, once for each run.
+// A driven body is run by the session, on tensors; what one run hands the next then never enters the IR, so a long
+// loop holds only its current state.
+#include "frontend/importer.h"
+#include "frontend/limits.h"
+
+typedef struct {
+    int count;
+    Datum at[];
+} Datums;
+
+struct Body {
+    Importer *importer;
+    Builder *b;
+    const char *name;
+    const ModelGraph *graph;
+    const Operand **inputs, **outputs; // if it is inlined
+    Datums *arguments, *results;       // if it is driven
+};
+
+static void datums_free(void *data) {
+    Datums *datums = data;
+    for (int i = 0; i < datums->count; i++)
+        datum_clear(&datums->at[i]);
+    g_free(datums);
+}
+
+static Datums *new_datums(Builder *b, int count) {
+    Datums *datums = g_malloc0(sizeof *datums + count * sizeof(Datum));
+    datums->count = count;
+    return graph_own(b->graph, datums, datums_free);
+}
+
+static Body *open_inlined(OnnxCall *c, const char *name, int input_count) {
+    attr_require(c, name);
+    const ModelGraph *graph = find_attribute(c, name)->graph;
+    onnx_require(c, graph, "the attribute %s is not a graph", name);
+    onnx_require(c, (int)graph->inputs->len == input_count, "its %s has %u inputs, expected %d", name,
+                 graph->inputs->len, input_count);
+    Body *body = build_alloc(c->b, 1, sizeof *body);
+    *body = (Body){c->state->importer,
+                   c->b,
+                   name,
+                   graph,
+                   build_alloc(c->b, input_count, sizeof(Operand *)),
+                   build_alloc(c->b, graph->outputs->len, sizeof(Operand *))};
+    return body;
+}
+
+Body *body_open(OnnxCall *c, const char *attribute, int input_count) {
+    Body *body = open_inlined(c, attribute, input_count);
+    if (body->importer->run_graph) {
+        body->arguments = new_datums(c->b, input_count);
+        body->results = new_datums(c->b, body_output_count(body));
+    }
+    return body;
+}
+
+int body_output_count(const Body *body) {
+    return (int)body->graph->outputs->len;
+}
+
+static int64_t cost_of_run(const Body *body) {
+    return 1 + body->graph->nodes->len + (body->graph->inputs->len + body->graph->outputs->len) / 4;
+}
+
+void body_expect_runs(Body *body, int64_t runs) {
+    Importer *importer = body->importer;
+    int64_t limit = importer->request && importer->request->one_stage ? MAX_FORCED_UNROLL : MAX_UNROLLED;
+    if (!body->arguments && runs > (limit - importer->unrolled) / cost_of_run(body))
+        importer_defer(importer, false, "would unroll to more than the limit of %d nodes", (int)limit);
+}
+
+static int64_t single_number(Body *body, const Tensor *tensor) {
+    build_require(
+        body->b, type_count(&tensor->type) == 1 && dtype_kind(tensor->type.dtype) & (KIND_INTEGER | KIND_BOOL),
+        "a trip count or a condition is %s, expected a single integer or boolean", type_text(&tensor->type).text);
+    return tensor_int(tensor, 0);
+}
+
+int64_t body_control(Body *body, Value *value) {
+    Importer *importer = body->importer;
+    if (!value->known && importer->request && importer->request->one_stage)
+        value = specialised(importer, value);
+    if (!value || !value->known)
+        importer_defer(importer, false, "runs a number of times that is known only at run time");
+    return single_number(body, build_contents(body->b, value));
+}
+
+void body_set(Body *body, int input, const Operand *operand) {
+    if (body->arguments)
+        datum_from_operand(body->b, operand, &body->arguments->at[input]);
+    else
+        body->inputs[input] = operand;
+}
+
+static Declared declared_as(Body *body, Slot slot) {
+    Declared declared;
+    GError *error = NULL;
+    if (!model_declare(body->importer->env->model, slot, &declared, &error))
+        build_throw(body->b, error);
+    g_clear_pointer(&declared.name, g_free);
+    return declared;
+}
+
+// The number is a scalar, unless the body declares it as a list of one.
+void body_set_number(Body *body, int input, DType dtype, int64_t number) {
+    Type type =
+        type_make(dtype, declared_as(body, slot_at(body->graph->inputs, input)).type.rank == 1 ? DIMS(1) : NO_DIMS);
+    GError *error = NULL;
+    Tensor *tensor = tensor_new(&type, &error);
+    if (!tensor)
+        build_throw(body->b, error);
+    tensor_set_int(tensor, 0, number);
+    if (body->arguments) {
+        datum_clear(&body->arguments->at[input]);
+        body->arguments->at[input] = datum_of_tensor(tensor);
+    } else {
+        graph_own(body->b->graph, tensor, (GDestroyNotify)tensor_unref);
+        body->inputs[input] = tensor_operand(body->b, build_constant(body->b, tensor));
+    }
+}
+
+static void run_inlined(Body *body) {
+    Importer *importer = body->importer;
+    const ModelGraph *graph = body->graph;
+    body_expect_runs(body, 1);
+    importer->unrolled += cost_of_run(body);
+    for (int i = 0; i < (int)graph->inputs->len; i++)
+        bind_operand(importer, slot_at(graph->inputs, i), body->inputs[i]);
+    for (int position = 0; position < (int)graph->nodes->len; position++)
+        if (!node_is_constant(importer->env, model_node(graph, position)))
+            import_node(importer, model_node(graph, position));
+    for (int i = 0; i < body_output_count(body); i++)
+        body->outputs[i] = operand_of(importer, slot_at(graph->outputs, i));
+}
+
+void body_run(Body *body) {
+    Importer *importer = body->importer;
+    GError *error = NULL;
+    if (!body->arguments)
+        run_inlined(body);
+    else if (!importer->run_graph(importer->runner_data, body->graph, body->arguments->at, body->results->at, &error))
+        build_throw(body->b, error);
+}
+
+void body_carry(Body *body, int output, int input) {
+    if (body->arguments) {
+        datum_clear(&body->arguments->at[input]);
+        body->arguments->at[input] = datum_copy(&body->results->at[output]);
+    } else {
+        body->inputs[input] = body->outputs[output];
+    }
+}
+
+const Operand *body_get(Body *body, int output) {
+    return body->arguments ? operand_from_datum(body->b, &body->results->at[output]) : body->outputs[output];
+}
+
+Value *body_get_tensor(Body *body, int output) {
+    const Operand *operand = body_get(body, output);
+    build_require(body->b, operand->kind == DATUM_TENSOR, "output %d of its %s is %s, expected a tensor", output,
+                  body->name, datum_kind_text(operand->kind));
+    return operand->items[0];
+}
+
+bool body_get_truth(Body *body, int output) {
+    if (body->arguments && body->results->at[output].tensor)
+        return single_number(body, body->results->at[output].tensor);
+    return body_control(body, body_get_tensor(body, output));
+}
+
+Type body_declared_type(Body *body, int output) {
+    Type type = declared_as(body, slot_at(body->graph->outputs, output)).type;
+    build_require(body->b, type.dtype != DT_NONE, "its %s never runs, and does not declare the type of output %d",
+                  body->name, output);
+    for (int axis = 0; axis < type.rank; axis++)
+        type.dims[axis] = MAX(type.dims[axis], 0);
+    return type;
+}
+
+bool body_captures_from(const Body *body, const OnnxOp *op) {
+    for (int i = 0; i < (int)body->graph->captures->len; i++) {
+        const ModelNode *producer =
+            model_value(body->importer->env->model, slot_at(body->graph->captures, i))->producer;
+        if (producer && producer->op == op)
+            return true;
+    }
+    return false;
+}
+
+bool attr_graph_call(OnnxCall *c, const char *name, Value *const *inputs, int input_count, Value **outputs,
+                     int output_count) {
+    if (!attr_given(c, name))
+        return false;
+    Body *body = open_inlined(c, name, input_count);
+    onnx_require(c, body_output_count(body) == output_count, "its %s has %d outputs, expected %d", name,
+                 body_output_count(body), output_count);
+    for (int i = 0; i < input_count; i++)
+        body_set(body, i, tensor_operand(c->b, inputs[i]));
+    body_run(body);
+    for (int i = 0; i < output_count; i++)
+        outputs[i] = body_get_tensor(body, i);
+    return true;
+}

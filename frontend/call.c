@@ -1,0 +1,232 @@
+// Imports one node: gathers its operands, checks them, calls its op, and names the node in whatever goes wrong.
+#include "frontend/importer.h"
+#include "ir/constant.h"
+
+#include <string.h>
+
+enum { INPUTS_SHOWN = 6 };
+
+void importer_init(Importer *importer, const Environment *env, Graph *graph) {
+    *importer = (Importer){.env = env,
+                           .b = builder_new(graph),
+                           .operands = g_hash_table_new(NULL, NULL),
+                           .assumed = g_hash_table_new(NULL, NULL)};
+}
+
+void importer_clear(Importer *importer) {
+    g_clear_pointer(&importer->b, builder_free);
+    g_clear_pointer(&importer->operands, g_hash_table_unref);
+    g_clear_pointer(&importer->assumed, g_hash_table_unref);
+}
+
+static void name_node(const Importer *importer, const ModelNode *node, GError **error) {
+    g_autoptr(GString) text = g_string_new(node->op_name);
+    for (int i = 0, shown = 0; i < node->input_count && shown < INPUTS_SHOWN; i++) {
+        const Operand *input = g_hash_table_lookup(importer->operands, GINT_TO_POINTER(node->reads[i]));
+        if (!input)
+            continue;
+        g_string_append(text, shown++ == 0 ? " of " : ", ");
+        if (input->kind == DATUM_TENSOR)
+            g_string_append(text, type_text(&input->items[0]->type).text);
+        else
+            g_string_append(text, datum_kind_text(input->kind));
+    }
+    g_prefix_error(error, "node \"%s\" (%s): ", node->name, text->str);
+}
+
+bool importer_guard(Importer *importer, void (*build)(Builder *b, void *data), void *data, GError **error) {
+    importer->node = NULL;
+    importer->reason = NULL;
+    importer->waits = false;
+    importer->unrolled = 0;
+    importer->b->origin = NULL;
+    if (build_guarded(importer->b, build, data, error))
+        return true;
+    if (importer->node)
+        name_node(importer, importer->node, error);
+    return false;
+}
+
+void importer_defer(Importer *importer, bool waits, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    GError *error = g_error_new_valist(TESSERA_ERROR, ERROR_DEFERRED, format, arguments);
+    va_end(arguments);
+    importer->reason = graph_printf(importer->b->graph, "%s", error->message);
+    importer->waits = waits;
+    build_throw(importer->b, error);
+}
+
+// In a model that must be one stage, a host step can be folded by specialising on all that it reads. That would
+// cut a gradient's path without a word, so it is done only where none can pass.
+static void prepare_host_step(OnnxCall *c) {
+    Importer *importer = c->state->importer;
+    for (int i = 0; i < c->input_count; i++) {
+        if (!c->in[i] || c->in[i]->known)
+            continue;
+        bool may_fold = importer->request && importer->request->one_stage &&
+                        (c->op->flags & ONNX_NO_GRADIENT || !dtype_is_float(dtype_of(c->in[i])));
+        if (!may_fold || !(c->in[i] = specialised(importer, c->in[i])))
+            importer_defer(importer, false, "is a host step, since it works on strings or its size depends on data");
+    }
+}
+
+static void bind_outputs(OnnxCall *c) {
+    const ModelNode *node = c->state->node;
+    for (int i = 0; i < node->output_count; i++) {
+        if (node->outputs[i] == NO_SLOT)
+            continue;
+        onnx_require(c, c->out[i] || c->state->outputs[i], "it lists %d outputs, and the op gives no output number %d",
+                     node->output_count, i);
+        bind_operand(c->state->importer, node->outputs[i],
+                     c->state->outputs[i] ? c->state->outputs[i] : tensor_operand(c->b, c->out[i]));
+    }
+}
+
+// Most nodes fit in the caller's zeroed array, which saves a large graph much memory.
+static void *operand_array(Builder *b, int count, void *few) {
+    return count <= ONNX_OPERAND_SLOTS ? few : build_alloc(b, count, sizeof(void *));
+}
+
+void import_node(Importer *importer, const ModelNode *node) {
+    Builder *b = importer->b;
+    const ModelNode *outer = importer->node;
+    importer->node = node;
+    b->origin = node->name;
+    build_require(b, node->op, "this op is not supported");
+
+    Value *in[ONNX_OPERAND_SLOTS] = {0}, *out[ONNX_OPERAND_SLOTS] = {0};
+    const Operand *inputs[ONNX_OPERAND_SLOTS] = {0}, *outputs[ONNX_OPERAND_SLOTS] = {0};
+    OnnxNodeState state = {importer, node, operand_array(b, node->input_count, inputs),
+                           operand_array(b, node->output_count, outputs)};
+    OnnxCall call = {b,
+                     node->op,
+                     node->opset,
+                     node->input_count,
+                     node->output_count,
+                     operand_array(b, node->input_count, in),
+                     operand_array(b, node->output_count, out),
+                     &state};
+    for (int i = 0; i < node->input_count; i++) {
+        state.inputs[i] = node->reads[i] == NO_SLOT ? NULL : operand_of(importer, node->reads[i]);
+        call.in[i] = state.inputs[i] && state.inputs[i]->kind == DATUM_TENSOR ? state.inputs[i]->items[0] : NULL;
+    }
+    check_signature(&call);
+    if (node->op->flags & ONNX_HOST_STEP)
+        prepare_host_step(&call);
+    node->op->import(&call);
+    bind_outputs(&call);
+
+    importer->node = outer;
+    b->origin = outer ? outer->name : NULL;
+}
+
+const Operand *input_operand(const OnnxCall *c, int input) {
+    return input < c->input_count ? c->state->inputs[input] : NULL;
+}
+
+const Operand *input_sequence(OnnxCall *c, int input) {
+    const Operand *operand = input_operand(c, input);
+    onnx_require(c, operand && operand->kind == DATUM_SEQUENCE, "input %d is %s, expected a sequence", input,
+                 operand ? datum_kind_text(operand->kind) : "missing");
+    return operand;
+}
+
+void set_output(OnnxCall *c, int output, const Operand *operand) {
+    if (output < c->output_count)
+        c->state->outputs[output] = operand;
+}
+
+bool output_wanted(const OnnxCall *c, int output) {
+    return output < c->output_count && c->state->node->outputs[output] != NO_SLOT;
+}
+
+Tensor *input_contents(OnnxCall *c, int input) {
+    if (input >= c->input_count || !c->in[input])
+        return NULL;
+    Importer *importer = c->state->importer;
+    Value *known = specialised(importer, c->in[input]);
+    if (!known) {
+        const char *name = c->in[input]->name ? c->in[input]->name : "an operand";
+        if (assumption_behind(importer, c->in[input]) >= 0)
+            importer_defer(importer, true, "needs the contents of the input \"%s\"; --const %s=FILE would give them",
+                           name, name);
+        importer_defer(importer, true, "needs the contents of \"%s\", which are computed at run time", name);
+    }
+    c->in[input] = known;
+    return build_contents(c->b, known);
+}
+
+static Tensor *input_numbers(OnnxCall *c, int input) {
+    Tensor *tensor = input_contents(c, input);
+    onnx_require(c, !tensor || dtype_kind(tensor->type.dtype) & (KIND_NUMBER | KIND_BOOL),
+                 "input %d is %s, expected numbers", input, type_text(&tensor->type).text);
+    return tensor;
+}
+
+static Tensor *input_number(OnnxCall *c, int input) {
+    const Value *value = input < c->input_count ? c->in[input] : NULL;
+    onnx_require(c, !value || count_of(value) == 1, "input %d is %s, expected a single number", input,
+                 type_text(&value->type).text);
+    return input_numbers(c, input);
+}
+
+int64_t input_int(OnnxCall *c, int input, int64_t fallback) {
+    Tensor *tensor = input_number(c, input);
+    return tensor ? tensor_int(tensor, 0) : fallback;
+}
+
+double input_float(OnnxCall *c, int input, double fallback) {
+    Tensor *tensor = input_number(c, input);
+    return tensor ? tensor_double(tensor, 0) : fallback;
+}
+
+IntList input_ints(OnnxCall *c, int input) {
+    Tensor *tensor = input_numbers(c, input);
+    int64_t count = tensor ? type_count(&tensor->type) : 0;
+    if (tensor && tensor->type.dtype == DT_I64)
+        return (IntList){count, tensor->data};
+    int64_t *numbers = build_alloc(c->b, count, sizeof *numbers);
+    for (int64_t i = 0; i < count; i++)
+        numbers[i] = tensor_int(tensor, i);
+    return (IntList){count, numbers};
+}
+
+FloatList input_floats(OnnxCall *c, int input) {
+    Tensor *tensor = input_numbers(c, input);
+    int64_t count = tensor ? type_count(&tensor->type) : 0;
+    double *numbers = build_alloc(c->b, count, sizeof *numbers);
+    for (int64_t i = 0; i < count; i++)
+        numbers[i] = tensor_double(tensor, i);
+    return (FloatList){count, numbers};
+}
+
+Dims input_dims(OnnxCall *c, int input, Dims fallback) {
+    if (input >= c->input_count || !c->in[input])
+        return fallback;
+    onnx_require(c, count_of(c->in[input]) <= MAX_RANK, "input %d is %s, but a tensor's rank has the limit %d", input,
+                 type_text(&c->in[input]->type).text, MAX_RANK);
+    IntList list = input_ints(c, input);
+    Dims dims = {(int)list.count};
+    for (int i = 0; i < dims.count; i++)
+        dims.at[i] = list.at[i];
+    return dims;
+}
+
+Value *onnx_random_key(OnnxCall *c) {
+    Importer *importer = c->state->importer;
+    g_assert(c->op->flags & ONNX_RANDOM);
+    onnx_require(c, importer->stage, "a random op cannot run between stages");
+    if (!importer->random) {
+        importer->stage->random_input = (int)c->b->graph->inputs->len;
+        importer->random = build_input(c->b, RANDOM_INPUT, &(Type){DT_U64, 1, {2}});
+    }
+    const ModelAttribute *seed = find_attribute(c, "seed");
+    uint64_t identity[] = {c->state->node->id, importer->random_calls++, seed ? seed->proto->i : 0, 0};
+    if (seed)
+        memcpy(&identity[3], &seed->proto->f, sizeof seed->proto->f);
+    int which = seed != NULL;
+    Value *of_run = build_reshape(c->b, build_slice_axis(c->b, importer->random, 0, which, which + 1), NO_DIMS);
+    Value *of_node = build_exact_scalar(c->b, DT_U64, (Scalar){.u = key_of_bytes(identity, sizeof identity).low});
+    return build_binary(c->b, OP_XOR, of_run, of_node);
+}

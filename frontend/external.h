@@ -1,0 +1,13 @@
+// External data: the files beside a model that hold its weights.
+#pragma once
+
+#include "frontend/onnx.pb-c.h"
+#include "ir/error.h"
+
+typedef struct ExternalFiles ExternalFiles;
+
+ExternalFiles *external_files_new(const char *model_path);
+void external_files_free(ExternalFiles *files);
+
+// A tensor's raw data, as a slice of a mapped file. `size` is what its type needs.
+GBytes *external_data(ExternalFiles *files, const Onnx__TensorProto *proto, int64_t size, GError **error);

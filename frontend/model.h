@@ -1,0 +1,104 @@
+// An ONNX model, loaded and resolved: functions are expanded, nodes are sorted, and every name has become a slot, a
+// number that is unique across all of the model's graphs. Sessions on several threads may share one model.
+#pragma once
+
+#include "frontend/additions.pb-c.h"
+#include "frontend/datum.h"
+#include "frontend/op.h"
+
+typedef int Slot;
+enum { NO_SLOT = -1 }; // an omitted operand
+
+typedef struct ModelGraph ModelGraph;
+
+typedef struct {
+    const char *name;
+    const Onnx__AttributeProto *proto;
+    const ModelGraph *graph; // for a graph attribute
+} ModelAttribute;
+
+typedef struct {
+    const char *name;    // made up if the file has none
+    const char *op_name; // as in OnnxOp
+    const OnnxOp *op;    // NULL if it is not supported
+    int opset;
+    int id;       // unique in the model
+    int position; // in its graph
+    // The inputs are the first reads. The rest are what the node's subgraphs take from outside them.
+    Slot *reads, *outputs;
+    int input_count, read_count, output_count;
+    ModelAttribute *attributes;
+    int attribute_count;
+    bool has_subgraph;
+} ModelNode;
+
+struct ModelGraph {
+    const Onnx__GraphProto *proto;
+    GPtrArray *nodes;                    // ModelNode *, in an order in which they can run
+    GArray *inputs, *outputs, *captures; // Slot
+};
+
+typedef struct {
+    const char *name;
+    const ModelGraph *graph;
+    const ModelNode *producer;
+    const Onnx__TensorProto *initializer;
+    const Onnx__SparseTensorProto *sparse_initializer;
+    const Onnx__TypeProto *type; // as the file states it, if it does
+} ModelValue;
+
+typedef struct {
+    GBytes *file;        // the .onnx file as it is, for those who write it again; NULL if loaded from a skeleton
+    GBytes *skeleton;    // see frontend/wire.h
+    GPtrArray *payloads; // GBytes *
+    Tessera__Model *proto;
+
+    ModelGraph *graph;
+    GPtrArray *graphs; // all of them
+    GArray *values;    // ModelValue, by slot
+    GHashTable *names; // in the main graph: name -> slot
+    GPtrArray *memory; // what the nodes point to
+
+    GMutex lock; // over what follows, which is filled in on demand
+    struct ExternalFiles *external;
+    GHashTable *tensors; // message -> Tensor *
+} OnnxModel;
+
+// `path` says where external data is. Ops that are not supported are no error yet: see frontend/census.h.
+OnnxModel *model_load(GBytes *file, const char *path, GError **error);
+OnnxModel *model_ref(OnnxModel *model);
+void model_unref(OnnxModel *model);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(OnnxModel, model_unref)
+
+// The model as it is stored: `skeleton`, and the raw data of all its tensors, external ones too (Tensor *, of bytes).
+GPtrArray *model_stored_data(OnnxModel *model, GError **error);
+OnnxModel *model_from_stored(GBytes *skeleton, const GPtrArray *data, GError **error);
+
+// The contents of one of the model's messages. They are borrowed, and the same Tensor each time.
+Tensor *model_tensor(OnnxModel *model, const Onnx__TensorProto *proto, GError **error);
+Tensor *model_sparse_tensor(OnnxModel *model, const Onnx__SparseTensorProto *proto, GError **error);
+Tensor *model_initializer(OnnxModel *model, Slot slot, GError **error);
+
+Slot model_find(const OnnxModel *model, const char *name); // in the main graph; NO_SLOT if there is none
+// What the file says of a value; the element type is DT_NONE if it says nothing. The caller frees the name.
+bool model_declare(const OnnxModel *model, Slot slot, Declared *declared, GError **error);
+
+static inline const ModelValue *model_value(const OnnxModel *model, Slot slot) {
+    return &g_array_index(model->values, ModelValue, slot);
+}
+static inline bool has_initializer(const ModelValue *value) {
+    return value->initializer || value->sparse_initializer;
+}
+static inline ModelNode *model_node(const ModelGraph *graph, int position) {
+    return g_ptr_array_index(graph->nodes, position);
+}
+static inline Slot slot_at(const GArray *slots, int index) {
+    return g_array_index(slots, Slot, index);
+}
+// Protobuf's absent string is the empty one.
+static inline const char *text_or_empty(const char *text) {
+    return text ? text : "";
+}
+
+// For model.c: fills in the graphs, the values and the names.
+bool model_resolve(OnnxModel *model, GError **error);

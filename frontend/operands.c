@@ -1,0 +1,220 @@
+// Gives slots their IR values. Nothing enters a stage until a node reads it: a constant is imported then, and a value
+// from the environment becomes an input, with an assumption about its type and, if need be, its contents.
+#include "frontend/importer.h"
+#include "frontend/limits.h"
+#include "ir/constant.h"
+
+#include <inttypes.h>
+
+static Operand *new_operand(Builder *b, DatumKind kind, int count) {
+    Operand *operand = build_alloc(b, 1, sizeof *operand + count * sizeof(Value *));
+    *operand = (Operand){kind, count, (Value **)(operand + 1)};
+    return operand;
+}
+
+const Operand *tensor_operand(Builder *b, Value *value) {
+    Operand *operand = new_operand(b, DATUM_TENSOR, 1);
+    operand->items[0] = value;
+    return operand;
+}
+
+Operand *sequence_operand(Builder *b, int64_t count) {
+    build_require(b, count <= MAX_SEQUENCE_LENGTH, "a sequence of %" PRId64 " tensors is longer than the limit of %d",
+                  count, MAX_SEQUENCE_LENGTH);
+    return new_operand(b, DATUM_SEQUENCE, (int)count);
+}
+
+const Operand *empty_operand(void) {
+    static const Operand empty = {.kind = DATUM_NOTHING};
+    return &empty;
+}
+
+const Operand *operand_from_datum(Builder *b, const Datum *datum) {
+    Operand *operand = new_operand(b, datum->kind, datum_count(datum));
+    for (int i = 0; i < operand->count; i++)
+        operand->items[i] = build_constant(b, datum_tensor(datum, i));
+    return operand;
+}
+
+void datum_from_operand(Builder *b, const Operand *operand, Datum *datum) {
+    datum_clear(datum);
+    *datum = operand->kind == DATUM_SEQUENCE ? datum_new_sequence() : (Datum){.kind = operand->kind};
+    for (int i = 0; i < operand->count; i++) {
+        build_require(b, operand->items[i]->known, "its results cannot be computed between stages");
+        GError *error = NULL;
+        Tensor *tensor = constant_tensor(operand->items[i], &error);
+        if (!tensor)
+            build_throw(b, error);
+        if (datum->items)
+            g_ptr_array_add(datum->items, tensor);
+        else
+            datum->tensor = tensor;
+    }
+}
+
+void bind_operand(Importer *importer, Slot slot, const Operand *operand) {
+    g_hash_table_insert(importer->operands, GINT_TO_POINTER(slot), (Operand *)operand);
+    if (operand->kind == DATUM_TENSOR && !operand->items[0]->name)
+        operand->items[0]->name = model_value(importer->env->model, slot)->name;
+}
+
+static const Operand *bound_operand(const Importer *importer, Slot slot) {
+    return g_hash_table_lookup(importer->operands, GINT_TO_POINTER(slot));
+}
+
+static Assumption *assumption_at(const Importer *importer, int index) {
+    return &g_array_index(importer->stage->assumptions, Assumption, index);
+}
+
+int assumption_behind(const Importer *importer, const Value *value) {
+    void *index;
+    return made_by(value, &input_primitive) && g_hash_table_lookup_extended(importer->assumed, value, NULL, &index)
+               ? GPOINTER_TO_INT(index)
+               : -1;
+}
+
+static Tensor *assumed_tensor(const Importer *importer, const Assumption *assumption) {
+    return datum_tensor(&importer->env->at[assumption->slot].datum, assumption->item);
+}
+
+// The contents are copied, since the caller may write to the tensor again.
+static Tensor *assume_contents(Importer *importer, Assumption *assumption) {
+    GError *error = NULL;
+    View view = tensor_view(assumed_tensor(importer, assumption));
+    if (!assumption->contents && !(assumption->contents = tensor_from_view(&view, &error)))
+        build_throw(importer->b, error);
+    return assumption->contents;
+}
+
+static Value *assume_tensor(Importer *importer, Slot slot, int item) {
+    const Binding *binding = &importer->env->at[slot];
+    const char *name = model_value(importer->env->model, slot)->name;
+    Graph *graph = importer->b->graph;
+    int index = (int)importer->stage->assumptions->len;
+    Assumption assumption = {slot, item, binding->datum.kind, .type = datum_tensor(&binding->datum, item)->type,
+                             .input = binding->folded ? -1 : (int)graph->inputs->len};
+    g_array_append_val(importer->stage->assumptions, assumption);
+    if (binding->folded)
+        return build_constant(importer->b, assume_contents(importer, assumption_at(importer, index)));
+    if (binding->datum.kind == DATUM_SEQUENCE)
+        name = graph_printf(graph, "%s[%d]", name, item);
+    Value *value = build_input(importer->b, name, &assumption.type);
+    g_hash_table_insert(importer->assumed, value, GINT_TO_POINTER(index));
+    return value;
+}
+
+static const Operand *assume(Importer *importer, Slot slot) {
+    const Datum *datum = &importer->env->at[slot].datum;
+    Operand *operand = new_operand(importer->b, datum->kind, datum_count(datum));
+    if (datum->kind != DATUM_TENSOR) {
+        Assumption kind = {slot, -1, datum->kind, operand->count, .input = -1};
+        g_array_append_val(importer->stage->assumptions, kind);
+    }
+    for (int i = 0; i < operand->count; i++)
+        operand->items[i] = assume_tensor(importer, slot, i);
+    return operand;
+}
+
+// Evaluates what has been built so far, as far as `value` depends on it, with the inputs that it needs as constants.
+static Value *specialise_on_ancestors(Importer *importer, Value *value) {
+    Builder *b = importer->b;
+    int count = value->node->position + 1;
+    bool *needed = build_alloc(b, count, sizeof(bool));
+    Value **copies = build_alloc(b, b->graph->value_count, sizeof(Value *));
+    needed[count - 1] = true;
+    for (int position = count - 1; position >= 0; position--) {
+        const Node *node = graph_node(b->graph, position);
+        for (int i = 0; needed[position] && i < node->op.input_count; i++)
+            needed[node->inputs[i]->node->position] |= !node->inputs[i]->known;
+    }
+    for (int position = 0; position < count; position++) {
+        Node *node = graph_node(b->graph, position);
+        if (!needed[position])
+            continue;
+        Value **inputs = build_alloc(b, node->op.input_count + node->op.output_count, sizeof(Value *));
+        Value **outputs = inputs + node->op.input_count;
+        for (int i = 0; i < node->op.input_count; i++)
+            inputs[i] = node->inputs[i]->known ? node->inputs[i] : copies[node->inputs[i]->id];
+        if (node->op.primitive != &input_primitive)
+            build_op(b, &node->op, inputs, outputs);
+        else if (node->outputs == importer->random || !(outputs[0] = specialised(importer, node->outputs)))
+            return NULL;
+        for (int i = 0; i < node->op.output_count; i++)
+            copies[node->outputs[i].id] = outputs[i];
+    }
+    return copies[value->id]->known ? copies[value->id] : NULL;
+}
+
+Value *specialised(Importer *importer, Value *value) {
+    if (value->known || !importer->stage)
+        return value->known ? value : NULL;
+    int index = assumption_behind(importer, value);
+    if (index < 0 && !importer->request->one_stage)
+        return NULL;
+    if (importer->request->types_only) {
+        importer->stage->provisional = true;
+        return NULL;
+    }
+    return index >= 0 ? build_constant(importer->b, assume_contents(importer, assumption_at(importer, index)))
+                      : specialise_on_ancestors(importer, value);
+}
+
+Value *stored_constant(Importer *importer, const Onnx__TensorProto *dense, const Onnx__SparseTensorProto *sparse) {
+    OnnxModel *model = importer->env->model;
+    GError *error = NULL;
+    Tensor *tensor = dense ? model_tensor(model, dense, &error) : model_sparse_tensor(model, sparse, &error);
+    if (!tensor)
+        build_throw(importer->b, error);
+    return build_constant(importer->b, tensor);
+}
+
+// The first input of a constant node that another node must be imported for, starting the search at `*next`.
+static const ModelNode *missing_producer(const Importer *importer, const ModelNode *node, int *next) {
+    for (; *next < node->read_count; ++*next) {
+        Slot slot = node->reads[*next];
+        if (slot != NO_SLOT && !bound_operand(importer, slot) && model_value(importer->env->model, slot)->producer)
+            return model_value(importer->env->model, slot)->producer;
+    }
+    return NULL;
+}
+
+// Imports a constant node after those that it reads. The stack is explicit because a chain of them may be long.
+static void import_constant_node(Importer *importer, const ModelNode *node) {
+    struct Pending {
+        const ModelNode *node;
+        int next_read;
+        struct Pending *below;
+    } *top = &(struct Pending){node, 0, NULL};
+    while (top) {
+        const ModelNode *producer = missing_producer(importer, top->node, &top->next_read);
+        if (producer) {
+            struct Pending *above = build_alloc(importer->b, 1, sizeof *above);
+            *above = (struct Pending){producer, 0, top};
+            top = above;
+        } else {
+            import_node(importer, top->node);
+            top = top->below;
+        }
+    }
+}
+
+const Operand *operand_of(Importer *importer, Slot slot) {
+    const Operand *operand = bound_operand(importer, slot);
+    if (operand)
+        return operand;
+    const Binding *binding = &importer->env->at[slot];
+    const ModelValue *value = model_value(importer->env->model, slot);
+    bool present = binding->datum.tensor || binding->datum.kind != DATUM_TENSOR;
+    if (present)
+        operand = binding->constant || !importer->stage ? operand_from_datum(importer->b, &binding->datum)
+                                                        : assume(importer, slot);
+    else if (!binding->constant)
+        build_fail(importer->b, "\"%s\" has no value", value->name);
+    else if (value->producer)
+        import_constant_node(importer, value->producer);
+    else
+        operand = tensor_operand(importer->b, stored_constant(importer, value->initializer, value->sparse_initializer));
+    if (operand)
+        bind_operand(importer, slot, operand);
+    return bound_operand(importer, slot);
+}

@@ -1,0 +1,220 @@
+// If, Loop, Scan and SequenceMap. Each is a plain C loop over its body, which frontend/control.h either inlines into
+// the stage or has the session run.
+#include "frontend/control.h"
+
+#include <inttypes.h>
+
+static void require_outputs(OnnxCall *c, const Body *body, int least) {
+    onnx_require(c, body_output_count(body) >= least, "its subgraph has %d outputs, expected %d",
+                 body_output_count(body), least);
+}
+
+static void import_if(OnnxCall *c) {
+    Body *then_branch = body_open(c, "then_branch", 0), *else_branch = body_open(c, "else_branch", 0);
+    require_outputs(c, then_branch, c->output_count);
+    require_outputs(c, else_branch, c->output_count);
+    Body *taken = input_int(c, 0, 0) ? then_branch : else_branch;
+    body_run(taken);
+    for (int i = 0; i < c->output_count; i++)
+        set_output(c, i, body_get(taken, i));
+}
+
+// A list of values for each scan output, one from each run.
+static GPtrArray **new_rows(Builder *b, int count) {
+    GPtrArray **rows = build_alloc(b, count, sizeof(GPtrArray *));
+    for (int i = 0; i < count; i++)
+        rows[i] = graph_own(b->graph, g_ptr_array_new(), (GDestroyNotify)g_ptr_array_unref);
+    return rows;
+}
+
+// Joins the rows along a new axis. If there are none, the body's output `output` says what they would have been.
+static Value *stacked(OnnxCall *c, Body *body, int output, const GPtrArray *rows, int64_t axis, bool reversed) {
+    Builder *b = c->b;
+    Type row = rows->len ? ((Value *)g_ptr_array_index(rows, 0))->type : body_declared_type(body, output);
+    int position = checked_axis(b, axis, row.rank + 1), count = (int)rows->len;
+    if (count == 0)
+        return build_constant(b, build_tensor(b, row.dtype, dims_insert(b, type_dims(&row), position, 0)));
+    Value **parts = build_alloc(b, count, sizeof(Value *));
+    for (int i = 0; i < count; i++) {
+        Value *value = g_ptr_array_index(rows, i);
+        onnx_require(c, type_equal(&value->type, &row), "a scan output is %s in iteration %d, and was %s at first",
+                     type_text(&value->type).text, i, type_text(&row).text);
+        parts[reversed ? count - 1 - i : i] = build_unsqueeze(b, value, position);
+    }
+    return build_concat(b, parts, count, position);
+}
+
+// The body takes (iteration, condition, carried...) and gives (condition, carried..., scan outputs...).
+static void import_loop(OnnxCall *c) {
+    int carried = MAX(c->input_count - 2, 0), scanned = MAX(c->output_count - carried, 0);
+    Body *body = body_open(c, "body", 2 + carried);
+    require_outputs(c, body, 1 + carried + scanned);
+    int64_t trips = c->in[0] ? body_control(body, c->in[0]) : INT64_MAX, trip = 0;
+    bool goes_on = !c->in[1] || body_control(body, c->in[1]);
+    onnx_require(c, c->in[0] || c->in[1], "it has neither a trip count nor a condition, so it would never end");
+    if (!c->in[1])
+        body_expect_runs(body, trips);
+    for (int i = 0; i < carried; i++) {
+        onnx_require(c, input_operand(c, 2 + i), "input %d is missing", 2 + i);
+        body_set(body, 2 + i, input_operand(c, 2 + i));
+    }
+    GPtrArray **rows = new_rows(c->b, scanned);
+    body_set_number(body, 1, DT_BOOL, true);
+    for (; trip < trips && goes_on; trip++) {
+        body_set_number(body, 0, DT_I64, trip);
+        body_run(body);
+        goes_on = !c->in[1] || body_get_truth(body, 0);
+        for (int i = 0; i < carried; i++)
+            body_carry(body, 1 + i, 2 + i);
+        for (int i = 0; i < scanned; i++)
+            g_ptr_array_add(rows[i], body_get_tensor(body, 1 + carried + i));
+    }
+    for (int i = 0; i < carried; i++)
+        set_output(c, i, trip > 0 ? body_get(body, 1 + i) : input_operand(c, 2 + i));
+    for (int i = 0; i < scanned; i++)
+        c->out[carried + i] = stacked(c, body, 1 + carried + i, rows[i], 0, false);
+}
+
+// The body takes (states..., a slice of each scan input...) and gives (states..., scan outputs...).
+typedef struct {
+    Body *body;
+    int states, inputs, outputs;
+    IntList input_axes, input_directions, output_axes, output_directions;
+} Scan;
+
+static int64_t entry_or_zero(IntList list, int index) {
+    return index < list.count ? list.at[index] : 0;
+}
+
+static IntList scan_list(OnnxCall *c, const char *name, int count) {
+    IntList list = attr_ints(c, name);
+    onnx_require(c, list.count == 0 || list.count == count, "the attribute %s has %" PRId64 " entries, expected %d",
+                 name, list.count, count);
+    return list;
+}
+
+static Scan open_scan(OnnxCall *c, int operands, const char *directions) {
+    attr_require(c, "num_scan_inputs");
+    Scan scan = {body_open(c, "body", operands), .inputs = (int)attr_int_within(c, "num_scan_inputs", 0, 1, operands)};
+    scan.states = operands - scan.inputs;
+    require_outputs(c, scan.body, MAX(scan.states, c->output_count));
+    scan.outputs = body_output_count(scan.body) - scan.states;
+    scan.input_axes = scan_list(c, "scan_input_axes", scan.inputs);
+    scan.input_directions = scan_list(c, directions, scan.inputs);
+    scan.output_axes = scan_list(c, "scan_output_axes", scan.outputs);
+    scan.output_directions = scan_list(c, "scan_output_directions", scan.outputs);
+    return scan;
+}
+
+static Value *row_of(Builder *b, Value *x, int axis, int64_t index) {
+    return build_squeeze(b, build_slice_axis(b, x, axis, index, index + 1), axis);
+}
+
+// Returns the final states, and then the scan outputs.
+static Value **run_scan(OnnxCall *c, const Scan *scan, Value *const *operands) {
+    Builder *b = c->b;
+    Value *const *inputs = operands + scan->states;
+    int *axes = build_alloc(b, scan->inputs, sizeof(int));
+    for (int i = 0; i < scan->inputs; i++) {
+        axes[i] = checked_axis(b, entry_or_zero(scan->input_axes, i), rank_of(inputs[i]));
+        onnx_require(c, dim_of(inputs[i], axes[i]) == dim_of(inputs[0], axes[0]),
+                     "its scan inputs %s and %s differ in length", type_text(&inputs[0]->type).text,
+                     type_text(&inputs[i]->type).text);
+    }
+    int64_t steps = dim_of(inputs[0], axes[0]);
+    body_expect_runs(scan->body, steps);
+    for (int i = 0; i < scan->states; i++)
+        body_set(scan->body, i, tensor_operand(b, operands[i]));
+    GPtrArray **rows = new_rows(b, scan->outputs);
+    for (int64_t step = 0; step < steps; step++) {
+        for (int i = 0; i < scan->inputs; i++) {
+            int64_t index = entry_or_zero(scan->input_directions, i) ? steps - 1 - step : step;
+            body_set(scan->body, scan->states + i, tensor_operand(b, row_of(b, inputs[i], axes[i], index)));
+        }
+        body_run(scan->body);
+        for (int i = 0; i < scan->states; i++)
+            body_carry(scan->body, i, i);
+        for (int i = 0; i < scan->outputs; i++)
+            g_ptr_array_add(rows[i], body_get_tensor(scan->body, scan->states + i));
+    }
+    Value **results = build_alloc(b, scan->states + scan->outputs, sizeof(Value *));
+    for (int i = 0; i < scan->states; i++)
+        results[i] = steps > 0 ? body_get_tensor(scan->body, i) : operands[i];
+    for (int i = 0; i < scan->outputs; i++)
+        results[scan->states + i] =
+            stacked(c, scan->body, scan->states + i, rows[i], entry_or_zero(scan->output_axes, i),
+                    entry_or_zero(scan->output_directions, i));
+    return results;
+}
+
+static void import_scan(OnnxCall *c) {
+    Scan scan = open_scan(c, c->input_count, "scan_input_directions");
+    Value **results = run_scan(c, &scan, c->in);
+    for (int i = 0; i < c->output_count; i++)
+        c->out[i] = results[i];
+}
+
+// Scans one entry of a batch, as far as `length`, and pads its scan outputs back to `longest` with zeros.
+static Value **scan_entry(OnnxCall *c, const Scan *scan, int64_t entry, int64_t length, int64_t longest) {
+    Builder *b = c->b;
+    onnx_require(c, length >= 0 && length <= longest, "sequence_lens has %" PRId64 ", expected 0 to %" PRId64, length,
+                 longest);
+    Value **operands = build_alloc(b, scan->states + scan->inputs, sizeof(Value *));
+    for (int i = 0; i < scan->states + scan->inputs; i++) {
+        onnx_require(c, dim_of(c->in[1 + i], 0) == dim_of(c->in[1], 0), "its inputs differ in their batch size");
+        Value *row = row_of(b, c->in[1 + i], 0, entry);
+        operands[i] = i < scan->states ? row : build_slice_axis(b, row, 0, 0, length);
+    }
+    Value **results = run_scan(c, scan, operands);
+    for (int i = scan->states; i < scan->states + scan->outputs; i++) {
+        Dims none = dims_filled(rank_of(results[i]), 0), after = none;
+        after.at[0] = longest - length;
+        results[i] = build_pad(b, results[i], none, after, NULL);
+    }
+    return results;
+}
+
+// Opset 8 has a batch on axis 0 of every operand, and scans axis 1.
+static void import_batched_scan(OnnxCall *c) {
+    Scan scan = open_scan(c, c->input_count - 1, "directions");
+    IntList lengths = input_ints(c, 0);
+    int64_t batch = dim_of(c->in[1], 0), longest = dim_of(c->in[1 + scan.states], 1);
+    onnx_require(c, batch > 0 && longest > 0, "its batch or its sequence is empty");
+    onnx_require(c, !c->in[0] || lengths.count == batch, "sequence_lens has %" PRId64 " entries, expected %" PRId64,
+                 lengths.count, batch);
+    body_expect_runs(scan.body, batch);
+    GPtrArray **rows = new_rows(c->b, c->output_count);
+    for (int64_t entry = 0; entry < batch; entry++) {
+        Value **results = scan_entry(c, &scan, entry, c->in[0] ? lengths.at[entry] : longest, longest);
+        for (int i = 0; i < c->output_count; i++)
+            g_ptr_array_add(rows[i], results[i]);
+    }
+    for (int i = 0; i < c->output_count; i++)
+        c->out[i] = stacked(c, scan.body, i, rows[i], 0, false);
+}
+
+static void import_sequence_map(OnnxCall *c) {
+    int length = input_sequence(c, 0)->count;
+    Body *body = body_open(c, "body", c->input_count);
+    require_outputs(c, body, c->output_count);
+    body_expect_runs(body, length);
+    Operand **results = build_alloc(c->b, c->output_count, sizeof(Operand *));
+    for (int i = 0; i < c->output_count; i++)
+        set_output(c, i, results[i] = sequence_operand(c->b, length));
+    for (int item = 0; item < length; item++) {
+        for (int i = 0; i < c->input_count; i++) {
+            onnx_require(c, c->in[i] || input_sequence(c, i)->count == length,
+                         "input %d is a sequence of %d tensors, expected %d", i, input_operand(c, i)->count, length);
+            body_set(body, i, tensor_operand(c->b, c->in[i] ? c->in[i] : input_operand(c, i)->items[item]));
+        }
+        body_run(body);
+        for (int i = 0; i < c->output_count; i++)
+            results[i]->items[item] = body_get_tensor(body, i);
+    }
+}
+
+ONNX_OPS({"If", 1, ONNX_LATEST, "cond:b", import_if},
+         {"Loop", 1, ONNX_LATEST, "M:i? cond:b? v_initial:x?*", import_loop},
+         {"Scan", 8, 8, "sequence_lens:i1!? initial_state_and_scan_inputs:a1+*", import_batched_scan},
+         {"Scan", 9, ONNX_LATEST, "initial_state_and_scan_inputs:a*", import_scan},
+         {"SequenceMap", 17, ONNX_LATEST, "inputs:x*", import_sequence_map})
