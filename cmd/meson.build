@@ -1,0 +1,2 @@
+command_sources = files(run_command('find', '.', '-name', '*.c', check: true).stdout().split())
+tessera = executable('tessera', command_sources, dependencies: core_dep, install: true)

@@ -148,3 +148,9 @@ GBytes *read_file(const char *path, GError **error) {
     close(fd);
     return bytes;
 }
+
+bool same_file(const char *a, const char *b) {
+    struct stat first, second;
+    return stat(a, &first) == 0 && stat(b, &second) == 0 && S_ISREG(first.st_mode) && first.st_dev == second.st_dev &&
+           first.st_ino == second.st_ino;
+}

@@ -1,0 +1,156 @@
+// The public calls that describe inputs and outputs, bind the caller's memory to them, and run.
+#include "api/library.h"
+
+#include "frontend/tensor_file.h"
+
+#include <string.h>
+
+G_STATIC_ASSERT(TESSERA_TENSOR_MAX_RANK == MAX_RANK);
+
+static TesseraArray array_of(const Type *type, const void *data) {
+    TesseraArray array = {(TesseraDType)type->dtype, type->rank, .data = data};
+    memcpy(array.dims, type->dims, type->rank * sizeof *array.dims);
+    return array;
+}
+
+static bool type_of(const TesseraArray *array, Type *type, GError **error) {
+    if (!dtype_is_valid(array->dtype) || (DType)array->dtype == DT_STRING)
+        return usage_error(error, "an array cannot have element type %d", array->dtype);
+    if (array->rank < 0 || array->rank > MAX_RANK)
+        return usage_error(error, "an array cannot have rank %d", array->rank);
+    *type = (Type){(DType)array->dtype, array->rank};
+    memcpy(type->dims, array->dims, array->rank * sizeof *array->dims);
+    return type_check(type, error);
+}
+
+size_t tessera_array_bytes(const TesseraArray *array) {
+    Type type;
+    return type_of(array, &type, NULL) ? type_bytes(&type) : 0;
+}
+
+static const char *name_at(const GArray *declared, int index) {
+    return (guint)index < declared->len ? g_array_index(declared, Declared, index).name : NULL;
+}
+
+static TesseraArray description_at(const GArray *declared, int index) {
+    const Declared *value = name_at(declared, index) ? &g_array_index(declared, Declared, index) : NULL;
+    if (!value || value->sequence)
+        return (TesseraArray){0};
+    TesseraArray array = array_of(&value->type, NULL);
+    array.rank = value->ranked ? array.rank : -1;
+    return array;
+}
+
+int tessera_input_count(const TesseraSession *session) {
+    return (int)session_inputs(session->session)->len;
+}
+
+int tessera_output_count(const TesseraSession *session) {
+    return (int)session_outputs(session->session)->len;
+}
+
+const char *tessera_input_name(const TesseraSession *session, int index) {
+    return name_at(session_inputs(session->session), index);
+}
+
+const char *tessera_output_name(const TesseraSession *session, int index) {
+    return name_at(session_outputs(session->session), index);
+}
+
+TesseraArray tessera_input(const TesseraSession *session, int index) {
+    return description_at(session_inputs(session->session), index);
+}
+
+TesseraArray tessera_output(const TesseraSession *session, int index) {
+    return description_at(session_outputs(session->session), index);
+}
+
+static void make_bindings(TesseraSession *session) {
+    if (session->inputs)
+        return;
+    session->inputs = g_new0(Datum, tessera_input_count(session) + 1);
+    session->bound_inputs = g_new0(const Datum *, tessera_input_count(session) + 1);
+    session->outputs = g_new0(Datum, tessera_output_count(session) + 1);
+    session->bound_outputs = g_new0(OutputBinding, tessera_output_count(session) + 1);
+}
+
+// Makes `datum` a tensor over the caller's memory.
+static bool borrow(Datum *datum, const Type *type, const void *data, GError **error) {
+    if ((!data && type_count(type)) || (uintptr_t)data % dtype_size(type->dtype))
+        return usage_error(error, "the memory for %s is missing or misaligned", type_text(type).text);
+    g_autoptr(GBytes) bytes = g_bytes_new_static(data, type_bytes(type));
+    Tensor *tensor = tensor_from_bytes(type, bytes, error);
+    if (!tensor)
+        return false;
+    datum_clear(datum);
+    *datum = datum_of_tensor(tensor);
+    return true;
+}
+
+bool tessera_bind_input(TesseraSession *session, const char *name, const TesseraArray *array) {
+    make_bindings(session);
+    GError *error = NULL;
+    Type type;
+    int index = declared_find(session_inputs(session->session), name, "input", &error);
+    if (index < 0 || !type_of(array, &type, &error) || !borrow(&session->inputs[index], &type, array->data, &error))
+        return library_set_error(error);
+    session->bound_inputs[index] = &session->inputs[index];
+    return true;
+}
+
+static void forget_result(Datum *result) {
+    datum_clear(result);
+    *result = (Datum){0};
+}
+
+bool tessera_bind_output(TesseraSession *session, const char *name, void *data, size_t capacity) {
+    make_bindings(session);
+    GError *error = NULL;
+    int index = declared_find(session_outputs(session->session), name, "output", &error);
+    if (index < 0)
+        return library_set_error(error);
+    session->bound_outputs[index] = (OutputBinding){data, capacity};
+    forget_result(&session->outputs[index]);
+
+    // Where the model states the type, even the first run needs no copy.
+    TesseraArray declared = tessera_output(session, index);
+    Type type;
+    bool direct = data && type_of(&declared, &type, NULL) && (size_t)type_bytes(&type) <= capacity;
+    return !direct || borrow(&session->outputs[index], &type, data, &error) || library_set_error(error);
+}
+
+// A run puts a result of a new type in memory of its own. This moves it to the caller's, where later runs then write.
+static bool deliver(Datum *result, const OutputBinding *binding, GError **error) {
+    if (result->kind != DATUM_TENSOR || result->tensor->type.dtype == DT_STRING)
+        return usage_error(error, "it is not an array of numbers, so it cannot be bound");
+    if (result->tensor->data == binding->data)
+        return true;
+    Type type = result->tensor->type;
+    size_t size = type_bytes(&type);
+    if (size > binding->capacity)
+        return fail(error, "%s needs %zu bytes, and %zu are bound", type_text(&type).text, size, binding->capacity);
+    if (size)
+        memmove(binding->data, result->tensor->data, size);
+    return borrow(result, &type, binding->data, error);
+}
+
+bool tessera_run(TesseraSession *session) {
+    make_bindings(session);
+    GError *error = NULL;
+    if (!session_run(session->session, session->bound_inputs, session->outputs, &error))
+        return library_set_error(error);
+    for (int i = 0; i < tessera_output_count(session); i++) {
+        if (session->bound_outputs[i].data && !deliver(&session->outputs[i], &session->bound_outputs[i], &error)) {
+            g_prefix_error(&error, "output '%s': ", tessera_output_name(session, i));
+            return library_set_error(error);
+        }
+    }
+    return true;
+}
+
+TesseraArray tessera_result(const TesseraSession *session, int index) {
+    const Datum *result = session->outputs && tessera_output_name(session, index) ? &session->outputs[index] : NULL;
+    if (!result || result->kind != DATUM_TENSOR || !result->tensor || result->tensor->type.dtype == DT_STRING)
+        return (TesseraArray){0};
+    return array_of(&result->tensor->type, result->tensor->data);
+}

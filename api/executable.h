@@ -1,0 +1,38 @@
+// The .tsx file: a compiled program, or a model that is compiled in stages at run time. docs/formats.md has the layout.
+#pragma once
+
+#include "api/session.h"
+
+typedef struct {
+    GArray *inputs, *outputs; // Declared
+    // Tensor *, or NULL: for each input, the value that it takes when none is given. May be NULL or shorter.
+    GPtrArray *defaults;
+    char **plugins; // what the plugins that it needs call themselves, or NULL
+    ModelSummary summary;
+
+    // Either one static program, whose ports follow `inputs` and `outputs`...
+    Program *program;
+    // ...or a serialised model, large tensors that the model refers to by position, and how to compile it.
+    GBytes *model;
+    GPtrArray *tensors; // Tensor *, or NULL
+    CompileOptions options;
+} Executable;
+
+// A program's largest arrays are stored as they are in memory, less the padding at each record's end. Changing one
+// of these structs changes the format.
+enum { VERTEX_RECORD_BYTES = 12, COPY_RECORD_BYTES = 20, ALLOCATION_RECORD_BYTES = 32 };
+G_STATIC_ASSERT(sizeof(Vertex) == VERTEX_RECORD_BYTES && sizeof(Allocation) == ALLOCATION_RECORD_BYTES);
+G_STATIC_ASSERT(sizeof(Copy) == 24 && offsetof(Copy, kernel) + sizeof(uint32_t) == COPY_RECORD_BYTES);
+
+// Whether the bytes begin as an executable does, of any version.
+bool executable_recognise(GBytes *file);
+
+// Writes atomically, and only borrows: the caller may fill in an Executable on its stack.
+bool executable_write(const Executable *executable, const char *path, GError **error);
+
+// Called once the file's plugins are known, before its kernels are read: fails unless those plugins are loaded.
+typedef bool (*PluginCheck)(char *const *plugins, GError **error);
+// Checks every checksum, on the pool if there is one, and verifies the program. Tensors are slices of `file`.
+Executable *executable_read(GBytes *file, Pool *pool, PluginCheck check_plugins, GError **error);
+void executable_free(Executable *executable);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Executable, executable_free)

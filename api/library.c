@@ -1,0 +1,188 @@
+// The public calls that open, compile and close a session, and the last error of each thread.
+#include "api/library.h"
+
+#include "api/version.h"
+#include "frontend/files.h"
+#include "frontend/tensor_file.h"
+
+#include <string.h>
+
+static GPrivate last_error = G_PRIVATE_INIT((GDestroyNotify)g_error_free);
+
+const char *tessera_version(void) {
+    return VERSION;
+}
+
+bool library_set_error(GError *error) {
+    g_private_replace(&last_error, error);
+    return false;
+}
+
+bool library_get_error(GError **error) {
+    g_propagate_error(error, g_error_copy(g_private_get(&last_error)));
+    return false;
+}
+
+const char *tessera_error(void) {
+    const GError *error = g_private_get(&last_error);
+    return error ? error->message : "no error";
+}
+
+bool tessera_error_is_usage(void) {
+    return g_error_matches(g_private_get(&last_error), TESSERA_ERROR, ERROR_USAGE);
+}
+
+bool tessera_options_set(TesseraOptions *options, const char *name, const char *value) {
+    GError *error = NULL;
+    return options_set(options, name, value, &error) || library_set_error(error);
+}
+
+const Declared *assigned_input(const GArray *inputs, const char *assignment) {
+    const Declared *longest = NULL;
+    for (guint i = 0; i < inputs->len; i++) {
+        const Declared *input = &g_array_index(inputs, Declared, i);
+        size_t length = strlen(input->name);
+        if (g_str_has_prefix(assignment, input->name) && assignment[length] == '=' &&
+            (!longest || length > strlen(longest->name)))
+            longest = input;
+    }
+    return longest;
+}
+
+bool unknown_assignment(const GArray *inputs, const char *assignment, GError **error) {
+    g_autofree char *name = g_strndup(assignment, strcspn(assignment, "="));
+    declared_find(inputs, name, "input", error);
+    return false;
+}
+
+// Text that names no file is taken as elements if it could be any: so a mistyped path is reported as a path.
+static bool is_literal(const char *text, const Declared *declared) {
+    if (g_file_test(text, G_FILE_TEST_EXISTS) || g_regex_match_simple("\\.(np[yz]|pb)$", text, G_REGEX_RAW, 0))
+        return false;
+    return declared->type.dtype == DT_STRING || strchr(text, ',') ||
+           g_regex_match_simple("^\\s*(|true|false|[-+]?(inf|nan|[0-9.]+(e[-+]?[0-9]+)?))\\s*$", text,
+                                G_REGEX_RAW | G_REGEX_CASELESS, 0);
+}
+
+bool datum_from_argument(const char *file_or_text, const Declared *declared, Datum *datum, GError **error) {
+    if (is_literal(file_or_text, declared)) {
+        Tensor *tensor = tensor_from_text(file_or_text, declared, error);
+        if (tensor)
+            *datum = datum_of_tensor(tensor);
+        return tensor != NULL;
+    }
+    g_autoptr(GBytes) file = read_file(file_or_text, error);
+    if (file && datum_from_file(file, declared, datum, error))
+        return true;
+    if (file)
+        g_prefix_error(error, "%s: ", file_or_text);
+    return false;
+}
+
+static bool load_constant(TesseraSession *self, const char *assignment, GError **error) {
+    const Declared *input = assigned_input(session_inputs(self->session), assignment);
+    if (!input)
+        return unknown_assignment(session_inputs(self->session), assignment, error);
+    g_auto(Datum) datum = {0};
+    if (!datum_from_argument(assignment + strlen(input->name) + 1, input, &datum, error) ||
+        !datum_convert(&datum, input, self->notes, error))
+        return false;
+    if (datum.kind != DATUM_TENSOR)
+        return fail(error, "only a tensor can be a constant");
+    g_hash_table_insert(self->constants, g_strdup(input->name), tensor_ref(datum.tensor));
+    return true;
+}
+
+bool library_configure(TesseraSession *self, const TesseraOptions *options, GError **error) {
+    CompileOptions compile = options->compile;
+    compile.constants = self->constants;
+    return options_device(options, &compile.device, error) && session_configure(self->session, &compile, error);
+}
+
+static void list_positional_inputs(TesseraSession *self) {
+    const GArray *inputs = session_inputs(self->session);
+    g_autoptr(GStrvBuilder) names = g_strv_builder_new();
+    for (guint i = 0; i < inputs->len; i++)
+        if (!g_array_index(inputs, Declared, i).has_default)
+            g_strv_builder_add(names, g_array_index(inputs, Declared, i).name);
+    self->positional = g_strv_builder_end(names);
+}
+
+// Constants are read once the inputs' types are known, so the session is configured before and after.
+static bool apply_options(TesseraSession *self, const char *path, const TesseraOptions *options, GError **error) {
+    bool compiled = session_is_executable(self->session);
+    if (compiled && options->compiler_option)
+        return usage_error(error, "%s is already compiled, so it cannot take the compiler's flag %s%s", path,
+                           g_ascii_isupper(options->compiler_option[0]) ? "-" : "--", options->compiler_option);
+    if (!compiled && !library_configure(self, options, error))
+        return false;
+    list_positional_inputs(self);
+    for (char **assignment = options->constants; assignment && *assignment; assignment++) {
+        if (!load_constant(self, *assignment, error)) {
+            g_prefix_error(error, "--const %s: ", *assignment);
+            return false;
+        }
+    }
+    return !options->constants || library_configure(self, options, error);
+}
+
+static TesseraSession *session_shell(const RunOptions *run) {
+    TesseraSession *self = g_new0(TesseraSession, 1);
+    self->run = *run;
+    self->run.plugins = g_strdupv(run->plugins);
+    self->constants = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, (GDestroyNotify)tensor_unref);
+    self->notes = g_ptr_array_new_with_free_func(g_free);
+    return self;
+}
+
+TesseraSession *tessera_open(const char *path, const TesseraOptions *options) {
+    g_autoptr(TesseraOptions) defaults = options ? NULL : tessera_options_new();
+    options = options ? options : defaults;
+    g_autoptr(TesseraSession) self = session_shell(&options->run);
+    GError *error = NULL;
+    self->session = session_open(path, &self->run, &error);
+    if (self->session && apply_options(self, path, options, &error))
+        return g_steal_pointer(&self);
+    library_set_error(error);
+    return NULL;
+}
+
+TesseraSession *tessera_clone(TesseraSession *session) {
+    g_autoptr(TesseraSession) clone = session_shell(&session->run);
+    GError *error = NULL;
+    if (session_compile(session->session, &error))
+        clone->session = session_clone(session->session, &clone->run, &error);
+    if (clone->session)
+        return g_steal_pointer(&clone);
+    library_set_error(error);
+    return NULL;
+}
+
+void tessera_close(TesseraSession *session) {
+    if (!session)
+        return;
+    for (int i = 0; session->inputs && i < tessera_input_count(session); i++)
+        datum_clear(&session->inputs[i]);
+    for (int i = 0; session->outputs && i < tessera_output_count(session); i++)
+        datum_clear(&session->outputs[i]);
+    g_free(session->inputs);
+    g_free(session->outputs);
+    g_free(session->bound_inputs);
+    g_free(session->bound_outputs);
+    g_clear_pointer(&session->session, session_free);
+    g_strfreev(session->run.plugins);
+    g_hash_table_unref(session->constants);
+    g_strfreev(session->positional);
+    g_ptr_array_unref(session->notes);
+    g_free(session);
+}
+
+bool tessera_compile(TesseraSession *session) {
+    GError *error = NULL;
+    return session_compile(session->session, &error) || library_set_error(error);
+}
+
+bool tessera_save(TesseraSession *session, const char *path) {
+    GError *error = NULL;
+    return tessera_compile(session) && (session_save(session->session, path, &error) || library_set_error(error));
+}

@@ -1,0 +1,40 @@
+// What lies behind tessera.h. The command line opens, compiles and saves through the public calls, and comes here for
+// what they do not reach: strings and sequences, dumps, and profiles.
+#pragma once
+
+#include "api/options.h"
+
+// The caller's memory for an output.
+typedef struct {
+    void *data; // NULL if the output is not bound
+    size_t capacity;
+} OutputBinding;
+
+struct TesseraSession {
+    Session *session;
+    RunOptions run;
+    GHashTable *constants; // input name -> Tensor *, from the "const" option
+    char **positional;     // the model's inputs that have no default, those made constant among them
+    GPtrArray *notes;      // char *, besides the session's own
+
+    // These follow the session's inputs and outputs, and are made by the first binding or run.
+    Datum *inputs, *outputs;
+    const Datum **bound_inputs;
+    OutputBinding *bound_outputs;
+};
+
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(TesseraSession, tessera_close)
+
+// Applies the options again, once they have gained shapes. Nothing may have been compiled or bound.
+bool library_configure(TesseraSession *session, const TesseraOptions *options, GError **error);
+
+// Between GError and the public calls' last error. Both return false.
+bool library_set_error(GError *error); // takes the error
+bool library_get_error(GError **error);
+
+// The value in "NAME=FILE" or "NAME=1,2,3", for the input called NAME.
+bool datum_from_argument(const char *file_or_text, const Declared *declared, Datum *datum, GError **error);
+// The input that "NAME=..." begins with, the longest if there are several; NULL if there is none.
+const Declared *assigned_input(const GArray *inputs, const char *assignment);
+// Fails, naming what comes before the equals sign and the inputs that there are.
+bool unknown_assignment(const GArray *inputs, const char *assignment, GError **error);

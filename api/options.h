@@ -1,0 +1,26 @@
+// Options as text, the same for the library and the command line.
+#pragma once
+
+#include "api/session.h"
+#include "api/tessera.h"
+
+struct TesseraOptions {
+    CompileOptions compile; // with no constants, and the device as it is before `tiles` and `chips`
+    RunOptions run;
+    int tiles, chips;            // 0 for the device's own
+    char **constants;            // "NAME=FILE", or NULL
+    const char *compiler_option; // the name of one that was set and that an executable cannot take, or NULL
+};
+
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(TesseraOptions, tessera_options_free)
+
+bool options_set(TesseraOptions *options, const char *name, const char *value, GError **error);
+void options_set_shape(TesseraOptions *options, const char *input, Dims dims);
+bool options_device(const TesseraOptions *options, Device *device, GError **error);
+
+// Reads a whole number within bounds, or sets an ERROR_USAGE.
+bool parse_integer(const char *text, int64_t low, int64_t high, int64_t *number, GError **error);
+// Appends a copy of `text` to a list that may be NULL.
+void strv_append(char ***list, const char *text);
+// Sets an ERROR_USAGE and returns false.
+bool usage_error(GError **error, const char *format, ...) G_GNUC_PRINTF(2, 3);

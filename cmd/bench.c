@@ -1,0 +1,85 @@
+// tessera bench: the wall time of whole warm runs.
+#include "cmd/inputs.h"
+#include "cmd/profile.h"
+#include "cmd/terminal.h"
+
+#include <math.h>
+
+enum { MIN_RUNS = 5, WARM_UP_RUNS = 2 };
+
+static bool as_json;
+static double seconds = 1;
+
+static const Flag flags[] = {
+    {"json", 0, FLAG_SWITCH, &as_json, NULL, "print one object, with median_ms, min_ms, p99_ms and runs"},
+    {"seconds", 0, FLAG_NUMBER, &seconds, "S", "how long to measure (default: 1)"},
+    {NULL},
+};
+
+typedef struct {
+    double median_ms, min_ms, p99_ms;
+    guint runs;
+} Timing;
+
+// Each time includes one reading of the clock, some tens of nanoseconds.
+static bool time_runs(Runner *runner, Timing *timing, GError **error) {
+    g_autoptr(GArray) times = g_array_new(FALSE, FALSE, sizeof(double));
+    progress("timing %s", runner->path);
+    for (double now = seconds_now(), end = now + seconds; now < end || times->len < MIN_RUNS;) {
+        double start = seconds_now();
+        if (!session_run(runner->session, runner->inputs, runner->outputs, error))
+            return false;
+        now = seconds_now();
+        g_array_append_vals(times, &(double){(now - start) * 1e3}, 1);
+    }
+    g_array_sort(times, compare_doubles);
+    const double *sorted = (const double *)times->data;
+    guint runs = times->len;
+    *timing = (Timing){(sorted[(runs - 1) / 2] + sorted[runs / 2]) / 2, sorted[0], sorted[(guint)ceil(0.99 * runs) - 1],
+                       runs};
+    return true;
+}
+
+static bool print_json(Runner *runner, const Timing *timing, GError **error) {
+    json_auto_t *object =
+        json_pack("{sf sf sf si si}", "median_ms", timing->median_ms, "min_ms", timing->min_ms, "p99_ms",
+                  timing->p99_ms, "runs", (int)timing->runs, "threads", runner_threads(runner));
+    if (!profile_steps(runner, seconds, object, error))
+        return false;
+    json_dumpf(object, stdout, JSON_REAL_PRECISION(6));
+    putchar('\n');
+    return true;
+}
+
+static bool print_text(Runner *runner, const Timing *timing, GError **error) {
+    if (!profile_steps(runner, seconds, NULL, error))
+        return false;
+    int threads = runner_threads(runner);
+    printf("%smedian %.4g ms%s, min %.4g ms, p99 %.4g ms; %u runs on %d thread%s\n", style(stdout, STYLE_BOLD),
+           timing->median_ms, style(stdout, STYLE_PLAIN), timing->min_ms, timing->p99_ms, timing->runs, threads,
+           threads == 1 ? "" : "s");
+    if (runner_is_simulated(runner))
+        puts("This times the simulator; --device host runs the model on this machine.");
+    return true;
+}
+
+static bool bench(char **operands, GError **error) {
+    if (seconds < 0)
+        return usage_error(error, "--seconds cannot be negative");
+    g_autoptr(Runner) runner = runner_open(operands[0], error);
+    if (!runner || !inputs_make_up(runner, error) || !runner_fix_shapes(runner, error))
+        return false;
+    for (int i = 0; i < WARM_UP_RUNS; i++)
+        if (!runner_run(runner, error))
+            return false;
+    Timing timing = {0};
+    if (!runner_finish_step(runner, time_runs(runner, &timing, error), error))
+        return false;
+    return as_json ? print_json(runner, &timing, error) : print_text(runner, &timing, error);
+}
+
+COMMAND(.name = "bench", .usage = "MODEL [-i INPUT]... [--json]", .summary = "time warm runs of a model",
+        .description = "Measures the wall time of whole warm runs, from inputs in the caller's memory to outputs in "
+                       "the caller's memory. Inputs that are not given are made up.",
+        .flags = flags, .groups = {&input_flags, &profile_flags, &compiler_flags, &run_time_flags}, .min_operands = 1,
+        .max_operands = 1, .run = bench)

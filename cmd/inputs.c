@@ -1,0 +1,219 @@
+#include "cmd/inputs.h"
+
+#include "cmd/picture.h"
+#include "cmd/terminal.h"
+#include "frontend/files.h"
+#include "frontend/npz.h"
+#include "frontend/tensor_file.h"
+
+#include <string.h>
+
+static const Declared *input_at(const Runner *runner, int position) {
+    return position < 0 ? NULL : &g_array_index(session_inputs(runner->session), Declared, position);
+}
+
+static const Declared *input_named(const Runner *runner, const char *name) {
+    return input_at(runner, declared_position(session_inputs(runner->session), name));
+}
+
+static bool is_constant(const Runner *runner, const char *name) {
+    return g_hash_table_contains(runner->handle->constants, name);
+}
+
+// A shape that is fixed from this input must still agree with what the model and the flags say.
+static bool check_shape(const Declared *input, const Datum *datum, GError **error) {
+    if (datum->kind != DATUM_TENSOR || input->sequence || !input->ranked)
+        return true;
+    const Type *type = &datum->tensor->type;
+    bool fits = type->rank == input->type.rank;
+    for (int axis = 0; fits && axis < type->rank; axis++)
+        fits = input->type.dims[axis] < 0 || input->type.dims[axis] == type->dims[axis];
+    g_autofree char *wanted = fits ? NULL : declared_text(input);
+    return fits ||
+           fail(error, "it has the shape %s, and the model expects %s", dims_text(type_dims(type)).text, wanted);
+}
+
+static bool give(Runner *runner, const Declared *input, Datum *datum, const char *source, GError **error) {
+    if (!check_shape(input, datum, error) || !datum_convert(datum, input, runner->handle->notes, error)) {
+        g_prefix_error(error, "%s: input '%s': ", source, input->name);
+        return false;
+    }
+    Datum copy = datum_copy(datum);
+    g_hash_table_insert(runner->given, g_strdup(input->name), g_memdup2(&copy, sizeof copy));
+    return true;
+}
+
+// The one input that a value with no name can be for.
+static const Declared *only_input(const Runner *runner, const char *source, GError **error) {
+    const GArray *inputs = session_inputs(runner->session);
+    const Declared *only = inputs->len == 1 ? input_at(runner, 0) : NULL;
+    g_autoptr(GString) names = g_string_new(NULL);
+    int count = 0;
+    for (int i = 0; i < (int)inputs->len; i++) {
+        if (!input_at(runner, i)->has_default) {
+            only = input_at(runner, i);
+            g_string_append_printf(names, "%s%s", count++ ? ", " : " (", only->name);
+        }
+    }
+    if (only && count <= 1)
+        return only;
+    fail(error, "%s: the model needs %d inputs%s%s, so say which this is: -i NAME=%s", source, count, names->str,
+         count ? ")" : "", source);
+    return NULL;
+}
+
+static bool read_file_for(Runner *runner, const Declared *input, GBytes *file, const char *path, GError **error) {
+    g_auto(Datum) datum = {0};
+    bool read = picture_recognise(file) ? picture_read(file, input, given_inputs.normalize, &datum, error)
+                                        : datum_from_file(file, input, &datum, error);
+    if (!read)
+        g_prefix_error(error, "%s: input '%s': ", path, input->name);
+    return read && give(runner, input, &datum, path, error);
+}
+
+static bool read_assigned(Runner *runner, const Declared *input, const char *value, GError **error) {
+    if (g_file_test(value, G_FILE_TEST_EXISTS)) {
+        g_autoptr(GBytes) file = read_file(value, error);
+        return file && read_file_for(runner, input, file, value, error);
+    }
+    g_auto(Datum) datum = {0};
+    if (datum_from_argument(value, input, &datum, error))
+        return give(runner, input, &datum, value, error);
+    g_prefix_error(error, "input '%s': ", input->name);
+    return false;
+}
+
+static bool read_archive(Runner *runner, GBytes *file, const char *path, GError **error) {
+    g_autoptr(GArray) arrays = npz_read(file, error);
+    bool found = arrays != NULL;
+    for (guint i = 0; found && i < arrays->len; i++) {
+        const NamedTensor *array = &g_array_index(arrays, NamedTensor, i);
+        if (is_constant(runner, array->name))
+            continue;
+        // numpy.savez calls an array with no name arr_0.
+        const Declared *input = input_named(runner, array->name);
+        if (!input && arrays->len == 1 && g_str_equal(array->name, "arr_0"))
+            input = only_input(runner, path, NULL);
+        if (!input)
+            input = input_at(runner, declared_find(session_inputs(runner->session), array->name, "input", error));
+        g_auto(Datum) datum = datum_of_tensor(tensor_ref(array->tensor));
+        found = input != NULL;
+        if (found && !give(runner, input, &datum, path, error))
+            return false;
+    }
+    if (!found)
+        g_prefix_error(error, "%s: ", path);
+    return found;
+}
+
+// A sequence and a tensor keep their names in different fields, so a file is read as each kind that it could be.
+static bool read_if_named(const Runner *runner, GBytes *file, const Declared *kind, Datum *datum, char **name) {
+    if (!datum_from_proto(file, kind, datum, name, NULL))
+        return false;
+    const Declared *input = *name ? input_named(runner, *name) : NULL;
+    bool same_kind = input && input->sequence == kind->sequence && input->optional == kind->optional;
+    if (same_kind || (*name && is_constant(runner, *name)))
+        return true;
+    datum_clear(datum);
+    *datum = (Datum){0};
+    g_clear_pointer(name, g_free);
+    return false;
+}
+
+static bool read_numbered(Runner *runner, const char *path, guint position, GError **error) {
+    g_autoptr(GBytes) file = read_file(path, error);
+    if (!file)
+        return false;
+    const GArray *inputs = session_inputs(runner->session);
+    bool tried[2][2] = {0};
+    for (int i = 0; i < (int)inputs->len; i++) {
+        Declared kind = {"", input_at(runner, i)->sequence, input_at(runner, i)->optional};
+        g_auto(Datum) datum = {0};
+        g_autofree char *name = NULL;
+        if (!tried[kind.sequence][kind.optional] && read_if_named(runner, file, &kind, &datum, &name))
+            return is_constant(runner, name) || give(runner, input_named(runner, name), &datum, path, error);
+        tried[kind.sequence][kind.optional] = true;
+    }
+    char **positional = runner->handle->positional;
+    if (position >= g_strv_length(positional))
+        return fail(error, "%s: its name is not an input's, and the model takes only %u by position", path,
+                    g_strv_length(positional));
+    const Declared *input = input_named(runner, positional[position]);
+    return !input || is_constant(runner, input->name) || read_file_for(runner, input, file, path, error);
+}
+
+static bool read_folder(Runner *runner, const char *folder, GError **error) {
+    for (guint position = 0;; position++) {
+        g_autofree char *name = g_strdup_printf("input_%u.pb", position);
+        g_autofree char *path = g_build_filename(folder, name, NULL);
+        if (!g_file_test(path, G_FILE_TEST_EXISTS))
+            return true;
+        if (!read_numbered(runner, path, position, error))
+            return false;
+    }
+}
+
+bool inputs_read(Runner *runner, const char *argument, GError **error) {
+    const Declared *input = assigned_input(session_inputs(runner->session), argument);
+    if (input)
+        return read_assigned(runner, input, argument + strlen(input->name) + 1, error);
+    if (g_file_test(argument, G_FILE_TEST_IS_DIR))
+        return read_folder(runner, argument, error);
+    if (strchr(argument, '=') && !g_file_test(argument, G_FILE_TEST_EXISTS))
+        return runner_finish_step(runner, unknown_assignment(session_inputs(runner->session), argument, error), error);
+    g_autoptr(GBytes) file = read_file(argument, error);
+    if (!file)
+        return false;
+    if (npz_recognise(file))
+        return read_archive(runner, file, argument, error);
+    input = only_input(runner, argument, error);
+    return input && read_file_for(runner, input, file, argument, error);
+}
+
+bool inputs_read_all(Runner *runner, GError **error) {
+    for (char **argument = given_inputs.arguments; argument && *argument; argument++)
+        if (!inputs_read(runner, *argument, error))
+            return false;
+    return true;
+}
+
+// A named dimension takes the size that a given input has for it.
+static int64_t open_size(const Runner *runner, const char *symbol) {
+    for (int i = 0; symbol && i < (int)session_inputs(runner->session)->len; i++) {
+        const Declared *input = input_at(runner, i);
+        const Datum *datum = g_hash_table_lookup(runner->given, input->name);
+        for (int axis = 0; datum && datum->kind == DATUM_TENSOR && input->ranked && axis < input->type.rank; axis++)
+            if (input->symbols[axis] == symbol)
+                return datum->tensor->type.dims[axis];
+    }
+    return 1;
+}
+
+static bool make_up(Runner *runner, const Declared *input, GRand *random, GError **error) {
+    if (input->sequence || !input->ranked)
+        return fail(error, "%s: input '%s' has no stated shape to make a value up from; give it with -i", runner->path,
+                    input->name);
+    Type type = input->type;
+    for (int axis = 0; axis < type.rank; axis++)
+        type.dims[axis] = type.dims[axis] < 0 ? open_size(runner, input->symbols[axis]) : type.dims[axis];
+    if (!declared_is_static(input))
+        note("input '%s' is made up as %s; --shape or --dim chooses another size", input->name, type_text(&type).text);
+    Tensor *tensor = tensor_new(&type, error);
+    if (!tensor)
+        return false;
+    for (int64_t i = 0, count = dtype_is_float(type.dtype) ? type_count(&type) : 0; i < count; i++)
+        tensor_set_double(tensor, i, g_rand_double_range(random, -1, 1));
+    g_auto(Datum) datum = datum_of_tensor(tensor);
+    return give(runner, input, &datum, runner->path, error);
+}
+
+bool inputs_make_up(Runner *runner, GError **error) {
+    g_autoptr(GRand) random = g_rand_new_with_seed((guint32)runner->options->run.seed);
+    for (int i = 0; i < (int)session_inputs(runner->session)->len; i++) {
+        const Declared *input = input_at(runner, i);
+        bool needed = !input->has_default && !input->optional && !g_hash_table_contains(runner->given, input->name);
+        if (needed && !make_up(runner, input, random, error))
+            return false;
+    }
+    return true;
+}

@@ -1,0 +1,195 @@
+#include "cmd/picture.h"
+
+#include "api/options.h"
+#include "frontend/image.h"
+#include "frontend/tensor_file.h"
+
+#include <math.h>
+#include <png.h>
+
+enum { MAX_CHANNELS = 3, WHITE = 255 };
+enum { ROWS, COLUMNS, CHANNELS }; // the axes of a decoded picture
+
+// Where a tensor keeps each axis of a picture; -1 for channels that it does not have.
+typedef struct {
+    int axes[3];
+} Layout;
+
+typedef struct {
+    double mean[MAX_CHANNELS], deviation[MAX_CHANNELS];
+} Normalization;
+
+bool picture_recognise(GBytes *file) {
+    const char *format = image_format(file);
+    return g_strcmp0(format, "PNG") == 0 || g_strcmp0(format, "JPEG") == 0;
+}
+
+static bool is_channel_count(int64_t size) {
+    return size == 1 || size == MAX_CHANNELS;
+}
+
+static bool find_layout(const Type *type, Layout *layout) {
+    int rank = type->rank, leading = rank - 3;
+    if (rank < 2 || !(dtype_kind(type->dtype) & KIND_NUMBER))
+        return false;
+    // Of [1, height, width, 3] and [1, 3, height, width], the second is the more common, and so gets the doubt.
+    if (rank == 2)
+        *layout = (Layout){{0, 1, -1}};
+    else if (type->dims[leading] != MAX_CHANNELS && type->dims[rank - 1] == MAX_CHANNELS)
+        *layout = (Layout){{leading, leading + 1, leading + 2}};
+    else if (is_channel_count(type->dims[leading]) || (type->dims[leading] < 0 && type->dims[rank - 1] != 1))
+        *layout = (Layout){{leading + 1, leading + 2, leading}};
+    else if (type->dims[rank - 1] == 1)
+        *layout = (Layout){{leading, leading + 1, leading + 2}};
+    else
+        return false;
+    for (int axis = 0; axis < leading; axis++)
+        if (type->dims[axis] != 1 && type->dims[axis] >= 0)
+            return false;
+    return true;
+}
+
+// The tensor's elements as [rows, columns, channels].
+static View picture_view(const Tensor *tensor, const Layout *layout) {
+    View whole = tensor_view(tensor), view = {.type = {tensor->type.dtype, 3}, .data = whole.data};
+    for (int i = 0; i < 3; i++) {
+        view.type.dims[i] = layout->axes[i] < 0 ? 1 : whole.type.dims[layout->axes[i]];
+        view.strides[i] = layout->axes[i] < 0 ? 0 : whole.strides[layout->axes[i]];
+    }
+    return view;
+}
+
+static bool parse_channels(const char *text, double values[MAX_CHANNELS]) {
+    g_auto(GStrv) words = g_strsplit(text, ",", -1);
+    guint count = g_strv_length(words);
+    for (guint i = 0; is_channel_count(count) && i < MAX_CHANNELS; i++) {
+        char *end;
+        values[i] = g_ascii_strtod(words[i % count], &end);
+        if (end == words[i % count] || *end || !isfinite(values[i]))
+            return false;
+    }
+    return is_channel_count(count);
+}
+
+static bool parse_normalization(const char *text, Normalization *n, GError **error) {
+    const char *numbers = !text ? "0:1" : g_str_equal(text, "imagenet") ? "0.485,0.456,0.406:0.229,0.224,0.225" : text;
+    g_auto(GStrv) halves = g_strsplit_set(numbers, ":/", -1);
+    if (g_strv_length(halves) == 2 && parse_channels(halves[0], n->mean) && parse_channels(halves[1], n->deviation) &&
+        n->deviation[0] > 0 && n->deviation[1] > 0 && n->deviation[2] > 0)
+        return true;
+    return usage_error(error,
+                       "--normalize: expected imagenet, or a mean and a positive deviation such as 0.5:0.25 or "
+                       "0.5,0.4,0.3:0.2,0.2,0.2, and got '%s'",
+                       text);
+}
+
+// Linear interpolation along one axis. When shrinking, the triangle widens to cover every source pixel.
+static Tensor *resample(const Tensor *source, int axis, int64_t size, GError **error) {
+    Type type = type_make(DT_F32, type_dims(&source->type));
+    type.dims[axis] = size;
+    Tensor *result = tensor_new(&type, error);
+    if (!result)
+        return NULL;
+    View from = tensor_view(source);
+    double scale = (double)source->type.dims[axis] / (double)size, radius = fmax(scale, 1);
+    float *out = result->data;
+    FOR_EACH_INDEX (index, type.dims, 3) {
+        double centre = ((double)index[axis] + 0.5) * scale, sum = 0, total = 0;
+        int64_t at[3] = {index[0], index[1], index[2]};
+        int64_t end = MIN(source->type.dims[axis], (int64_t)ceil(centre + radius));
+        for (at[axis] = MAX(0, (int64_t)(centre - radius)); at[axis] < end; at[axis]++) {
+            double weight = fmax(0, 1 - fabs((double)at[axis] + 0.5 - centre) / radius);
+            int64_t offset = view_offset(&from, at);
+            sum += weight *
+                   (from.type.dtype == DT_U8 ? (float)((uint8_t *)from.data)[offset] : ((float *)from.data)[offset]);
+            total += weight;
+        }
+        *out++ = (float)(sum / total);
+    }
+    return result;
+}
+
+static Tensor *lay_out(const Tensor *pixels, const Type *type, const Layout *layout, const Normalization *n,
+                       GError **error) {
+    g_autoptr(Tensor) shorter = resample(pixels, ROWS, type->dims[layout->axes[ROWS]], error);
+    g_autoptr(Tensor) resized = shorter ? resample(shorter, COLUMNS, type->dims[layout->axes[COLUMNS]], error) : NULL;
+    Tensor *tensor = resized ? tensor_new(type, error) : NULL;
+    if (!tensor)
+        return NULL;
+    View view = picture_view(tensor, layout);
+    const float *level = resized->data;
+    FOR_EACH_INDEX (index, view.type.dims, 3) {
+        int64_t channel = index[CHANNELS];
+        double value = dtype_is_float(type->dtype) ? (*level / (double)WHITE - n->mean[channel]) / n->deviation[channel]
+                                                   : roundf(*level);
+        element_from_double(type->dtype, view_at(&view, index), value);
+        level++;
+    }
+    return tensor;
+}
+
+bool picture_read(GBytes *file, const Declared *input, const char *normalize, Datum *datum, GError **error) {
+    Normalization normalization;
+    if (!parse_normalization(normalize, &normalization, error))
+        return false;
+    Type type = input->ranked ? input->type : type_make(input->type.dtype, DIMS(1, MAX_CHANNELS, -1, -1));
+    Layout layout;
+    g_autofree char *wanted = declared_text(input);
+    if (input->sequence || !find_layout(&type, &layout) ||
+        (!dtype_is_float(type.dtype) && dtype_highest(type.dtype).u < WHITE))
+        return fail(error, "a picture cannot fill %s: it gives one image of 1 or 3 channels, from 0 to 255", wanted);
+    if (normalize && !dtype_is_float(type.dtype))
+        return fail(error, "--normalize needs a floating input, and this is %s", wanted);
+
+    bool gray = layout.axes[CHANNELS] < 0 || type.dims[layout.axes[CHANNELS]] == 1;
+    g_autoptr(Tensor) pixels = image_decode(file, gray ? PIXELS_GRAY : PIXELS_RGB, error);
+    if (!pixels)
+        return false;
+    for (int i = 0; i < 3; i++)
+        if (layout.axes[i] >= 0 && type.dims[layout.axes[i]] < 0)
+            type.dims[layout.axes[i]] = pixels->type.dims[i];
+    for (int axis = 0; axis < type.rank; axis++)
+        type.dims[axis] = type.dims[axis] < 0 ? 1 : type.dims[axis];
+    Tensor *tensor = lay_out(pixels, &type, &layout, &normalization, error);
+    if (tensor)
+        *datum = datum_of_tensor(tensor);
+    return tensor != NULL;
+}
+
+static GBytes *encode_png(const Tensor *pixels, GError **error) {
+    png_image image = {.version = PNG_IMAGE_VERSION,
+                       .width = pixels->type.dims[COLUMNS],
+                       .height = pixels->type.dims[ROWS],
+                       .format = pixels->type.dims[CHANNELS] == 1 ? PNG_FORMAT_GRAY : PNG_FORMAT_RGB};
+    png_alloc_size_t size = PNG_IMAGE_PNG_SIZE_MAX(image);
+    g_autoptr(GBytes) room = bytes_allocate((int64_t)size, error);
+    if (room &&
+        png_image_write_to_memory(&image, (void *)g_bytes_get_data(room, NULL), &size, 0, pixels->data, 0, NULL))
+        return g_bytes_new_from_bytes(room, 0, size);
+    if (room)
+        fail(error, "cannot encode the picture: %s", image.message);
+    return NULL;
+}
+
+GBytes *picture_write(const Tensor *tensor, int64_t *clamped, GError **error) {
+    Layout layout;
+    int64_t count = type_count(&tensor->type);
+    if (!find_layout(&tensor->type, &layout) || !count || count > MAX_IMAGE_PIXELS) {
+        fail(error, "%s is not one image of 1 or 3 channels", type_text(&tensor->type).text);
+        return NULL;
+    }
+    View view = picture_view(tensor, &layout);
+    Type type = type_make(DT_U8, type_dims(&view.type));
+    g_autoptr(Tensor) pixels = tensor_new(&type, error);
+    if (!pixels)
+        return NULL;
+    uint8_t *out = pixels->data;
+    *clamped = 0;
+    FOR_EACH_INDEX (index, type.dims, 3) {
+        DType dtype = view.type.dtype;
+        double level = round(element_to_double(dtype, view_at(&view, index)) * (dtype_is_float(dtype) ? WHITE : 1));
+        *clamped += !(level >= 0 && level <= WHITE);
+        *out++ = (uint8_t)fmin(fmax(level, 0), WHITE);
+    }
+    return encode_png(pixels, error);
+}

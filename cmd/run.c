@@ -1,0 +1,197 @@
+// tessera run: one run, or one for each of many input files.
+#include "cmd/inputs.h"
+#include "cmd/outputs.h"
+#include "cmd/profile.h"
+#include "cmd/terminal.h"
+#include "cmd/values.h"
+#include "frontend/files.h"
+#include "frontend/tensor_file.h"
+
+#include <glob.h>
+
+enum { DEFAULT_TOP = 5 };
+
+static char *out_path, *labels_path;
+static char **shown, **each;
+static int64_t top;
+
+static const Flag flags[] = {
+    {"out", 'o', FLAG_TEXT, &out_path, "FILE|DIR/",
+     "write the outputs: to an .npz; one of them to an .npy, .pb or .png; or to DIR/output_N.pb"},
+    {"show", 0, FLAG_LIST, &shown, "VALUE", "print any value of the model, by its ONNX name"},
+    {"top", 0, FLAG_INTEGER, &top, "N", "print the N best classes, with their probabilities and scores", 1, INT32_MAX},
+    {"labels", 0, FLAG_TEXT, &labels_path, "FILE", "the classes' names, one a line or in JSON"},
+    {"each", 0, FLAG_LIST, &each, "[NAME=]FILE...",
+     "run once for each of these files, on one load of the model; -o DIR/ then gets an .npz named after each"},
+    {NULL},
+};
+
+typedef struct {
+    Runner *runner;
+    Runner *probe; // the same model cut at the inner values that --show names, or NULL
+    char **labels;
+} Job;
+
+static void job_clear(Job *job) {
+    g_clear_pointer(&job->runner, runner_free);
+    g_clear_pointer(&job->probe, runner_free);
+    g_strfreev(job->labels);
+}
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Job, job_clear)
+
+// Inner values come from a session of their own, so that showing one changes neither fusion nor gradients.
+static bool open_probe(Job *job, GError **error) {
+    g_auto(GStrv) inner = NULL;
+    for (char **name = shown; name && *name; name++)
+        if (declared_position(session_outputs(job->runner->session), *name) < 0)
+            strv_append(&inner, *name);
+    if (!inner)
+        return true;
+    if (session_is_executable(job->runner->session))
+        return usage_error(error, "--show %s: a compiled file has only its outputs; run the .onnx file", inner[0]);
+    TesseraOptions *options = command_options(error);
+    if (options) {
+        g_clear_pointer(&options->compile.passes.grad, g_strfreev);
+        g_strfreev(options->compile.outputs);
+        options->compile.outputs = g_steal_pointer(&inner);
+    }
+    job->probe = runner_open_with(job->runner->path, options, error);
+    if (!job->probe)
+        return false;
+    g_hash_table_unref(job->probe->given);
+    job->probe->given = g_hash_table_ref(job->runner->given);
+    return true;
+}
+
+static bool print_classes(const Job *job, GError **error) {
+    for (int i = 0; i < runner_output_count(job->runner); i++) {
+        const Datum *output = &job->runner->outputs[i];
+        if (output->kind == DATUM_TENSOR && dtype_kind(output->tensor->type.dtype) & KIND_NUMBER)
+            return print_top(runner_output(job->runner, i)->name, output->tensor, top ? top : DEFAULT_TOP, job->labels,
+                             error);
+    }
+    return fail(error, "%s: --top needs an output of numbers", job->runner->path);
+}
+
+static bool run_once(const Job *job, const char *path, GError **error) {
+    // The probe goes first: it can show a value even if a later node fails.
+    if (job->probe && !runner_run(job->probe, error))
+        return false;
+    for (int i = 0; job->probe && i < runner_output_count(job->probe); i++)
+        print_value(runner_output(job->probe, i)->name, &job->probe->outputs[i]);
+    if (!runner_run(job->runner, error))
+        return false;
+
+    bool classify = top || job->labels;
+    for (int i = 0; i < runner_output_count(job->runner); i++) {
+        const char *name = runner_output(job->runner, i)->name;
+        if ((!path && !classify) || (shown && g_strv_contains((const char *const *)shown, name)))
+            print_value(name, &job->runner->outputs[i]);
+    }
+    return (!classify || print_classes(job, error)) && (!path || outputs_write(job->runner, path, error));
+}
+
+// The shell does not expand NAME=*.jpg, so that is done here.
+static void add_matches(char ***arguments, const char *prefix, const char *pattern) {
+    glob_t matches = {0};
+    bool expanded = !g_file_test(pattern, G_FILE_TEST_EXISTS) && glob(pattern, 0, NULL, &matches) == 0;
+    for (size_t i = 0; i < (expanded ? matches.gl_pathc : 1); i++) {
+        g_autofree char *argument = g_strconcat(prefix, expanded ? matches.gl_pathv[i] : pattern, NULL);
+        strv_append(arguments, argument);
+    }
+    globfree(&matches);
+}
+
+// One -i argument for each run. A NAME= holds for the files that follow it.
+static char **each_argument(const Runner *runner, char **more_files, size_t *prefix_length, GError **error) {
+    g_auto(GStrv) words = g_strdupv(each);
+    for (; *more_files; more_files++)
+        strv_append(&words, *more_files);
+    const Declared *input = assigned_input(session_inputs(runner->session), words[0]);
+    g_autofree char *prefix = input ? g_strconcat(input->name, "=", NULL) : g_strdup("");
+    *prefix_length = strlen(prefix);
+    g_auto(GStrv) arguments = NULL;
+    for (char **word = words; *word; word++) {
+        const Declared *named = assigned_input(session_inputs(runner->session), *word);
+        if (named && named != input) {
+            usage_error(error, "--each varies one input; to vary several, give it .npz files or folders");
+            return NULL;
+        }
+        add_matches(&arguments, prefix, *word + (named ? *prefix_length : 0));
+    }
+    return g_steal_pointer(&arguments);
+}
+
+// The file in the -o folder for one input. Where two inputs have one name, the later gets a number.
+static char *result_path(const char *input_path, GHashTable *taken) {
+    g_autofree char *stem = g_path_get_basename(input_path);
+    char *dot = strrchr(stem, '.');
+    if (dot && dot != stem)
+        *dot = 0;
+    char *name = g_strconcat(stem, ".npz", NULL);
+    for (int number = 2; g_hash_table_contains(taken, name); number++) {
+        g_free(name);
+        name = g_strdup_printf("%s-%d.npz", stem, number);
+    }
+    g_hash_table_add(taken, name);
+    return g_build_filename(out_path, name, NULL);
+}
+
+static bool run_file(const Job *job, const char *argument, const char *file, const char *path, GError **error) {
+    if (path && same_file(path, file))
+        return fail(error, "%s would replace its own input; choose another folder", path);
+    // What one file gave must not stand in for what the next one lacks.
+    g_hash_table_remove_all(job->runner->given);
+    bool read = inputs_read_all(job->runner, error) && inputs_read(job->runner, argument, error);
+    if (read && (!path || shown || top || job->labels))
+        printf("%s%s%s\n", style(stdout, STYLE_DIM), printable(file), style(stdout, STYLE_PLAIN));
+    bool ran = read && (!path || outputs_check_path(job->runner, path, error)) && run_once(job, path, error);
+    if (read && !ran)
+        g_prefix_error(error, "%s: ", file);
+    return ran;
+}
+
+// A file that fails is reported, and the rest still run.
+static bool run_each(const Job *job, char **more_files, GError **error) {
+    if (out_path && !names_folder(out_path))
+        return usage_error(error, "with --each, -o takes a folder: -o DIR/");
+    if (flag_given("profile") || flag_given("trace"))
+        return usage_error(error, "a profile is of one run, so it cannot go with --each");
+    size_t prefix_length;
+    g_auto(GStrv) arguments = each_argument(job->runner, more_files, &prefix_length, error);
+    if (!arguments || !runner_compile(job->runner, error) || (out_path && !make_folder(out_path, error)))
+        return false;
+    g_autoptr(GHashTable) taken = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    int failures = 0;
+    for (char **argument = arguments; *argument; argument++) {
+        const char *file = *argument + prefix_length;
+        g_autofree char *path = out_path ? result_path(file, taken) : NULL;
+        g_autoptr(GError) cause = NULL;
+        if (!run_file(job, *argument, file, path, &cause)) {
+            print_error(cause->message);
+            failures++;
+        }
+    }
+    return !failures || fail(error, "%d of %u inputs failed", failures, g_strv_length(arguments));
+}
+
+static bool run(char **operands, GError **error) {
+    if (operands[1] && !each)
+        return usage_error(error, "unexpected operand '%s'; an input is given with -i", operands[1]);
+    g_auto(Job) job = {runner_open(operands[0], error)};
+    if (!job.runner || !open_probe(&job, error))
+        return false;
+    job.labels = labels_path ? read_labels(labels_path, error) : NULL;
+    if (labels_path && !job.labels)
+        return false;
+    if (each)
+        return run_each(&job, operands + 1, error);
+    return (!out_path || outputs_check_path(job.runner, out_path, error)) && run_once(&job, out_path, error) &&
+           profile_steps(job.runner, 0, NULL, error);
+}
+
+COMMAND(.name = "run", .usage = "MODEL [-i INPUT]... [-o OUT] [--show VALUE]... [--profile]", .summary = "run a model",
+        .description = "Runs an .onnx or a .tsx file. Without -o it prints each output's name, type, shape and a short "
+                       "view of its values.",
+        .flags = flags, .groups = {&input_flags, &profile_flags, &compiler_flags, &run_time_flags}, .min_operands = 1,
+        .max_operands = -1, .run = run)
