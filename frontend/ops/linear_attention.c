@@ -1,0 +1,101 @@
+// The two ops of decoders that carry a state of fixed size from token to token: LinearAttention, whose recurrence is
+// unrolled, and CausalConvWithState.
+#include "frontend/ops/attention.h"
+#include "frontend/ops/formulas.h"
+
+enum { QUERY, KEY, VALUE, PAST_STATE, DECAY, BETA };
+// The bits of an update rule's number.
+enum { RULE_GATED = 1, RULE_DELTA = 2 };
+
+// Each is [batch, tokens, heads, rows, columns], so that one token's entry is a matrix for each head of the state.
+typedef struct {
+    Value *queries; // [queries that share the head, key size]
+    Value *keys;    // [1, key size]
+    Value *values;  // [1, value size]
+    Value *decays;  // [key size or 1, 1], or NULL
+    Value *rates;   // [1, 1], or NULL
+} Tokens;
+
+static Value *by_token(OnnxCall *c, int input, const char *name, int64_t heads, int64_t rows, int64_t columns) {
+    Dims leading = dims_range(dims_of(c->in[QUERY]), 0, 2), matrices = DIMS(heads, rows, columns);
+    Value *x = with_dims(c->b, c->in[input], dims_append(c->b, leading, dims_product(matrices)), name);
+    x = build_cast(c->b, x, dtype_of(c->in[QUERY]) == DT_F64 ? DT_F64 : DT_F32);
+    return build_reshape(c->b, x, dims_join(c->b, leading, matrices));
+}
+
+static Tokens read_tokens(OnnxCall *c) {
+    int64_t query_heads = attr_positive(c, "q_num_heads"), heads = attr_positive(c, "kv_num_heads");
+    onnx_require(c, query_heads % heads == 0, "q_num_heads must be a multiple of kv_num_heads");
+    int rule = attr_given(c, "update_rule") ? attr_choice(c, "update_rule", "linear|gated|delta|gated_delta")
+                                            : RULE_GATED | RULE_DELTA;
+    onnx_require(c, !(rule & RULE_GATED) == !c->in[DECAY], "decay goes with the gated update rules, and only those");
+    onnx_require(c, !(rule & RULE_DELTA) == !c->in[BETA], "beta goes with the delta update rules, and only those");
+
+    int64_t key_size = dim_of(c->in[QUERY], 2) / query_heads;
+    Tokens tokens = {.queries = by_token(c, QUERY, "query", heads, query_heads / heads, key_size)};
+    tokens.keys = by_token(c, KEY, "key", heads, 1, key_size);
+    tokens.values = by_token(c, VALUE, "value", heads, 1, dim_of(c->in[VALUE], 2) / heads);
+    if (c->in[DECAY]) {
+        int64_t rows = dim_of(c->in[DECAY], 2) == heads ? 1 : key_size;
+        tokens.decays = build_unary(c->b, OP_EXP, by_token(c, DECAY, "decay", heads, rows, 1));
+    }
+    if (c->in[BETA])
+        tokens.rates = by_token(c, BETA, "beta", dim_of(c->in[BETA], 2) == 1 ? 1 : heads, 1, 1);
+    return tokens;
+}
+
+// The state is [batch, heads, key size, value size]. The delta rule writes only what the state does not yet recall.
+static Value *next_state(Builder *b, const Tokens *tokens, int64_t token, Value *state) {
+    Value *key = entry_at(b, tokens->keys, 1, token), *value = entry_at(b, tokens->values, 1, token);
+    if (tokens->decays)
+        state = build_mul(b, state, entry_at(b, tokens->decays, 1, token));
+    if (tokens->rates) {
+        value = build_sub(b, value, build_matmul(b, key, state));
+        value = build_mul(b, value, entry_at(b, tokens->rates, 1, token));
+    }
+    return build_add(b, state, build_mul(b, last_axes_swapped(b, key), value));
+}
+
+static void import_linear_attention(OnnxCall *c) {
+    Builder *b = c->b;
+    Tokens tokens = read_tokens(c);
+    Value *queries = tokens.queries, *past = c->in[PAST_STATE];
+    int64_t batch = dim_of(queries, 0), count = dim_of(queries, 1), value_size = dim_of(tokens.values, 4);
+    require_unrollable(b, count, "tokens");
+    Dims state_dims = DIMS(batch, dim_of(queries, 2), dim_of(queries, 4), value_size);
+    Value *state = past ? build_cast(b, with_dims(b, past, state_dims, "past_state"), dtype_of(queries))
+                        : zeros(b, dtype_of(queries), state_dims);
+    Value **outputs = build_alloc(b, count, sizeof(Value *));
+    for (int64_t token = 0; token < count; token++) {
+        state = next_state(b, &tokens, token, state);
+        outputs[token] = build_matmul(b, entry_at(b, queries, 1, token), state);
+    }
+    Dims dims = DIMS(batch, count, dims_product(DIMS(dim_of(queries, 2), dim_of(queries, 3), value_size)));
+    Value *y = count ? build_reshape(b, stacked(b, outputs, count, 1), dims) : zeros(b, dtype_of(queries), dims);
+    c->out[0] = build_cast(b, times(b, y, attention_scale(c, queries)), dtype_of(c->in[QUERY]));
+    c->out[1] = build_cast(b, state, dtype_of(past ? past : c->in[QUERY]));
+}
+
+// A depthwise convolution over the state and the input laid end to end. The last positions are the next state.
+static void import_causal_conv(OnnxCall *c) {
+    Builder *b = c->b;
+    Value *x = c->in[0], *bias = c->in[2], *past = c->in[3];
+    int64_t channels = dim_of(x, 1), length = dim_of(x, 2), taps = MAX(dim_of(c->in[1], 2), 1);
+    Value *weights = widened(b, with_dims(b, c->in[1], DIMS(channels, 1, taps), "weight"));
+    Dims state_dims = DIMS(dim_of(x, 0), channels, taps - 1);
+    past = past ? with_dims(b, past, state_dims, "past_state") : zeros(b, dtype_of(x), state_dims);
+    Value *whole = build_concat(b, (Value *[]){past, x}, 2, 2);
+
+    ConvAttrs attrs = {{DIMS(taps), DIMS(1), DIMS(1), DIMS(0), DIMS(0), DIMS(length)}, MAX(channels, 1)};
+    Value *y = BUILD(b, &conv_primitive, &attrs, widened(b, whole), weights);
+    if (bias)
+        y = build_add_bias(b, y, widened(b, bias));
+    if (attr_choice(c, "activation", "none|silu|swish"))
+        y = build_unary(b, OP_SILU, y);
+    c->out[0] = build_cast(b, y, dtype_of(x));
+    c->out[1] = build_slice_axis(b, whole, 2, length, length + taps - 1);
+}
+
+ONNX_OPS({"LinearAttention", 27, ONNX_LATEST, "query:F3 key:F3 value:F3 past_state:f4? decay:F3? beta:F3?",
+          import_linear_attention},
+         {"CausalConvWithState", 27, ONNX_LATEST, "input:F3 weight:F3 bias:F1? past_state:F3?", import_causal_conv})
