@@ -11,3 +11,6 @@
 #include "ir/ops/reduce.h"
 #include "ir/ops/resample.h"
 #include "ir/ops/views.h"
+
+// Lets primitive_named find a primitive that a layer above defines. It is for constructors: it takes no lock.
+void primitive_register(const Primitive *primitive);

@@ -12,9 +12,18 @@ static const Primitive *const built_in[] = {
     &resample_primitive,  &softmax_primitive,        &normalize_primitive,
 };
 
+static GSList *registered; // const Primitive *
+
+void primitive_register(const Primitive *primitive) {
+    registered = g_slist_prepend(registered, (void *)primitive);
+}
+
 const Primitive *primitive_named(const char *name) {
     for (size_t i = 0; i < G_N_ELEMENTS(built_in); i++)
         if (g_str_equal(built_in[i]->name, name))
             return built_in[i];
+    for (const GSList *link = registered; link; link = link->next)
+        if (g_str_equal(((const Primitive *)link->data)->name, name))
+            return link->data;
     return NULL;
 }
