@@ -56,13 +56,28 @@ void append_name(GString *out, const char *text) {
         append_quoted(out, text);
 }
 
-static char *named_label(const char *name, GHashTable *uses) {
-    int use = GPOINTER_TO_INT(g_hash_table_lookup(uses, name)) + 1;
-    g_hash_table_insert(uses, (char *)name, GINT_TO_POINTER(use));
+static GString *plain_label(const Value *value) {
     GString *label = g_string_new("%");
-    append_name(label, name);
-    if (use > 1)
-        g_string_append_printf(label, "~%d", use);
+    if (value->name)
+        append_name(label, value->name);
+    else
+        g_string_append_printf(label, "%d", value->id);
+    return label;
+}
+
+const char *value_label(Graph *graph, const Value *value) {
+    g_autoptr(GString) label = plain_label(value);
+    return graph_printf(graph, "%s", label->str);
+}
+
+static char *unique_label(const Value *value, GHashTable *uses) {
+    GString *label = plain_label(value);
+    if (value->name) {
+        int use = GPOINTER_TO_INT(g_hash_table_lookup(uses, value->name)) + 1;
+        g_hash_table_insert(uses, (char *)value->name, GINT_TO_POINTER(use));
+        if (use > 1)
+            g_string_append_printf(label, "~%d", use);
+    }
     return g_string_free(label, false);
 }
 
@@ -70,12 +85,8 @@ GPtrArray *graph_labels(const Graph *graph) {
     GPtrArray *labels = g_ptr_array_new_full(graph->value_count, g_free);
     g_ptr_array_set_size(labels, graph->value_count);
     g_autoptr(GHashTable) uses = g_hash_table_new(g_str_hash, g_str_equal);
-    int unnamed = 0;
     FOR_EACH_NODE (node, graph)
-        for (int i = 0; i < node->op.output_count; i++) {
-            const Value *value = &node->outputs[i];
-            labels->pdata[value->id] =
-                value->name ? named_label(value->name, uses) : g_strdup_printf("%%%d", unnamed++);
-        }
+        for (const Value *value = node->outputs; value < node->outputs + node->op.output_count; value++)
+            labels->pdata[value->id] = unique_label(value, uses);
     return labels;
 }

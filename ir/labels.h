@@ -3,12 +3,14 @@
 
 #include "ir/graph.h"
 
-// Returns a label for each value, by id: %name, %"any name", %name~2 for a name's second use, or %0, %1... for values
-// without one. No two are equal. An id that is not in the graph has NULL.
+// Returns a label for each value, by id: %name, %"any name", %name~2 for a name's second use, or %12, its id,
+// for a value without one. No two are equal. An id that is not in the graph has NULL.
 GPtrArray *graph_labels(const Graph *graph);
 static inline const char *label_of(const GPtrArray *labels, const Value *value) {
     return g_ptr_array_index(labels, value->id);
 }
+// One label, for a message, without the mark of a second use. The graph owns it.
+const char *value_label(Graph *graph, const Value *value);
 
 // The primitive's name or, for a map, its scalar op's.
 const char *node_operation(const Node *node);

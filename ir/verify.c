@@ -1,6 +1,7 @@
 // The verifier walks the nodes in order, and checks each against what came before it.
 #include "ir/verify.h"
 
+#include "ir/alias.h"
 #include "ir/labels.h"
 
 static bool is_earlier(const Graph *graph, const Node *node, int position) {
@@ -137,6 +138,38 @@ static bool verify_outputs(const Graph *graph, GError **error) {
     return true;
 }
 
+static bool verify_overwrite(const Aliases *aliases, const Node *node, GError **error) {
+    const Value *target = node->inputs[node->inplace.input];
+    if (target->known || alias_repeats(aliases, target))
+        return fail(error, "it overwrites a constant or a broadcast");
+    if (made_by(alias_root(aliases, target), &input_primitive) && !alias_updated_by(aliases, target))
+        return fail(error, "it overwrites an input that no output updates");
+    Box modified = alias_region(aliases, target);
+    int count;
+    const Use *uses = alias_uses(aliases, target, &count);
+    for (const Use *use = uses; use < uses + count; use++) {
+        if (use->reader == node ? use_is_in_step(use, &node->inplace)
+                                : use->reader && use->reader->position < node->position)
+            continue;
+        Box read = use_region(aliases, use);
+        if (!box_is_empty(&read) && !box_is_empty(&modified) && box_overlaps(&read, &modified))
+            return fail(error, "it overwrites a region that %s %d still needs", use->reader ? "node" : "graph output",
+                        use->reader ? use->reader->position : use->index);
+    }
+    return true;
+}
+
+static bool verify_overwrites(const Graph *graph, GError **error) {
+    g_autoptr(Aliases) aliases = aliases_new(graph);
+    FOR_EACH_NODE (node, graph)
+        if (node->inplace.name && !verify_overwrite(aliases, node, error)) {
+            g_prefix_error(error, "node %d (%s): ", node->position, node_operation(node));
+            return false;
+        }
+    return true;
+}
+
 bool graph_verify(const Graph *graph, GError **error) {
-    return verify_nodes(graph, error) && verify_inputs(graph, error) && verify_outputs(graph, error);
+    return verify_nodes(graph, error) && verify_inputs(graph, error) && verify_outputs(graph, error) &&
+           verify_overwrites(graph, error);
 }

@@ -7,8 +7,15 @@ const Pass passes[] = {
     {"fold", "compute what depends on constants alone", false, fold_pass},
     {"dce", "drop what no output depends on", false, dead_code_pass},
     {"cse", "merge equal nodes", false, common_subexpressions_pass},
+    {"simplify", "apply algebraic identities and collapse chains of views", false, simplify_forward_pass},
+    {"absorb", "move padding, BatchNorm and other constant scales into products", false, absorb_pass},
+    {"recognise", "find softmax, normalisations and activations written in pieces", false, recognise_pass},
     {"autodiff", "add the gradients that --grad names", true, autodiff_pass},
+    {"precision", "store float32 as float16, for --precision fp16", true, precision_pass},
+    {"simplify", "the same again, on what the passes since have built", false, simplify_pass},
     {"layout", "choose the order of each value's axes in memory", false, layout_pass},
+    {"inplace", "let nodes write over operands that are no longer needed", false, inplace_pass},
+    {"schedule", "order the nodes to keep live memory low", false, schedule_pass},
     {NULL},
 };
 

@@ -36,5 +36,13 @@ bool run_passes(Graph *graph, const PassOptions *options, PassObserver observe, 
 bool fold_pass(Graph *graph, const PassOptions *options, GError **error);
 bool dead_code_pass(Graph *graph, const PassOptions *options, GError **error);
 bool common_subexpressions_pass(Graph *graph, const PassOptions *options, GError **error);
+// Leaves alone what would change a gradient that is still to be built.
+bool simplify_forward_pass(Graph *graph, const PassOptions *options, GError **error);
+bool absorb_pass(Graph *graph, const PassOptions *options, GError **error);
+bool recognise_pass(Graph *graph, const PassOptions *options, GError **error);
 bool autodiff_pass(Graph *graph, const PassOptions *options, GError **error);
+bool precision_pass(Graph *graph, const PassOptions *options, GError **error);
+bool simplify_pass(Graph *graph, const PassOptions *options, GError **error);
 bool layout_pass(Graph *graph, const PassOptions *options, GError **error);
+bool inplace_pass(Graph *graph, const PassOptions *options, GError **error);
+bool schedule_pass(Graph *graph, const PassOptions *options, GError **error);

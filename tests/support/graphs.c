@@ -176,7 +176,7 @@ Graph *transformed(const char *text, const char *names, double tolerance) {
 char *graph_operations(const Graph *graph) {
     GString *names = g_string_new(NULL);
     FOR_EACH_NODE (node, graph)
-        if (node->op.input_count > 0)
+        if (node->op.input_count > 0 && !node->outputs->known)
             g_string_append_printf(names, "%s%s", names->len ? " " : "", node_operation(node));
     return g_string_free(names, false);
 }
@@ -189,4 +189,10 @@ void assert_operations(const Graph *graph, const char *expected) {
 void assert_text_matches(const Graph *graph, const char *pattern) {
     g_autofree char *text = graph_to_text(graph);
     ck_assert_msg(g_regex_match_simple(pattern, text, G_REGEX_MULTILINE, 0), "no /%s/ in:\n%.3000s", pattern, text);
+}
+
+void assert_rewrites(const char *preamble, const RewriteCase *rewrite, const char *names, double tolerance) {
+    g_autofree char *text = g_strjoin("\n", preamble, rewrite->text, "output %y", NULL);
+    g_autoptr(Graph) graph = transformed(text, names, tolerance);
+    assert_operations(graph, rewrite->operations);
 }

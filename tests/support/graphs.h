@@ -31,8 +31,15 @@ void apply_passes(Graph *graph, const char *names, const PassOptions *options);
 // Parses the text, applies the passes, and checks that the outputs on random inputs have not changed.
 Graph *transformed(const char *text, const char *names, double tolerance);
 
-// The names of the graph's operations in order, leaves left out: "matmul add relu".
+// The names of the operations that depend on inputs, in order: "matmul add relu".
 char *graph_operations(const Graph *graph);
 void assert_operations(const Graph *graph, const char *expected);
 // Matches a regular expression against the text form.
 void assert_text_matches(const Graph *graph, const char *pattern);
+
+// One row of a table of rewrites: `text` comes out as `operations`, and computes what it did.
+typedef struct {
+    const char *text, *operations;
+} RewriteCase;
+// `preamble` goes before the text, and "output %y" after it.
+void assert_rewrites(const char *preamble, const RewriteCase *rewrite, const char *names, double tolerance);

@@ -1,0 +1,36 @@
+// Questions that rewrite rules ask about how a value was made. All accept NULL and then answer no, so they chain.
+#pragma once
+
+#include "ir/ops.h"
+
+// Operand `index` of the map of `op` that makes `value`, or NULL.
+Value *map_operand(const Value *value, ScalarOp op, int index);
+// What a broadcast repeats, or the value itself.
+Value *unbroadcast(Value *value);
+// A rule's own new values have no readers yet.
+static inline bool has_one_reader(const Value *value) {
+    return value->readers <= 1;
+}
+
+// Whether every element is one known number. It looks at small constants only.
+bool uniform_number(const Value *value, double *number);
+bool is_number(const Value *value, double number);
+
+// If `value` varies along `axis` at most, the same numbers as a vector; otherwise NULL.
+Value *build_axis_vector(Builder *b, Value *value, int axis);
+
+// Builds `like`'s op over other operands or with other attributes (NULL keeps them), under its display name and origin.
+Value *build_like(Builder *b, const Node *like, const void *attrs, Value *const *inputs);
+
+// value = scale * core + shift
+typedef struct {
+    Value *core;
+    double scale, shift;
+} Affine;
+
+// Looks through one arithmetic step with a number, such as 0.5 * x or 1 - x. False if the core is not made by one.
+bool affine_peel(Affine *affine);
+// Looks through a few of them.
+Affine affine_of(Value *value);
+// Whether a model's constant is `exact`, as well as exporters and the element type write it.
+bool is_about(double number, double exact, DType dtype);

@@ -1,0 +1,60 @@
+#include "tests/support/graphs.h"
+
+TEST(fold_computes_constants) {
+    g_autoptr(Graph) graph = transformed("%x: i64[2] = input  %a: i64[2] = constant [9007199254740993, -7]"
+                                         "%b: i64[2] = constant [1, 2]  %q = div(%a, %b)  %y = add(%x, %q)  output %y",
+                                         "fold", 0);
+    ck_assert_int_eq(graph->nodes->len, 3);
+    assert_text_matches(graph, "constant \\[9007199254740993, -3\\]");
+}
+
+TEST(dce_drops_dead_nodes_but_no_input) {
+    g_autoptr(Graph) graph = transformed(
+        "%x: f32[2] = input  %z: f32[2] = input  %a = exp(%z)  %b = sin(%a)  %y = neg(%x)  output %y", "dce", 0);
+    assert_operations(graph, "neg");
+    ck_assert_int_eq(graph->inputs->len, 2);
+}
+
+TEST(cse_merges_chains_but_not_different_attributes) {
+    g_autoptr(Graph) graph = transformed("%x: f32[2,2] = input  %a = exp(%x)  %b = exp(%x)"
+                                         "%c = softmax(%a) axis=1  %d = softmax(%b) axis=1  %e = softmax(%b) axis=0"
+                                         "output %c  output %d  output %e",
+                                         "cse", 0);
+    assert_operations(graph, "exp softmax softmax");
+    ck_assert_ptr_eq(graph_output(graph, 0)->value, graph_output(graph, 1)->value);
+}
+
+static char *operations_after(const PassOptions *options) {
+    g_autoptr(Graph) graph = parsed("%s", "%x: f32[2] = input  %a = neg(%x)  %y = neg(%a)  output %y");
+    ck_assert(run_passes(graph, options, NULL, NULL, NULL));
+    return graph_operations(graph);
+}
+
+TEST(options_turn_passes_off) {
+    g_autofree char *all = operations_after(&(PassOptions){.optimize = true});
+    g_autofree char *none = operations_after(&(PassOptions){0});
+    g_autofree char *some =
+        operations_after(&(PassOptions){.optimize = true, .disabled = (char *[]){"simplify", NULL}});
+    ck_assert_str_eq(all, "");
+    ck_assert_str_eq(none, "neg neg");
+    ck_assert_str_eq(some, "neg neg");
+}
+
+TEST(only_an_optional_pass_can_be_disabled) {
+    g_autoptr(GError) unknown = NULL, required = NULL;
+    ck_assert(!pass_options_check(&(PassOptions){.disabled = (char *[]){"frob", NULL}}, &unknown));
+    ck_assert(!pass_options_check(&(PassOptions){.disabled = (char *[]){"autodiff", NULL}}, &required));
+    assert_error_matches(unknown, "frob.*no such pass");
+    assert_error_matches(required, "always runs");
+    ck_assert_int_eq(unknown->code, ERROR_USAGE);
+}
+
+static bool until_layout(const Pass *pass, G_GNUC_UNUSED const Graph *graph, G_GNUC_UNUSED void *data) {
+    return !g_str_equal(pass->name, "layout");
+}
+
+TEST(an_observer_stops_the_list) {
+    g_autoptr(Graph) graph = parsed("%s", "%x: f32[2] = input  %a = exp(%x)  %y = neg(%a)  output %y");
+    ck_assert(run_passes(graph, &(PassOptions){.optimize = true}, until_layout, NULL, NULL));
+    ck_assert_ptr_null(graph_output(graph, 0)->value->node->inplace.name);
+}

@@ -1,0 +1,18 @@
+// Seeded random graphs over every primitive, full of views and shared readers.
+#pragma once
+
+#include "ir/graph.h"
+
+enum { MAX_STEPS = 24 };
+
+// A graph is made afresh from its recipe for each use, since passes change it. The masks are for shrinking.
+typedef struct {
+    uint32_t seed;
+    DType dtype;
+    bool differentiable; // every step has a gradient, and nothing is rounded to a narrower type
+    uint32_t cut;        // bit i: step i's result is a new input instead
+    uint32_t hidden;     // bit i: step i's result is no output
+    uint32_t shown;      // bit i: step i's result is an output
+} Recipe;
+
+Graph *generate_graph(const Recipe *recipe);

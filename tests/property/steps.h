@@ -1,0 +1,40 @@
+// What the steps of a random graph are written against.
+//
+// Results are compared across implementations that round differently, so a step keeps its result well conditioned, and
+// applies a function that jumps (a comparison, a sort) only to an `exact` value: one that they all agree on to the bit.
+#pragma once
+
+#include "ir/ops.h"
+#include "tests/property/generate.h"
+
+enum { MAX_STEP_ELEMENTS = 6000 };
+
+typedef struct {
+    Builder *b;
+    GRand *random;
+    const Recipe *recipe;
+    Value *pool[MAX_STEPS + 1];
+    bool exact[MAX_STEPS + 1];
+    int count;
+    bool result_exact; // starts as its operands' exactness; a step that rounds clears it
+} Generator;
+
+typedef struct {
+    Value *(*build)(Generator *g, Value *x); // may fail through the builder, and is then drawn again
+    int weight;
+    bool rounds;
+} StepKindRow;
+
+extern const StepKindRow step_kinds[]; // ends with a NULL function
+
+int64_t draw(Generator *g, int64_t low, int64_t high); // both ends included
+bool chance(Generator *g, double probability);
+// Mostly small, and sometimes near the edge of a vector or a register tile.
+int64_t draw_size(Generator *g);
+Dims draw_dims(Generator *g, int64_t count, int rank); // whose product is `count`
+Dims draw_permutation(Generator *g, int rank);
+Value *draw_constant(Generator *g, DType dtype, Dims dims, double low, double high);
+Value *draw_input(Generator *g, DType dtype, Dims dims);
+// A value of that shape: a view of an earlier one where there is such, or a new input or constant.
+Value *draw_operand(Generator *g, Dims dims);
+Value *draw_exact_operand(Generator *g, Dims dims);
