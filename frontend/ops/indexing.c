@@ -21,38 +21,22 @@ static Value *scattered(Builder *b, Value *table, Value *rows, Value *updates, S
     return BUILD(b, &scatter_primitive, &attrs, table, rows, updates);
 }
 
-static void import_gather(OnnxCall *c) {
-    Builder *b = c->b;
-    Value *x = c->in[0];
-    int axis = attr_axis(c, "axis", 0, rank_of(x));
-    Value *indices = build_checked_indices(b, c->in[1], dim_of(x, axis));
-    if (!indices->known || rank_of(indices) > 1 || count_of(indices) != 1) {
-        c->out[0] = build_take(b, x, indices, axis);
-        return;
-    }
-    // Exporters write x[:, 0] this way, and a view costs nothing.
-    int64_t index = tensor_int(build_contents(b, indices), 0);
-    Value *slice = build_slice_axis(b, x, axis, index, index + 1);
-    c->out[0] = rank_of(indices) ? slice : build_squeeze(b, slice, axis);
+static int read_axis(OnnxCall *c) {
+    return attr_axis(c, "axis", 0, rank_of(c->in[0]));
 }
 
-// The part of `x` that element indices reach: off their axis, they may be shorter than it.
-static Value *reached_part(OnnxCall *c, Value *x, const Value *indices, int axis) {
-    bool fits = rank_of(indices) == rank_of(x);
-    for (int other = 0; other < rank_of(x); other++)
-        fits = fits && (other == axis || dim_of(indices, other) <= dim_of(x, other));
-    onnx_require(c, fits, "indices of %s do not fit data of %s along axis %d", type_text(&indices->type).text,
-                 type_text(&x->type).text, axis);
-    SliceAttrs slice = {dims_filled(rank_of(x), 0), dims_filled(rank_of(x), 1), dims_of(indices)};
-    slice.dims.at[axis] = dim_of(x, axis);
-    return build_slice(c->b, x, &slice);
+static Value *indices_along(OnnxCall *c, int axis) {
+    return build_checked_indices(c->b, c->in[1], dim_of(c->in[0], axis));
+}
+
+static void import_gather(OnnxCall *c) {
+    int axis = read_axis(c);
+    c->out[0] = build_take(c->b, c->in[0], indices_along(c, axis), axis);
 }
 
 static void import_gather_elements(OnnxCall *c) {
-    Value *x = c->in[0];
-    int axis = attr_axis(c, "axis", 0, rank_of(x));
-    Value *indices = build_checked_indices(c->b, c->in[1], dim_of(x, axis));
-    c->out[0] = build_take_along(c->b, reached_part(c, x, indices, axis), indices, axis);
+    int axis = read_axis(c);
+    c->out[0] = build_take_along(c->b, c->in[0], indices_along(c, axis), axis);
 }
 
 static ScalarOp read_reduction(OnnxCall *c) {
@@ -62,28 +46,9 @@ static ScalarOp read_reduction(OnnxCall *c) {
     return dtype_of(c->in[0]) == DT_BOOL ? for_bools[choice] : for_numbers[choice];
 }
 
-// `x` with its first corner replaced by `part`.
-static Value *with_corner(Builder *b, Value *x, Value *part) {
-    for (int axis = 0; axis < rank_of(x); axis++) {
-        if (dim_of(part, axis) == dim_of(x, axis))
-            continue;
-        SliceAttrs rest = {dims_filled(rank_of(x), 0), dims_filled(rank_of(x), 1), dims_of(part)};
-        rest.begin.at[axis] = dim_of(part, axis);
-        rest.dims.at[axis] = dim_of(x, axis) - dim_of(part, axis);
-        part = build_concat(b, (Value *[]){part, build_slice(b, x, &rest)}, 2, axis);
-    }
-    return part;
-}
-
 static void import_scatter_elements(OnnxCall *c) {
-    Builder *b = c->b;
-    Value *x = c->in[0], *updates = c->in[2];
-    int axis = attr_axis(c, "axis", 0, rank_of(x));
-    Value *indices = build_checked_indices(b, c->in[1], dim_of(x, axis));
-    onnx_require(c, type_same_shape(&indices->type, &updates->type), "the indices are %s, but the updates are %s",
-                 dims_text(dims_of(indices)).text, dims_text(dims_of(updates)).text);
-    Value *part = build_put_along(b, reached_part(c, x, indices, axis), indices, updates, axis, read_reduction(c));
-    c->out[0] = with_corner(b, x, part);
+    int axis = read_axis(c);
+    c->out[0] = build_put_along(c->b, c->in[0], indices_along(c, axis), c->in[2], axis, read_reduction(c));
 }
 
 // How many axes of the data each index tuple covers.

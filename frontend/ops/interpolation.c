@@ -97,7 +97,7 @@ static Value *resampled(Builder *b, Value *x, const Interpolation *how, const Ax
         tables[count++].axis = axis;
     }
     if (!count) // A plain copy, so that the op still shows in a dump.
-        tables[count++] = nearest_table(b, &(Interpolation){.filter = FILTER_LINEAR}, &axes[0]);
+        tables[count++] = nearest_table(b, &(Interpolation){.grid = GRID_CORNERS}, &axes[0]);
     return build_resample(b, x, tables, count);
 }
 
