@@ -48,11 +48,14 @@ GArray *session_used_ops(const Session *session);
 char *const *session_files(const Session *session); // the paths of the model's external data
 Pool *session_pool(const Session *session);
 
-// For an .onnx file: takes a copy of the options, checks the names in them, and settles the inputs and outputs. It is
-// cheap, and may be called again (say, once the input files have shown their shapes) until something is compiled.
+// An .onnx file needs this before all that follows. It takes a copy of the options, checks the names in them, and
+// settles the inputs and outputs. It is cheap, and may be called again (say, once the input files have shown their
+// shapes), which drops whatever was compiled.
 bool session_configure(Session *session, const CompileOptions *options, GError **error);
 const GArray *session_inputs(const Session *session);  // Declared
 const GArray *session_outputs(const Session *session); // Declared
+// The initializer behind one of the inputs, borrowed. NULL, with no error, if it has none.
+Tensor *session_default(const Session *session, int input, GError **error);
 
 // Compiles as much as the known shapes allow. A run does this itself if need be.
 bool session_compile(Session *session, GError **error);

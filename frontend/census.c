@@ -46,6 +46,13 @@ ModelSummary model_summarise(const OnnxModel *model) {
     return summary;
 }
 
+ModelSummary model_summary_copy(const ModelSummary *summary) {
+    ModelSummary copy = *summary;
+    copy.producer = g_strdup(summary->producer);
+    copy.opsets = g_strdup(summary->opsets);
+    return copy;
+}
+
 void model_summary_clear(ModelSummary *summary) {
     g_clear_pointer(&summary->producer, g_free);
     g_clear_pointer(&summary->opsets, g_free);

@@ -17,6 +17,7 @@ typedef struct {
 } UsedOp;
 
 ModelSummary model_summarise(const OnnxModel *model);
+ModelSummary model_summary_copy(const ModelSummary *summary);
 void model_summary_clear(ModelSummary *summary);
 // The version of the default domain that the model imports, or 0.
 int64_t model_opset(const OnnxModel *model);

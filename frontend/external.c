@@ -79,6 +79,11 @@ static const char *entry(const Onnx__TensorProto *proto, const char *key) {
     return NULL;
 }
 
+char *external_path(const ExternalFiles *files, const Onnx__TensorProto *proto) {
+    const char *location = entry(proto, "location");
+    return location ? g_build_filename(files->folder, location, NULL) : NULL;
+}
+
 static bool read_number(const Onnx__TensorProto *proto, const char *key, gint64 *number, GError **error) {
     const char *text = entry(proto, key);
     return !text || g_ascii_string_to_signed(text, 10, 0, INT64_MAX, number, NULL) ||

@@ -137,30 +137,45 @@ Tensor *model_initializer(OnnxModel *model, Slot slot, GError **error) {
                               : model_sparse_tensor(model, value->sparse_initializer, error);
 }
 
-static bool map_dense(OnnxModel *model, const Onnx__TensorProto *proto, GError **error) {
-    if (!proto || raw_data(model, proto, error))
-        return true;
-    name_tensor(proto, error);
-    return false;
+static void list_tensor(GPtrArray *list, const Onnx__TensorProto *dense, const Onnx__SparseTensorProto *sparse) {
+    const Onnx__TensorProto *all[] = {dense, sparse ? sparse->values : NULL, sparse ? sparse->indices : NULL};
+    for (size_t i = 0; i < G_N_ELEMENTS(all); i++)
+        if (all[i])
+            g_ptr_array_add(list, (void *)all[i]);
 }
 
-static bool map_either(OnnxModel *model, const Onnx__TensorProto *dense, const Onnx__SparseTensorProto *sparse,
-                       GError **error) {
-    return map_dense(model, dense, error) &&
-           (!sparse || (map_dense(model, sparse->values, error) && map_dense(model, sparse->indices, error)));
+// Every TensorProto that importing might read.
+static GPtrArray *list_tensors(const OnnxModel *model) {
+    GPtrArray *list = g_ptr_array_new();
+    for (Slot slot = 0; slot < (Slot)model->values->len; slot++) {
+        const ModelValue *value = model_value(model, slot);
+        list_tensor(list, value->initializer, value->sparse_initializer);
+        for (int i = 0; value->producer && i < value->producer->attribute_count; i++)
+            list_tensor(list, value->producer->attributes[i].proto->t,
+                        value->producer->attributes[i].proto->sparse_tensor);
+    }
+    return list;
+}
+
+char **model_external_paths(const OnnxModel *model) {
+    g_autoptr(GPtrArray) tensors = list_tensors(model);
+    g_autoptr(GHashTable) seen = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    g_autoptr(GStrvBuilder) paths = g_strv_builder_new();
+    for (guint i = 0; model->external && i < tensors->len; i++) {
+        char *path = external_path(model->external, g_ptr_array_index(tensors, i));
+        if (path && g_hash_table_add(seen, path))
+            g_strv_builder_add(paths, path);
+    }
+    return g_strv_builder_end(paths);
 }
 
 static bool map_all_data(OnnxModel *model, GError **error) {
-    for (Slot slot = 0; slot < (Slot)model->values->len; slot++) {
-        const ModelValue *value = model_value(model, slot);
-        if (!map_either(model, value->initializer, value->sparse_initializer, error))
+    g_autoptr(GPtrArray) tensors = list_tensors(model);
+    for (guint i = 0; i < tensors->len; i++)
+        if (!raw_data(model, g_ptr_array_index(tensors, i), error)) {
+            name_tensor(g_ptr_array_index(tensors, i), error);
             return false;
-        for (int i = 0; value->producer && i < value->producer->attribute_count; i++) {
-            const Onnx__AttributeProto *attribute = value->producer->attributes[i].proto;
-            if (!map_either(model, attribute->t, attribute->sparse_tensor, error))
-                return false;
         }
-    }
     return true;
 }
 

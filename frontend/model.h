@@ -70,6 +70,9 @@ OnnxModel *model_ref(OnnxModel *model);
 void model_unref(OnnxModel *model);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(OnnxModel, model_unref)
 
+// A new list of the files that the model says hold its external data.
+char **model_external_paths(const OnnxModel *model);
+
 // The model as it is stored: `skeleton`, and the raw data of all its tensors, external ones too (Tensor *, of bytes).
 GPtrArray *model_stored_data(OnnxModel *model, GError **error);
 OnnxModel *model_from_stored(GBytes *skeleton, const GPtrArray *data, GError **error);
