@@ -1,6 +1,7 @@
 // DOT and JSON forms of a graph. Values go by the labels of the text form, and all text is made printable first.
 #include "ir/export.h"
 
+#include "ir/control.h"
 #include "ir/labels.h"
 
 #include <jansson.h>
@@ -27,8 +28,8 @@ static void dot_line(GString *out, const char *text) {
     g_string_append(out, "\\n");
 }
 
-static void dot_node(GString *out, const GPtrArray *labels, const Node *node) {
-    g_string_append_printf(out, "  n%d [label=\"", node->position);
+static void dot_node(GString *out, const char *scope, const GPtrArray *labels, const Node *node) {
+    g_string_append_printf(out, "  %sn%d [label=\"", scope, node->position);
     dot_line(out, node->inplace.name ? node->inplace.name : node->display);
     g_autoptr(GString) line = g_string_new(node_operation(node));
     if (node_fields(node))
@@ -47,10 +48,10 @@ static void dot_node(GString *out, const GPtrArray *labels, const Node *node) {
     g_string_append_printf(out, "\"%s];\n", style);
 }
 
-static void dot_edges(GString *out, const Node *node) {
+static void dot_edges(GString *out, const char *scope, const Node *node) {
     for (int i = 0; i < node->op.input_count; i++) {
         const Value *input = node->inputs[i];
-        g_string_append_printf(out, "  n%d -> n%d", input->node->position, node->position);
+        g_string_append_printf(out, "  %sn%d -> %sn%d", scope, input->node->position, scope, node->position);
         if (node->inplace.name && node->inplace.input == i) {
             Box whole = box_whole(&input->type);
             g_string_append_printf(out, " [style=bold, label=\"modifies and aliases %s\"]", box_text(&whole).text);
@@ -58,23 +59,39 @@ static void dot_edges(GString *out, const Node *node) {
         g_string_append(out, ";\n");
     }
     for (int i = 0; i < node->after_count; i++)
-        g_string_append_printf(out, "  n%d -> n%d [style=dashed];\n", node->after[i]->position, node->position);
+        g_string_append_printf(out, "  %sn%d -> %sn%d [style=dashed];\n", scope, node->after[i]->position, scope,
+                               node->position);
+}
+
+static void dot_output(GString *out, const char *scope, const GraphOutput *output, int index) {
+    g_string_append_printf(out, "  %soutput%d [label=\"", scope, index);
+    dot_line(out, output->name);
+    g_string_append_printf(out, "\", shape=ellipse, peripheries=2];\n  %sn%d -> %soutput%d;\n", scope,
+                           output->value->node->position, scope, index);
+}
+
+// `scope` goes before each identifier, to tell a body's nodes from those around it.
+// Recurses into bodies, which nest at most MAX_CONTROL_DEPTH deep.
+static void dot_graph(GString *out, const char *scope, const Graph *graph) {
+    g_autoptr(GPtrArray) labels = graph_labels(graph);
+    FOR_EACH_NODE (node, graph) {
+        dot_node(out, scope, labels, node);
+        dot_edges(out, scope, node);
+        for (int i = 0; node_control(node) && i < node_control(node)->body_count; i++) {
+            g_autofree char *inner = g_strdup_printf("%sn%d_%d_", scope, node->position, i);
+            g_string_append_printf(out, "  subgraph cluster_%s {\n  label=\"%s\";\n", inner,
+                                   i ? "else" : node_operation(node));
+            dot_graph(out, inner, node_control(node)->bodies[i]);
+            g_string_append_printf(out, "  }\n  %soutput0 -> %sn%d [style=dotted];\n", inner, scope, node->position);
+        }
+    }
+    for (int i = 0; i < (int)graph->outputs->len; i++)
+        dot_output(out, scope, graph_output(graph, i), i);
 }
 
 char *graph_to_dot(const Graph *graph) {
-    g_autoptr(GPtrArray) labels = graph_labels(graph);
     GString *out = g_string_new("digraph model {\n  node [shape=box, fontname=monospace, fontsize=10];\n");
-    FOR_EACH_NODE (node, graph) {
-        dot_node(out, labels, node);
-        dot_edges(out, node);
-    }
-    for (guint i = 0; i < graph->outputs->len; i++) {
-        const GraphOutput *output = graph_output(graph, (int)i);
-        g_string_append_printf(out, "  output%u [label=\"", i);
-        dot_line(out, output->name);
-        g_string_append_printf(out, "\", shape=ellipse, peripheries=2];\n  n%d -> output%u;\n",
-                               output->value->node->position, i);
-    }
+    dot_graph(out, "", graph);
     g_string_append(out, "}\n");
     return g_string_free(out, false);
 }
@@ -157,13 +174,21 @@ static json_t *json_output(const GPtrArray *labels, const Graph *graph, const Gr
                      "updates", updates);
 }
 
+// Recurses into bodies, which nest at most MAX_CONTROL_DEPTH deep.
 static json_t *json_graph(const Graph *graph) {
     g_autoptr(GPtrArray) labels = graph_labels(graph);
     json_t *inputs = json_array(), *nodes = json_array(), *outputs = json_array();
     for (guint i = 0; i < graph->inputs->len; i++)
         json_array_append_new(inputs, json_string(label_of(labels, graph_input(graph, (int)i))));
-    FOR_EACH_NODE (node, graph)
-        json_array_append_new(nodes, json_node(labels, node));
+    FOR_EACH_NODE (node, graph) {
+        json_t *entry = json_node(labels, node);
+        const ControlAttrs *control = node_control(node);
+        if (control)
+            json_object_set_new(entry, "bodies",
+                                json_pack("[o, o*]", json_graph(control->bodies[0]),
+                                          control->bodies[1] ? json_graph(control->bodies[1]) : NULL));
+        json_array_append_new(nodes, entry);
+    }
     for (guint i = 0; i < graph->outputs->len; i++)
         json_array_append_new(outputs, json_output(labels, graph, graph_output(graph, (int)i)));
     return json_pack("{s:o, s:o, s:o}", "inputs", inputs, "nodes", nodes, "outputs", outputs);

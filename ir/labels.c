@@ -1,6 +1,7 @@
 // Labels and quoting. Names come from models, so any bytes may be in them.
 #include "ir/labels.h"
 
+#include "ir/control.h"
 #include "ir/ops/map.h"
 
 #include <string.h>
@@ -14,6 +15,8 @@ const char *node_operation(const Node *node) {
 }
 
 const Field *node_fields(const Node *node) {
+    if (node_control(node))
+        return NULL;
     return node->op.primitive == &map_primitive ? map_fields : node->op.primitive->fields;
 }
 

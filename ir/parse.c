@@ -1,4 +1,5 @@
 // Reads the text form by recursive descent, calling the builder with folding and merging off.
+#include "ir/control.h"
 #include "ir/labels.h"
 #include "ir/ops.h"
 #include "ir/random.h"
@@ -25,6 +26,7 @@ typedef struct {
     GArray *results;     // Result, of the current line
     GPtrArray *operands; // Value *, likewise
     int64_t generated;
+    int depth; // of bodies
 } Parser;
 
 static Result parse_label(Parser *p) {
@@ -185,6 +187,13 @@ static ScalarOp parse_scalar_op(Parser *p, const char *name) {
     build_fail(p->b, "there is no operation %s", name);
 }
 
+static Node *build_parsed(Parser *p, const Primitive *primitive, const void *attrs) {
+    Op op = {primitive, attrs, (int)p->operands->len, (int)p->results->len};
+    Value **outputs = build_alloc(p->b, op.output_count, sizeof(Value *));
+    build_op(p->b, &op, (Value **)p->operands->pdata, outputs);
+    return outputs[0]->node;
+}
+
 static Node *parse_operation(Parser *p) {
     const char *name = scan_word(&p->s);
     const Primitive *named = primitive_named(name), *primitive = named ? named : &map_primitive;
@@ -198,10 +207,32 @@ static Node *parse_operation(Parser *p) {
     GError *error = NULL;
     if (fields && !fields_parse(fields, attrs, &p->s.at, &error))
         build_throw(p->b, error);
-    Op op = {primitive, attrs, (int)p->operands->len, (int)p->results->len};
-    Value **outputs = build_alloc(p->b, op.output_count, sizeof(Value *));
-    build_op(p->b, &op, (Value **)p->operands->pdata, outputs);
-    return outputs[0]->node;
+    return build_parsed(p, primitive, attrs);
+}
+
+static Graph *parse_graph(Parser *outer, GError **error);
+
+static Graph *parse_body(Parser *p) {
+    build_require(p->b, p->depth < MAX_CONTROL_DEPTH, "bodies nest more than %d deep", MAX_CONTROL_DEPTH);
+    scan_expect(&p->s, "{");
+    GError *error = NULL;
+    Graph *body = parse_graph(p, &error);
+    if (!body)
+        build_throw(p->b, error);
+    graph_own(p->b->graph, body, (GDestroyNotify)graph_free);
+    scan_expect(&p->s, "}");
+    return body;
+}
+
+static Node *parse_control(Parser *p, const Primitive *primitive) {
+    parse_operands(p);
+    Graph *first = parse_body(p), *second = NULL;
+    if (primitive == &if_primitive) {
+        scan_expect(&p->s, "else");
+        second = parse_body(p);
+    }
+    ControlAttrs attrs = control_attrs(first, second);
+    return build_parsed(p, primitive, &attrs);
 }
 
 static Value *parse_whole_region(Parser *p) {
@@ -242,6 +273,8 @@ static void parse_node(Parser *p) {
     scan_expect(&p->s, "=");
     Node *node = scan_accept(&p->s, "input")      ? parse_input(p)
                  : scan_accept(&p->s, "constant") ? parse_constant(p)
+                 : scan_accept(&p->s, "if")       ? parse_control(p, &if_primitive)
+                 : scan_accept(&p->s, "loop")     ? parse_control(p, &loop_primitive)
                                                   : parse_operation(p);
     node->display = scan_accept(&p->s, "as") ? g_intern_string(scan_name(&p->s)) : NULL;
     node->origin = scan_accept(&p->s, "from") ? scan_name(&p->s) : NULL;
@@ -267,12 +300,28 @@ static void parse_output(Parser *p) {
 
 static void parse_lines(G_GNUC_UNUSED Builder *b, void *data) {
     Parser *p = data;
-    while (scan_peek(&p->s)) {
+    while (scan_peek(&p->s) != (p->depth ? '}' : '\0')) {
         if (scan_accept(&p->s, "output"))
             parse_output(p);
         else
             parse_node(p);
     }
+}
+
+// Reads a graph with labels of its own, from where `outer` stands, and moves `outer` on.
+static Graph *parse_graph(Parser *outer, GError **error) {
+    g_autoptr(Graph) graph = graph_new();
+    g_autoptr(Builder) b = builder_new(graph);
+    b->folds = b->merges = false;
+    g_autoptr(GHashTable) values = g_hash_table_new(g_str_hash, g_str_equal), inputs = g_hash_table_new(NULL, NULL);
+    g_autoptr(GArray) results = g_array_new(false, false, sizeof(Result));
+    g_autoptr(GPtrArray) operands = g_ptr_array_new();
+    Parser parser = {{b, outer->s.at}, b, values, inputs, results, operands, outer->generated, outer->depth + 1};
+    bool parsed = build_guarded(b, parse_lines, &parser, error);
+    outer->s.at = parser.s.at;
+    outer->generated = parser.generated;
+    graph_count_readers(graph);
+    return parsed ? g_steal_pointer(&graph) : NULL;
 }
 
 // The scanner may have skipped the space after the token that is at fault.
@@ -286,17 +335,9 @@ static int line_number(const char *text, const char *at) {
 }
 
 Graph *graph_parse(const char *text, GError **error) {
-    g_autoptr(Graph) graph = graph_new();
-    g_autoptr(Builder) b = builder_new(graph);
-    b->folds = b->merges = false;
-    g_autoptr(GHashTable) values = g_hash_table_new(g_str_hash, g_str_equal), inputs = g_hash_table_new(NULL, NULL);
-    g_autoptr(GArray) results = g_array_new(false, false, sizeof(Result));
-    g_autoptr(GPtrArray) operands = g_ptr_array_new();
-    Parser parser = {{b, text}, b, values, inputs, results, operands};
-    if (!build_guarded(b, parse_lines, &parser, error)) {
-        g_prefix_error(error, "line %d: ", line_number(text, parser.s.at));
-        return NULL;
-    }
-    graph_count_readers(graph);
-    return g_steal_pointer(&graph);
+    Parser start = {.s.at = text, .depth = -1};
+    Graph *graph = parse_graph(&start, error);
+    if (!graph)
+        g_prefix_error(error, "line %d: ", line_number(text, start.s.at));
+    return graph;
 }

@@ -2,6 +2,7 @@
 #include "ir/text.h"
 
 #include "ir/constant.h"
+#include "ir/control.h"
 #include "ir/labels.h"
 
 #include <math.h>
@@ -102,6 +103,18 @@ static void print_annotations(GString *out, const GPtrArray *labels, const Node 
     }
 }
 
+// Recurses into bodies, which nest at most MAX_CONTROL_DEPTH deep.
+static void print_bodies(GString *out, const ControlAttrs *control) {
+    for (int i = 0; i < control->body_count; i++) {
+        g_autofree char *text = graph_to_text(control->bodies[i]);
+        g_auto(GStrv) lines = g_strsplit(text, "\n", -1);
+        g_string_append(out, i ? " else {\n" : " {\n");
+        for (char **line = lines; *line && **line; line++)
+            g_string_append_printf(out, "    %s\n", *line);
+        g_string_append_c(out, '}');
+    }
+}
+
 static void print_node(GString *out, const GPtrArray *labels, const Node *node) {
     print_results(out, labels, node);
     g_string_append_printf(out, " = %s", node_operation(node));
@@ -109,6 +122,8 @@ static void print_node(GString *out, const GPtrArray *labels, const Node *node) 
         print_contents(out, node->outputs);
     else if (node->op.primitive != &input_primitive)
         print_operands(out, labels, node);
+    if (node_control(node))
+        print_bodies(out, node_control(node));
     print_annotations(out, labels, node);
     g_string_append_c(out, '\n');
 }

@@ -2,6 +2,7 @@
 #include "ir/verify.h"
 
 #include "ir/alias.h"
+#include "ir/control.h"
 #include "ir/labels.h"
 
 static bool is_earlier(const Graph *graph, const Node *node, int position) {
@@ -169,7 +170,14 @@ static bool verify_overwrites(const Graph *graph, GError **error) {
     return true;
 }
 
+// Recurses into bodies, which nest at most MAX_CONTROL_DEPTH deep.
 bool graph_verify(const Graph *graph, GError **error) {
+    FOR_EACH_NODE (node, graph)
+        for (int i = 0; node_control(node) && i < node_control(node)->body_count; i++)
+            if (!graph_verify(node_control(node)->bodies[i], error)) {
+                g_prefix_error(error, "in node %d (%s): ", node->position, node_operation(node));
+                return false;
+            }
     return verify_nodes(graph, error) && verify_inputs(graph, error) && verify_outputs(graph, error) &&
            verify_overwrites(graph, error);
 }

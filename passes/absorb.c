@@ -115,7 +115,7 @@ static Value *build_shift(Builder *b, const Node *like, Value *base, Value *shif
 }
 
 // Rebuilds what channel_axis walked through, with each channel multiplied or divided.
-// NOLINTNEXTLINE(misc-no-recursion): at most MAX_DEPTH deep
+// Recurses at most MAX_DEPTH deep.
 static Value *build_scaled(Builder *b, const Value *value, ScalarOp op, Value *factors, int axis) {
     Value *base = beneath(value);
     if (!base)

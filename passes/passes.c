@@ -1,6 +1,7 @@
 // The pipeline: a flat list of passes, and the loop that runs it.
 #include "passes/passes.h"
 
+#include "ir/control.h"
 #include "ir/verify.h"
 
 const Pass passes[] = {
@@ -43,8 +44,22 @@ static bool is_enabled(const Pass *pass, const PassOptions *options) {
     return pass->required || (options->optimize && !disabled);
 }
 
+// A pass sees each body as a graph of its own, of which no gradient is asked.
+// Recurses into bodies, which nest at most MAX_CONTROL_DEPTH deep.
+static bool run_on_bodies(const Pass *pass, const Graph *graph, const PassOptions *options, GError **error) {
+    PassOptions inner = *options;
+    inner.grad = NULL;
+    FOR_EACH_NODE (node, graph)
+        for (int i = 0; node_control(node) && i < node_control(node)->body_count; i++) {
+            Graph *body = node_control(node)->bodies[i];
+            if (!run_on_bodies(pass, body, &inner, error) || !pass->run(body, &inner, error))
+                return false;
+        }
+    return true;
+}
+
 static bool run_pass(const Pass *pass, Graph *graph, const PassOptions *options, GError **error) {
-    if (!pass->run(graph, options, error))
+    if (!run_on_bodies(pass, graph, options, error) || !pass->run(graph, options, error))
         return false;
     if (options->verify && !graph_verify(graph, error)) {
         g_prefix_error(error, "after the %s pass: ", pass->name);

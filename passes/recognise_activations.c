@@ -38,7 +38,7 @@ static bool multiply(const Polynomial *p, const Polynomial *q, Polynomial *produ
     return true;
 }
 
-// NOLINTNEXTLINE(misc-no-recursion): at most MAX_DEPTH deep
+// Recurses at most MAX_DEPTH deep.
 static bool polynomial_in(Value *value, const Value *x, int depth, Polynomial *result) {
     *result = (Polynomial){{0, 1}};
     if (value == x || depth == MAX_DEPTH)
