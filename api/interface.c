@@ -2,6 +2,8 @@
 // result.
 #include "api/interface.h"
 
+#include "ir/suggest.h"
+
 #include <inttypes.h>
 #include <string.h>
 
@@ -83,6 +85,11 @@ static void *option_for(GHashTable *table, const char *name) {
     return table ? g_hash_table_lookup(table, name) : NULL;
 }
 
+static const char *nearest_key(const char *typed, GHashTable *table) {
+    g_autofree const char **names = (const char **)g_hash_table_get_keys_as_array(table, NULL);
+    return did_you_mean(typed, names);
+}
+
 // Fails if `table` has a name that is not among `known`.
 static bool check_names(GHashTable *table, GHashTable *known, const char *flag, const char *what, GError **error) {
     GHashTableIter entries;
@@ -90,8 +97,8 @@ static bool check_names(GHashTable *table, GHashTable *known, const char *flag, 
         g_hash_table_iter_init(&entries, table);
     for (void *name; table && g_hash_table_iter_next(&entries, &name, NULL);)
         if (!g_hash_table_contains(known, name))
-            return fail(error, "%s names \"%s\", which is not %s of the model; `tessera info` lists them", flag,
-                        (char *)name, what);
+            return fail(error, "%s names \"%s\", which is not %s of the model%s", flag, (char *)name, what,
+                        nearest_key(name, known));
     return true;
 }
 
@@ -170,7 +177,8 @@ static bool add_outputs(Interface *interface, const CompileOptions *options, GEr
     for (int i = 0; i < count; i++) {
         Slot slot = options->outputs ? model_find(model, options->outputs[i]) : slot_at(model->graph->outputs, i);
         if (slot == NO_SLOT)
-            return fail(error, "the model has no value named \"%s\"", options->outputs[i]);
+            return fail(error, "the model has no value named \"%s\"%s", options->outputs[i],
+                        nearest_key(options->outputs[i], model->names));
         Declared *output = append_declared(model, slot, interface->outputs, interface->output_slots, error);
         if (!output)
             return false;
@@ -199,7 +207,8 @@ static bool add_gradient(Interface *interface, const char *name, GHashTable *inp
     const OnnxModel *model = interface->env->model;
     Slot slot = model_find(model, name);
     if (slot == NO_SLOT || model_value(model, slot)->producer)
-        return fail(error, "--grad names \"%s\", which is neither an input nor an initializer of the model", name);
+        return fail(error, "--grad names \"%s\", which is neither an input nor an initializer of the model%s", name,
+                    slot == NO_SLOT ? nearest_key(name, model->names) : "");
     if (g_hash_table_add(input_names, (char *)model_value(model, slot)->name) &&
         !append_declared(model, slot, interface->inputs, interface->input_slots, error))
         return false;
@@ -343,5 +352,15 @@ void interface_unbind(Interface *interface) {
         Binding *binding = &interface->env->at[slot_at(interface->input_slots, i)];
         if (!binding->constant)
             datum_clear(&binding->datum);
+    }
+}
+
+void interface_expose(Interface *interface, const GArray *slots) {
+    g_array_set_size(interface->outputs, 0);
+    g_array_set_size(interface->output_slots, 0);
+    g_array_append_vals(interface->output_slots, slots->data, slots->len);
+    for (int i = 0; i < (int)slots->len; i++) {
+        Declared output = {g_strdup(model_value(interface->env->model, slot_at(slots, i))->name)};
+        g_array_append_val(interface->outputs, output);
     }
 }

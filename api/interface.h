@@ -28,6 +28,8 @@ bool interface_bind(Interface *interface, const Datum *const *inputs, GError **e
 // Binds stand-ins of the declared types. If an input's type is open, sets `open` to a message that says so instead.
 bool interface_bind_declared(Interface *interface, char **open, GError **error);
 void interface_unbind(Interface *interface);
+// Makes any values of the main graph the only outputs, with nothing declared of them. For before anything is compiled.
+void interface_expose(Interface *interface, const GArray *slots);
 
 GArray *declared_array_new(void);
 // Checks a run's inputs against their declarations.
