@@ -10,6 +10,7 @@ static Value *(*const families[])(Builder *b, Node *node) = {
     recognise_activation,
     recognise_softmax,
     recognise_normalization,
+    recognise_quantized_product,
 };
 
 static Value *recognise_node(Builder *b, Node *node, G_GNUC_UNUSED void *data) {

@@ -6,3 +6,4 @@
 Value *recognise_activation(Builder *b, Node *node);
 Value *recognise_softmax(Builder *b, Node *node);
 Value *recognise_normalization(Builder *b, Node *node);
+Value *recognise_quantized_product(Builder *b, Node *node);

@@ -67,3 +67,29 @@ REPEATED_TEST(leaves_a_near_miss_alone, G_N_ELEMENTS(near_misses)) {
     g_autofree char *operations = graph_operations(before);
     assert_operations(after, operations);
 }
+
+#define DEQUANTIZED(scale) "%f = cast(%w) to=f32  %z: f32[] = constant -3  %c = sub(%f, %z)  %k = mul(%c, " scale ") "
+
+static const char quantized_inputs[] =
+    "%q: u8[2,5,80] = input  %a = cast(%q) to=f32  %b = sub(%a, 2)  %d = mul(%b, 0.03)  %x = reshape(%d) dims=[10,80]"
+    "%w: i8[80,80] = constant random(1, -128, 128)"
+    "%columns: f32[80] = constant random(2, 0.01, 0.02)  %rows: f32[80,1] = constant random(3, 0.01, 0.02)";
+
+static const struct {
+    const char *text;
+    bool widens;
+} products[] = {
+    {DEQUANTIZED("0.01") "%y = matmul(%x, %k)", true},
+    {DEQUANTIZED("%columns") "%y = matmul(%x, %k)", true},
+    {DEQUANTIZED("%rows") "%t = transpose(%k) permutation=[1,0]  %y = matmul(%x, %t)", true},
+    {"%t = transpose(%d) permutation=[0,2,1]  %y = matmul(%d, %t)", true},
+    {DEQUANTIZED("%rows") "%y = matmul(%x, %k)", false},
+    {"%f = cast(%w) to=f32  %c = sub(%f, 0.5)  %k = mul(%c, 0.01)  %y = matmul(%x, %k)", false},
+    {"%k: f32[80,80] = constant random(4)  %y = matmul(%x, %k)", false},
+};
+
+REPEATED_TEST(a_quantised_product_widens_where_that_is_sound, G_N_ELEMENTS(products)) {
+    g_autofree char *text = g_strjoin("\n", quantized_inputs, products[_i].text, "output %y", NULL);
+    g_autoptr(Graph) graph = transformed(text, "fold simplify recognise", 1e-6);
+    assert_text_matches(graph, products[_i].widens ? "matmul.* widen=true" : "f32.* = matmul");
+}
