@@ -155,6 +155,19 @@ static bool check_copy(const Verifier *v, const Copy *copy, GError **error) {
            check_access(v, copy->to, &reaches[1], true, error);
 }
 
+// The setup runs before there are any inputs or outputs.
+static bool check_setup_step(const Program *program, const Step *step, GError **error) {
+    if (step->kind != STEP_EXCHANGE)
+        return fail(error, "the setup holds only exchanges");
+    for (uint32_t i = step->first; i < step->first + step->count; i++) {
+        const Copy *copy = program_copy(program, i);
+        if (address_memory(copy->from) < program_weight_memory(program, 0) ||
+            !program_is_tile(program, address_memory(copy->to)))
+            return fail(error, "the setup copies only from weights to tiles");
+    }
+    return true;
+}
+
 // `claimed` counts the vertices and the copies that earlier steps have named: none is run by two steps.
 static bool check_step(const Verifier *v, guint index, uint64_t claimed[2], GError **error) {
     const Program *program = v->program;
@@ -171,7 +184,7 @@ static bool check_step(const Verifier *v, guint index, uint64_t claimed[2], GErr
     claimed[step->kind] += step->count;
     if ((uint64_t)step->first + step->count > available || claimed[step->kind] > available)
         return fail(error, "it names work that the program lacks");
-    return true;
+    return index >= program->setup_steps || check_setup_step(program, step, error);
 }
 
 static bool check_allocation(const Program *program, const Allocation *a, GError **error) {

@@ -1,0 +1,435 @@
+// Lowers any primitive, and chains, from their region maps alone. Two kinds of split compete on modelled cycles: one
+// that follows an input's pieces, so that only halos move, and a fresh grid, which may also cut one summed axis.
+#include "backend/cycle_model.h"
+#include "backend/tile/job.h"
+#include "ir/ops.h"
+
+#include <math.h>
+#include <string.h>
+
+// An axis along which an op can be cut into partial results.
+typedef struct {
+    int axes[2];      // of the first two inputs; -1 where an input lacks it
+    ScalarOp combine; // OP_COPY if there is no such axis
+} Contraction;
+
+typedef struct {
+    Job job; // first, so that the hooks can find the rest
+    Mapper *m;
+    const Node *node; // NULL for a chain
+    Op op;
+    const Type *type; // of the first output
+    Contraction contraction;
+    Dims extents, grain; // of the iteration space
+    View *views;         // room for a trial vertex's operands
+    void *attrs;         // and for its attributes
+} General;
+
+typedef struct {
+    double score;
+    bool fits;
+    Dims block;
+    int follows; // the feed whose pieces give the tasks, or -1 for a grid of `block`
+} Choice;
+
+static int longest_reduced_axis(const Node *node) {
+    const Dims *axes = &((const ReduceAttrs *)node->op.attrs)->axes;
+    int longest = -1;
+    for (int i = 0; i < axes->count; i++)
+        if (longest < 0 || dim_of(node->inputs[0], axes->at[i]) > dim_of(node->inputs[0], longest))
+            longest = (int)axes->at[i];
+    return longest;
+}
+
+// Narrow floats are summed in one piece, since their partial sums would be rounded.
+static Contraction find_contraction(const Node *node) {
+    const Primitive *primitive = node->op.primitive;
+    DType dtype = dtype_of(node->outputs);
+    bool sums = !dtype_is_float(dtype) || dtype_size(dtype) >= 4;
+    int rank = rank_of(node->outputs);
+    if (rank == MAX_RANK || !primitive->reads)
+        return (Contraction){.combine = OP_COPY};
+    if (primitive == &gather_primitive && dtype_size(dtype) <= 8) // a tile that lacks a row gives zero bits
+        return (Contraction){{1, -1}, OP_OR};
+    if (primitive == &matmul_primitive && sums)
+        return (Contraction){{rank - 1, rank - 2}, OP_ADD};
+    if (primitive == &reduce_primitive && longest_reduced_axis(node) >= 0) {
+        ScalarOp op = ((const ReduceAttrs *)node->op.attrs)->op;
+        if (sums || (op != OP_ADD && op != OP_MUL))
+            return (Contraction){{longest_reduced_axis(node), -1}, op};
+    }
+    return (Contraction){.combine = OP_COPY};
+}
+
+static Box output_region(const General *g, const Box *task) {
+    Box box = *task;
+    box.rank = g->type->rank;
+    return box;
+}
+
+static Box general_reads(const Job *job, int feed, const Box *task) {
+    const General *g = (const General *)job;
+    Box region = output_region(g, task);
+    if (!g->node)
+        return region;
+    Box box = node_reads(g->node, feed, &region);
+    int axis = task->rank > region.rank && feed < 2 ? g->contraction.axes[feed] : -1;
+    if (axis >= 0) {
+        box.begin[axis] = task->begin[region.rank];
+        box.end[axis] = task->end[region.rank];
+    }
+    return box;
+}
+
+static Op localized(const General *g, const Box *task) {
+    Op op = g->op;
+    if (!g->node || op.primitive->attrs_size == 0)
+        return op;
+    op.attrs = memcpy(g->attrs, op.attrs, op.primitive->attrs_size);
+    Box region = output_region(g, task);
+    if (op.primitive->localize)
+        op.primitive->localize(g->node, &region, g->attrs);
+    if (op.primitive == &gather_primitive && task->rank > region.rank)
+        ((GatherAttrs *)g->attrs)->origin += task->begin[region.rank] - node_reads(g->node, 0, &region).begin[1];
+    return op;
+}
+
+static void general_emit(const Job *job, Assembler *assembler, int tile, const Box *task, Operand *operands) {
+    Op op = localized((const General *)job, task);
+    assembler_vertex(assembler, tile, &op, operands);
+}
+
+static void general_combine(const Job *job, Assembler *assembler, int tile, Operand *operands) {
+    const General *g = (const General *)job;
+    operands[1] = operand_as(&operands[1], DIMS(1, operands[0].view.type.dims[1]));
+    if (g->op.primitive == &gather_primitive) {
+        int size = dtype_size(g->type->dtype);
+        operands[0].view.type.dtype = operands[1].view.type.dtype = size == 1   ? DT_U8
+                                                                    : size == 2 ? DT_U16
+                                                                    : size == 4 ? DT_U32
+                                                                                : DT_U64;
+    }
+    ReduceAttrs attrs = {g->contraction.combine, DIMS(0)};
+    assembler_vertex(assembler, tile, &(Op){&reduce_primitive, &attrs, 1, 1}, operands);
+}
+
+// The bytes of a box, counting repeated elements once.
+static int64_t distinct_bytes(const Box *box, DType dtype, unsigned repeats) {
+    Dims dims = box_dims(box);
+    for (int axis = 0; axis < dims.count; axis++)
+        dims.at[axis] = repeats >> axis & 1 ? MIN(dims.at[axis], 1) : dims.at[axis];
+    return dims_product(dims) * dtype_size(dtype);
+}
+
+typedef struct {
+    double cycles;
+    int64_t bytes;
+} TaskCost;
+
+// What one task costs, if it already has `local` and must receive the rest.
+static TaskCost task_cost(const General *g, const unsigned *repeats, const Box *task, int follows, const Box *local) {
+    const Job *job = &g->job;
+    const Device *device = g->m->device;
+    TaskCost cost = {0};
+    for (int feed = 0; feed < job->feed_count; feed++) {
+        Box box = general_reads(job, feed, task);
+        DType dtype = job->feeds[feed].mapping->type.dtype;
+        g->views[feed].type = type_make(dtype, box_dims(&box));
+        int64_t bytes = distinct_bytes(&box, dtype, repeats[feed]), at_hand = 0;
+        if (feed == follows) {
+            Box overlap = box_intersection(&box, local);
+            at_hand = distinct_bytes(&overlap, dtype, repeats[feed]);
+        }
+        if (at_hand < bytes) {
+            cost.cycles += receive_cycles(device, bytes - at_hand, 1) + local_copy_cycles(at_hand);
+            cost.bytes += bytes;
+        }
+    }
+    Box region = output_region(g, task);
+    for (int i = 0; i < job->output_count; i++) {
+        g->views[job->feed_count + i].type = type_make(job->outputs[i]->type.dtype, box_dims(&region));
+        cost.bytes += type_bytes(&g->views[job->feed_count + i].type);
+    }
+    cost.cycles += vertex_cycles(device, &(Kernel){g->op, g->views});
+    return cost;
+}
+
+static Choice grid_choice(const General *g, const unsigned *repeats, Dims block) {
+    const Device *device = g->m->device;
+    Box task = {block.count}; // one from the middle, which has halos on every side
+    for (int axis = 0; axis < block.count; axis++) {
+        task.begin[axis] = (ceil_div(g->extents.at[axis], block.at[axis]) - 1) / 2 * block.at[axis];
+        task.end[axis] = MIN(task.begin[axis] + block.at[axis], g->extents.at[axis]);
+    }
+    TaskCost cost = task_cost(g, repeats, &task, -1, NULL);
+    int rank = g->type->rank;
+    int64_t parts = block.count > rank ? ceil_div(g->extents.at[rank], block.at[rank]) : 1;
+    if (parts > 1) {
+        int64_t elements = dims_product(dims_range(block, 0, rank)), size = dtype_size(g->type->dtype);
+        int64_t received = parts * ceil_div(elements, worthwhile_parts(elements * size, parts));
+        cost.cycles += device->sync_cycles + receive_cycles(device, received * size, parts) +
+                       sum_cycles(device, g->type->dtype, parts, received / parts);
+        cost.bytes += 2 * received * size * ceil_div(parts, device->tiles);
+    }
+    int64_t tasks = block_count(g->extents, block);
+    double cycles = (cost.cycles + device->sync_cycles) * (double)ceil_div(tasks, device->tiles);
+    return (Choice){plan_score(cycles, tasks, device), cost.bytes <= g->m->strategy->working_bytes, block, -1};
+}
+
+static bool is_better(const Choice *a, const Choice *b) {
+    return a->fits != b->fits ? a->fits : a->score < b->score;
+}
+
+// The grid that comes of doubling the blocks along one axis, or as nearly as `most_tasks` allows. False if none is
+// finer.
+static bool refine(const General *g, const unsigned *repeats, int64_t most_tasks, Choice *choice) {
+    Choice best = {INFINITY};
+    int64_t tasks = block_count(g->extents, choice->block);
+    double least = INFINITY;
+    for (int axis = 0; axis < g->extents.count; axis++) {
+        int64_t count = ceil_div(g->extents.at[axis], choice->block.at[axis]);
+        Dims block = choice->block;
+        if (count == 0)
+            continue;
+        block.at[axis] =
+            block_length(g->extents.at[axis], MIN(2 * count, most_tasks / (tasks / count)), g->grain.at[axis]);
+        if (block.at[axis] >= choice->block.at[axis])
+            continue;
+        Choice trial = grid_choice(g, repeats, block);
+        // Judged as if all its tasks ran at once: phases are a means to make the tasks small.
+        double score = trial.score / (double)ceil_div(block_count(g->extents, block), g->m->device->tiles);
+        if (score < least) {
+            least = score;
+            best = trial;
+        }
+    }
+    if (least < INFINITY)
+        *choice = best;
+    return least < INFINITY;
+}
+
+static Choice choose_grid(const General *g, const unsigned *repeats) {
+    Dims whole = g->extents;
+    int64_t bytes = type_bytes(g->type), tiles = g->m->device->tiles;
+    for (int axis = 0; axis < whole.count; axis++)
+        whole.at[axis] = MAX(whole.at[axis], 1);
+    for (int feed = 0; feed < g->job.feed_count; feed++)
+        bytes = MAX(bytes, type_bytes(&g->job.feeds[feed].mapping->type));
+    Choice choice = grid_choice(g, repeats, whole), best = choice;
+    while (refine(g, repeats, worthwhile_parts(bytes, tiles), &choice))
+        best = is_better(&choice, &best) ? choice : best;
+    if (!best.fits)
+        while (!choice.fits && refine(g, repeats, worthwhile_parts(bytes, tiles * g->m->strategy->max_phases), &choice))
+            ;
+    return best.fits ? best : choice;
+}
+
+// Scales a piece of an input to the output. The same monotonic map moves every edge, so the images of the pieces
+// partition the output.
+static Box scaled_to_output(const General *g, const Type *input, const Box *piece) {
+    Box box = {piece->rank};
+    for (int axis = 0; axis < box.rank; axis++) {
+        int64_t from = input->dims[axis], to = g->type->dims[axis], grain = g->grain.at[axis];
+        int64_t edges[] = {piece->begin[axis], piece->end[axis]};
+        for (int i = 0; i < 2; i++)
+            edges[i] = edges[i] == from ? to : (int64_t)((__int128)edges[i] * to / from) / grain * grain;
+        box.begin[axis] = edges[0];
+        box.end[axis] = edges[1];
+    }
+    return box;
+}
+
+static bool can_follow(const General *g, int feed, unsigned repeats) {
+    const Mapping *mapping = g->job.feeds[feed].mapping;
+    int tiles = g->m->device->tiles;
+    if (mapping->constant || repeats || mapping->type.rank != g->type->rank || mapping->pieces->len == 0)
+        return false;
+    for (guint i = 0; i < mapping->pieces->len; i++)
+        if (mapping_piece(mapping, i)->tile / tiles != g->m->chip)
+            return false;
+    return true;
+}
+
+static Choice follow_choice(const General *g, const unsigned *repeats, int feed) {
+    const Mapping *mapping = g->job.feeds[feed].mapping;
+    const Device *device = g->m->device;
+    g_autoptr(GHashTable) costs = g_hash_table_new(NULL, NULL); // tile -> TaskCost *
+    g_autofree TaskCost *totals = g_new0(TaskCost, mapping->pieces->len);
+    TaskCost worst = {0};
+    for (guint i = 0; i < mapping->pieces->len; i++) {
+        const Piece *piece = mapping_piece(mapping, i);
+        Box task = scaled_to_output(g, &mapping->type, &piece->box);
+        if (box_is_empty(&task))
+            continue;
+        TaskCost *total = g_hash_table_lookup(costs, GINT_TO_POINTER(piece->tile));
+        if (!total)
+            g_hash_table_insert(costs, GINT_TO_POINTER(piece->tile), total = &totals[i]);
+        TaskCost cost = task_cost(g, repeats, &task, feed, &piece->box);
+        *total = (TaskCost){total->cycles + cost.cycles, total->bytes + cost.bytes};
+        worst = (TaskCost){MAX(worst.cycles, total->cycles), MAX(worst.bytes, total->bytes)};
+    }
+    return (Choice){plan_score(worst.cycles, g_hash_table_size(costs), device),
+                    worst.bytes <= g->m->strategy->working_bytes, NO_DIMS, feed};
+}
+
+static Choice choose_split(General *g) {
+    enum { FEEDS_TRIED = 3 };
+    const Job *job = &g->job;
+    g_autofree unsigned *repeats = g_new(unsigned, job->feed_count + 1);
+    for (int feed = 0; feed < job->feed_count; feed++)
+        repeats[feed] = mapping_repeats(job->feeds[feed].mapping);
+    // Pieces have their edges wherever they have them; only a fresh grid keeps to whole vectors.
+    Dims grain = g->grain;
+    if (g->type->rank > 0 && grain.at[job->outputs[0]->inner] == 1)
+        g->grain.at[job->outputs[0]->inner] = VECTOR_GRAIN;
+    Choice best = choose_grid(g, repeats);
+    g->grain = grain;
+    for (int feed = 0, tried = 0; feed < job->feed_count && tried < FEEDS_TRIED; feed++) {
+        if (!can_follow(g, feed, repeats[feed]))
+            continue;
+        tried++;
+        Choice choice = follow_choice(g, repeats, feed);
+        best = choice.fits && is_better(&choice, &best) ? choice : best;
+    }
+    return best;
+}
+
+static void list_tasks(General *g, const Choice *choice) {
+    Job *job = &g->job;
+    int rank = g->type->rank;
+    if (choice->follows < 0) {
+        Box space = {g->extents.count};
+        memcpy(space.end, g->extents.at, sizeof space.end);
+        job->tasks = list_blocks(&space, choice->block);
+        job->parts = space.rank > rank ? (int)ceil_div(space.end[rank], choice->block.at[rank]) : 1;
+        return;
+    }
+    const Mapping *mapping = job->feeds[choice->follows].mapping;
+    job->tasks = g_array_new(false, false, sizeof(Box));
+    job->tiles = g_array_new(false, false, sizeof(int));
+    for (guint i = 0; i < mapping->pieces->len; i++) {
+        const Piece *piece = mapping_piece(mapping, i);
+        Box task = scaled_to_output(g, &mapping->type, &piece->box);
+        if (!box_is_empty(&task)) {
+            g_array_append_val(job->tasks, task);
+            g_array_append_val(job->tiles, piece->tile);
+        }
+    }
+}
+
+static void describe_space(General *g) {
+    const Job *job = &g->job;
+    g->extents = type_dims(g->type);
+    g->grain = g->node ? node_grain(g->node) : dims_filled(g->type->rank, 1);
+    for (int i = 1; i < job->output_count; i++)
+        if (!type_same_shape(g->type, &job->outputs[i]->type))
+            for (int axis = 0; axis < g->grain.count; axis++)
+                g->grain.at[axis] = MAX(g->extents.at[axis], 1);
+    g->contraction = g->node ? find_contraction(g->node) : (Contraction){.combine = OP_COPY};
+    int64_t summed = g->contraction.combine == OP_COPY ? 0 : dim_of(g->node->inputs[0], g->contraction.axes[0]);
+    if (summed > 1) {
+        g->extents.at[g->extents.count++] = summed;
+        g->grain.at[g->grain.count++] = 1;
+    }
+}
+
+// The axis that an op runs along, if it has one; otherwise the innermost axis of its largest input of that rank.
+static int choose_inner(const Op *op, const Type *type, Mapping *const *inputs) {
+    if (op->primitive == &softmax_primitive)
+        return (int)((const SoftmaxAttrs *)op->attrs)->axis;
+    int inner = MAX(type->rank - 1, 0);
+    if (op->primitive == &normalize_primitive || op->primitive == &gather_primitive ||
+        op->primitive == &scatter_primitive || op->primitive == &matmul_primitive)
+        return inner;
+    int64_t most = 0;
+    for (int i = 0; i < op->input_count; i++) {
+        const Mapping *input = inputs[i];
+        Box whole = box_whole(&input->type);
+        int64_t elements = distinct_bytes(&whole, DT_U8, mapping_repeats(input));
+        if (input->type.rank == type->rank && elements > most && input->type.dims[input->inner] > 1) {
+            most = elements;
+            inner = input->inner;
+        }
+    }
+    return inner;
+}
+
+// Completes and lowers a job of which the op, the names and the outputs are set.
+static void lower_split(General *g, Mapping **inputs) {
+    Job *job = &g->job;
+    int count = g->op.input_count;
+    bool any_output = false;
+    g->type = &job->outputs[0]->type;
+    int inner = choose_inner(&g->op, g->type, inputs);
+    for (int i = 0; i < job->output_count; i++) {
+        const Type *type = &job->outputs[i]->type;
+        job->outputs[i]->inner = type->rank == g->type->rank ? inner : MAX(type->rank - 1, 0);
+        any_output |= type_count(type) > 0;
+    }
+    if (!any_output)
+        return;
+    job->order = order_with_inner(g->type->rank, inner);
+    g_autofree Feed *feeds = g_new(Feed, count + 1);
+    for (int i = 0; i < count; i++) {
+        int rank = inputs[i]->type.rank;
+        feeds[i] = (Feed){inputs[i], rank == g->type->rank ? job->order : dims_iota(rank), true};
+        job->pins_weights |= inputs[i]->constant && g->op.primitive == &gather_primitive && i == 0;
+    }
+    g_autofree View *views = g->views = g_new0(View, count + job->output_count);
+    g_autofree void *attrs = g->attrs = g_malloc(g->op.primitive->attrs_size);
+    job->feeds = feeds;
+    job->feed_count = count;
+    job->flops = (double)type_count(g->type);
+    job->parts = 1;
+    job->partial_dtype = g->type->dtype;
+    job->reads = general_reads;
+    job->emit = general_emit;
+    job->emit_combine = general_combine;
+
+    describe_space(g);
+    Choice choice = choose_split(g);
+    list_tasks(g, &choice);
+    lower_job(g->m, job);
+    g_array_unref(job->tasks);
+    g_clear_pointer(&job->tiles, g_array_unref);
+}
+
+static Mapping *chain_input(Mapper *m, const ChainInput *input, const Value *result) {
+    Mapping *mapping = mapping_of(m, input->value);
+    if (!input->is_bias)
+        return mapping;
+    Dims axes = dims_filled(rank_of(result), -1);
+    axes.at[1] = 0;
+    return mapper_keep(m, mapping_broadcast(mapper_keep(m, mapping_select_axes(mapping, axes)), dims_of(result)));
+}
+
+void lower_general(Mapper *m, const Group *group) {
+    const Node *last = group->last;
+    bool is_chain = group->kind == GROUP_CHAIN;
+    ChainAttrs chain = is_chain ? chain_encode(&group->chain) : (ChainAttrs){0};
+    Op op = is_chain ? (Op){&chain_primitive, &chain, group->input_count, 1} : last->op;
+    g_autofree Mapping **inputs = g_new0(Mapping *, op.input_count + 1);
+    g_autofree Mapping **outputs = g_new0(Mapping *, op.output_count);
+    General g = {{group->name, group->origin, .overwrites = -1, .outputs = outputs, .output_count = op.output_count},
+                 m,
+                 is_chain ? NULL : last,
+                 op};
+    for (int i = 0; i < op.input_count; i++) {
+        Value *value = is_chain ? group->inputs[i].value : last->inputs[i];
+        inputs[i] = is_chain ? chain_input(m, &group->inputs[i], last->outputs) : mapping_of(m, value);
+        if (value == group->overwrites && (is_chain || (last->inplace.input == i && last->inplace.output == 0)))
+            g.job.overwrites = i;
+    }
+    for (int i = 0; i < op.output_count; i++) {
+        outputs[i] = mapping_new(&last->outputs[i].type, tensor_name(&last->outputs[i]), 0);
+        mapper_define(m, &last->outputs[i], outputs[i]);
+    }
+    lower_split(&g, inputs);
+}
+
+Mapping *lower_loose_node(Mapper *m, const Node *node, Mapping **inputs, const char *name, const char *origin) {
+    Mapping *output = mapper_keep(m, mapping_new(&node->outputs->type, inputs[0]->name, 0));
+    General g = {{name, origin, .overwrites = -1, .outputs = &output, .output_count = 1}, m, node, node->op};
+    lower_split(&g, inputs);
+    return output;
+}

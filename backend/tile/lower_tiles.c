@@ -1,0 +1,163 @@
+// Lowers a graph for a tiled device. The first attempt plans for speed. If a tile overflows, later ones give up speed
+// for memory: smaller tasks in serial phases, another order of the groups, and weights streamed from the host.
+#include "backend/lower.h"
+
+#include "backend/memory_account.h"
+#include "backend/tile/mapper.h"
+#include "backend/tile/schedule.h"
+#include "ir/ops.h"
+
+enum { MAX_TASKS = 1 << 17 }; // of one op, over all its phases
+
+// Shares of a tile's memory: for resident weights, and of what those leave, for one task.
+typedef struct {
+    double resident, working;
+    bool depth_first;
+} Attempt;
+
+static const Attempt attempts[] = {
+    {0.9, 0.7, false}, {0.9, 0.25, false}, {0.9, 0.12, true}, {0.5, 0.3, true}, {0, 0.25, true}, {0, 0.04, true},
+};
+
+typedef struct {
+    Graph *graph;
+    const Device *device;
+    WeightStore *store;
+    Schedule schedules[2]; // in the graph's order, and depth first
+} Problem;
+
+static void mapper_init(Mapper *m, const Problem *problem, const Strategy *strategy) {
+    const Graph *graph = problem->graph;
+    *m = (Mapper){problem->device, strategy, assembler_new(problem->device, graph), problem->store};
+    m->mappings = g_new0(Mapping *, graph->value_count + 1);
+    m->views = g_new0(GPtrArray *, graph->value_count + 1);
+    m->input_numbers = g_new0(int, graph->value_count + 1);
+    for (int i = 0; i < (int)graph->inputs->len; i++)
+        m->input_numbers[graph_input(graph, i)->id] = i;
+    m->scratch = g_ptr_array_new_with_free_func((GDestroyNotify)mapping_free);
+    m->weight_bytes = g_new0(int64_t, device_tile_count(m->device));
+    m->resident = g_new0(int64_t, m->device->chips);
+    m->homes = g_hash_table_new_full(key_hash, key_equal, g_free, (GDestroyNotify)mapping_free);
+    m->plans = g_hash_table_new_full(key_hash, key_equal, g_free, g_free);
+}
+
+static void mapper_clear(Mapper *m, const Graph *graph) {
+    for (int id = 0; id < graph->value_count; id++) {
+        mapping_free(m->mappings[id]);
+        g_clear_pointer(&m->views[id], g_ptr_array_unref);
+    }
+    assembler_free(m->assembler);
+    g_free((void *)m->mappings);
+    g_free((void *)m->views);
+    g_free(m->input_numbers);
+    g_ptr_array_unref(m->scratch);
+    g_free(m->weight_bytes);
+    g_free(m->resident);
+    g_hash_table_unref(m->homes);
+    g_hash_table_unref(m->plans);
+}
+
+static void lower_group(Mapper *m, const Group *group) {
+    const Op *op = &group->head->op;
+    if (op_is_view(op) || op->primitive == &input_primitive || op->primitive == &constant_primitive)
+        return;
+    if (op->primitive == &concat_primitive)
+        lower_concat(m, group->head);
+    else if (is_planned_product(group->head))
+        lower_product(m, group);
+    else
+        lower_general(m, group);
+}
+
+// `expired` marks the values that nothing will read again.
+static void take_turn(Mapper *m, const Graph *graph, const Turn *turn, bool *expired) {
+    m->chip = turn->chip;
+    lower_group(m, &turn->group);
+    for (guint i = 0; turn->outputs && i < turn->outputs->len; i++) {
+        int output = GPOINTER_TO_INT(turn->outputs->pdata[i]), updates = graph_output(graph, output)->updates;
+        // The host has one memory for both, so the old contents must be on the tiles before the new ones leave.
+        if (updates >= 0 && !expired[graph_input(graph, updates)->id] && graph_input(graph, updates)->readers > 0)
+            mapping_of(m, graph_input(graph, updates));
+        store_output(m, graph, output);
+    }
+    for (guint i = 0; turn->dying && i < turn->dying->len; i++) {
+        expired[((Value *)turn->dying->pdata[i])->id] = true;
+        mapper_release(m, turn->dying->pdata[i]);
+    }
+    g_ptr_array_set_size(m->scratch, 0);
+}
+
+// `overflowed` tells a failure that another strategy might avoid from one that none can.
+static Program *try_strategy(const Problem *problem, const Strategy *strategy, bool *overflowed, GError **error) {
+    const GArray *turns = problem->schedules[strategy->depth_first].turns;
+    g_autofree bool *expired = g_new0(bool, problem->graph->value_count + 1);
+    Mapper m;
+    mapper_init(&m, problem, strategy);
+    for (guint i = 0; i < turns->len && !m.error; i++)
+        take_turn(&m, problem->graph, &g_array_index(turns, Turn, i), expired);
+    *overflowed = !m.error;
+    Program *program = m.error ? NULL : assembler_finish(m.assembler, error);
+    if (m.error)
+        g_propagate_error(error, m.error);
+    mapper_clear(&m, problem->graph);
+    return program;
+}
+
+static Strategy make_strategy(const Problem *problem, const Attempt *attempt, bool hopeless) {
+    const Device *device = problem->device;
+    double usable = (double)(device->bytes_per_tile - device_code_bytes(device));
+    double weights =
+        MIN((double)problem->schedules[attempt->depth_first].weight_bytes / device->tiles, attempt->resident * usable);
+    return (Strategy){(int64_t)(attempt->working * (usable - weights)), (int64_t)(attempt->resident * usable),
+                      hopeless ? 1 : MAX(MAX_TASKS / device->tiles, 1), attempt->depth_first};
+}
+
+static Program *try_attempts(const Problem *problem, GError **error) {
+    const Device *device = problem->device;
+    // No plan holds a tensor that is larger than the chip. One attempt is still made, for the figures.
+    bool hopeless = problem->schedules[0].largest_tensor > device->tiles * device->bytes_per_tile;
+    g_autoptr(GError) failure = NULL;
+    bool overflowed = true;
+    for (size_t i = 0; i < (hopeless ? 1 : G_N_ELEMENTS(attempts)) && overflowed; i++) {
+        g_clear_error(&failure);
+        Strategy strategy = make_strategy(problem, &attempts[i], hopeless);
+        Program *program = try_strategy(problem, &strategy, &overflowed, &failure);
+        if (program)
+            return program;
+    }
+    if (!overflowed)
+        g_propagate_error(error, g_steal_pointer(&failure));
+    else
+        fail(error,
+             "%s. %s Try --precision fp16, more --tiles or --chips, a smaller batch (--dim, --shape), or --device host",
+             failure->message,
+             hopeless ? "One tensor is larger than a whole chip's memory."
+                      : "That is with serial phases, another schedule and streamed weights.");
+    return NULL;
+}
+
+// Products that the matrix unit cannot take get no epilogue.
+static Group **fuse_for_tiles(Graph *graph, bool fuse) {
+    g_autofree bool *alone = g_new0(bool, graph->nodes->len + 1);
+    FOR_EACH_NODE (node, graph) {
+        const Primitive *primitive = node->op.primitive;
+        alone[node->position] =
+            !is_planned_product(node) &&
+            (primitive == &matmul_primitive || primitive == &conv_primitive || primitive == &conv_transpose_primitive);
+    }
+    return fuse_graph_except(graph, fuse, alone);
+}
+
+Program *lower_for_tiles(Graph *graph, const Device *device, const LowerOptions *options, WeightStore *store,
+                         GError **error) {
+    if (!device_check(device, error))
+        return NULL;
+    Group **groups = fuse_for_tiles(graph, options->fuse);
+    Problem problem = {graph, device, store};
+    bool scheduled = schedule_init(&problem.schedules[0], graph, groups, device, NULL, false, error) &&
+                     schedule_init(&problem.schedules[1], graph, groups, device, NULL, true, error);
+    Program *program = scheduled ? try_attempts(&problem, error) : NULL;
+    schedule_clear(&problem.schedules[0]);
+    schedule_clear(&problem.schedules[1]);
+    return program;
+}

@@ -1,0 +1,95 @@
+// The state that the parts of tile lowering share while they make one attempt at a program.
+//
+//   lower_tiles.c  tries strategies until one fits, and walks the groups
+//   schedule.c     orders the groups and shares them among chips
+//   values.c       finds each value's mapping, loading inputs and applying views as they are first needed
+//   products.c, general.c  plan a group's split into tasks, as a job
+//   job.c          turns a job into exchanges and compute sets
+//   deliver.c      brings boxes of a tensor to tiles
+#pragma once
+
+#include "backend/fusion.h"
+#include "backend/tile/blocks.h"
+#include "backend/tile/mapping.h"
+#include "backend/weights.h"
+
+// What an attempt may trade for memory. Sizes are bytes a tile.
+typedef struct {
+    int64_t working_bytes;  // for one task's operands and results; an op that needs more runs in serial phases
+    int64_t resident_bytes; // for weights, on average; the rest are streamed from the host whenever they are used
+    int max_phases;
+    bool depth_first; // finish one branch of the graph before starting the next
+} Strategy;
+
+typedef struct {
+    const Device *device;
+    const Strategy *strategy;
+    Assembler *assembler;
+    WeightStore *store;
+    GError *error; // the first failure; lowering goes on harmlessly to the end of the group
+
+    Mapping **mappings; // by value id; NULL until needed, and again after the last use
+    GPtrArray **views;  // by value id: the Value * of each view of it that has a mapping
+    int *input_numbers; // by value id, for graph inputs
+    GPtrArray *scratch; // Mapping *, freed after each group
+
+    int chip;              // where the current group runs
+    int next_tile;         // on that chip: successive groups take tiles in turn
+    int64_t *weight_bytes; // pinned to each tile
+    int64_t *resident;     // weight bytes on each chip
+    GHashTable *homes;     // Key of a block of weights -> the Mapping of its home on the tiles
+    GHashTable *plans;     // Key of a product's shape -> the Dims of its tasks
+} Mapper;
+
+// Frees the mapping once the current group is lowered.
+static inline Mapping *mapper_keep(Mapper *m, Mapping *mapping) {
+    g_ptr_array_add(m->scratch, mapping);
+    return mapping;
+}
+
+// values.c. These may emit steps, so a group calls them before it begins its own.
+
+Mapping *mapping_of(Mapper *m, Value *value);
+// Takes the mapping.
+void mapper_define(Mapper *m, const Value *value, Mapping *mapping);
+// Forgets a value that is not a view, and all views of it.
+void mapper_release(Mapper *m, const Value *value);
+const char *tensor_name(const Value *value);
+// A view, for the current group. If the pieces cannot follow it, the tensor is first laid out afresh.
+Mapping *reshaped(Mapper *m, Mapping *mapping, Dims dims);
+Mapping *constant_mapping(Mapper *m, Tensor *tensor, const View *view, const char *name);
+void lower_concat(Mapper *m, Node *node);
+void store_output(Mapper *m, const Graph *graph, int output);
+
+// deliver.c
+
+// A tile's need for a box of a tensor, and then where it has it.
+typedef struct {
+    int tile;
+    Box box;
+    Operand operand;
+} Need;
+
+// A tensor, and how its boxes should lie in a tile's memory.
+typedef struct {
+    Mapping *mapping;
+    Dims order;
+    bool any_strides; // it is enough that the innermost axis has stride 1 or repeats; otherwise boxes are dense
+} Feed;
+
+// Meets the needs, adding to the current exchange whatever is not already in place.
+void deliver(Mapper *m, const Feed *feed, Need *needs, int count, BufferKind kind);
+// A dense buffer for a box.
+Operand allocate_box(Mapper *m, int tile, DType dtype, const Box *box, Dims order, BufferKind kind, const char *name);
+// Fills `tiles` with `count` different tiles of the current chip, those with the fewest pinned weights if
+// `for_weights`.
+void choose_tiles(Mapper *m, int count, bool for_weights, int *tiles);
+
+// products.c and general.c
+
+// Whether a node is a matmul, or a convolution or its gradient, that the matrix unit takes.
+bool is_planned_product(const Node *node);
+void lower_product(Mapper *m, const Group *group);
+void lower_general(Mapper *m, const Group *group);
+// Lowers a node that is not in the graph, on operands that are already mapped.
+Mapping *lower_loose_node(Mapper *m, const Node *node, Mapping **inputs, const char *name, const char *origin);

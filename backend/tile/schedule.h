@@ -1,0 +1,24 @@
+// The order in which groups are lowered, the chip that each runs on, and what may be forgotten or overwritten when.
+#pragma once
+
+#include "backend/fusion.h"
+#include "backend/lower.h"
+
+typedef struct {
+    Group group; // a copy, whose `overwrites` stands only if it is safe in this order
+    int chip;
+    GPtrArray *outputs; // the numbers of the graph outputs that are complete after it, or NULL
+    GPtrArray *dying;   // Value *, not views, that nothing later reads; or NULL
+} Turn;
+
+typedef struct {
+    GArray *turns;        // Turn. Views, inputs and constants have one only if they are graph outputs.
+    int64_t weight_bytes; // on the chip that has the most
+    int64_t largest_tensor;
+} Schedule;
+
+// `groups` is what fusion gave. Fails if `cuts` do not suit the graph or the device.
+bool schedule_init(Schedule *schedule, const Graph *graph, Group *const *groups, const Device *device, char **cuts,
+                   bool depth_first, GError **error);
+void schedule_clear(Schedule *schedule);
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Schedule, schedule_clear)
