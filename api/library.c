@@ -1,7 +1,7 @@
 // The public calls that open, compile and close a session, and the last error of each thread.
 #include "api/library.h"
 
-#include "api/version.h"
+#include "api/config.h"
 #include "frontend/files.h"
 #include "frontend/tensor_file.h"
 
@@ -79,76 +79,83 @@ bool datum_from_argument(const char *file_or_text, const Declared *declared, Dat
     return false;
 }
 
-static bool load_constant(TesseraSession *self, const char *assignment, GError **error) {
-    const Declared *input = assigned_input(session_inputs(self->session), assignment);
+static bool load_constant(TesseraSession *session, const char *assignment, GError **error) {
+    const Declared *input = assigned_input(session_inputs(session->session), assignment);
     if (!input)
-        return unknown_assignment(session_inputs(self->session), assignment, error);
+        return unknown_assignment(session_inputs(session->session), assignment, error);
     g_auto(Datum) datum = {0};
     if (!datum_from_argument(assignment + strlen(input->name) + 1, input, &datum, error) ||
-        !datum_convert(&datum, input, self->notes, error))
+        !datum_convert(&datum, input, session->notes, error))
         return false;
     if (datum.kind != DATUM_TENSOR)
         return fail(error, "only a tensor can be a constant");
-    g_hash_table_insert(self->constants, g_strdup(input->name), tensor_ref(datum.tensor));
+    g_hash_table_insert(session->constants, g_strdup(input->name), tensor_ref(datum.tensor));
     return true;
 }
 
-bool library_configure(TesseraSession *self, const TesseraOptions *options, GError **error) {
-    CompileOptions compile = options->compile;
-    compile.constants = self->constants;
-    return options_device(options, &compile.device, error) && session_configure(self->session, &compile, error);
+bool library_compile_options(const TesseraSession *session, const TesseraOptions *options, CompileOptions *compile,
+                             GError **error) {
+    *compile = options->compile;
+    compile->constants = session->constants;
+    return options_device(options, &compile->device, error);
 }
 
-static void list_positional_inputs(TesseraSession *self) {
-    const GArray *inputs = session_inputs(self->session);
+bool library_configure(TesseraSession *session, const TesseraOptions *options, GError **error) {
+    CompileOptions compile;
+    return library_compile_options(session, options, &compile, error) &&
+           session_configure(session->session, &compile, error);
+}
+
+static void list_positional_inputs(TesseraSession *session) {
+    const GArray *inputs = session_inputs(session->session);
     g_autoptr(GStrvBuilder) names = g_strv_builder_new();
     for (guint i = 0; i < inputs->len; i++)
         if (!g_array_index(inputs, Declared, i).has_default)
             g_strv_builder_add(names, g_array_index(inputs, Declared, i).name);
-    self->positional = g_strv_builder_end(names);
+    session->positional = g_strv_builder_end(names);
 }
 
 // Constants are read once the inputs' types are known, so the session is configured before and after.
-static bool apply_options(TesseraSession *self, const char *path, const TesseraOptions *options, GError **error) {
-    bool compiled = session_is_executable(self->session);
+static bool apply_options(TesseraSession *session, const char *path, const TesseraOptions *options, GError **error) {
+    bool compiled = session_is_executable(session->session);
     if (compiled && options->compiler_option)
         return usage_error(error, "%s is already compiled, so it cannot take the compiler's flag %s%s", path,
                            g_ascii_isupper(options->compiler_option[0]) ? "-" : "--", options->compiler_option);
-    if (!compiled && !library_configure(self, options, error))
+    if (!compiled && !library_configure(session, options, error))
         return false;
-    list_positional_inputs(self);
+    list_positional_inputs(session);
     for (char **assignment = options->constants; assignment && *assignment; assignment++) {
-        if (!load_constant(self, *assignment, error)) {
+        if (!load_constant(session, *assignment, error)) {
             g_prefix_error(error, "--const %s: ", *assignment);
             return false;
         }
     }
-    return !options->constants || library_configure(self, options, error);
+    return !options->constants || library_configure(session, options, error);
 }
 
-static TesseraSession *session_shell(const RunOptions *run) {
-    TesseraSession *self = g_new0(TesseraSession, 1);
-    self->run = *run;
-    self->run.plugins = g_strdupv(run->plugins);
-    self->constants = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, (GDestroyNotify)tensor_unref);
-    self->notes = g_ptr_array_new_with_free_func(g_free);
-    return self;
+static TesseraSession *handle_new(const RunOptions *run) {
+    TesseraSession *session = g_new0(TesseraSession, 1);
+    session->run = *run;
+    session->run.plugins = g_strdupv(run->plugins);
+    session->constants = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, (GDestroyNotify)tensor_unref);
+    session->notes = g_ptr_array_new_with_free_func(g_free);
+    return session;
 }
 
 TesseraSession *tessera_open(const char *path, const TesseraOptions *options) {
     g_autoptr(TesseraOptions) defaults = options ? NULL : tessera_options_new();
     options = options ? options : defaults;
-    g_autoptr(TesseraSession) self = session_shell(&options->run);
+    g_autoptr(TesseraSession) session = handle_new(&options->run);
     GError *error = NULL;
-    self->session = session_open(path, &self->run, &error);
-    if (self->session && apply_options(self, path, options, &error))
-        return g_steal_pointer(&self);
+    session->session = session_open(path, &session->run, &error);
+    if (session->session && apply_options(session, path, options, &error))
+        return g_steal_pointer(&session);
     library_set_error(error);
     return NULL;
 }
 
 TesseraSession *tessera_clone(TesseraSession *session) {
-    g_autoptr(TesseraSession) clone = session_shell(&session->run);
+    g_autoptr(TesseraSession) clone = handle_new(&session->run);
     GError *error = NULL;
     if (session_compile(session->session, &error))
         clone->session = session_clone(session->session, &clone->run, &error);

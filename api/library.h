@@ -25,6 +25,9 @@ struct TesseraSession {
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(TesseraSession, tessera_close)
 
+// What the options come to, borrowing from them and from the session.
+bool library_compile_options(const TesseraSession *session, const TesseraOptions *options, CompileOptions *compile,
+                             GError **error);
 // Applies the options again, once they have gained shapes. Nothing may have been compiled or bound.
 bool library_configure(TesseraSession *session, const TesseraOptions *options, GError **error);
 

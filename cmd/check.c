@@ -1,7 +1,24 @@
-// tessera check: cases against their expected outputs.
+// tessera check: cases against their expected outputs, and a model against independent calculations.
+#include "api/gradient_check.h"
+#include "api/reference_check.h"
 #include "cmd/case.h"
-#include "cmd/runner.h"
+#include "cmd/inputs.h"
 #include "cmd/terminal.h"
+
+static bool gradients, against_reference;
+
+static const Flag flags[] = {
+    {"gradients", 0, FLAG_SWITCH, &gradients, NULL,
+     "compare the compiled gradients with central differences, for the names in --grad or else every floating input"},
+    {"against-reference", 0, FLAG_SWITCH, &against_reference, NULL,
+     "run the compiled program beside the reference evaluation, and name the first node where they part"},
+    {NULL},
+};
+
+static void print_verdict(bool passed, const char *name, const char *detail) {
+    printf("%s%-6s%s %s: %s\n", style(stdout, passed ? STYLE_GOOD : STYLE_BAD), passed ? "ok" : "failed",
+           style(stdout, STYLE_PLAIN), printable(name), printable(detail));
+}
 
 static bool check_cases(char **folders, GError **error) {
     g_autoptr(TesseraOptions) options = command_options(error);
@@ -20,8 +37,7 @@ static bool check_cases(char **folders, GError **error) {
         const char *folder = g_ptr_array_index(cases, i);
         g_autoptr(GError) cause = NULL;
         if (!case_check(folder, &cause)) {
-            printf("%sfailed%s %s: %s\n", style(stdout, STYLE_BAD), style(stdout, STYLE_PLAIN), printable(folder),
-                   printable(cause->message));
+            print_verdict(false, folder, cause->message);
             failed++;
         }
     }
@@ -30,6 +46,63 @@ static bool check_cases(char **folders, GError **error) {
     return !failed || fail(error, "%u of %u cases failed", failed, cases->len);
 }
 
-COMMAND(.name = "check", .usage = "CASE_DIR...", .summary = "check a model's answers",
-        .description = "Runs every case in the folders, and compares its outputs with the expected ones.",
-        .groups = {&compiler_flags, &run_time_flags}, .min_operands = 1, .max_operands = -1, .run = check_cases)
+static bool check_gradients(Runner *runner, GError **error) {
+    CompileOptions options;
+    if (!library_compile_options(runner->handle, runner->options, &options, error))
+        return false;
+    progress("checking the gradients of %s", runner->path);
+    g_autoptr(GArray) verdicts =
+        gradient_check(runner->session, &options, runner->given, (uint32_t)runner->options->run.seed, error);
+    if (!runner_finish_step(runner, verdicts != NULL, error))
+        return false;
+    guint failed = 0;
+    for (guint i = 0; i < verdicts->len; i++) {
+        const GradientVerdict *verdict = &g_array_index(verdicts, GradientVerdict, i);
+        g_autofree char *text = gradient_verdict_text(verdict);
+        print_verdict(verdict->passed, verdict->name, text);
+        failed += !verdict->passed;
+    }
+    return !failed || fail(error, "%s: %u of %u gradients are wrong", runner->path, failed, verdicts->len);
+}
+
+static bool check_against_reference(Runner *runner, GError **error) {
+    if (!inputs_make_up(runner, error) || !runner_fix_shapes(runner, error) || !runner_bind(runner, error))
+        return false;
+    progress("evaluating %s", runner->path);
+    g_auto(ReferenceVerdict) verdict = {0};
+    if (!runner_finish_step(runner, reference_check(runner->session, runner->inputs, &verdict, error), error))
+        return false;
+    g_autofree char *detail =
+        verdict.agrees
+            ? g_strdup_printf("the worst error is %.2g, and the tolerance %.2g", verdict.worst, verdict.tolerance)
+        : verdict.node ? g_strdup_printf("they part at node '%s' (%s), in '%s': %s", verdict.node, verdict.op,
+                                         verdict.value, verdict.difference)
+                       : g_strdup_printf("they part in '%s': %s", verdict.value, verdict.difference);
+    print_verdict(verdict.agrees, runner->path, detail);
+    return verdict.agrees || fail(error, "%s: the compiled program and the reference evaluation differ", runner->path);
+}
+
+static bool check(char **operands, GError **error) {
+    bool of_model = gradients || against_reference;
+    if (gradients && against_reference)
+        return usage_error(error, "choose one of --gradients and --against-reference");
+    if (!of_model && given_inputs.arguments)
+        return usage_error(error, "a case brings its own inputs, so -i goes only with a MODEL");
+    if (!of_model)
+        return check_cases(operands, error);
+    if (operands[1])
+        return usage_error(error, "unexpected operand '%s'", operands[1]);
+    g_autoptr(Runner) runner = runner_open(operands[0], error);
+    return runner && (gradients ? check_gradients(runner, error) : check_against_reference(runner, error));
+}
+
+COMMAND(.name = "check", .usage = "CASE_DIR... | --gradients MODEL | --against-reference MODEL",
+        .summary = "check a model's answers or its gradients",
+        .description =
+            "Runs every case at or below the folders, and compares its outputs with the expected ones. A case has "
+            "model.onnx, test_data_set_N/ with input_N.pb and output_N.pb, and perhaps a case.json with rtol, atol, "
+            "flags, and "
+            "refuse, a pattern that the error must match. Given a MODEL instead, it makes up the inputs that -i does "
+            "not give.",
+        .flags = flags, .groups = {&input_flags, &compiler_flags, &run_time_flags}, .min_operands = 1,
+        .max_operands = -1, .run = check)

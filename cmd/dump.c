@@ -89,6 +89,23 @@ static bool write_texts(const Runner *runner, const Dump *dump, GError **error) 
     return true;
 }
 
+// An executable has no graph any more, so it shows its program's steps.
+static char *program_text(const Program *program) {
+    GString *text = g_string_new(NULL);
+    for (guint i = 0; i < program->steps->len; i++) {
+        const Step *step = program_step(program, i);
+        g_string_append_printf(text, "%4u %s", i, i < program->setup_steps ? "setup " : "");
+        if (step->kind == STEP_JUMP)
+            g_string_append_printf(text, "jump to %u%s", step->first, step->count ? " if false" : "");
+        else
+            g_string_append_printf(text, step->kind == STEP_COMPUTE ? "compute %u vertices" : "exchange %u copies",
+                                   step->count);
+        g_string_append_printf(text, ": %s%s%s\n", printable(step->name), step->origin && *step->origin ? "  # " : "",
+                               printable(step->origin));
+    }
+    return g_string_free(text, FALSE);
+}
+
 static bool dump(char **operands, GError **error) {
     g_autoptr(GPtrArray) names = g_ptr_array_new_with_free_func(g_free);
     g_autoptr(GPtrArray) texts = g_ptr_array_new_with_free_func(g_free);
@@ -96,6 +113,15 @@ static bool dump(char **operands, GError **error) {
     g_autoptr(Runner) runner = choose_passes(&dump, error) ? runner_open(operands[0], error) : NULL;
     if (!runner)
         return false;
+    const Program *program = runner_stored_program(runner);
+    if (program && (after || flag_given("format")))
+        return usage_error(error, "%s holds a program and no IR; --after and --format need the .onnx file",
+                           runner->path);
+    if (program) {
+        g_ptr_array_add(names, g_strdup("program.txt"));
+        g_ptr_array_add(texts, program_text(program));
+        return write_texts(runner, &dump, error);
+    }
     progress("compiling %s", runner->path);
     if (!runner_finish_step(runner, session_observe(runner->session, observe, &dump, error), error))
         return false;
@@ -105,6 +131,8 @@ static bool dump(char **operands, GError **error) {
 }
 
 COMMAND(.name = "dump", .usage = "MODEL [--after PASS | --after all -o DIR] [--format text|dot|json]",
-        .summary = "print a model's IR", .description = "Prints the IR of a model's first stage, after any pass.",
+        .summary = "print a model's IR",
+        .description = "Prints the IR of a model's first stage, after any pass. For an executable that holds a "
+                       "program, it lists the steps.",
         .groups = {&flags, &input_flags, &compiler_flags, &run_time_flags}, .min_operands = 1, .max_operands = 1,
         .run = dump)

@@ -135,6 +135,10 @@ static bool read_numbered(Runner *runner, const char *path, guint position, GErr
         tried[kind.sequence][kind.optional] = true;
     }
     char **positional = runner->handle->positional;
+    if (position >= g_strv_length(positional) && session_is_executable(runner->session)) {
+        note("%s is not used: the executable has no such input, perhaps because of --const", path);
+        return true;
+    }
     if (position >= g_strv_length(positional))
         return fail(error, "%s: its name is not an input's, and the model takes only %u by position", path,
                     g_strv_length(positional));

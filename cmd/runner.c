@@ -60,7 +60,11 @@ bool runner_fix_shapes(Runner *runner, GError **error) {
     for (guint i = 0; i < inputs->len; i++) {
         const Declared *input = &g_array_index(inputs, Declared, i);
         const Datum *datum = g_hash_table_lookup(runner->given, input->name);
-        if (datum && datum->kind == DATUM_TENSOR && !input->has_default && !declared_is_static(input)) {
+        // A shape also tells the compiler that an input's initializer is not to be folded. A gradient's seed has the
+        // shape of its output.
+        bool seed =
+            input->has_default && runner->options->compile.passes.grad && g_str_has_suffix(input->name, "_grad");
+        if (datum && datum->kind == DATUM_TENSOR && !seed && (input->has_default || !declared_is_static(input))) {
             options_set_shape(runner->options, input->name, type_dims(&datum->tensor->type));
             changed = true;
         }
@@ -121,6 +125,11 @@ GPtrArray *runner_programs(Runner *runner, GError **error) {
     if (session_deferral(runner->session) && !(inputs_make_up(runner, error) && runner_run(runner, error)))
         return NULL;
     return session_programs(runner->session);
+}
+
+const Program *runner_stored_program(const Runner *runner) {
+    g_autoptr(GPtrArray) programs = session_programs(runner->session);
+    return session_is_executable(runner->session) && programs->len ? g_ptr_array_index(programs, 0) : NULL;
 }
 
 int runner_threads(const Runner *runner) {

@@ -38,7 +38,7 @@ bool runner_compile(Runner *runner, GError **error);
 bool runner_bind(Runner *runner, GError **error);
 // Binds, and runs into runner->outputs.
 bool runner_run(Runner *runner, GError **error);
-// Every program that the model runs (Program *, borrowed). A model of several stages is run once to find them.
+// A new array of every Program that the model runs. A model of several stages is run once to find them.
 GPtrArray *runner_programs(Runner *runner, GError **error);
 
 // Prints the notes so far. If `succeeded` is false, makes sure that the error names the model's file.
@@ -50,6 +50,8 @@ static inline int runner_output_count(const Runner *runner) {
 static inline const Declared *runner_output(const Runner *runner, int index) {
     return &g_array_index(session_outputs(runner->session), Declared, index);
 }
+// The program of an executable that holds one, or NULL. Borrowed.
+const Program *runner_stored_program(const Runner *runner);
 int runner_threads(const Runner *runner);
 // Whether the programs that have been compiled are for a simulated device.
 bool runner_is_simulated(const Runner *runner);

@@ -136,17 +136,22 @@ static GBytes *map_file(int fd, const char *path, GError **error) {
     return NULL;
 }
 
-GBytes *read_file(const char *path, GError **error) {
+GBytes *read_file_mapped(const char *path, bool *mapped, GError **error) {
     int fd = open(path, O_RDONLY | O_CLOEXEC);
     if (fd < 0) {
         cannot("read", path, error);
         return NULL;
     }
     struct stat status;
-    bool regular = fstat(fd, &status) == 0 && S_ISREG(status.st_mode);
-    GBytes *bytes = regular ? map_file(fd, path, error) : read_stream(fd, path, error);
+    *mapped = fstat(fd, &status) == 0 && S_ISREG(status.st_mode);
+    GBytes *bytes = *mapped ? map_file(fd, path, error) : read_stream(fd, path, error);
     close(fd);
     return bytes;
+}
+
+GBytes *read_file(const char *path, GError **error) {
+    bool mapped;
+    return read_file_mapped(path, &mapped, error);
 }
 
 bool same_file(const char *a, const char *b) {

@@ -19,5 +19,7 @@ bool write_file(const char *path, const void *bytes, size_t size, GError **error
 
 // Maps a regular file, and reads anything else (a pipe, say) to its end.
 GBytes *read_file(const char *path, GError **error);
+// The same, and says which it did.
+GBytes *read_file_mapped(const char *path, bool *mapped, GError **error);
 // Whether two paths lead to one regular file.
 bool same_file(const char *a, const char *b);

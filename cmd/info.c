@@ -1,0 +1,111 @@
+// tessera info: what a model takes, gives and costs, without compiling it.
+#include "cmd/runner.h"
+#include "cmd/terminal.h"
+#include "frontend/tensor_file.h"
+#include "ir/ops/conv.h"
+#include "ir/ops/matmul.h"
+
+#include <inttypes.h>
+
+enum { LABEL_WIDTH = 12, MAX_NAME_WIDTH = 40 };
+
+static void print_values(const char *title, const GArray *values) {
+    int width = 0;
+    for (guint i = 0; i < values->len; i++)
+        width = MAX(width, (int)MIN(strlen(printable(g_array_index(values, Declared, i).name)), MAX_NAME_WIDTH));
+    for (guint i = 0; i < values->len; i++) {
+        const Declared *value = &g_array_index(values, Declared, i);
+        g_autofree char *type = declared_text(value);
+        printf("%-*s%-*s  %s%s\n", LABEL_WIDTH, i ? "" : title, width, printable(value->name), printable(type),
+               value->has_default ? ", with a default" : "");
+    }
+}
+
+// Each element of a product's result (or, transposed, of its input) takes one multiply-add for each term.
+static double product_flops(const Node *node) {
+    const Primitive *primitive = node->op.primitive;
+    if (primitive == &matmul_primitive)
+        return 2 * (double)count_of(node->outputs) * (double)dim_of(node->inputs[0], -1);
+    if (primitive != &conv_primitive && primitive != &conv_transpose_primitive)
+        return 0;
+    const Value *windows = primitive == &conv_primitive ? node->outputs : node->inputs[0];
+    Dims weights = dims_of(node->inputs[1]);
+    return 2 * (double)count_of(windows) * (double)dims_product(dims_range(weights, 1, weights.count));
+}
+
+static bool count_flops(G_GNUC_UNUSED const Pass *pass, const Graph *graph, void *total) {
+    FOR_EACH_NODE (node, graph)
+        *(double *)total += product_flops(node);
+    return false;
+}
+
+// Returns whether there were any.
+static bool set_open_dimensions_to_one(Runner *runner) {
+    const GArray *inputs = session_inputs(runner->session);
+    bool open = false;
+    for (guint i = 0; i < inputs->len; i++) {
+        const Declared *input = &g_array_index(inputs, Declared, i);
+        if (!input->ranked || input->sequence || input->has_default || declared_is_static(input))
+            continue;
+        Dims dims = type_dims(&input->type);
+        for (int axis = 0; axis < dims.count; axis++)
+            dims.at[axis] = dims.at[axis] < 0 ? 1 : dims.at[axis];
+        options_set_shape(runner->options, input->name, dims);
+        open = true;
+    }
+    return open && library_configure(runner->handle, runner->options, NULL);
+}
+
+// A model that cannot be imported still has its other facts, so that is not an error here.
+static void print_model_flops(Runner *runner) {
+    bool assumed = !session_is_executable(runner->session) && set_open_dimensions_to_one(runner);
+    double flops = 0;
+    g_autoptr(GError) cause = NULL;
+    if (!session_observe(runner->session, count_flops, &flops, &cause))
+        printf("%-*snot known%s: %s\n", LABEL_WIDTH, "FLOPs", assumed ? " with open dimensions at 1" : "",
+               printable(cause->message));
+    else
+        printf("%-*s%s in matmuls and convolutions%s%s\n", LABEL_WIDTH, "FLOPs", count_text(flops),
+               session_deferral(runner->session) ? " of the first stage" : "",
+               assumed ? ", with open dimensions at 1" : "");
+}
+
+static void print_program(const Program *program) {
+    double flops = 0;
+    for (guint i = 0; i < program->steps->len; i++)
+        flops += program_step(program, i)->flops;
+    printf("%-*s%s in the program's %u steps\n", LABEL_WIDTH, "FLOPs", count_text(flops), program->steps->len);
+    printf("%-*s%s", LABEL_WIDTH, "device", printable(program->device.name));
+    if (program->device.kind == DEVICE_TILED)
+        printf(", %d tiles", device_tile_count(&program->device));
+    putchar('\n');
+}
+
+static bool info(char **operands, GError **error) {
+    g_autoptr(Runner) runner = runner_open(operands[0], error);
+    if (!runner)
+        return false;
+    const ModelSummary *summary = session_summary(runner->session);
+    const Program *program = runner_stored_program(runner);
+    printf("%-*s%s\n", LABEL_WIDTH, "format",
+           program                                  ? "executable"
+           : session_is_executable(runner->session) ? "executable, compiled in stages as it runs"
+                                                    : "ONNX");
+    if (summary->producer && *summary->producer)
+        printf("%-*s%s\n", LABEL_WIDTH, "producer", printable(summary->producer));
+    printf("%-*s%s\n", LABEL_WIDTH, "opsets", printable(summary->opsets));
+    printf("%-*s%" PRId64 "\n", LABEL_WIDTH, "nodes", summary->nodes);
+    printf("%-*s%s (%s)\n", LABEL_WIDTH, "parameters", count_text((double)summary->parameters),
+           bytes_text((double)summary->parameter_bytes));
+    print_values("inputs", session_inputs(runner->session));
+    print_values("outputs", session_outputs(runner->session));
+    if (program)
+        print_program(program);
+    else
+        print_model_flops(runner);
+    return true;
+}
+
+COMMAND(.name = "info", .usage = "MODEL", .summary = "show a model's inputs, outputs, parameters and FLOPs",
+        .description = "Describes an .onnx or a .tsx file without compiling it.",
+        .groups = {&input_flags, &compiler_flags, &run_time_flags}, .min_operands = 1, .max_operands = 1, .run = info)
