@@ -1,0 +1,69 @@
+// tessera report: does a model fit, where do its cycles go, and what might change that.
+#include "cmd/report.h"
+
+#include "backend/report.h"
+#include "cmd/runner.h"
+#include "cmd/terminal.h"
+#include "frontend/files.h"
+
+#include <string.h>
+
+static bool as_json;
+static char *out_path;
+
+static const Flag flags[] = {
+    {"json", 0, FLAG_SWITCH, &as_json, NULL, "print every figure as JSON"},
+    {"out", 'o', FLAG_TEXT, &out_path, "FILE", "write a self-contained HTML page"},
+    {NULL},
+};
+
+static bool add_report(json_t *reports, const char *path, GError **error) {
+    g_autoptr(Runner) runner = runner_open(path, error);
+    if (!runner || (out_path && !runner_check_output_path(runner, out_path, error)))
+        return false;
+    g_autoptr(GPtrArray) programs = runner_programs(runner, error);
+    if (!programs)
+        return false;
+    Device device;
+    if (programs->len)
+        device = ((const Program *)programs->pdata[0])->device;
+    else if (!options_device(runner->options, &device, error))
+        return false;
+    if (out_path && device.kind != DEVICE_TILED)
+        return usage_error(error, "the page shows a tiled device, and %s is for the host; `bench --profile` times that",
+                           path);
+    progress("adding up %s", path);
+    ReportRequest request = {path, &device, programs, session_host_steps(runner->session), out_path != NULL};
+    json_array_append_new(reports, report_build(&request));
+    progress_end();
+    return true;
+}
+
+static bool report(char **operands, GError **error) {
+    if (as_json && out_path)
+        return usage_error(error, "--json prints and -o writes a page; give one of them");
+    json_auto_t *reports = json_array();
+    for (char **path = operands; *path; path++)
+        if (!add_report(reports, *path, error))
+            return false;
+    if (out_path) {
+        g_autofree char *page = report_page(reports);
+        return write_file(out_path, page, strlen(page), error);
+    }
+    if (as_json) {
+        json_dumpf(operands[1] ? reports : json_array_get(reports, 0), stdout,
+                   JSON_ENSURE_ASCII | JSON_REAL_PRECISION(12));
+        putchar('\n');
+    } else {
+        report_print(reports);
+    }
+    return true;
+}
+
+COMMAND(.name = "report", .usage = "MODEL [OTHER] [--json | -o REPORT.html]",
+        .summary = "show a model's memory and modelled cycles",
+        .description = "Says whether a model fits its device, how full each tile is, where the modelled cycles go, and "
+                       "what might save some. Given two models or executables, it compares them. A model of several "
+                       "stages is run once, on made-up inputs if none are given.",
+        .flags = flags, .groups = {&input_flags, &compiler_flags, &run_time_flags}, .min_operands = 1,
+        .max_operands = 2, .run = report)
