@@ -44,22 +44,25 @@ static bool is_enabled(const Pass *pass, const PassOptions *options) {
     return pass->required || (options->optimize && !disabled);
 }
 
-// A pass sees each body as a graph of its own, of which no gradient is asked.
-// Recurses into bodies, which nest at most MAX_CONTROL_DEPTH deep.
-static bool run_on_bodies(const Pass *pass, const Graph *graph, const PassOptions *options, GError **error) {
-    PassOptions inner = *options;
-    inner.grad = NULL;
-    FOR_EACH_NODE (node, graph)
-        for (int i = 0; node_control(node) && i < node_control(node)->body_count; i++) {
-            Graph *body = node_control(node)->bodies[i];
-            if (!run_on_bodies(pass, body, &inner, error) || !pass->run(body, &inner, error))
-                return false;
-        }
-    return true;
+// The bodies of control flow, at any depth.
+static GPtrArray *find_bodies(const Graph *graph) {
+    GPtrArray *bodies = g_ptr_array_new();
+    for (guint next = 0; graph; graph = next < bodies->len ? bodies->pdata[next++] : NULL)
+        FOR_EACH_NODE (node, graph)
+            for (int i = 0; node_control(node) && i < node_control(node)->body_count; i++)
+                g_ptr_array_add(bodies, node_control(node)->bodies[i]);
+    return bodies;
 }
 
-static bool run_pass(const Pass *pass, Graph *graph, const PassOptions *options, GError **error) {
-    if (!run_on_bodies(pass, graph, options, error) || !pass->run(graph, options, error))
+// A pass sees each body as a graph of its own, of which no gradient is asked.
+static bool run_pass(const Pass *pass, Graph *graph, const GPtrArray *bodies, const PassOptions *options,
+                     GError **error) {
+    PassOptions inner = *options;
+    inner.grad = NULL;
+    for (guint i = 0; i < bodies->len; i++)
+        if (!pass->run(bodies->pdata[i], &inner, error))
+            return false;
+    if (!pass->run(graph, options, error))
         return false;
     if (options->verify && !graph_verify(graph, error)) {
         g_prefix_error(error, "after the %s pass: ", pass->name);
@@ -71,8 +74,9 @@ static bool run_pass(const Pass *pass, Graph *graph, const PassOptions *options,
 bool run_passes(Graph *graph, const PassOptions *options, PassObserver observe, void *data, GError **error) {
     if (!pass_options_check(options, error) || (options->verify && !graph_verify(graph, error)))
         return false;
+    g_autoptr(GPtrArray) bodies = find_bodies(graph);
     for (const Pass *pass = passes; pass->name; pass++) {
-        if (is_enabled(pass, options) && !run_pass(pass, graph, options, error))
+        if (is_enabled(pass, options) && !run_pass(pass, graph, bodies, options, error))
             return false;
         if (observe && !observe(pass, graph, data))
             break;
