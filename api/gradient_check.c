@@ -1,0 +1,370 @@
+// The objective is the sum of the outputs, weighted by random seeds. The compiled program gives its gradients once.
+// Then a float64 copy of the imported graph, which no pass has touched, is evaluated a small step either side of the
+// inputs: along single elements, and along a random direction through all the elements at once.
+#include "api/gradient_check.h"
+
+#include "ir/evaluate.h"
+#include "ir/random.h"
+#include "ir/widen.h"
+
+#include <math.h>
+
+// A name gets as many probes of single elements as this many computed elements pay for, within the limits.
+enum { PROBE_BUDGET = 1 << 22, FEWEST_PROBES = 1, MOST_PROBES = 256 };
+
+typedef struct {
+    Session *session;
+    GRand *rand;
+    GHashTable *values;         // session input's name -> Tensor *
+    Graph *graph;               // widened
+    DType narrowest;            // what the widened graph still computes in
+    DType compiled;             // the narrowest type in the compiled program
+    GError *error;              // from the observer
+    GPtrArray *inputs, *centre; // Tensor *: the graph's inputs, and its outputs there
+} Checker;
+
+static void checker_clear(Checker *c) {
+    g_rand_free(c->rand);
+    g_hash_table_unref(c->values);
+    g_clear_pointer(&c->graph, graph_free);
+    g_ptr_array_unref(c->inputs);
+    g_clear_pointer(&c->centre, g_ptr_array_unref);
+}
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Checker, checker_clear)
+
+static const Declared *declared_at(const GArray *list, guint index) {
+    return &g_array_index(list, Declared, index);
+}
+
+// ---- setting up
+
+static bool configure(Session *session, CompileOptions *options, GError **error) {
+    if (!session_configure(session, options, error))
+        return false;
+    if (options->passes.grad && options->passes.grad[0])
+        return true;
+    g_autoptr(GStrvBuilder) names = g_strv_builder_new();
+    const GArray *inputs = session_inputs(session);
+    for (guint i = 0; i < inputs->len; i++)
+        if (dtype_is_float(declared_at(inputs, i)->type.dtype) && !declared_at(inputs, i)->has_default)
+            g_strv_builder_add(names, declared_at(inputs, i)->name);
+    g_strfreev(options->passes.grad);
+    options->passes.grad = g_strv_builder_end(names);
+    if (!options->passes.grad[0])
+        return fail(error, "the model has no floating input; --grad names weights to check");
+    return session_configure(session, options, error);
+}
+
+static bool widen_import(G_GNUC_UNUSED const Pass *pass, const Graph *graph, void *data) {
+    Checker *c = data;
+    c->compiled = narrowest_float(graph);
+    c->graph = graph_widened(graph, &c->error);
+    c->narrowest = c->graph ? narrowest_float(c->graph) : DT_F64;
+    for (guint i = 0; i < graph->outputs->len; i++) {
+        const GraphOutput *output = graph_output(graph, (int)i);
+        if (c->error || !dtype_is_float(dtype_of(output->value)))
+            continue;
+        Tensor *seed = tensor_random_small(&output->value->type, g_rand_int(c->rand), &c->error);
+        if (seed)
+            g_hash_table_insert(c->values, g_strconcat(output->name, "_grad", NULL), seed);
+    }
+    return false;
+}
+
+// The tensor that was given, or the initializer, or made-up numbers. Integers are 0 or 1, which suits an index or a
+// mask.
+static Tensor *value_for(Checker *c, guint input, GHashTable *given, GError **error) {
+    const Declared *declared = declared_at(session_inputs(c->session), input);
+    const Datum *datum = given ? g_hash_table_lookup(given, declared->name) : NULL;
+    if (datum && datum->tensor)
+        return tensor_ref(datum->tensor);
+    if (!declared->has_default) {
+        bool floating = dtype_is_float(declared->type.dtype);
+        return tensor_random(&declared->type, g_rand_int(c->rand), floating ? -1 : 0, floating ? 1 : 2, error);
+    }
+    Tensor *initializer = session_default(c->session, (int)input, error);
+    if (!initializer && error && !*error)
+        fail(error, "the input '%s' has no value; -i gives one", declared->name);
+    return initializer ? tensor_ref(initializer) : NULL;
+}
+
+// A copy that the probes may change.
+static Tensor *converted(const Tensor *tensor, const Type *type, GError **error) {
+    View view = tensor_view(tensor);
+    if (!type_same_shape(&tensor->type, type)) {
+        fail(error, "an input is %s, expected the shape %s", type_text(&tensor->type).text,
+             dims_text(type_dims(type)).text);
+        return NULL;
+    }
+    if (!dtype_is_float(type->dtype))
+        return tensor_from_view(&view, error);
+    Tensor *copy = tensor_new(type, error);
+    for (int64_t i = 0; copy && i < type_count(type); i++)
+        tensor_set_double(copy, i, tensor_double(tensor, i));
+    return copy;
+}
+
+static bool choose_inputs(Checker *c, GHashTable *given, GError **error) {
+    const GArray *declared = session_inputs(c->session);
+    g_autoptr(GHashTable) positions = g_hash_table_new(g_str_hash, g_str_equal);
+    for (guint i = 0; i < declared->len; i++)
+        g_hash_table_insert(positions, declared_at(declared, i)->name, GUINT_TO_POINTER(i + 1));
+    for (guint i = 0; i < c->graph->inputs->len; i++) {
+        const Value *input = graph_input(c->graph, (int)i);
+        guint position = GPOINTER_TO_UINT(g_hash_table_lookup(positions, input->name));
+        if (position == 0)
+            return fail(error, "the model draws random numbers, so differences of its outputs mean nothing");
+        Tensor *value = value_for(c, position - 1, given, error);
+        if (!value)
+            return false;
+        g_hash_table_insert(c->values, g_strdup(input->name), value);
+        Tensor *wide = converted(value, &input->type, error);
+        if (!wide)
+            return false;
+        g_ptr_array_add(c->inputs, wide);
+    }
+    return true;
+}
+
+static void clear_datum(void *datum) {
+    datum_clear(datum);
+}
+
+// The session's outputs (Datum), of which the gradients are the last.
+static GArray *run_compiled(const Checker *c, GError **error) {
+    const GArray *declared = session_inputs(c->session);
+    g_autofree Datum *data = g_new0(Datum, declared->len);
+    g_autofree const Datum **inputs = g_new0(const Datum *, declared->len);
+    for (guint i = 0; i < declared->len; i++) {
+        data[i].tensor = g_hash_table_lookup(c->values, declared_at(declared, i)->name);
+        inputs[i] = data[i].tensor ? &data[i] : NULL;
+    }
+    g_autoptr(GArray) outputs = g_array_new(false, true, sizeof(Datum));
+    g_array_set_clear_func(outputs, clear_datum);
+    g_array_set_size(outputs, session_outputs(c->session)->len);
+    return session_run(c->session, inputs, (Datum *)outputs->data, error) ? g_steal_pointer(&outputs) : NULL;
+}
+
+// ---- probing
+
+typedef struct {
+    int64_t element;      // or -1 for a random direction
+    double compiled;      // the slopes that way: by the compiled gradient,
+    double ahead, behind; // and by differences on each side
+    double noise;         // how much of a difference's slope may be rounding
+} Probe;
+
+// The gap between 1 and the next number.
+static double epsilon_of(DType dtype) {
+    double epsilon = 1;
+    while (scalar_round(dtype, (Scalar){.f = 1 + epsilon / 2}).f == 1 + epsilon / 2 && 1 + epsilon / 2 > 1)
+        epsilon /= 2;
+    return epsilon;
+}
+
+// The objective's slope between the centre and where the inputs are now, `step` away.
+static bool slope_from_centre(const Checker *c, double step, double *slope, double *noise, GError **error) {
+    g_autoptr(GPtrArray) outputs = graph_evaluate(c->graph, (Tensor *const *)c->inputs->pdata, error);
+    if (!outputs)
+        return false;
+    double rise = 0, squares = 0;
+    for (guint y = 0; y < outputs->len; y++) {
+        g_autofree char *name = g_strconcat(graph_output(c->graph, (int)y)->name, "_grad", NULL);
+        const Tensor *now = outputs->pdata[y], *seed = g_hash_table_lookup(c->values, name);
+        for (int64_t i = 0; dtype_is_float(now->type.dtype) && i < type_count(&now->type); i++) {
+            double value = tensor_double(now, i), before = tensor_double(c->centre->pdata[y], i);
+            if (value == before)
+                continue;
+            rise += tensor_double(seed, i) * (value - before);
+            squares += value * value;
+        }
+    }
+    *slope = rise / step;
+    *noise = fmax(*noise, 4 * epsilon_of(c->narrowest) * sqrt(squares) / fabs(step));
+    return true;
+}
+
+// Sets x to `origin` plus a step along one element, or along `signs` if that is not NULL.
+static void displace(Tensor *x, const Tensor *origin, int64_t element, const Tensor *signs, double step) {
+    if (!signs)
+        tensor_set_double(x, element, tensor_double(origin, element) + step);
+    for (int64_t i = 0; signs && i < type_count(&x->type); i++)
+        tensor_set_double(x, i, tensor_double(origin, i) + (tensor_int(signs, i) ? step : -step));
+}
+
+// A direction is scaled to length 1, so that its slope is about as large as one element's.
+static bool take_probe(Checker *c, Tensor *x, const Tensor *origin, const Tensor *gradient, Probe *probe,
+                       GError **error) {
+    // Truncation grows with the square of the step and rounding with its reciprocal, so they meet at the cube root.
+    double step = cbrt(epsilon_of(c->narrowest)), length = 1;
+    int64_t count = type_count(&x->type);
+    g_autoptr(Tensor) signs = NULL;
+    if (probe->element >= 0) {
+        probe->compiled = tensor_double(gradient, probe->element);
+    } else {
+        Type type = type_make(DT_BOOL, DIMS(count));
+        if (!(signs = tensor_random_small(&type, g_rand_int(c->rand), error)))
+            return false;
+        length = sqrt((double)count);
+        for (int64_t i = 0; i < count; i++)
+            probe->compiled += tensor_double(gradient, i) * (tensor_int(signs, i) ? 1 : -1) / length;
+    }
+    // Where there are digits to spare, a shorter step crosses fewer kinks.
+    if (c->narrowest == DT_F64)
+        step /= 16 * length;
+    displace(x, origin, probe->element, signs, step);
+    bool evaluated = slope_from_centre(c, step * length, &probe->ahead, &probe->noise, error);
+    displace(x, origin, probe->element, signs, -step);
+    evaluated = evaluated && slope_from_centre(c, -step * length, &probe->behind, &probe->noise, error);
+    displace(x, origin, probe->element, signs, 0);
+    return evaluated;
+}
+
+static int64_t affordable_probes(const Graph *graph) {
+    int64_t work = 1;
+    FOR_EACH_NODE (node, graph)
+        work += 64 + count_of(node->outputs);
+    return CLAMP(PROBE_BUDGET / work, FEWEST_PROBES, MOST_PROBES);
+}
+
+// Every element of a small tensor. Of a large one: the largest gradient, then elements at random, and a direction.
+static GArray *plan_probes(Checker *c, const Tensor *gradient) {
+    GArray *probes = g_array_new(false, true, sizeof(Probe));
+    int64_t count = type_count(&gradient->type), affordable = affordable_probes(c->graph), largest = 0;
+    for (int64_t i = 0; i < count; i++)
+        if (!(fabs(tensor_double(gradient, i)) <= fabs(tensor_double(gradient, largest))) &&
+            !isnan(tensor_double(gradient, largest)))
+            largest = i;
+    for (int64_t i = 0; i < MIN(count, affordable); i++) {
+        int64_t at_random = i == 0 ? largest : (int64_t)g_rand_double_range(c->rand, 0, (double)count);
+        g_array_append_val(probes, ((Probe){count <= affordable ? i : at_random}));
+    }
+    if (count > affordable)
+        g_array_append_val(probes, ((Probe){-1}));
+    return probes;
+}
+
+// ---- judging
+
+// What errors are measured against. Of a jump's two slopes the gentler is the real one. A gradient that is truly zero
+// has no size, and what is compiled for it is rounding, so that is measured against the seeds' size instead.
+static double gradient_size(const GArray *probes) {
+    double size = 0;
+    for (guint i = 0; i < probes->len; i++) {
+        const Probe *p = &g_array_index(probes, Probe, i);
+        double slope = fmin(fabs(p->ahead), fabs(p->behind));
+        if (slope > 4 * p->noise)
+            size = fmax(size, slope);
+    }
+    return size > 0 ? size : 1;
+}
+
+static void judge(const GArray *probes, GradientVerdict *verdict) {
+    double size = gradient_size(probes);
+    for (guint i = 0; i < probes->len; i++) {
+        const Probe *p = &g_array_index(probes, Probe, i);
+        double estimate = (p->ahead + p->behind) / 2, bend = fabs(p->ahead - p->behind) / size;
+        double error = fabs(p->compiled - estimate) / size;
+        // At one kink, either side's slope is right. A direction may cross many, and then proves nothing.
+        bool excused = bend > verdict->tolerance && (p->element < 0 || error <= bend);
+        if (!isfinite(estimate) || (error > verdict->tolerance && excused)) {
+            verdict->kinks++;
+        } else if (verdict->probes++ == 0 || error > verdict->error || isnan(error)) {
+            verdict->error = error;
+            verdict->element = p->element;
+            verdict->compiled = p->compiled;
+            verdict->estimated = estimate;
+        }
+    }
+    verdict->passed = verdict->error <= verdict->tolerance && (verdict->probes > 0 || probes->len == 0);
+}
+
+static bool check_name(Checker *c, const Tensor *gradient, GradientVerdict *verdict, GError **error) {
+    guint input = 0;
+    while (!g_str_equal(graph_input(c->graph, (int)input)->name, verdict->name))
+        input++;
+    const Tensor *origin = g_hash_table_lookup(c->values, verdict->name);
+    g_autoptr(GArray) probes = plan_probes(c, gradient);
+    for (guint i = 0; i < probes->len; i++)
+        if (!take_probe(c, c->inputs->pdata[input], origin, gradient, &g_array_index(probes, Probe, i), error))
+            return false;
+    verdict->dtype = c->narrowest;
+    verdict->tolerance = CLAMP(fmax(32 * epsilon_of(c->compiled), cbrt(epsilon_of(c->narrowest))), 2e-3, 0.25);
+    judge(probes, verdict);
+    return true;
+}
+
+static bool check_finite(const Checker *c, GError **error) {
+    for (guint y = 0; y < c->centre->len; y++) {
+        const Tensor *output = c->centre->pdata[y];
+        for (int64_t i = 0; dtype_is_float(output->type.dtype) && i < type_count(&output->type); i++)
+            if (isnan(tensor_double(output, i)))
+                return fail(error, "the output '%s' is NaN at these inputs; -i gives ones that suit the model",
+                            graph_output(c->graph, (int)y)->name);
+    }
+    return true;
+}
+
+static bool prepare(Checker *c, const CompileOptions *options, GHashTable *given, GError **error) {
+    if (!session_observe(c->session, widen_import, c, error))
+        return false;
+    if (c->error) {
+        g_propagate_error(error, c->error);
+        return false;
+    }
+    if (options->passes.half_precision && epsilon_of(c->compiled) < epsilon_of(DT_F16))
+        c->compiled = DT_F16;
+    return choose_inputs(c, given, error) &&
+           (c->centre = graph_evaluate(c->graph, (Tensor *const *)c->inputs->pdata, error)) && check_finite(c, error);
+}
+
+static void verdict_clear(void *verdict) {
+    g_free(((GradientVerdict *)verdict)->name);
+}
+
+static GArray *check_configured(Session *session, const CompileOptions *options, GHashTable *given, uint32_t seed,
+                                GError **error) {
+    g_auto(Checker) c = {session, g_rand_new_with_seed(seed),
+                         g_hash_table_new_full(g_str_hash, g_str_equal, g_free, (GDestroyNotify)tensor_unref),
+                         .inputs = g_ptr_array_new_with_free_func((GDestroyNotify)tensor_unref)};
+    g_autoptr(GArray) outputs = prepare(&c, options, given, error) ? run_compiled(&c, error) : NULL;
+    if (!outputs)
+        return NULL;
+    guint count = g_strv_length(options->passes.grad);
+    g_autoptr(GArray) verdicts = g_array_new(false, true, sizeof(GradientVerdict));
+    g_array_set_clear_func(verdicts, verdict_clear);
+    g_array_set_size(verdicts, count);
+    for (guint i = 0; i < count; i++) {
+        GradientVerdict *verdict = &g_array_index(verdicts, GradientVerdict, i);
+        verdict->name = g_strdup(options->passes.grad[i]);
+        if (!check_name(&c, g_array_index(outputs, Datum, outputs->len - count + i).tensor, verdict, error))
+            return NULL;
+    }
+    return g_steal_pointer(&verdicts);
+}
+
+GArray *gradient_check(Session *session, const CompileOptions *options, GHashTable *given, uint32_t seed,
+                       GError **error) {
+    CompileOptions own = compile_options_copy(options);
+    GArray *verdicts = configure(session, &own, error) ? check_configured(session, &own, given, seed, error) : NULL;
+    compile_options_clear(&own);
+    return verdicts;
+}
+
+char *gradient_verdict_text(const GradientVerdict *verdict) {
+    GString *text = g_string_new(NULL);
+    g_string_printf(text, "worst error %.1e over %d probe%s in %s", verdict->error, verdict->probes,
+                    verdict->probes == 1 ? "" : "s", dtype_name(verdict->dtype));
+    if (verdict->kinks > 0)
+        g_string_append_printf(text, " (%d more fell on kinks)", verdict->kinks);
+    if (!verdict->passed && verdict->probes > 0) {
+        g_string_append_printf(text, ", against a tolerance of %.1e: ", verdict->tolerance);
+        if (verdict->element >= 0)
+            g_string_append_printf(text, "element %" G_GINT64_FORMAT, verdict->element);
+        else
+            g_string_append(text, "a random direction");
+        g_string_append_printf(text, " has slope %.6g, but the gradient gives %.6g", verdict->estimated,
+                               verdict->compiled);
+    }
+    return g_string_free(text, false);
+}
