@@ -37,7 +37,8 @@ static void add_step(Collector *c, const Program *program, guint index, const St
     c->flops += step->flops * (double)runs;
     if (vertex && program_kernel(program, vertex->kernel)->operands[0].type.dtype == DT_F16)
         c->half_flops += step->flops * (double)runs;
-    json_array_append_new(c->steps, json_pack("{ss sI so sI}", "kind", is_setup ? "setup" : kinds[step->kind], "op",
+    json_array_append_new(c->steps, json_pack("{ss sI sI so sI}", "kind", is_setup ? "setup" : kinds[step->kind],
+                                              "count", (json_int_t)step->count, "op",
                                               is_setup ? (json_int_t)-1 : (json_int_t)json_array_size(c->ops), "cycles",
                                               cycles_json(cost), "runs", (json_int_t)runs));
 }
