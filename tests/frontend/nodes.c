@@ -74,6 +74,21 @@ static void read_list(GPtrArray *pool, const char *text, Onnx__AttributeProto *a
     }
 }
 
+static void read_texts(GPtrArray *pool, char *text, Onnx__AttributeProto *attribute) {
+    attribute->type = ONNX__ATTRIBUTE_PROTO__ATTRIBUTE_TYPE__STRINGS;
+    attribute->strings = kept(pool, g_new(ProtobufCBinaryData, strlen(text)));
+    for (char *entry = strsep(&text, ",}"); text; entry = strsep(&text, ",}"))
+        attribute->strings[attribute->n_strings++] = (ProtobufCBinaryData){strlen(entry), (uint8_t *)entry};
+}
+
+static void read_tensor_attribute(GPtrArray *pool, char *text, Onnx__AttributeProto *attribute) {
+    g_autoptr(Tensor) tensor = read_tensor(strsep(&text, ">"));
+    attribute->type = ONNX__ATTRIBUTE_PROTO__ATTRIBUTE_TYPE__TENSOR;
+    attribute->t = tensor_to_proto(tensor, pool);
+    // The message may point into the tensor, which is about to go.
+    attribute->t->raw_data.data = kept(pool, g_memdup2(attribute->t->raw_data.data, attribute->t->raw_data.len));
+}
+
 static Onnx__AttributeProto *read_attribute(GPtrArray *pool, char *word) {
     Onnx__AttributeProto *attribute = MESSAGE(pool, AttributeProto, ONNX__ATTRIBUTE_PROTO__INIT);
     attribute->name = strsep(&word, "=");
@@ -81,6 +96,10 @@ static Onnx__AttributeProto *read_attribute(GPtrArray *pool, char *word) {
     ck_assert_ptr_nonnull(word);
     if (*word == '[') {
         read_list(pool, word + 1, attribute);
+    } else if (*word == '{') {
+        read_texts(pool, word + 1, attribute);
+    } else if (*word == '<') {
+        read_tensor_attribute(pool, word + 1, attribute);
     } else if (!g_ascii_isdigit(word[*word == '-'])) {
         attribute->type = ONNX__ATTRIBUTE_PROTO__ATTRIBUTE_TYPE__STRING;
         attribute->has_s = true;
@@ -251,6 +270,14 @@ void assert_node_refused(const char *node, const char *inputs, const char *patte
     assert_error_matches(error, pattern);
 }
 
+Tensor *node_result(const char *node, const char *inputs, const char *device) {
+    g_auto(Operands) operands = read_operands(inputs);
+    g_autoptr(GError) error = NULL;
+    g_autoptr(GPtrArray) results = run_trial(&(Trial){node, &operands, &(Operands){0}}, device, &error);
+    assert_no_error(error);
+    return g_ptr_array_steal_index(results, 0);
+}
+
 static bool keep_text(G_GNUC_UNUSED const Pass *pass, const Graph *graph, void *text) {
     *(char **)text = graph_to_text(graph);
     return false;
@@ -263,4 +290,9 @@ void assert_node_imports_as(const char *node, const char *inputs, const char *pa
     g_autofree char *text = NULL;
     ck_assert_msg(session && session_observe(session, keep_text, &text, &error), "%s", error ? error->message : "");
     ck_assert_msg(g_regex_match_simple(pattern, text, G_REGEX_DOTALL, 0), "expected /%s/ in:\n%s", pattern, text);
+}
+
+char *node_model_file(const char *node, const char *inputs) {
+    g_auto(Operands) operands = read_operands(inputs);
+    return write_model(node, &operands, &(Operands){0});
 }
