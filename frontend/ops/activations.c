@@ -1,22 +1,17 @@
 // Activations. The common ones are single scalar ops, and the rest are short formulas that lowering fuses.
 #include "frontend/ops/activations.h"
 
-#include "frontend/ops/common.h"
-
-static Value *times(Builder *b, Value *x, double factor) {
-    return factor == 1 ? x : build_binary_number(b, OP_MUL, x, factor);
-}
+#include "frontend/ops/formulas.h"
 
 // x where it is positive, and `otherwise` elsewhere.
 static Value *positive_or(Builder *b, Value *x, Value *otherwise) {
-    return build_select(b, build_binary(b, OP_LESS, build_number(b, x, 0), x), x, otherwise);
+    return build_select(b, below(b, build_number(b, x, 0), x), x, otherwise);
 }
 
 // alpha * (exp(x / divisor) - 1) where x is negative. The branch that is not taken sees 0, since an overflow there
 // would put a NaN into the gradient.
 static Value *exponential_tail(Builder *b, Value *x, double alpha, double divisor) {
-    Value *zero = build_number(b, x, 0);
-    Value *negative = build_select(b, build_binary(b, OP_LESS, zero, x), zero, x);
+    Value *negative = replaced_where(b, below(b, build_number(b, x, 0), x), x, 0);
     return positive_or(b, x, times(b, build_unary(b, OP_EXPM1, times(b, negative, 1 / divisor)), alpha));
 }
 
@@ -33,15 +28,15 @@ static Value *leaky_relu(Builder *b, Value *x, const double *parameters) {
 }
 
 static Value *thresholded_relu(Builder *b, Value *x, const double *parameters) {
-    return build_select(b, build_binary(b, OP_LESS, build_number(b, x, parameters[0]), x), x, build_number(b, x, 0));
+    return where_else(b, below(b, build_number(b, x, parameters[0]), x), x, 0);
 }
 
 static Value *affine(Builder *b, Value *x, const double *parameters) {
-    return build_binary_number(b, OP_ADD, times(b, x, parameters[0]), parameters[1]);
+    return plus(b, times(b, x, parameters[0]), parameters[1]);
 }
 
 static Value *hard_sigmoid(Builder *b, Value *x, const double *parameters) {
-    return build_clamp(b, affine(b, x, parameters), build_number(b, x, 0), build_number(b, x, 1));
+    return clamped(b, affine(b, x, parameters), 0, 1);
 }
 
 static Value *scaled_tanh(Builder *b, Value *x, const double *parameters) {
@@ -49,7 +44,7 @@ static Value *scaled_tanh(Builder *b, Value *x, const double *parameters) {
 }
 
 static Value *softsign(Builder *b, Value *x, G_GNUC_UNUSED const double *parameters) {
-    return build_div(b, x, build_binary_number(b, OP_ADD, build_unary(b, OP_ABS, x), 1));
+    return build_div(b, x, plus(b, build_unary(b, OP_ABS, x), 1));
 }
 
 static Value *mish(Builder *b, Value *x, G_GNUC_UNUSED const double *parameters) {
@@ -124,10 +119,8 @@ static void import_shrink(OnnxCall *c) {
     Builder *b = c->b;
     Value *x = as_real(b, c->in[0]);
     double lambda = attr_float(c, "lambd", 0.5), bias = attr_float(c, "bias", 0);
-    Value *upper = build_select(b, build_binary(b, OP_LESS, build_number(b, x, lambda), x),
-                                build_binary_number(b, OP_SUB, x, bias), build_number(b, x, 0));
-    Value *y =
-        build_select(b, build_binary_number(b, OP_LESS, x, -lambda), build_binary_number(b, OP_ADD, x, bias), upper);
+    Value *upper = where_else(b, below(b, build_number(b, x, lambda), x), plus(b, x, -bias), 0);
+    Value *y = build_select(b, build_binary_number(b, OP_LESS, x, -lambda), plus(b, x, bias), upper);
     c->out[0] = build_cast(b, y, dtype_of(c->in[0]));
 }
 

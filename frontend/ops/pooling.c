@@ -1,5 +1,5 @@
 // The pools. They are the `pool` primitive, except that a sum over whole images is a reduction.
-#include "frontend/ops/common.h"
+#include "frontend/ops/formulas.h"
 #include "frontend/ops/windows.h"
 
 static Window pool_window(OnnxCall *c) {
@@ -12,24 +12,21 @@ static Value *pooled(Builder *b, PoolKind kind, const Window *window, Value *x) 
     return BUILD(b, &pool_primitive, &attrs, x);
 }
 
-static Value *times(Builder *b, Value *x, int64_t factor) {
-    return factor == 1 ? x : build_binary_number(b, OP_MUL, x, (double)factor);
-}
-
 // The flat position in `x` of each window's maximum. Column-major order applies within an image only.
 static Value *maximum_indices(Builder *b, const Window *window, Value *x, bool column_major) {
     Value *taps = build_cast(b, pooled(b, POOL_ARGMAX, window, x), DT_I64);
     Dims image = spatial_dims(x), dims = dims_of(taps);
-    Value *plane = build_add(b, times(b, build_iota(b, DT_I64, dims, 0), dims.at[1]), build_iota(b, DT_I64, dims, 1));
-    Value *indices = times(b, plane, dims_product(image));
+    Value *plane =
+        build_add(b, times(b, build_iota(b, DT_I64, dims, 0), (double)dims.at[1]), build_iota(b, DT_I64, dims, 1));
+    Value *indices = times(b, plane, (double)dims_product(image));
     for (int axis = image.count - 1; axis >= 0; axis--) {
         Value *tap = build_binary_number(b, OP_MOD, taps, (double)window->kernel.at[axis]);
         taps = build_binary_number(b, OP_DIV, taps, (double)window->kernel.at[axis]);
-        Value *start = times(b, build_iota(b, DT_I64, dims, axis + 2), window->strides.at[axis]);
+        Value *start = times(b, build_iota(b, DT_I64, dims, axis + 2), (double)window->strides.at[axis]);
         start = build_binary_number(b, OP_SUB, start, (double)window->pads_begin.at[axis]);
-        Value *position = build_add(b, start, times(b, tap, window->dilations.at[axis]));
+        Value *position = build_add(b, start, times(b, tap, (double)window->dilations.at[axis]));
         Dims faster = column_major ? dims_range(image, 0, axis) : dims_range(image, axis + 1, image.count);
-        indices = build_add(b, indices, times(b, position, dims_product(faster)));
+        indices = build_add(b, indices, times(b, position, (double)dims_product(faster)));
     }
     return indices;
 }

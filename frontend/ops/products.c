@@ -1,9 +1,7 @@
 // MatMul and Gemm.
 #include "frontend/ops/products.h"
 
-#include "frontend/ops/common.h"
-
-#include <math.h>
+#include "frontend/ops/formulas.h"
 
 static void import_matmul(OnnxCall *c) {
     c->out[0] = build_matmul(c->b, c->in[0], c->in[1]);
@@ -14,9 +12,7 @@ static Value *transposed_if(OnnxCall *c, const char *name, Value *matrix) {
 }
 
 static Value *scaled(Builder *b, Value *x, double factor, bool as_fractions) {
-    if (as_fractions)
-        x = as_real(b, x);
-    return factor == 1 ? x : build_binary_number(b, OP_MUL, x, factor);
+    return times(b, as_fractions ? as_real(b, x) : x, factor);
 }
 
 Value *onnx_gemm(OnnxCall *c) {
