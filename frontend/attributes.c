@@ -1,5 +1,6 @@
 // Reads a node's attributes for its op, checking their kinds and ranges.
 #include "frontend/importer.h"
+#include "frontend/stored.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -171,5 +172,5 @@ Dims attr_dims(OnnxCall *c, const char *name, Dims fallback) {
 
 Value *attr_tensor(OnnxCall *c, const char *name) {
     const Onnx__AttributeProto *proto = find_of_kind(c, name, ATTR_TENSOR);
-    return proto ? stored_constant(c->state->importer, proto->t, proto->sparse_tensor) : NULL;
+    return proto ? stored_constant(c->b, c->state->importer->env->model, proto->t, proto->sparse_tensor) : NULL;
 }

@@ -57,18 +57,26 @@ void importer_defer(Importer *importer, bool waits, const char *format, ...) {
     build_throw(importer->b, error);
 }
 
-// In a model that must be one stage, a host step can be folded by specialising on all that it reads. That would
-// cut a gradient's path without a word, so it is done only where none can pass.
-static void prepare_host_step(OnnxCall *c) {
+static G_NORETURN void defer_host_step(OnnxCall *c) {
+    importer_defer(c->state->importer, false, "is a host step, since it works on strings or its size depends on data");
+}
+
+// In a model that must be one stage, a host step is folded by specialising on all that it reads. From floats to floats
+// that would cut a gradient's path without a word, so there it is not.
+static void import_host_step(OnnxCall *c) {
     Importer *importer = c->state->importer;
+    bool reads_floats = false;
     for (int i = 0; i < c->input_count; i++) {
         if (!c->in[i] || c->in[i]->known)
             continue;
-        bool may_fold = importer->request && importer->request->one_stage &&
-                        (c->op->flags & ONNX_NO_GRADIENT || !dtype_is_float(dtype_of(c->in[i])));
-        if (!may_fold || !(c->in[i] = specialised(importer, c->in[i])))
-            importer_defer(importer, false, "is a host step, since it works on strings or its size depends on data");
+        reads_floats |= dtype_is_float(dtype_of(c->in[i]));
+        if (!importer->request || !importer->request->one_stage || !(c->in[i] = specialised(importer, c->in[i])))
+            defer_host_step(c);
     }
+    c->op->import(c);
+    for (int i = 0; reads_floats && i < c->output_count; i++)
+        if (output_wanted(c, i) && c->out[i] && dtype_is_float(dtype_of(c->out[i])))
+            defer_host_step(c);
 }
 
 static void bind_outputs(OnnxCall *c) {
@@ -112,9 +120,12 @@ void import_node(Importer *importer, const ModelNode *node) {
         call.in[i] = state.inputs[i] && state.inputs[i]->kind == DATUM_TENSOR ? state.inputs[i]->items[0] : NULL;
     }
     check_signature(&call);
-    if (node->op->flags & ONNX_HOST_STEP)
-        prepare_host_step(&call);
-    node->op->import(&call);
+    if (node->op->flags & ONNX_HOST_STEP) {
+        import_host_step(&call);
+    } else {
+        require_contents(&call);
+        node->op->import(&call);
+    }
     bind_outputs(&call);
 
     importer->node = outer;

@@ -39,6 +39,7 @@ G_NORETURN void importer_defer(Importer *importer, bool waits, const char *forma
 
 void import_node(Importer *importer, const ModelNode *node);
 void check_signature(OnnxCall *c);
+void require_contents(OnnxCall *c);                                        // of the inputs that the signature marks
 const ModelAttribute *find_attribute(const OnnxCall *c, const char *name); // NULL if it is absent
 
 // From operands.c: the value of a slot, fetched from the model or the environment if this is its first use.
@@ -50,5 +51,3 @@ void datum_from_operand(Builder *b, const Operand *operand, Datum *datum); // wh
 int assumption_behind(const Importer *importer, const Value *value);
 // A known value equal to `value`, at the price of specialising the stage on an input; NULL if there is none.
 Value *specialised(Importer *importer, Value *value);
-// A constant for one of the model's tensors, dense or sparse.
-Value *stored_constant(Importer *importer, const Onnx__TensorProto *dense, const Onnx__SparseTensorProto *sparse);

@@ -110,6 +110,26 @@ Tensor *model_tensor(OnnxModel *model, const Onnx__TensorProto *proto, GError **
     return tensor;
 }
 
+static bool is_large_and_misaligned(const Type *type, GBytes *raw) {
+    enum { LARGE = 64 << 10 };
+    size_t size;
+    uintptr_t address = (uintptr_t)g_bytes_get_data(raw, &size);
+    return type->dtype != DT_STRING && size >= LARGE && size <= MAX_ELEMENTS && (int64_t)size == type_bytes(type) &&
+           address % MIN(dtype_size(type->dtype), 8) != 0;
+}
+
+Tensor *model_misaligned_bytes(OnnxModel *model, const Onnx__TensorProto *proto, Type *type) {
+    g_autoptr(GMutexLocker) locker G_GNUC_UNUSED = g_mutex_locker_new(&model->lock);
+    GBytes *raw = raw_data(model, proto, NULL);
+    if (!raw || !type_from_proto(proto->data_type, proto->dims, proto->n_dims, type, NULL) ||
+        !is_large_and_misaligned(type, raw))
+        return NULL;
+    Tensor *bytes = g_hash_table_lookup(model->tensors, raw);
+    if (!bytes && (bytes = tensor_from_bytes(&(Type){DT_U8, 1, {type_bytes(type)}}, raw, NULL)))
+        g_hash_table_insert(model->tensors, raw, bytes);
+    return bytes;
+}
+
 Tensor *model_sparse_tensor(OnnxModel *model, const Onnx__SparseTensorProto *proto, GError **error) {
     if (!proto->values || !proto->indices) {
         fail(error, "a sparse tensor lacks its values or its indices");

@@ -61,7 +61,7 @@ typedef struct {
 
     GMutex lock; // over what follows, which is filled in on demand
     struct ExternalFiles *external;
-    GHashTable *tensors; // message -> Tensor *
+    GHashTable *tensors; // message or payload -> Tensor *
 } OnnxModel;
 
 // `path` says where external data is. Ops that are not supported are no error yet: see frontend/census.h.
@@ -80,6 +80,9 @@ OnnxModel *model_from_stored(GBytes *skeleton, const GPtrArray *data, GError **e
 // The contents of one of the model's messages. They are borrowed, and the same Tensor each time.
 Tensor *model_tensor(OnnxModel *model, const Onnx__TensorProto *proto, GError **error);
 Tensor *model_sparse_tensor(OnnxModel *model, const Onnx__SparseTensorProto *proto, GError **error);
+// The bytes of a large tensor that the file holds at an odd address, as a u8 tensor; NULL for any other. Unlike
+// model_tensor, this makes no aligned copy.
+Tensor *model_misaligned_bytes(OnnxModel *model, const Onnx__TensorProto *proto, Type *type);
 Tensor *model_initializer(OnnxModel *model, Slot slot, GError **error);
 
 Slot model_find(const OnnxModel *model, const char *name); // in the main graph; NO_SLOT if there is none

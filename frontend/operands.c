@@ -2,6 +2,7 @@
 // from the environment becomes an input, with an assumption about its type and, if need be, its contents.
 #include "frontend/importer.h"
 #include "frontend/limits.h"
+#include "frontend/stored.h"
 #include "ir/constant.h"
 
 #include <inttypes.h>
@@ -159,15 +160,6 @@ Value *specialised(Importer *importer, Value *value) {
                       : specialise_on_ancestors(importer, value);
 }
 
-Value *stored_constant(Importer *importer, const Onnx__TensorProto *dense, const Onnx__SparseTensorProto *sparse) {
-    OnnxModel *model = importer->env->model;
-    GError *error = NULL;
-    Tensor *tensor = dense ? model_tensor(model, dense, &error) : model_sparse_tensor(model, sparse, &error);
-    if (!tensor)
-        build_throw(importer->b, error);
-    return build_constant(importer->b, tensor);
-}
-
 // The first input of a constant node that another node must be imported for, starting the search at `*next`.
 static const ModelNode *missing_producer(const Importer *importer, const ModelNode *node, int *next) {
     for (; *next < node->read_count; ++*next) {
@@ -213,7 +205,8 @@ const Operand *operand_of(Importer *importer, Slot slot) {
     else if (value->producer)
         import_constant_node(importer, value->producer);
     else
-        operand = tensor_operand(importer->b, stored_constant(importer, value->initializer, value->sparse_initializer));
+        operand = tensor_operand(importer->b, stored_constant(importer->b, importer->env->model, value->initializer,
+                                                              value->sparse_initializer));
     if (operand)
         bind_operand(importer, slot, operand);
     return bound_operand(importer, slot);

@@ -97,18 +97,17 @@ void check_signature(OnnxCall *c) {
     const Value *leaders['Z' - 'A' + 1] = {0};
     Parameter parameter;
     int input = 0;
-    bool needs_contents = false;
-    for (const char *cursor = c->op->inputs; next_parameter(&cursor, &parameter);) {
-        needs_contents |= parameter.needs_contents;
+    for (const char *cursor = c->op->inputs; next_parameter(&cursor, &parameter);)
         for (int end = inputs_end(c, input, &parameter); input < end; input++)
             check_input(c, input, &parameter, leaders);
-    }
     for (int extra = input; extra < c->input_count; extra++)
         onnx_require(c, !input_operand(c, extra), "it has %d inputs, expected at most %d", c->input_count, input);
+}
 
-    // Contents come last, so that a node that is wrong is refused now and not at run time.
-    input = 0;
-    for (const char *cursor = c->op->inputs; needs_contents && next_parameter(&cursor, &parameter);)
+void require_contents(OnnxCall *c) {
+    Parameter parameter;
+    int input = 0;
+    for (const char *cursor = c->op->inputs; strchr(cursor, '!') && next_parameter(&cursor, &parameter);)
         for (int end = inputs_end(c, input, &parameter); input < end; input++)
             if (parameter.needs_contents)
                 input_contents(c, input);
