@@ -3,7 +3,7 @@ project(
   'c',
   version: '0.1.0',
   meson_version: '>=1.0',
-  default_options: ['c_std=gnu11', 'buildtype=release', 'optimization=2', 'warning_level=2', 'werror=true'],
+  default_options: ['c_std=gnu11', 'buildtype=release', 'optimization=2', 'warning_level=2', 'werror=true', 'pkgconfig.relocatable=true'],
 )
 
 cc = meson.get_compiler('c')
@@ -47,4 +47,6 @@ core = static_library(
 core_dep = declare_dependency(link_whole: core, include_directories: root, dependencies: deps)
 
 subdir('cmd')
+subdir('packaging')
+subdir('examples')
 subdir('tests')

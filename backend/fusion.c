@@ -2,6 +2,7 @@
 // producers that nobody else reads.
 #include "backend/fusion.h"
 
+#include "backend/codelets/taps.h"
 #include "ir/constant.h"
 #include "ir/ops.h"
 
@@ -124,6 +125,21 @@ static bool take_into_epilogue(Group *group, Node *reader, Value *result, int co
     }
 }
 
+bool product_has_codelet(const Node *node) {
+    enum { MAX_PHASES = 1 << 12 }; // a transposed convolution is lowered as one convolution for each
+    const Primitive *primitive = node->op.primitive;
+    bool is_conv = primitive == &conv_primitive || primitive == &conv_transpose_primitive ||
+                   primitive == &conv_weight_grad_primitive;
+    if (!is_conv && primitive != &matmul_primitive)
+        return false;
+    bool floats = dtype_is_float(dtype_of(node->outputs)) && dtype_of(node->outputs) != DT_F64;
+    if (!is_conv)
+        return floats || ((const MatmulAttrs *)node->op.attrs)->widen;
+    const Window *window = &((const ConvAttrs *)node->op.attrs)->window;
+    return floats && window->kernel.count <= 3 && dims_product(window->kernel) <= MAX_TAPS &&
+           (primitive != &conv_transpose_primitive || dims_product(window->strides) <= MAX_PHASES);
+}
+
 static bool is_product(const Node *node) {
     const Primitive *primitive = node->op.primitive;
     return (primitive == &matmul_primitive || primitive == &conv_primitive || primitive == &conv_transpose_primitive) &&
@@ -134,8 +150,7 @@ static void group_product(Fusion *f, Node *head) {
     Group *group = new_group(f, GROUP_PRODUCT);
     Members members = {{head}, 1};
     bool is_matmul = head->op.primitive == &matmul_primitive;
-    // No codelet computes in more than float32, so a wider product is left to the reference evaluation, alone.
-    bool fuses = f->fuse && dtype_of(head->outputs) != DT_F64;
+    bool fuses = f->fuse && product_has_codelet(head) && count_of(head->outputs) > 0;
     int taken = 1;
     for (Value *result = head->outputs; fuses && group->epilogue.activation == OP_COPY;) {
         Node *reader = f->sole_readers[result->id];

@@ -45,3 +45,6 @@ Group **fuse_graph_except(Graph *graph, bool fuse, const bool *reserved);
 Node **find_sole_readers(Graph *graph);
 // Names a step after its nodes.
 void describe_nodes(Graph *graph, Node *const *nodes, int count, const char **name, const char **origin);
+// Whether a node is a matmul or a convolution of any kind that the fused primitives can express: in float32 or
+// narrower, with at most three spatial axes. A widening matmul counts too. No other product gets an epilogue.
+bool product_has_codelet(const Node *node);

@@ -2,13 +2,14 @@
 
 #include "backend/fused/attention.h"
 #include "backend/fused/chain.h"
+#include "backend/fused/partials.h"
 #include "backend/fused/products.h"
 
 #include <string.h>
 
 static const Primitive *const fused_primitives[] = {
     &chain_primitive,       &gemm_primitive,        &direct_conv_primitive, &depthwise_conv_primitive,
-    &pack_panels_primitive, &weight_grad_primitive, &attention_primitive,
+    &pack_panels_primitive, &weight_grad_primitive, &attention_primitive,   &sum_partials_primitive,
 };
 
 const Primitive *kernel_primitive_named(const char *name) {

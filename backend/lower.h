@@ -5,8 +5,8 @@
 #include "backend/weights.h"
 
 typedef struct {
-    bool fuse;            // off at -O0
-    bool compact_weights; // on the host, avoid transformed weights that are larger than the model's own
+    bool fuse;   // off at -O0
+    char **cuts; // with several chips, the values after which the next chip starts; or NULL
 } LowerOptions;
 
 // Chooses one of the two below by the device's kind.

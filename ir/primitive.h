@@ -66,6 +66,10 @@ struct Primitive {
 
     // Fills `variants` and returns how many there are.
     int (*inplace)(const Node *node, InplaceVariant *variants);
+
+    // Modelled cycles for one worker of a tile to compute the op. NULL, or a negative result, leaves that to the
+    // device's model.
+    int64_t (*cycles)(const Op *op, const Type *inputs);
 };
 
 // Built-in primitives by name; NULL if there is none.

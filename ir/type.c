@@ -25,6 +25,15 @@ Dims dims_range(Dims dims, int begin, int end) {
     return range;
 }
 
+Dims dims_moved_last(Dims dims, int64_t value) {
+    for (int i = 0; i + 1 < dims.count; i++)
+        if (dims.at[i] == value) {
+            dims.at[i] = dims.at[i + 1];
+            dims.at[i + 1] = value;
+        }
+    return dims;
+}
+
 int64_t dims_product(Dims dims) {
     int64_t product = 1;
     for (int i = 0; i < dims.count; i++)

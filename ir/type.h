@@ -30,7 +30,8 @@ typedef struct {
 Dims dims_filled(int count, int64_t value);
 Dims dims_iota(int count);
 Dims dims_range(Dims dims, int begin, int end);
-int64_t dims_product(Dims dims); // saturates
+Dims dims_moved_last(Dims dims, int64_t value); // moves the entry that holds `value`
+int64_t dims_product(Dims dims);                // saturates
 bool dims_equal(Dims a, Dims b);
 Label dims_text(Dims dims); // "[1,3,224,224]"
 

@@ -7,15 +7,6 @@
 
 #include "ir/ops.h"
 
-static Dims with_innermost(Dims order, int64_t axis) {
-    int at = 0;
-    while (order.at[at] != axis)
-        at++;
-    order = dims_remove(order, at);
-    order.at[order.count++] = axis;
-    return order;
-}
-
 // The innermost axis that has more than one element, or -1.
 static int64_t innermost(const Value *value, Dims order) {
     for (int i = order.count - 1; i >= 0; i--)
@@ -51,14 +42,14 @@ static Dims natural_order(const Node *node, const View *views) {
     int rank = rank_of(node->outputs);
     if (primitive == &conv_primitive || primitive == &conv_transpose_primitive || primitive == &pool_primitive ||
         primitive == &unpool_primitive)
-        return with_innermost(dims_iota(rank), 1);
+        return dims_moved_last(dims_iota(rank), 1);
     if (primitive == &matmul_primitive || primitive == &gather_primitive || primitive == &scatter_primitive ||
         primitive == &conv_weight_grad_primitive)
         return dims_iota(rank);
     if (primitive == &softmax_primitive)
-        return with_innermost(order_of_inputs(node, views, 1), ((const SoftmaxAttrs *)node->op.attrs)->axis);
+        return dims_moved_last(order_of_inputs(node, views, 1), ((const SoftmaxAttrs *)node->op.attrs)->axis);
     if (primitive == &normalize_primitive)
-        return with_innermost(order_of_inputs(node, views, 1), rank - 1);
+        return dims_moved_last(order_of_inputs(node, views, 1), rank - 1);
     return order_of_inputs(node, views, primitive == &resample_primitive ? 1 : node->op.input_count);
 }
 

@@ -19,7 +19,8 @@ struct Plan {
     const char *codelet; // its name, or "reference"
     int parts;
     size_t scratch_bytes;
-    void *state; // the codelet's own, freed with g_free
+    void *state;               // the codelet's own
+    GDestroyNotify free_state; // NULL for g_free
 };
 
 typedef struct {

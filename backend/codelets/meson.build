@@ -1,0 +1,21 @@
+# The codelets are compiled once for each instruction set, and plan.c picks one at start-up.
+instruction_sets = {'baseline': []}
+if host_machine.cpu_family() == 'x86_64'
+  avx2 = ['-mavx2', '-mfma', '-mf16c']
+  instruction_sets += {'avx2': avx2, 'avx512': avx2 + ['-mavx512f', '-mavx512bw', '-mavx512dq', '-mavx512vl']}
+elif host_machine.cpu_family() == 'aarch64'
+  instruction_sets += {'neon': ['-DUSE_NEON']}
+endif
+
+codelet_sources = files(run_command('find', 'isa', '-name', '*.c', check: true).stdout().split())
+
+foreach name, flags : instruction_sets
+  codelet_libraries += static_library(
+    'codelets-' + name,
+    codelet_sources,
+    c_args: flags + ['-DISA_NAME=' + name],
+    include_directories: root,
+    dependencies: dependency('glib-2.0', include_type: 'system'),
+    gnu_symbol_visibility: 'hidden',
+  )
+endforeach

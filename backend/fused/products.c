@@ -7,7 +7,7 @@
 #define EPILOGUE_FIELDS(Struct)                                                            \
     EPILOGUE_FIELD(Struct, bias, BOOL), EPILOGUE_FIELD(Struct, residual, BOOL),            \
         {"activation", FIELD_ENUM, offsetof(Struct, epilogue.activation), scalar_op_name}, \
-        EPILOGUE_FIELD(Struct, low, FLOAT), EPILOGUE_FIELD(Struct, high, FLOAT)
+        EPILOGUE_FIELD(Struct, low, FLOAT), EPILOGUE_FIELD(Struct, high, FLOAT), EPILOGUE_FIELD(Struct, wide, BOOL)
 
 bool epilogue_supports(ScalarOp activation) {
     switch (activation) {
@@ -21,8 +21,10 @@ bool epilogue_supports(ScalarOp activation) {
     }
 }
 
-bool winograd_applies(const Window *window) {
-    return dims_equal(window->kernel, DIMS(1, 3, 3)) && dims_equal(window->strides, DIMS(1, 1, 1)) &&
+bool winograd_applies(const PackedConvAttrs *attrs, int64_t channels, int64_t groups) {
+    const Window *window = &attrs->window;
+    return groups == 1 && channels > 0 && channels % PANEL == 0 && attrs->columns % PANEL == 0 &&
+           dims_equal(window->kernel, DIMS(1, 3, 3)) && dims_equal(window->strides, DIMS(1, 1, 1)) &&
            dims_equal(window->dilations, DIMS(1, 1, 1));
 }
 
@@ -57,7 +59,10 @@ static bool infer_gemm(const Op *op, const Type *inputs, Type *outputs, GError *
                  attrs->epilogue.activation == OP_COPY;
     if (!(pairs || expect_floats(a, 3, error)) || !check_columns(attrs->columns, error))
         return false;
-    outputs[0] = type_make(pairs ? DT_I32 : a->dtype, DIMS(a->dims[0], a->dims[1], attrs->columns));
+    outputs[0] = type_make(pairs                  ? DT_I32
+                           : attrs->epilogue.wide ? DT_F32
+                                                  : a->dtype,
+                           DIMS(a->dims[0], a->dims[1], attrs->columns));
     Dims panels = DIMS(a->dims[0], ceil_div(attrs->columns, PANEL), a->dims[2] >> pairs, PANEL << pairs);
     return expect("w", &inputs[1], a->dtype, panels, error) &&
            check_epilogue(op, &attrs->epilogue, inputs, outputs, error);
@@ -68,10 +73,9 @@ static bool infer_conv_result(const Op *op, const Type *inputs, Type *outputs, G
     if (!expect_floats(&inputs[0], 5, error) || !window_check(&attrs->window, 3, error) ||
         !check_columns(attrs->columns, error))
         return false;
-    if (attrs->winograd && !winograd_applies(&attrs->window))
-        return fail(error, "Winograd's method needs a dense 3x3 window");
     const int64_t *size = attrs->window.size.at;
-    outputs[0] = type_make(inputs[0].dtype, DIMS(inputs[0].dims[0], size[0], size[1], size[2], attrs->columns));
+    outputs[0] = type_make(attrs->epilogue.wide ? DT_F32 : inputs[0].dtype,
+                           DIMS(inputs[0].dims[0], size[0], size[1], size[2], attrs->columns));
     return check_epilogue(op, &attrs->epilogue, inputs, outputs, error);
 }
 
@@ -87,6 +91,8 @@ static bool infer_direct_conv(const Op *op, const Type *inputs, Type *outputs, G
     int64_t groups = inputs[1].dims[0], channels = inputs[0].dims[4];
     if (!check_groups(groups, channels, attrs->columns, error))
         return false;
+    if (attrs->winograd && !winograd_applies(attrs, channels, groups))
+        return fail(error, "Winograd's method does not apply to this convolution");
     int64_t depth = dims_product(DIMS(dims_product(attrs->window.kernel), channels / groups));
     return expect("w", &inputs[1], inputs[0].dtype,
                   DIMS(groups, ceil_div(attrs->columns / groups, PANEL), depth, PANEL), error);

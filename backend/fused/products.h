@@ -14,6 +14,7 @@ typedef struct {
     bool bias, residual;
     ScalarOp activation; // OP_COPY, OP_CLAMP between `low` and `high`, or one that epilogue_supports
     double low, high;
+    bool wide; // y, the bias and the residual are f32 even where the product's operands are f16
 } Epilogue;
 
 bool epilogue_supports(ScalarOp activation);
@@ -33,12 +34,12 @@ typedef struct {
 typedef struct {
     Window window;
     int64_t columns; // M
-    bool winograd;   // F(4x4, 3x3), for a direct_conv that winograd_applies to
+    bool winograd; // F(4x4, 3x3), where winograd_applies. The rows of w then run by channel first, and by tap within it
     Epilogue epilogue;
 } PackedConvAttrs;
 
-// Whether the window is 3x3 with unit strides and dilations.
-bool winograd_applies(const Window *window);
+// Whether the window is 3x3 with unit strides and dilations, over one group of whole panels of channels.
+bool winograd_applies(const PackedConvAttrs *attrs, int64_t channels, int64_t groups);
 
 // weight_grad: (x [N, D, H, W, C], y [M, N * D' * H' * W']) -> w [M, C / groups, KD, KH, KW], where the window's
 // size is [D', H', W']. The last axes of x and y have stride 1. For a depthwise convolution y is instead

@@ -1,0 +1,135 @@
+// Attention, one head and one block of queries at a time: scores, softmax and the weighted sum, all in the cache.
+#include "backend/fused/attention.h"
+
+#include "backend/codelets/isa/codelets.h"
+#include "backend/codelets/isa/multiply.h"
+
+enum { QUERY_BLOCK = 48, FEW_QUERIES = 2 };
+
+typedef struct {
+    ProductSplit split; // heads and queries
+    int64_t keys, padded_keys, depth, width;
+    bool packs_keys, packs_values;
+} AttentionState;
+
+// Matrix number `head` of an operand, counting over both of its leading axes.
+static View matrix_of(const Plan *plan, char *const *operands, int operand, int64_t head) {
+    const View *view = &plan->kernel->operands[operand];
+    int64_t heads = view->type.dims[1];
+    return (View){{DT_F32, 2, {view->type.dims[2], view->type.dims[3]}},
+                  {view->strides[2], view->strides[3]},
+                  operands[operand] +
+                      (head / heads * view->strides[0] + head % heads * view->strides[1]) * (int64_t)sizeof(float)};
+}
+
+// Copies a [rows, columns] matrix into panels.
+static void pack_matrix(float *panels, const View *matrix) {
+    int64_t rows = matrix->type.dims[0], columns = matrix->type.dims[1], whole = columns / PANEL;
+    View from = {{DT_F32, 3, {whole, rows, PANEL}},
+                 {PANEL * matrix->strides[1], matrix->strides[0], matrix->strides[1]},
+                 matrix->data};
+    View to = view_dense(&from.type, panels);
+    copy_strided(&to, &from);
+    if (columns % PANEL == 0)
+        return;
+    to.data = memset(panels + whole * rows * PANEL, 0, rows * PANEL * sizeof(float));
+    from.data += whole * from.strides[0] * (int64_t)sizeof(float);
+    to.type = from.type = type_make(DT_F32, DIMS(1, rows, columns % PANEL));
+    copy_strided(&to, &from);
+}
+
+// With a query or two, as in a decoder, packing the keys would cost more than using them.
+static void dot_products(const Product *p, const View *keys) {
+    for (int64_t key = 0; key < keys->type.dims[0]; key++)
+        for (int64_t row = 0; row < p->rows; row++) {
+            const float *k = (const float *)keys->data + key * keys->strides[0], *q = p->a + row * p->a_stride;
+            Vec sum = splat(0);
+            for (int64_t i = 0; i < p->depth; i += LANES)
+                sum = mul_add(load_some(q + i, p->depth - i), load_some(k + i, p->depth - i), sum);
+            p->c[row * p->c_stride + key] = sum_of_lanes(sum);
+        }
+}
+
+static void attend(const Plan *plan, char *const *operands, int64_t head, Range queries, float *scores) {
+    const AttentionState *s = plan->state;
+    const AttentionAttrs *attrs = plan->kernel->op.attrs;
+    int out = plan->kernel->op.input_count;
+    View q = matrix_of(plan, operands, 0, head), k = matrix_of(plan, operands, 1, head),
+         v = matrix_of(plan, operands, 2, head);
+    View mask = matrix_of(plan, operands, out - 1, head), y = matrix_of(plan, operands, out, head);
+    int64_t stride = s->padded_keys + PANEL;
+    float *packed_keys = scores + QUERY_BLOCK * stride, *packed_values = packed_keys + s->padded_keys * s->depth;
+    Product score = {.columns = s->padded_keys,
+                     .segments = 1,
+                     .depth = s->depth,
+                     .a_stride = q.strides[0],
+                     .b = packed_keys,
+                     .b_stride = PANEL,
+                     .panel_stride = s->depth * PANEL,
+                     .c = scores,
+                     .c_stride = stride};
+    Product mix = {.columns = s->width,
+                   .segments = 1,
+                   .depth = s->keys,
+                   .a = scores,
+                   .a_stride = stride,
+                   .b = (const float *)v.data,
+                   .b_stride = v.strides[0],
+                   .panel_stride = PANEL,
+                   .c_stride = y.strides[0]};
+    if (s->packs_keys)
+        pack_matrix(packed_keys, (View[]){view_transposed(&k, DIMS(1, 0))});
+    if (s->packs_values) {
+        pack_matrix(packed_values, &v);
+        mix.b = packed_values, mix.b_stride = PANEL, mix.panel_stride = s->keys * PANEL;
+    }
+    for (int64_t first = queries.begin; first < queries.end; first += QUERY_BLOCK) {
+        score.rows = mix.rows = MIN(QUERY_BLOCK, queries.end - first);
+        score.a = (const float *)q.data + first * q.strides[0];
+        if (s->packs_keys)
+            multiply(&score);
+        else
+            dot_products(&score, &k);
+        for (int64_t row = 0; row < score.rows; row++) {
+            const float *added = out > 3 ? (const float *)mask.data + (first + row) * mask.strides[0] : NULL;
+            if (!softmax_row(scores + row * stride, scores + row * stride, (float)attrs->scale, added, s->keys) &&
+                attrs->nan_to_zero)
+                memset(scores + row * stride, 0, s->keys * sizeof(float));
+        }
+        mix.c = (float *)y.data + first * y.strides[0];
+        multiply(&mix);
+    }
+}
+
+static void run_attention(const Plan *plan, char *const *operands, int part, Worker *worker) {
+    ProductPart mine = product_part(&((const AttentionState *)plan->state)->split, part);
+    for (int64_t head = mine.batch.begin; head < mine.batch.end; head++)
+        attend(plan, operands, head, mine.rows, worker->scratch);
+}
+
+static bool plan_attention(const Kernel *kernel, int threads, Plan *plan) {
+    const View *k = &kernel->operands[1], *y = kernel_result(kernel);
+    for (int i = 0; i < kernel_operand_count(kernel); i++)
+        if (i != 1 && !is_contiguous(&kernel->operands[i], -1))
+            return false;
+    AttentionState *s = g_new(AttentionState, 1);
+    int64_t queries = y->type.dims[2], keys = k->type.dims[2], width = y->type.dims[3];
+    *s = (AttentionState){
+        .split = {y->type.dims[0] * y->type.dims[1], queries, 1, QUERY_BLOCK, 1},
+        .keys = keys,
+        .padded_keys = round_up(keys, PANEL),
+        .depth = k->type.dims[3],
+        .width = width,
+        .packs_keys = queries > FEW_QUERIES || !is_contiguous(k, -1),
+        .packs_values = queries > FEW_QUERIES || width % PANEL != 0,
+    };
+    plan->parts = split_product(&s->split, keys * (s->depth + width + 32), threads);
+    plan->scratch_bytes =
+        (QUERY_BLOCK * (s->padded_keys + PANEL) + s->padded_keys * s->depth + keys * round_up(width, PANEL)) *
+        sizeof(float);
+    plan->state = s;
+    plan->run = run_attention;
+    return true;
+}
+
+const Codelet ISA(attention_codelet) = {"attention", &attention_primitive, plan_attention};

@@ -1,0 +1,99 @@
+// Direct convolution: a matrix product whose rows are output pixels, read through a table with a pointer for each
+// tap. Taps in the padding point at a row of zeros, so nothing is copied.
+#include "backend/codelets/isa/codelets.h"
+#include "backend/codelets/isa/multiply.h"
+#include "backend/codelets/taps.h"
+
+typedef struct {
+    const Taps *taps;
+    ProductSplit split; // its batch is the groups
+    Product product;
+    int64_t block;    // the most pixels in one product
+    int64_t run;      // how many consecutive pixels lie evenly spaced in y and the residual
+    int64_t zeros_at; // in the scratch, after the table
+    bool padded;
+} ConvState;
+
+// The distance between consecutive pixels, if the trailing `axes` of N, D, H, W have one; otherwise false.
+static bool pixel_stride(const View *view, int axes, int64_t *stride) {
+    View pixels = {{DT_F32, axes}};
+    memcpy(pixels.type.dims, view->type.dims + 4 - axes, axes * sizeof(int64_t));
+    memcpy(pixels.strides, view->strides + 4 - axes, axes * sizeof(int64_t));
+    bool even = view_reshape(&pixels, DIMS(type_count(&pixels.type)));
+    *stride = pixels.strides[0];
+    return even;
+}
+
+static void run_conv(const Plan *plan, char *const *operands, int part, Worker *worker) {
+    const ConvState *state = plan->state;
+    const Epilogue *epilogue = &((const PackedConvAttrs *)plan->kernel->op.attrs)->epilogue;
+    const View *views = plan->kernel->operands;
+    const Taps *taps = state->taps;
+    int out = plan->kernel->op.input_count;
+    ProductPart mine = product_part(&state->split, part);
+    Product p = state->product;
+    const float **table = worker->scratch;
+    float *zeros = (float *)((char *)worker->scratch + state->zeros_at);
+    if (state->padded)
+        memset(zeros, 0, p.depth * sizeof(float));
+    p.table = table;
+    p.columns = mine.columns.end - mine.columns.begin;
+    int64_t block = MIN(rows_per_block(mine.rows.end - mine.rows.begin, p.columns, p.segments * p.depth), state->block);
+
+    for (int64_t group = mine.batch.begin; group < mine.batch.end; group++) {
+        const float *image = (const float *)operands[0] + group * p.depth;
+        int64_t column = group * state->split.columns + mine.columns.begin, pixel[4];
+        p.b = (const float *)operands[1] + group * views[1].strides[0] + mine.columns.begin / PANEL * p.panel_stride;
+        p.bias = epilogue->bias ? (const float *)operands[2] + column : NULL;
+        index_of(mine.rows.begin, taps->pixels, 4, pixel);
+        for (int64_t row = mine.rows.begin; row < mine.rows.end; row += p.rows) {
+            p.rows = MIN(MIN(block, mine.rows.end - row), state->run - row % state->run);
+            p.c = (float *)operands[out] + pixel_offset(&views[out], pixel) + column;
+            if (epilogue->residual)
+                p.start = (const float *)operands[out - 1] + pixel_offset(&views[out - 1], pixel) + column;
+            for (int64_t i = 0; i < p.rows; i++, next_pixel(taps->pixels, pixel))
+                taps_at(taps, pixel, image, zeros, table + i * taps->count);
+            multiply(&p);
+        }
+    }
+}
+
+static bool plan_conv(const Kernel *kernel, int threads, Plan *plan) {
+    enum { TABLE_ENTRIES = 1 << 14 };
+    const PackedConvAttrs *attrs = kernel->op.attrs;
+    const View *x = &kernel->operands[0], *w = &kernel->operands[1], *y = kernel_result(kernel);
+    const Taps *taps;
+    ConvState *state = operands_are_floats(kernel, true) && !attrs->winograd
+                           ? state_with_taps(sizeof *state, &attrs->window, x, &taps)
+                           : NULL;
+    if (!state)
+        return false;
+    int64_t groups = w->type.dims[0], pixels = type_count(&y->type) / attrs->columns;
+    state->taps = taps;
+    state->product = (Product){
+        .segments = taps->count,
+        .depth = x->type.dims[4] / groups,
+        .table_stride = taps->count,
+        .b_stride = w->strides[2],
+        .panel_stride = w->strides[1],
+        .cold = w->strides[2] == PANEL,
+        .activation = activation_of(&attrs->epilogue),
+    };
+    int axes = 4;
+    while (!pixel_stride(y, axes, &state->product.c_stride) ||
+           (attrs->epilogue.residual && !pixel_stride(y - 1, axes, &state->product.start_stride)))
+        axes--;
+    state->run = dims_product(dims_range(type_dims(&y->type), 4 - axes, 4));
+    for (int axis = 0; axis < 3; axis++)
+        state->padded |= taps->inner_begin[axis] > 0 || taps->inner_end[axis] < taps->pixels[axis + 1];
+    state->block = MIN(CLAMP(TABLE_ENTRIES / taps->count, TILE_ROWS, 264), pixels);
+    state->zeros_at = round_up(state->block * taps->count * (int64_t)sizeof(float *), 64);
+    state->split = (ProductSplit){groups, pixels, attrs->columns / groups, TILE_ROWS, STRIP_COLUMNS};
+    plan->parts = split_product(&state->split, w->type.dims[2], threads);
+    plan->scratch_bytes = state->zeros_at + state->product.depth * sizeof(float);
+    plan->state = state;
+    plan->run = run_conv;
+    return true;
+}
+
+const Codelet ISA(direct_conv_codelet) = {"direct_conv", &direct_conv_primitive, plan_conv};

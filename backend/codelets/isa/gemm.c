@@ -1,0 +1,72 @@
+// Matrix products over packed weights.
+#include "backend/codelets/isa/codelets.h"
+#include "backend/codelets/isa/multiply.h"
+
+typedef struct {
+    ProductSplit split;
+    Product product; // all but the pointers and the extent
+} GemmState;
+
+static void run_gemm(const Plan *plan, char *const *operands, int part, G_GNUC_UNUSED Worker *worker) {
+    const GemmState *state = plan->state;
+    const Epilogue *epilogue = &((const GemmAttrs *)plan->kernel->op.attrs)->epilogue;
+    const View *views = plan->kernel->operands;
+    int out = plan->kernel->op.input_count;
+    ProductPart mine = product_part(&state->split, part);
+    Product p = state->product;
+    int64_t column = mine.columns.begin;
+    p.columns = mine.columns.end - column;
+    p.bias = epilogue->bias ? (const float *)operands[2] + column : NULL;
+    int64_t block = rows_per_block(mine.rows.end - mine.rows.begin, p.columns, p.depth);
+    for (int64_t batch = mine.batch.begin; batch < mine.batch.end; batch++)
+        for (int64_t row = mine.rows.begin; row < mine.rows.end; row += block) {
+            p.rows = MIN(block, mine.rows.end - row);
+            p.a = (const float *)operands[0] + (batch * views[0].strides[0] >> p.pairs) + row * p.a_stride;
+            p.b =
+                (const float *)operands[1] + (batch * views[1].strides[0] >> p.pairs) + column / PANEL * p.panel_stride;
+            p.c = (float *)operands[out] + batch * views[out].strides[0] + row * p.c_stride + column;
+            if (epilogue->residual)
+                p.start = (const float *)operands[out - 1] + batch * views[out - 1].strides[0] + row * p.start_stride +
+                          column;
+            multiply(&p);
+        }
+}
+
+// Pairs are addressed as elements of four bytes.
+static bool holds_whole_pairs(const View *view) {
+    for (int axis = 0; axis < view->type.rank - 1; axis++)
+        if (view->type.dims[axis] > 1 && view->strides[axis] % 2 != 0)
+            return type_count(&view->type) == 0;
+    return is_contiguous(view, -1);
+}
+
+static bool plan_gemm(const Kernel *kernel, int threads, Plan *plan) {
+    const GemmAttrs *attrs = kernel->op.attrs;
+    const View *a = &kernel->operands[0], *w = &kernel->operands[1], *y = kernel_result(kernel);
+    bool pairs = a->type.dtype == DT_I16;
+    if (pairs ? !holds_whole_pairs(a) || !holds_whole_pairs(w) || !is_contiguous(y, -1)
+              : !operands_are_floats(kernel, true))
+        return false;
+    GemmState *state = g_new(GemmState, 1);
+    state->product = (Product){
+        .segments = 1,
+        .depth = w->type.dims[2],
+        .a_stride = a->strides[1] >> pairs,
+        .b_stride = w->strides[2] >> pairs,
+        .panel_stride = w->strides[1] >> pairs,
+        .cold = w->strides[2] == PANEL << pairs,
+        .c_stride = y->strides[1],
+        .start_stride = y[-1].strides[1],
+        .activation = activation_of(&attrs->epilogue),
+        .pairs = pairs,
+    };
+    int64_t rows = y->type.dims[1];
+    state->split =
+        (ProductSplit){y->type.dims[0], rows, attrs->columns, TILE_ROWS, rows < 4 ? 4 * PANEL : STRIP_COLUMNS};
+    plan->parts = split_product(&state->split, w->type.dims[2], threads);
+    plan->state = state;
+    plan->run = run_gemm;
+    return true;
+}
+
+const Codelet ISA(gemm_codelet) = {"gemm", &gemm_primitive, plan_gemm};

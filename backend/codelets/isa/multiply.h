@@ -1,0 +1,58 @@
+// The matrix product under gemm, convolution and attention: c = activation(bias + start + a b).
+// Each element is summed in the order of k, whatever the blocking, so no result depends on how work is cut.
+#pragma once
+
+#include "backend/codelets/isa/links.h"
+#include "backend/fused/products.h"
+
+enum { TILE_ROWS = 6, ACCUMULATORS = REGISTERS * 3 / 4, TILE_COLUMNS = ACCUMULATORS / TILE_ROWS * LANES };
+enum { STRIP_COLUMNS = (TILE_COLUMNS + PANEL - 1) / PANEL * PANEL }; // a tile's width in whole panels
+
+typedef struct {
+    bool clamps;
+    float low, high;
+    LinkLoop *loop; // for any other activation
+} Activation;
+
+// Strides are in elements of four bytes.
+typedef struct {
+    int64_t rows, columns;
+    // A row of `a` is `segments` runs of `depth` elements. With a `table`, run s of row r starts at
+    // table[r * table_stride + s]; otherwise there is one, at a + r * a_stride.
+    int64_t segments, depth;
+    const float *a;
+    int64_t a_stride;
+    const float *const *table;
+    int64_t table_stride;
+
+    const float *b; // in panels
+    int64_t b_stride, panel_stride;
+    bool cold; // b is not in the cache, so each panel prefetches the next
+
+    float *c;
+    int64_t c_stride;
+    const float *bias;  // or NULL
+    const float *start; // or NULL; it may be c
+    int64_t start_stride;
+    Activation activation;
+    bool pairs; // elements are pairs of i16, and c is i32
+} Product;
+
+#define multiply ISA(multiply)
+#define activation_of ISA(activation_of)
+#define rows_per_block ISA(rows_per_block)
+
+void multiply(const Product *product);
+Activation activation_of(const Epilogue *epilogue);
+// How many of `rows` to pass to one call of `multiply`, so that they stay in the cache while the panels go by.
+int64_t rows_per_block(int64_t rows, int64_t columns, int64_t depth);
+
+INLINE Vec clamped(const Activation *activation, Vec x) {
+    return activation->clamps ? at_most(splat(activation->high), at_least(splat(activation->low), x)) : x;
+}
+
+// Completes an activation after `clamped`.
+INLINE void activate_row(const Activation *activation, float *row, int64_t count) {
+    if (activation->loop)
+        activation->loop(row, (const void *[]){row}, count);
+}

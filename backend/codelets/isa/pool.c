@@ -1,0 +1,164 @@
+// Pooling and unpooling with channels innermost: a pixel's taps are listed once, and then serve every channel.
+#include "ir/ops/pool.h"
+
+#include "backend/codelets/isa/codelets.h"
+#include "backend/codelets/taps.h"
+
+#include <math.h>
+
+typedef struct {
+    const Taps *taps;
+    Window window;
+    View views[3]; // the operands as [N, D, H, W, C]
+} PoolState;
+
+// A window that covers a pixel of the image, and with which of its taps.
+typedef struct {
+    const float *grad, *chosen;
+    int32_t tap;
+} Cover;
+
+INLINE Vec pool_lanes(PoolKind kind, const float *const *inputs, const int32_t *numbers, int64_t count, int64_t c,
+                      int64_t lanes) {
+    Vec result = load_some(inputs[0] + c, lanes);
+    IVec chosen = (IVec){0} + (kind == POOL_ARGMAX ? numbers[0] : 0);
+    for (int64_t i = 1; i < count; i++) {
+        Vec x = load_some(inputs[i] + c, lanes);
+        if (kind == POOL_ARGMAX) { // the first NaN counts as the largest
+            IVec better = ~(x <= result) & ~nan_lanes(result);
+            chosen = (IVec)choose(better, (Vec)((IVec){0} + numbers[i]), (Vec)chosen);
+        }
+        result = kind == POOL_SUM ? result + x : maximum(result, x);
+    }
+    return kind == POOL_ARGMAX ? (Vec)chosen : result;
+}
+
+INLINE void pool_pixel(PoolKind kind, float *y, const float *const *inputs, const int32_t *numbers, int64_t count,
+                       int64_t channels, float factor) {
+    for (int64_t c = 0; c < channels; c += LANES) {
+        Vec result =
+            count ? pool_lanes(kind, inputs, numbers, count, c, channels - c) : splat(kind == POOL_MAX ? -INFINITY : 0);
+        store_some(y + c, kind == POOL_SUM ? result * factor : result, channels - c);
+    }
+}
+
+// The taps that lie inside the image or its pads.
+static int64_t padded_count(const PoolState *s, const int64_t *pixel) {
+    const Taps *t = s->taps;
+    int64_t count = 1;
+    for (int axis = 0; axis < 3; axis++) {
+        int64_t room =
+            t->image[axis] + t->pads[axis] + s->window.pads_end.at[axis] - pixel[axis + 1] * t->strides[axis];
+        count *= CLAMP(ceil_div(room, t->dilations[axis]), 0, t->kernel[axis]);
+    }
+    return count;
+}
+
+static void run_pool(const Plan *plan, char *const *operands, int part, Worker *worker) {
+    const PoolState *s = plan->state;
+    const Taps *t = s->taps;
+    PoolKind kind = ((const PoolAttrs *)plan->kernel->op.attrs)->kind;
+    int64_t channels = s->views[1].type.dims[4], pixel[4];
+    const float **inputs = worker->scratch;
+    int32_t *numbers = (int32_t *)(inputs + t->count);
+    Range range = range_of_part(type_count(&s->views[1].type) / channels, plan->parts, part);
+    index_of(range.begin, t->pixels, 4, pixel);
+    for (int64_t i = range.begin; i < range.end; i++, next_pixel(t->pixels, pixel)) {
+        taps_at(t, pixel, (const float *)operands[0], NULL, inputs);
+        int64_t count = t->count;
+        if (kind == POOL_ARGMAX || !taps_all_inside(t, pixel)) {
+            count = 0;
+            for (int32_t tap = 0; tap < t->count; tap++)
+                if (inputs[tap]) {
+                    numbers[count] = tap;
+                    inputs[count++] = inputs[tap];
+                }
+        }
+        float *y = (float *)operands[1] + pixel_offset(&s->views[1], pixel);
+        if (kind == POOL_MAX) {
+            pool_pixel(POOL_MAX, y, inputs, numbers, count, channels, 1);
+        } else if (kind == POOL_ARGMAX) {
+            pool_pixel(POOL_ARGMAX, y, inputs, numbers, count, channels, 1);
+        } else {
+            int64_t divisor = kind == POOL_SUM ? 1 : kind == POOL_AVERAGE ? count : padded_count(s, pixel);
+            pool_pixel(POOL_SUM, y, inputs, numbers, count, channels, 1 / (float)MAX(divisor, 1));
+        }
+    }
+}
+
+static bool plan_windows(const Kernel *kernel, const Window *window, int threads, Plan *plan) {
+    int count = kernel_operand_count(kernel);
+    View views[3];
+    for (int i = 0; i < count; i++)
+        if (!view_as_pixels(&kernel->operands[i], &views[i]) || !is_contiguous(&views[i], -1))
+            return false;
+    Window solid = window_in_3d(window);
+    const Taps *taps;
+    PoolState *s = views[0].type.dtype == DT_F32 ? state_with_taps(sizeof *s, &solid, &views[0], &taps) : NULL;
+    if (!s)
+        return false;
+    s->taps = taps;
+    s->window = solid;
+    memcpy(s->views, views, count * sizeof *views);
+    const Type *y = &views[count - 1].type;
+    int64_t pixels = type_count(y) / y->dims[4];
+    plan->parts = parts_for(pixels, (double)pixels * (double)taps->count * (double)(4 + y->dims[4] / 4), threads);
+    plan->scratch_bytes = taps->count * sizeof(Cover);
+    plan->state = s;
+    return true;
+}
+
+static bool plan_pool(const Kernel *kernel, int threads, Plan *plan) {
+    plan->run = run_pool;
+    return plan_windows(kernel, &((const PoolAttrs *)kernel->op.attrs)->window, threads, plan);
+}
+
+static void unpool_pixel(float *x, const Cover *covers, int64_t count, bool by_choice, int64_t channels) {
+    for (int64_t c = 0; c < channels; c += LANES) {
+        Vec sum = splat(0);
+        for (int64_t i = 0; i < count; i++) {
+            Vec grad = load_some(covers[i].grad + c, channels - c);
+            sum += by_choice
+                       ? (Vec)((IVec)grad & ((IVec)load_some(covers[i].chosen + c, channels - c) == covers[i].tap))
+                       : grad;
+        }
+        store_some(x + c, sum, channels - c);
+    }
+}
+
+static void run_unpool(const Plan *plan, char *const *operands, int part, Worker *worker) {
+    const PoolState *s = plan->state;
+    int out = plan->kernel->op.input_count;
+    const View *y = &s->views[0], *taps = &s->views[out - 1], *x = &s->views[out];
+    const int64_t *kernel = s->window.kernel.at;
+    Cover *covers = worker->scratch;
+    Range range = range_of_part(type_count(&x->type) / x->type.dims[4], plan->parts, part);
+    int64_t pixel[4];
+    Meetings m[3];
+    index_of(range.begin, x->type.dims, 4, pixel);
+    for (int64_t i = range.begin; i < range.end; i++, next_pixel(x->type.dims, pixel)) {
+        for (int axis = i == range.begin || pixel[3] == 0 ? 0 : 2; axis < 3; axis++)
+            m[axis] = meetings_of_position(&s->window, axis, pixel[axis + 1], y->type.dims[axis + 1]);
+        int64_t count = 0;
+        for (int64_t d = 0; d < m[0].count; d++)
+            for (int64_t h = 0; h < m[1].count; h++)
+                for (int64_t w = 0; w < m[2].count; w++) {
+                    int64_t at[] = {pixel[0], m[0].window + d * m[0].window_step, m[1].window + h * m[1].window_step,
+                                    m[2].window + w * m[2].window_step};
+                    int64_t tap =
+                        ((m[0].tap + d * m[0].tap_step) * kernel[1] + m[1].tap + h * m[1].tap_step) * kernel[2] +
+                        m[2].tap + w * m[2].tap_step;
+                    covers[count++] = (Cover){(const float *)operands[0] + pixel_offset(y, at),
+                                              (const float *)operands[out - 1] + pixel_offset(taps, at), (int32_t)tap};
+                }
+        unpool_pixel((float *)operands[out] + pixel_offset(x, pixel), covers, count, out > 1, x->type.dims[4]);
+    }
+}
+
+static bool plan_unpool(const Kernel *kernel, int threads, Plan *plan) {
+    plan->run = run_unpool;
+    return plan_windows(kernel, &((const UnpoolAttrs *)kernel->op.attrs)->window, threads, plan);
+}
+
+const Codelet ISA(pool_codelet) = {"pool", &pool_primitive, plan_pool};
+const Codelet ISA(unpool_codelet) = {"unpool", &unpool_primitive, plan_unpool};

@@ -1,0 +1,227 @@
+// The thin layer between codelets and an instruction set. Arithmetic is written with the compiler's vector
+// extensions; only what they cannot say is an intrinsic here.
+#pragma once
+
+#include <stdint.h>
+#include <string.h>
+
+#if defined(__x86_64__)
+#include <immintrin.h>
+#elif defined(USE_NEON)
+#include <arm_neon.h>
+#endif
+
+// Names that the files of one instruction set share carry its name, since all the sets are linked together.
+#define ISA_PASTE(name, isa) name##_##isa
+#define ISA_EXPAND(name, isa) ISA_PASTE(name, isa)
+#define ISA(name) ISA_EXPAND(name, ISA_NAME)
+
+// For functions whose constant arguments must unroll their loops, and keep their arrays in registers.
+#define INLINE static inline __attribute__((always_inline))
+#if defined(__clang__)
+#define UNROLL _Pragma("clang loop unroll(full)")
+#else
+#define UNROLL _Pragma("GCC unroll 32")
+#endif
+
+#if defined(__AVX512F__)
+#define LANES 16
+#define REGISTERS 32
+#define X86(name) _mm512_##name
+typedef __m512i Native;
+#elif defined(__AVX2__)
+#define LANES 8
+#define REGISTERS 16
+#define X86(name) _mm256_##name
+typedef __m256i Native;
+#elif defined(__x86_64__)
+#define LANES 4
+#define REGISTERS 16
+#define X86(name) _mm_##name
+typedef __m128i Native;
+#else
+#define LANES 4
+#define REGISTERS 32
+#endif
+
+typedef float Vec __attribute__((vector_size(4 * LANES)));
+typedef int32_t IVec __attribute__((vector_size(4 * LANES))); // also a mask: all ones where a comparison holds
+typedef uint32_t UVec __attribute__((vector_size(4 * LANES)));
+typedef float UnalignedVec __attribute__((vector_size(4 * LANES), aligned(1), may_alias));
+
+INLINE Vec load(const float *from) {
+    return *(const UnalignedVec *)from;
+}
+
+INLINE void store(float *to, Vec v) {
+    *(UnalignedVec *)to = v;
+}
+
+INLINE Vec splat(float x) {
+    return x - (Vec){0};
+}
+
+// Repeats four bytes of any type.
+INLINE Vec splat_bits(const void *from) {
+    uint32_t bits;
+    memcpy(&bits, from, sizeof bits);
+    return (Vec)(bits + (UVec){0});
+}
+
+// For rows so short that calling memcpy would cost more than the copy.
+INLINE void copy_bytes(char *to, const char *from, int64_t size) {
+    if (size < (int64_t)sizeof(Vec) || size > 512) {
+        memcpy(to, from, size);
+        return;
+    }
+    int64_t last = size - (int64_t)sizeof(Vec);
+    for (int64_t i = 0; i < last; i += sizeof(Vec))
+        *(UnalignedVec *)(to + i) = *(const UnalignedVec *)(from + i);
+    *(UnalignedVec *)(to + last) = *(const UnalignedVec *)(from + last);
+}
+
+INLINE IVec lane_numbers(void) {
+    static const int32_t numbers[16] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+    IVec v;
+    memcpy(&v, numbers, sizeof v);
+    return v;
+}
+
+INLINE Vec choose(IVec mask, Vec if_set, Vec if_clear) {
+#if LANES == 8
+    return _mm256_blendv_ps(if_clear, if_set, (Vec)mask);
+#else
+    return (Vec)((mask & (IVec)if_set) | (~mask & (IVec)if_clear));
+#endif
+}
+
+// These touch only the first `count` lanes' memory; a count of LANES or more is the whole vector.
+INLINE Vec load_some(const float *from, int64_t count) {
+    if (__builtin_expect(count >= LANES, 1))
+        return load(from);
+#if LANES == 16
+    return _mm512_maskz_loadu_ps((1U << count) - 1, from);
+#elif LANES == 8
+    return _mm256_maskload_ps(from, (Native)(lane_numbers() < (int32_t)count));
+#else
+    Vec v = {0};
+    for (int lane = 0; lane < count; lane++)
+        v[lane] = from[lane];
+    return v;
+#endif
+}
+
+INLINE void store_some(float *to, Vec v, int64_t count) {
+    if (__builtin_expect(count >= LANES, 1)) {
+        store(to, v);
+        return;
+    }
+#if LANES == 16
+    _mm512_mask_storeu_ps(to, (1U << count) - 1, v);
+#elif LANES == 8
+    _mm256_maskstore_ps(to, (Native)(lane_numbers() < (int32_t)count), v);
+#else
+    for (int lane = 0; lane < count; lane++)
+        to[lane] = v[lane];
+#endif
+}
+
+// Like load_some, with `filler` in the other lanes.
+INLINE Vec load_filled(const float *from, int64_t count, float filler) {
+    return count >= LANES ? load(from) : choose(lane_numbers() < (int32_t)count, load_some(from, count), splat(filler));
+}
+
+// a * b + c, in one rounding where the instruction set has that.
+INLINE Vec mul_add(Vec a, Vec b, Vec c) {
+#if defined(__FMA__)
+    return X86(fmadd_ps)(a, b, c);
+#elif defined(USE_NEON)
+    return vfmaq_f32(c, a, b);
+#else
+    return a * b + c;
+#endif
+}
+
+// Each lane holds two i16. Adds both products to the lane's i32 in c.
+INLINE Vec mul_add_pairs(Vec a, Vec b, Vec c) {
+#if defined(X86)
+    return (Vec)((UVec)X86(madd_epi16)((Native)a, (Native)b) + (UVec)c);
+#elif defined(USE_NEON)
+    int16x8_t x = (int16x8_t)a, y = (int16x8_t)b;
+    return (Vec)((UVec)vpaddq_s32(vmull_s16(vget_low_s16(x), vget_low_s16(y)), vmull_high_s16(x, y)) + (UVec)c);
+#else
+    IVec low = ((IVec)((UVec)a << 16) >> 16) * ((IVec)((UVec)b << 16) >> 16), high = ((IVec)a >> 16) * ((IVec)b >> 16);
+    return (Vec)((UVec)low + (UVec)high + (UVec)c);
+#endif
+}
+
+// A NaN in x survives these two. One in the bound may not.
+INLINE Vec at_least(Vec bound, Vec x) {
+#if defined(X86)
+    return X86(max_ps)(bound, x);
+#else
+    return choose(bound > x, bound, x);
+#endif
+}
+
+INLINE Vec at_most(Vec bound, Vec x) {
+#if defined(X86)
+    return X86(min_ps)(bound, x);
+#else
+    return choose(bound < x, bound, x);
+#endif
+}
+
+INLINE IVec nan_lanes(Vec x) {
+    return x != x; // NOLINT(misc-redundant-expression)
+}
+
+// A NaN in either survives these two: setting every bit makes one.
+INLINE Vec maximum(Vec a, Vec b) {
+    return (Vec)((IVec)at_least(b, a) | nan_lanes(b));
+}
+
+INLINE Vec minimum(Vec a, Vec b) {
+    return (Vec)((IVec)at_most(b, a) | nan_lanes(b));
+}
+
+INLINE Vec absolute(Vec x) {
+    return (Vec)((IVec)x & INT32_MAX);
+}
+
+INLINE Vec with_sign_of(Vec magnitude, Vec x) {
+    return (Vec)((IVec)magnitude | ((IVec)x & INT32_MIN));
+}
+
+INLINE Vec square_root(Vec x) {
+#if defined(X86)
+    return X86(sqrt_ps)(x);
+#else
+    for (int lane = 0; lane < LANES; lane++)
+        x[lane] = __builtin_sqrtf(x[lane]);
+    return x;
+#endif
+}
+
+// Lane i becomes lane i ^ distance.
+#if defined(__clang__)
+INLINE Vec swap_lanes(Vec v, int distance) {
+    Vec swapped;
+    UNROLL for (int lane = 0; lane < LANES; lane++) swapped[lane] = v[lane ^ distance];
+    return swapped;
+}
+#else
+INLINE Vec swap_lanes(Vec v, int distance) {
+    return __builtin_shuffle(v, lane_numbers() ^ distance);
+}
+#endif
+
+INLINE float sum_of_lanes(Vec v) {
+    UNROLL for (int distance = LANES / 2; distance > 0; distance /= 2) v += swap_lanes(v, distance);
+    return v[0];
+}
+
+INLINE float maximum_of_lanes(Vec v) {
+    UNROLL for (int distance = LANES / 2; distance > 0; distance /= 2) v = maximum(v, swap_lanes(v, distance));
+    return v[0];
+}

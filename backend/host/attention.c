@@ -1,0 +1,143 @@
+// Finds softmax(scale q k' + mask) v among the primitives, and lowers it as one step.
+#include "backend/fused/attention.h"
+
+#include "backend/host/lowering.h"
+#include "ir/flops.h"
+#include "ir/ops.h"
+
+enum { MAX_MEMBERS = 12 };
+
+struct Attention {
+    Node *members[MAX_MEMBERS]; // last first
+    int count;
+    Value *q, *transposed_k, *v, *mask;
+    AttentionAttrs attrs;
+};
+
+// Takes the node that makes `value` into the attention, if it is a `primitive` that nobody else reads.
+static bool take(Attention *a, const Value *value, const Primitive *primitive) {
+    if (!made_by(value, primitive) || value->readers != 1 || a->count == MAX_MEMBERS)
+        return false;
+    a->members[a->count++] = value->node;
+    return true;
+}
+
+// What `value` is a constant multiple of, or the value itself.
+static Value *take_scale(Attention *a, Value *value) {
+    bool divides = is_map(value, OP_DIV);
+    if (!divides && !is_map(value, OP_MUL))
+        return value;
+    Value **in = value->node->inputs;
+    double number;
+    int side = constant_scalar(in[1], &number) ? 0 : !divides && constant_scalar(in[0], &number) ? 1 : -1;
+    if (side < 0 || !(number > 1e-6 && number < 1e6) || !take(a, value, &map_primitive))
+        return value;
+    a->attrs.scale *= divides ? 1 / number : number;
+    return in[side];
+}
+
+static bool take_scores(Attention *a, Value *scores) {
+    scores = take_scale(a, scores);
+    if (!take(a, scores, &matmul_primitive))
+        return false;
+    a->q = take_scale(a, scores->node->inputs[0]);
+    a->transposed_k = take_scale(a, scores->node->inputs[1]);
+    return true;
+}
+
+static bool take_masked_scores(Attention *a, Value *scores) {
+    if (!is_map(scores, OP_ADD))
+        return take_scores(a, scores);
+    if (!take(a, scores, &map_primitive))
+        return false;
+    for (int side = 0; side < 2; side++) {
+        Attention tried = *a;
+        tried.mask = scores->node->inputs[1 - side];
+        if (take_scores(&tried, scores->node->inputs[side])) {
+            *a = tried;
+            return true;
+        }
+    }
+    return false;
+}
+
+// select(is_nan(p), 0, p), where those are p's only readers, gives p.
+static Value *take_nan_guard(Attention *a, Value *value) {
+    if (!is_map(value, OP_SELECT) || value->readers != 1)
+        return NULL;
+    Value **in = value->node->inputs;
+    double number;
+    if (!is_map(in[0], OP_IS_NAN) || in[0]->node->inputs[0] != in[2] || in[2]->readers != 2 ||
+        !constant_scalar(in[1], &number) || number != 0)
+        return NULL;
+    a->attrs.nan_to_zero = take(a, value, &map_primitive) && take(a, in[0], &map_primitive);
+    return a->attrs.nan_to_zero ? in[2] : NULL;
+}
+
+static bool match(Attention *a, Node *last) {
+    if (last->op.primitive != &matmul_primitive || dtype_of(last->outputs) != DT_F32 || rank_of(last->outputs) > 4)
+        return false;
+    *a = (Attention){{last}, 1, .v = last->inputs[1], .attrs.scale = 1};
+    Value *guarded = take_nan_guard(a, last->inputs[0]), *weights = guarded ? guarded : last->inputs[0];
+    if (!made_by(weights, &softmax_primitive) || (!guarded && weights->readers != 1) || count_of(weights) == 0)
+        return false;
+    const SoftmaxAttrs *softmax = weights->node->op.attrs;
+    a->members[a->count++] = weights->node;
+    return !softmax->log && softmax->axis == rank_of(weights) - 1 && take_masked_scores(a, weights->node->inputs[0]) &&
+           !a->transposed_k->known && !a->v->known; // weights are better packed once, by gemm
+}
+
+Attention **find_attentions(Graph *graph) {
+    graph_count_readers(graph);
+    Attention **found = graph_alloc(graph, graph->nodes->len * sizeof(Attention *));
+    FOR_EACH_NODE (node, graph) {
+        Attention a;
+        bool matches = match(&a, node);
+        for (int i = 0; matches && i < a.count; i++)
+            matches = !found[a.members[i]->position];
+        if (!matches)
+            continue;
+        Attention *kept = graph_alloc(graph, sizeof a);
+        *kept = a;
+        for (int i = 0; i < a.count; i++)
+            found[a.members[i]->position] = kept;
+    }
+    return found;
+}
+
+const Node *attention_last_node(const Attention *attention) {
+    return attention->members[0];
+}
+
+static Operand with_heads(Operand operand) {
+    Dims dims = dims_filled(4, 1);
+    for (int i = 1; i <= operand.view.type.rank; i++)
+        dims.at[4 - i] = operand.view.type.dims[operand.view.type.rank - i];
+    view_reshape(&operand.view, dims);
+    return operand;
+}
+
+void lower_attention(Lowering *l, const Attention *a) {
+    Node *members[MAX_MEMBERS];
+    double flops = 0;
+    for (int i = 0; i < a->count; i++) {
+        members[a->count - 1 - i] = a->members[i];
+        flops += node_flops(a->members[i]);
+    }
+    describe_nodes(l->graph, members, a->count, &l->name, &l->origin);
+    l->name = "Attention";
+    Operand operands[5];
+    int count = 0;
+    operands[count++] = with_heads(contiguous_along(l, operand_for(l, a->q), -1));
+    operands[count++] = with_heads(operand_for(l, a->transposed_k));
+    operands[1].view = view_transposed(&operands[1].view, DIMS(0, 1, 3, 2));
+    operands[count++] = with_heads(contiguous_along(l, operand_for(l, a->v), -1));
+    if (a->mask)
+        operands[count++] = with_heads(contiguous_along(l, operand_for(l, a->mask), -1));
+    const Value *y = a->members[0]->outputs;
+    Operand result = place_value(l, y, order_with_innermost(y->order, rank_of(y), -1));
+    operands[count] = with_heads(result);
+    begin_step(l, flops);
+    add_vertex(l, &attention_primitive, &a->attrs, count, operands);
+    set_operand(l, l->operands, y, result);
+}

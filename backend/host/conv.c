@@ -1,0 +1,231 @@
+// Lowers convolutions and their gradients. Everything is first put in one form, with three spatial axes and channels
+// innermost; a transposed convolution is then a few ordinary ones.
+#include "ir/ops/conv.h"
+
+#include "backend/codelets/taps.h"
+#include "backend/host/lowering.h"
+#include "ir/flops.h"
+
+// With fewer channels than this, one tap is too short a run for a matrix product.
+enum { FEW_CHANNELS = 12 };
+
+typedef struct {
+    Operand x;       // [N, D, H, W, C]
+    Weights weights; // [groups, M / groups, KD, KH, KW, C / groups]
+    Window window;
+    Ending ending; // its y and residual are like x
+
+    // Set by choose_method.
+    const Primitive *primitive;
+    bool winograd;
+    Operand packed;
+} Conv;
+
+static Operand as_pixels(Operand operand) {
+    View plain = operand.view;
+    view_as_pixels(&plain, &operand.view);
+    return operand;
+}
+
+static Operand pixels_of(Lowering *l, Value *value) {
+    return as_pixels(converted(l, operand_for(l, value), DT_F32));
+}
+
+static Weights grouped_weights(Lowering *l, Value *value, int64_t groups) {
+    Weights w = weights_of(l, value);
+    w.operand = as_pixels(w.operand);
+    const int64_t *dims = w.operand.view.type.dims;
+    return reshaped_weights(l, w, DIMS(groups, dims[0] / groups, dims[1], dims[2], dims[3], dims[4]));
+}
+
+static bool should_merge_columns(const Operand *x, const Window *window, int64_t groups) {
+    int64_t channels = x->view.type.dims[4], kernel = window->kernel.at[2];
+    return groups == 1 && channels > 0 && channels < FEW_CHANNELS && kernel > 1 && window->dilations.at[2] == 1 &&
+           window->pads_begin.at[2] >= 0 && window->pads_begin.at[2] < kernel && window->strides.at[2] <= kernel &&
+           (window->size.at[2] - 1) * window->strides.at[2] < x->view.type.dims[3] + kernel;
+}
+
+// Copies the image into rows that hold their own padding. A window's whole width is then one run of memory, so it
+// can stand for the channels of a window one pixel wide, in a view whose pixels overlap.
+static Operand merge_columns(Lowering *l, Operand x, Window *window) {
+    int64_t kernel = window->kernel.at[2], stride = window->strides.at[2], pad = window->pads_begin.at[2];
+    Type type = x.view.type;
+    type.dims[3] = MAX((window->size.at[2] - 1) * stride + kernel, pad + type.dims[3]);
+    Operand padded = new_operand(l, &type, NO_DIMS);
+    Box left = box_whole(&type), middle = left, right = left;
+    left.end[3] = middle.begin[3] = pad;
+    middle.end[3] = right.begin[3] = pad + x.view.type.dims[3];
+    begin_helper_step(l, "copy");
+    add_conversion(l, x, narrowed(padded, &middle));
+    add_zeros(l, narrowed(padded, &left));
+    add_zeros(l, narrowed(padded, &right));
+
+    padded.view.type.dims[3] = window->size.at[2];
+    padded.view.strides[3] *= stride;
+    padded.view.type.dims[4] *= kernel;
+    window->kernel.at[2] = window->strides.at[2] = 1;
+    window->pads_begin.at[2] = window->pads_end.at[2] = 0;
+    return padded;
+}
+
+// In cycles for each pair of input and output channels. Winograd's method pays for transforming the weights, and for
+// each tile's inputs and outputs; its products run a little slower than a direct convolution's.
+static bool winograd_is_faster(const Type *y, int64_t channels) {
+    double images = (double)(y->dims[0] * y->dims[1]), pixels = images * (double)(y->dims[2] * y->dims[3]);
+    double tiles = images * (double)(ceil_div(y->dims[2], 4) * ceil_div(y->dims[3], 4));
+    double winograd = 7 + tiles * (36 * 1.2 / 16 + 18.0 / (double)y->dims[4] + 14.0 / (double)channels);
+    return winograd < pixels * 9 / 16;
+}
+
+static void choose_method(Lowering *l, Conv *c) {
+    View *w = &c->weights.operand.view;
+    int64_t groups = w->type.dims[0], columns = groups * w->type.dims[1], channels = c->x.view.type.dims[4];
+    if (groups > 1 && groups == columns && groups == channels) {
+        c->primitive = &depthwise_conv_primitive;
+        *w = view_transposed(w, DIMS(1, 2, 3, 4, 5, 0));
+        c->packed = packed_densely(l, c->weights);
+        view_reshape(&c->packed.view, DIMS(dims_product(c->window.kernel), channels));
+        return;
+    }
+    c->primitive = &direct_conv_primitive;
+    c->winograd = l->options->fuse && winograd_applies(&(PackedConvAttrs){c->window, columns}, channels, groups) &&
+                  winograd_is_faster(&c->ending.y.view.type, channels);
+    if (c->winograd)
+        *w = view_transposed(w, DIMS(0, 1, 5, 2, 3, 4));
+    c->packed = packed_in_panels(l, c->weights);
+}
+
+// A 1x1 convolution over evenly spaced pixels is a plain matrix product.
+static bool add_as_gemm(Lowering *l, Conv c) {
+    const Type *y = &c.ending.y.view.type;
+    Dims ones = DIMS(1, 1, 1), image = dims_range(type_dims(&c.x.view.type), 1, 4);
+    int64_t pixels = dims_product(dims_range(type_dims(y), 0, 4));
+    bool plain = c.primitive == &direct_conv_primitive && c.packed.view.type.dims[0] == 1 &&
+                 dims_equal(c.window.kernel, ones) && dims_equal(c.window.strides, ones) &&
+                 dims_equal(c.window.pads_begin, DIMS(0, 0, 0)) && dims_equal(c.window.size, image);
+    Dims rows = DIMS(1, pixels, y->dims[4]);
+    if (!plain || !view_reshape(&c.x.view, DIMS(1, pixels, c.x.view.type.dims[4])) ||
+        !view_reshape(&c.ending.y.view, rows) ||
+        (c.ending.epilogue.residual && !view_reshape(&c.ending.residual.view, rows)))
+        return false;
+    add_product(l, &gemm_primitive, &(GemmAttrs){rows.at[2], c.ending.epilogue}, c.x, c.packed, &c.ending);
+    return true;
+}
+
+static void add_conv(Lowering *l, const Conv *c) {
+    PackedConvAttrs attrs = {c->window, c->ending.y.view.type.dims[4], c->winograd, c->ending.epilogue};
+    if (!l->error && !add_as_gemm(l, *c))
+        add_product(l, c->primitive, &attrs, c->x, c->packed, &c->ending);
+}
+
+static Ending ending_as_pixels(Ending ending) {
+    ending.y = as_pixels(ending.y);
+    if (ending.epilogue.residual)
+        ending.residual = as_pixels(ending.residual);
+    return ending;
+}
+
+static Operand image_for(Lowering *l, Value *value, Window *window, int64_t groups) {
+    Operand x = pixels_of(l, value);
+    return should_merge_columns(&x, window, groups) ? merge_columns(l, x, window) : contiguous_along(l, x, -1);
+}
+
+void lower_conv(Lowering *l, const Group *group) {
+    const Node *node = group->head;
+    const ConvAttrs *attrs = node->op.attrs;
+    Conv c = {.weights = grouped_weights(l, node->inputs[1], attrs->groups), .window = window_in_3d(&attrs->window)};
+    c.x = image_for(l, node->inputs[0], &c.window, attrs->groups);
+    Ending ending = begin_product(l, group, 1, (BufferId[]){c.x.buffer, c.x.buffer});
+    c.ending = ending_as_pixels(ending);
+    choose_method(l, &c);
+    begin_step(l, node_flops(node));
+    add_conv(l, &c);
+    end_product(l, group, &ending);
+}
+
+static void step_along(Operand *operand, int axis, int64_t first, int64_t step, int64_t count) {
+    operand->offset += first * operand->view.strides[axis] * dtype_size(operand->view.type.dtype);
+    operand->view.strides[axis] *= step;
+    operand->view.type.dims[axis] = count;
+}
+
+// Along one axis, the results at phase, phase + stride... are all reached by the same taps: those for which
+// phase + pad - tap * dilation is a multiple of the stride. Taken backwards, they are an ordinary window over x.
+static void take_phase(Conv *c, int axis, int64_t phase) {
+    Window *w = &c->window;
+    int64_t stride = w->strides.at[axis], dilation = w->dilations.at[axis], reach = phase + w->pads_begin.at[axis];
+    int64_t last = 0, step = 1, count = 0;
+    for (int64_t tap = 0; tap < w->kernel.at[axis]; tap++)
+        if ((reach - tap * dilation) % stride == 0) {
+            step = count++ ? tap - last : 1;
+            last = tap;
+        }
+    step_along(&c->weights.operand, 2 + axis, last, -step, count);
+    w->kernel.at[axis] = MAX(count, 1);
+    w->dilations.at[axis] = count > 1 ? step * dilation / stride : 1;
+    w->pads_begin.at[axis] = count ? (last * dilation - reach) / stride : 0;
+    w->strides.at[axis] = 1;
+    w->size.at[axis] = ceil_div(w->size.at[axis] - phase, stride);
+    step_along(&c->ending.y, 1 + axis, phase, stride, w->size.at[axis]);
+    if (c->ending.epilogue.residual)
+        step_along(&c->ending.residual, 1 + axis, phase, stride, w->size.at[axis]);
+    if (count == 0) // no tap reaches these results: they are a sum over no channels
+        c->x.view.type.dims[4] = c->weights.operand.view.type.dims[5] = 0;
+}
+
+void lower_conv_transpose(Lowering *l, const Group *group) {
+    const Node *node = group->head;
+    const ConvAttrs *attrs = node->op.attrs;
+    Conv whole = {contiguous_along(l, pixels_of(l, node->inputs[0]), -1),
+                  grouped_weights(l, node->inputs[1], attrs->groups), window_in_3d(&attrs->window)};
+    whole.weights.operand.view = view_transposed(&whole.weights.operand.view, DIMS(0, 5, 2, 3, 4, 1));
+    Ending ending = begin_product(l, group, 1, (BufferId[]){whole.x.buffer, whole.x.buffer});
+    whole.ending = ending_as_pixels(ending);
+    int64_t phases[3];
+    for (int axis = 0; axis < 3; axis++)
+        phases[axis] = MIN(whole.window.strides.at[axis], whole.window.size.at[axis]);
+    g_autoptr(GArray) convs = g_array_new(false, false, sizeof(Conv));
+    FOR_EACH_INDEX (phase, phases, 3) {
+        Conv c = whole;
+        for (int axis = 0; axis < 3; axis++)
+            take_phase(&c, axis, phase[axis]);
+        choose_method(l, &c);
+        g_array_append_val(convs, c);
+    }
+    begin_step(l, node_flops(node));
+    for (guint i = 0; i < convs->len; i++)
+        add_conv(l, &g_array_index(convs, Conv, i));
+    end_product(l, group, &ending);
+}
+
+void lower_conv_weight_grad(Lowering *l, const Group *group) {
+    const Node *node = group->head;
+    const ConvAttrs *attrs = node->op.attrs;
+    Operand y = pixels_of(l, node->inputs[1]);
+    WeightGradAttrs grad = {attrs->window, attrs->groups};
+    grad.window.size = type_spatial_dims(&node->inputs[1]->type);
+    grad.window = window_in_3d(&grad.window);
+    Dims kernel = grad.window.kernel;
+    Operand x = image_for(l, node->inputs[0], &grad.window, attrs->groups);
+    int64_t columns = y.view.type.dims[4], channels = dim_of(node->outputs, 1);
+    if (attrs->groups == 1 || attrs->groups != columns || channels != 1) {
+        int64_t pixels = dims_product(dims_range(type_dims(&y.view.type), 0, 4));
+        y.view = view_transposed(&y.view, DIMS(4, 0, 1, 2, 3));
+        y = reshaped_operand(l, y, DIMS(columns, pixels));
+    }
+    y = contiguous_along(l, y, -1);
+
+    // Merged columns come out as channels. Laid out with those innermost, the result can be read either way.
+    bool merged = !dims_equal(kernel, grad.window.kernel);
+    Type type = type_make(DT_F32, dims_of(node->outputs));
+    Dims order = merged ? order_with_innermost(NO_DIMS, type.rank, 1) : node->outputs->order;
+    Operand result = merged || dtype_of(node->outputs) != DT_F32 ? new_operand(l, &type, order)
+                                                                 : place_value(l, node->outputs, order);
+    Operand w = as_pixels(result);
+    view_reshape(&w.view, DIMS(columns, kernel.at[0], kernel.at[1], grad.window.kernel.at[2],
+                               x.view.type.dims[4] / attrs->groups));
+    w.view = view_transposed(&w.view, DIMS(0, 4, 1, 2, 3));
+    begin_step(l, node_flops(node));
+    add_vertex(l, &weight_grad_primitive, &grad, 2, (Operand[]){x, y, w});
+    set_operand(l, l->operands, node->outputs, converted(l, result, dtype_of(node->outputs)));
+}

@@ -1,0 +1,105 @@
+// What the files of the host lowering share. Every value becomes an Operand: a strided view of a buffer. Views cost
+// nothing, and each group of nodes becomes a step, after whatever copies put its operands in the layout that its
+// codelet needs.
+#pragma once
+
+#include "backend/assembler.h"
+#include "backend/fusion.h"
+#include "backend/lower.h"
+
+typedef struct {
+    bool overwritable; // it is the program's own, and no other value is laid out inside it
+    bool is_state;     // it is the memory of an input that an output updates
+    int read_until;    // the latest position at which a node that has been passed will read it
+} BufferState;
+
+typedef struct {
+    Graph *graph;
+    const LowerOptions *options;
+    Assembler *assembler;
+    WeightStore *store;
+    Operand **operands;     // by value, once it has been lowered
+    Operand **destinations; // by value: its place in an output or a concatenation, if it has one
+    int *last_read;         // by value: the last position at which it, or a view of it, is read
+    GArray *buffers;        // BufferState
+
+    // Of the group being lowered.
+    int position;
+    const char *name, *origin;
+
+    GError *error; // the first; lowering goes on regardless, and what it made is thrown away
+} Lowering;
+
+// operands.c
+
+BufferState *buffer_state(Lowering *l, BufferId buffer);
+Operand operand_for(Lowering *l, Value *value);
+void set_operand(Lowering *l, Operand **table, const Value *value, Operand operand);
+Operand new_operand(Lowering *l, const Type *type, Dims order);
+// Where a computed value should go: its destination if that is contiguous along the same axis as `order`, and
+// otherwise new memory in that order.
+Operand place_value(Lowering *l, const Value *value, Dims order);
+Dims order_with_innermost(Dims order, int rank, int axis);
+bool same_innermost(const View *a, const View *b);
+bool same_place(const Operand *a, const Operand *b);
+Operand narrowed(Operand operand, const Box *box);
+// Repeated axes are cut to one element, and then repeated again.
+Operand without_repeats(Operand operand);
+Operand repeated_to(Operand operand, Dims dims);
+
+void begin_step(Lowering *l, double flops);
+void begin_helper_step(Lowering *l, const char *purpose);
+// These add to the current step.
+void add_vertex(Lowering *l, const Primitive *primitive, const void *attrs, int input_count, const Operand *operands);
+void add_conversion(Lowering *l, Operand from, Operand to); // a copy, or a cast if the element types differ
+void add_zeros(Lowering *l, Operand to);
+
+// Each of these returns its operand if it is already as asked, and otherwise a copy, made by a step of its own.
+Operand contiguous_along(Lowering *l, Operand operand, int axis);
+Operand reshaped_operand(Lowering *l, Operand operand, Dims dims);
+Operand converted(Lowering *l, Operand operand, DType dtype);
+
+// packing.c
+
+// The right-hand side of a product. For a constant, `operand` only describes a view of `constant`, which is then
+// packed at compile time. Anything else is packed by a step.
+typedef struct {
+    Operand operand;
+    const Value *constant;
+} Weights;
+
+Operand constant_operand(Lowering *l, const Value *constant);
+Weights weights_of(Lowering *l, Value *value);
+Weights reshaped_weights(Lowering *l, Weights weights, Dims dims);
+// Both give f32, except that i16 stays i16.
+Operand packed_in_panels(Lowering *l, Weights weights);
+Operand packed_densely(Lowering *l, Weights weights);
+
+// The operands of a product's epilogue, and its result, all in f32 or i32 and with columns contiguous.
+typedef struct {
+    Epilogue epilogue;
+    Operand bias, residual, y; // the last two have the shape of the group's head
+} Ending;
+
+// products.c
+
+// `reads` are the buffers of the two operands, which the product reads while it writes.
+Ending begin_product(Lowering *l, const Group *group, int column_axis, const BufferId reads[2]);
+// Appends the bias, the residual and y to a product's two operands, and adds the vertex.
+void add_product(Lowering *l, const Primitive *primitive, const void *attrs, Operand left, Operand right,
+                 const Ending *ending);
+void end_product(Lowering *l, const Group *group, const Ending *ending);
+
+// For nodes that product_has_codelet accepts.
+void lower_matmul(Lowering *l, const Group *group);
+void lower_conv(Lowering *l, const Group *group);
+void lower_conv_transpose(Lowering *l, const Group *group);
+void lower_conv_weight_grad(Lowering *l, const Group *group);
+
+// attention.c
+
+typedef struct Attention Attention;
+// Finds matmul, softmax, matmul. Returns the attention that each node, by position, belongs to, or NULL.
+Attention **find_attentions(Graph *graph);
+const Node *attention_last_node(const Attention *attention);
+void lower_attention(Lowering *l, const Attention *attention);

@@ -1,0 +1,55 @@
+// The end that matmuls and convolutions share: the epilogue's operands, and a place for the result.
+#include "backend/host/lowering.h"
+
+// A residual that nobody will read again can take the result, which saves bringing other memory into the cache.
+static bool can_overwrite(Lowering *l, const Group *group, const Operand *residual, const BufferId reads[2]) {
+    View dense = view_ordered(&residual->view.type, view_order(&residual->view), NULL);
+    const BufferState *buffer = buffer_state(l, residual->buffer);
+    return l->last_read[view_root(group->residual)->id] == l->position && buffer->overwritable && !buffer->is_state &&
+           residual->buffer != reads[0] && residual->buffer != reads[1] && view_same_layout(&dense, &residual->view);
+}
+
+Ending begin_product(Lowering *l, const Group *group, int column_axis, const BufferId reads[2]) {
+    const Value *head = group->head->outputs, *result = group->last->outputs;
+    DType dtype = dtype_is_float(dtype_of(head)) ? DT_F32 : dtype_of(head);
+    Type type = type_make(dtype, dims_of(head));
+    Ending ending = {group->epilogue};
+    if (group->bias) {
+        Operand bias = reshaped_operand(l, operand_for(l, group->bias), DIMS(dim_of(head, column_axis)));
+        ending.bias = contiguous_along(l, converted(l, bias, dtype), 0);
+    }
+    if (group->residual) {
+        Operand residual = reshaped_operand(l, operand_for(l, group->residual), dims_of(head));
+        ending.residual = contiguous_along(l, converted(l, residual, dtype), column_axis);
+    }
+    bool keeps_shape = type_same_shape(&head->type, &result->type);
+    Dims order = order_with_innermost(keeps_shape ? result->order : NO_DIMS, rank_of(result), column_axis);
+    if (group->residual && !l->destinations[result->id] && can_overwrite(l, group, &ending.residual, reads)) {
+        ending.y = ending.residual;
+    } else if (dtype_of(result) != dtype) {
+        ending.y = new_operand(l, &type, keeps_shape ? order : NO_DIMS);
+    } else {
+        ending.y = place_value(l, result, order);
+        if (!keeps_shape && !view_reshape(&ending.y.view, dims_of(head)))
+            ending.y = new_operand(l, &type, NO_DIMS);
+    }
+    return ending;
+}
+
+void add_product(Lowering *l, const Primitive *primitive, const void *attrs, Operand left, Operand right,
+                 const Ending *ending) {
+    Operand operands[5] = {left, right};
+    int count = 2;
+    if (ending->epilogue.bias)
+        operands[count++] = ending->bias;
+    if (ending->epilogue.residual)
+        operands[count++] = ending->residual;
+    operands[count] = ending->y;
+    add_vertex(l, primitive, attrs, count, operands);
+}
+
+void end_product(Lowering *l, const Group *group, const Ending *ending) {
+    const Value *result = group->last->outputs;
+    set_operand(l, l->operands, result,
+                converted(l, reshaped_operand(l, ending->y, dims_of(result)), dtype_of(result)));
+}
