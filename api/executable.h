@@ -20,7 +20,7 @@ typedef struct {
 
 // A program's largest arrays are stored as they are in memory, less the padding at each record's end. Changing one
 // of these structs changes the format.
-enum { VERTEX_RECORD_BYTES = 12, COPY_RECORD_BYTES = 20, ALLOCATION_RECORD_BYTES = 32 };
+enum { VERTEX_RECORD_BYTES = 12, COPY_RECORD_BYTES = 24, ALLOCATION_RECORD_BYTES = 32 };
 G_STATIC_ASSERT(sizeof(Vertex) == VERTEX_RECORD_BYTES && sizeof(Allocation) == ALLOCATION_RECORD_BYTES);
 G_STATIC_ASSERT(sizeof(Copy) == 24 && offsetof(Copy, kernel) + sizeof(uint32_t) == COPY_RECORD_BYTES);
 

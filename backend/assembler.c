@@ -11,6 +11,13 @@
 
 enum { MAX_BUFFERS = 1 << (64 - ADDRESS_OFFSET_BITS) };
 
+// An exchange has many copies and few layouts, so the kernels of recent ones are found without simplifying them.
+enum { RECENT_COPIES = 1024 };
+typedef struct {
+    XXH128_hash_t layouts;
+    uint32_t kernel;
+} RecentCopy;
+
 struct Assembler {
     Program *program;
     GArray *buffers;     // Buffer: the inputs, the outputs, and then all others
@@ -21,6 +28,8 @@ struct Assembler {
     GByteArray *key;     // the kernel being looked up
     Step next;           // begun, but not in the program until it has work
     bool step_is_open;
+    guint first_alike; // the latest copies, from this one on, have the same receivers
+    RecentCopy recent_copies[RECENT_COPIES];
 };
 
 typedef struct {
@@ -208,7 +217,8 @@ static void touch(Assembler *a, BufferId id, int further) {
 static Address use(Assembler *a, const Operand *operand, int further) {
     touch(a, operand->buffer, further);
     // An empty view touches nothing, wherever slicing has left its first element.
-    return address_make(operand->buffer, type_count(&operand->view.type) > 0 ? operand->offset : 0);
+    return address_make(operand->buffer,
+                        dims_empty(operand->view.type.dims, operand->view.type.rank) ? 0 : operand->offset);
 }
 
 void assembler_vertex(Assembler *a, int tile, const Op *op, const Operand *operands) {
@@ -222,48 +232,68 @@ void assembler_vertex(Assembler *a, int tile, const Op *op, const Operand *opera
     }
 }
 
-static void append_copy(Assembler *a, GArray *copies, const Operand *from, const Operand *to) {
-    View views[] = {to->view, from->view};
-    views_simplify(views, 2);
-    Op op = {&map_primitive, &(MapAttrs){.op = OP_COPY}, 1, 1};
-    g_array_set_size(copies, copies->len + 1);
-    Copy *copy = &g_array_index(copies, Copy, copies->len - 1);
-    copy->kernel = intern_kernel(a, &op, (Operand[]){{views[1]}, {views[0]}});
+static uint32_t intern_copy(Assembler *a, const View *from, const View *to) {
+    int64_t words[1 + 3 * MAX_RANK];
+    int count = 0;
+    words[count++] = to->type.dtype;
+    for (int axis = 0; axis < to->type.rank; axis++)
+        if (to->type.dims[axis] != 1) {
+            words[count++] = to->type.dims[axis];
+            words[count++] = from->strides[axis];
+            words[count++] = to->strides[axis];
+        }
+    XXH128_hash_t layouts = XXH3_128bits(words, count * sizeof *words);
+    RecentCopy *recent = &a->recent_copies[layouts.low64 % RECENT_COPIES];
+    if (!XXH128_isEqual(recent->layouts, layouts)) {
+        View views[] = {*to, *from};
+        views_simplify(views, 2);
+        Op op = {&map_primitive, &(MapAttrs){.op = OP_COPY}, 1, 1};
+        *recent = (RecentCopy){layouts, intern_kernel(a, &op, (Operand[]){{views[1]}, {views[0]}})};
+    }
+    return recent->kernel;
+}
+
+// Returns whether the copy shares its receiver with the one before, which it may only if `may_share`.
+static bool append_copy(Assembler *a, GArray *copies, const Operand *from, const Operand *to, bool may_share) {
+    GArray *addresses = a->program->addresses;
+    Address target = use(a, to, 0), base = target & ~(Address)UINT32_MAX;
+    const Copy *last = may_share && copies->len ? &g_array_index(copies, Copy, copies->len - 1) : NULL;
+    bool shares = last && last->first_receiver == addresses->len - 1 &&
+                  g_array_index(addresses, Address, last->first_receiver) == base;
+    if (!shares)
+        g_array_append_val(addresses, base);
     // A source outlives the next compute set, so that a tile may start on that while others are still receiving.
-    copy->from = use(a, from, is_tiled(a));
-    copy->to = use(a, to, 0);
+    Copy copy = {use(a, from, is_tiled(a)), addresses->len - 1, 1, (uint32_t)target,
+                 intern_copy(a, &from->view, &to->view)};
+    g_array_append_val(copies, copy);
+    return shares;
 }
 
 void assembler_copy(Assembler *a, const Operand *from, const Operand *to) {
-    if (type_count(&to->view.type) == 0)
+    if (dims_empty(to->view.type.dims, to->view.type.rank))
         return;
-    open_step(a, STEP_EXCHANGE, a->program->copies->len)->count++;
-    append_copy(a, a->program->copies, from, to);
+    GArray *copies = a->program->copies;
+    Step *step = open_step(a, STEP_EXCHANGE, copies->len);
+    if (!append_copy(a, copies, from, to, step->count++ > 0))
+        a->first_alike = copies->len - 1;
 }
 
 void assembler_preload(Assembler *a, const Operand *from, const Operand *to) {
     g_assert(buffer_at(a, to->buffer)->kind == BUFFER_WEIGHT);
-    if (type_count(&to->view.type) > 0)
-        append_copy(a, a->preloads, from, to);
+    if (!dims_empty(to->view.type.dims, to->view.type.rank))
+        append_copy(a, a->preloads, from, to, true);
 }
 
-int assembler_copy_count(const Assembler *a) {
-    return (int)a->program->copies->len;
-}
-
-void assembler_repeat_copies(Assembler *a, int first, int count, BufferId to) {
-    if (count == 0)
-        return;
-    GArray *copies = a->program->copies;
-    guint end = copies->len;
-    open_step(a, STEP_EXCHANGE, end)->count += count;
-    touch(a, to, 0);
-    g_array_set_size(copies, end + count);
-    Copy *all = &g_array_index(copies, Copy, 0);
-    for (int i = 0; i < count; i++) {
-        all[end + i] = all[first + i];
-        all[end + i].to = address_make(to, address_offset(all[first + i].to));
-    }
+void assembler_add_receiver(Assembler *a, BufferId buffer) {
+    Program *program = a->program;
+    const Copy *first = program_copy(program, a->first_alike);
+    g_assert(a->step_is_open && first->first_receiver + first->receiver_count == program->addresses->len);
+    touch(a, buffer, 0);
+    Address base =
+        address_make(buffer, address_offset(g_array_index(program->addresses, Address, first->first_receiver)));
+    g_array_append_val(program->addresses, base);
+    for (guint i = a->first_alike; i < program->copies->len; i++)
+        g_array_index(program->copies, Copy, i).receiver_count++;
 }
 
 int assembler_label(Assembler *a) {
@@ -336,10 +366,8 @@ static void resolve_addresses(Assembler *a) {
     Program *program = a->program;
     for (guint i = 0; i < program->addresses->len; i++)
         resolve(a, &g_array_index(program->addresses, Address, i));
-    for (guint i = 0; i < program->copies->len; i++) {
+    for (guint i = 0; i < program->copies->len; i++)
         resolve(a, &g_array_index(program->copies, Copy, i).from);
-        resolve(a, &g_array_index(program->copies, Copy, i).to);
-    }
     for (guint i = 0; i < program->steps->len; i++)
         if (program_step(program, i)->kind == STEP_JUMP && program_step(program, i)->count)
             resolve(a, &g_array_index(program->steps, Step, i).condition);
@@ -369,9 +397,12 @@ static int64_t *estimate_reserved(const Assembler *a) {
     const Program *program = a->program;
     int64_t *bytes = g_new0(int64_t, program->tile_bytes->len);
     for (guint i = 0; is_tiled(a) && i < program->copies->len; i++) {
-        const Buffer *to = buffer_at(a, (BufferId)address_memory(program_copy(program, i)->to));
-        if (!to->external)
-            bytes[to->memory] += INSTRUCTION_BYTES;
+        const Copy *copy = program_copy(program, i);
+        for (uint32_t receiver = 0; receiver < copy->receiver_count; receiver++) {
+            const Buffer *to = buffer_at(a, (BufferId)address_memory(copy_target(program, copy, receiver)));
+            if (!to->external)
+                bytes[to->memory] += INSTRUCTION_BYTES;
+        }
     }
     return bytes;
 }

@@ -41,9 +41,8 @@ void assembler_retarget(Assembler *assembler, int jump, int label);
 BufferId assembler_floating_buffer(Assembler *assembler, int chip, int64_t bytes, const char *name);
 // A copy that belongs to the setup, whichever step is current.
 void assembler_preload(Assembler *assembler, const Operand *from, const Operand *to);
-// Emits the current step's copies [first, first + count) again, into another buffer. One send feeds them all.
-void assembler_repeat_copies(Assembler *assembler, int first, int count, BufferId to);
-int assembler_copy_count(const Assembler *assembler);
+// The latest copies, all those in a row that went into one buffer, also land in this one.
+void assembler_add_receiver(Assembler *assembler, BufferId buffer);
 
 // Places the buffers. Fails, with the figures, if a tile overflows.
 Program *assembler_finish(Assembler *assembler, GError **error);

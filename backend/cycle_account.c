@@ -1,5 +1,5 @@
 // A compute set takes as long as its slowest tile. An exchange takes a sync, and then as long as its busiest sender,
-// receiver or link. Copies of the same elements are one send, however many tiles receive it.
+// receiver or link. A copy is one send, however many tiles receive it.
 #include "backend/cycle_account.h"
 
 #include "backend/cycle_model.h"
@@ -66,71 +66,56 @@ static int64_t wire_bytes(const Device *device, const Kernel *copy) {
     return run ? bytes / run * round_up(run, device->exchange_bytes) : 0;
 }
 
-static guint send_hash(const void *key) {
-    const Copy *copy = key;
-    return (guint)((copy->from + copy->kernel * 0x9E3779B1ULL) * 0x9E3779B97F4A7C15ULL >> 32);
-}
-
-static gboolean send_equal(const void *left, const void *right) {
-    const Copy *a = left, *b = right;
-    return a->from == b->from && a->kernel == b->kernel;
-}
-
 typedef struct {
     StepCost cost;
-    GHashTable *sends; // Copy * -> a bit for each chip that it has reached
     int64_t leaving[MAX_CHIPS], arriving[MAX_CHIPS];
 } Exchange;
 
-// Notes that a send reaches a chip, and returns the chips that it had reached before.
-static uint64_t reach_chip(Exchange *e, const Copy *copy, int chip) {
-    uint64_t reached = GPOINTER_TO_SIZE(g_hash_table_lookup(e->sends, copy));
-    if (!(reached >> chip & 1))
-        g_hash_table_insert(e->sends, (void *)copy, GSIZE_TO_POINTER(reached | (uint64_t)1 << chip));
-    return reached;
-}
-
-static void add_copy(Account *a, Exchange *e, const Copy *copy) {
-    const Program *program = a->program;
-    const Device *device = &program->device;
-    const Kernel *kernel = program_kernel(program, copy->kernel);
-    uint32_t from = address_memory(copy->from), to = address_memory(copy->to);
-    int64_t bytes = type_bytes(&kernel->operands[0].type);
-    double cycles = receive_cycles(device, wire_bytes(device, kernel), 1);
-    e->cost.bytes_moved += bytes;
-    if (!program_is_tile(program, to)) {
-        e->cost.host_bytes += bytes;
-        if (program_is_tile(program, from))
-            load_of(a, from)->host_transfers += cycles;
-        return;
-    }
-    if (from == to) {
-        load_of(a, to)->receiving += MESSAGE_CYCLES + local_copy_cycles(wire_bytes(device, kernel));
-        return;
-    }
-    int to_chip = (int)to / device->tiles;
-    uint64_t reached = reach_chip(e, copy, to_chip);
-    bool is_new_here = !(reached >> to_chip & 1);
+// Data from the host or from another chip crosses once to each chip that it reaches.
+static void add_crossing(const Program *program, Exchange *e, uint32_t from, int to_chip, int64_t bytes) {
+    int from_chip = (int)from / program->device.tiles;
     if (!program_is_tile(program, from)) {
-        load_of(a, to)->host_transfers += cycles;
-        e->cost.host_bytes += is_new_here * bytes;
-        e->cost.streamed_bytes += from >= program_weight_memory(program, 0) ? is_new_here * bytes : 0;
-        return;
-    }
-    load_of(a, to)->receiving += cycles;
-    load_of(a, from)->sending += reached ? 0 : cycles;
-    int from_chip = (int)from / device->tiles;
-    if (from_chip != to_chip && is_new_here) {
+        e->cost.host_bytes += bytes;
+        e->cost.streamed_bytes += from >= program_weight_memory(program, 0) ? bytes : 0;
+    } else if (from_chip != to_chip) {
         e->cost.link_bytes += bytes;
         e->leaving[from_chip] += bytes;
         e->arriving[to_chip] += bytes;
     }
 }
 
+static void add_copy(Account *a, Exchange *e, const Copy *copy) {
+    const Program *program = a->program;
+    const Kernel *kernel = program_kernel(program, copy->kernel);
+    uint32_t from = address_memory(copy->from);
+    bool from_tile = program_is_tile(program, from);
+    int64_t bytes = type_bytes(&kernel->operands[0].type), on_wire = wire_bytes(&program->device, kernel);
+    double cycles = receive_cycles(&program->device, on_wire, 1);
+    uint64_t chips_reached = 0;
+    e->cost.bytes_moved += bytes * copy->receiver_count;
+    for (uint32_t receiver = 0; receiver < copy->receiver_count; receiver++) {
+        uint32_t to = address_memory(copy_target(program, copy, receiver));
+        if (!program_is_tile(program, to)) {
+            e->cost.host_bytes += bytes;
+            if (from_tile)
+                load_of(a, from)->host_transfers += cycles;
+        } else if (to == from) {
+            load_of(a, to)->receiving += MESSAGE_CYCLES + local_copy_cycles(on_wire);
+        } else {
+            *(from_tile ? &load_of(a, to)->receiving : &load_of(a, to)->host_transfers) += cycles;
+            int chip = (int)to / program->device.tiles;
+            if (!(chips_reached >> chip & 1))
+                add_crossing(program, e, from, chip, bytes);
+            chips_reached |= (uint64_t)1 << chip;
+        }
+    }
+    if (from_tile && chips_reached)
+        load_of(a, from)->sending += cycles;
+}
+
 static StepCost exchange_cost(Account *a, const Step *step) {
     const Device *device = &a->program->device;
-    g_autoptr(GHashTable) sends = g_hash_table_new(send_hash, send_equal);
-    Exchange e = {{.sync = device->sync_cycles}, sends};
+    Exchange e = {{.sync = device->sync_cycles}};
     for (uint32_t i = step->first; i < step->first + step->count; i++)
         add_copy(a, &e, program_copy(a->program, i));
     for (int chip = 0; chip < device->chips; chip++) {

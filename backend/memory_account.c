@@ -17,15 +17,15 @@ const char *memory_use_name(int use) {
 }
 
 static void add_exchange_state(const Program *program, const Step *step, int64_t *bytes) {
-    // The receivers of one send are listed with the same source, so the sender pays once for a run of them.
-    g_autoptr(GHashTable) sent = g_hash_table_new(g_int64_hash, g_int64_equal);
     for (uint32_t i = step->first; i < step->first + step->count; i++) {
         const Copy *copy = program_copy(program, i);
-        uint32_t from = address_memory(copy->from), to = address_memory(copy->to);
-        if (program_is_tile(program, to))
-            bytes[to] += INSTRUCTION_BYTES;
-        if (program_is_tile(program, from) && g_hash_table_add(sent, (void *)&copy->from))
-            bytes[from] += INSTRUCTION_BYTES;
+        if (program_is_tile(program, address_memory(copy->from)))
+            bytes[address_memory(copy->from)] += INSTRUCTION_BYTES;
+        for (uint32_t receiver = 0; receiver < copy->receiver_count; receiver++) {
+            uint32_t to = address_memory(copy_target(program, copy, receiver));
+            if (program_is_tile(program, to))
+                bytes[to] += INSTRUCTION_BYTES;
+        }
     }
 }
 

@@ -27,9 +27,12 @@ typedef struct {
     uint32_t first_address; // of its operands, in program->addresses
 } Vertex;
 
-// A strided copy. Its kernel is a map of OP_COPY, which gives the layouts of both ends.
+// A strided copy, sent once to any number of receivers. It lands `offset` bytes past each of their addresses, so the
+// copies that fill one buffer share a list. Its kernel is a map of OP_COPY, which gives the layouts of both ends.
 typedef struct {
-    Address from, to;
+    Address from;
+    uint32_t first_receiver, receiver_count; // in program->addresses
+    uint32_t offset;
     uint32_t kernel;
 } Copy;
 
@@ -120,6 +123,10 @@ static inline const Copy *program_copy(const Program *program, uint32_t index) {
 }
 static inline const Address *vertex_addresses(const Program *program, const Vertex *vertex) {
     return &g_array_index(program->addresses, Address, vertex->first_address);
+}
+
+static inline Address copy_target(const Program *program, const Copy *copy, uint32_t receiver) {
+    return g_array_index(program->addresses, Address, copy->first_receiver + receiver) + copy->offset;
 }
 
 // Checks that running the program cannot touch anything outside its memories, write to an input or a weight, or

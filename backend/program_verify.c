@@ -150,9 +150,14 @@ static bool check_copy(const Verifier *v, const Copy *copy, GError **error) {
     const Op *op = copy->kernel < v->program->kernels->len ? &program_kernel(v->program, copy->kernel)->op : NULL;
     if (!op || op->primitive != &map_primitive || ((const MapAttrs *)op->attrs)->op != OP_COPY)
         return fail(error, "its kernel is not a copy");
+    if (copy->receiver_count == 0 || copy->receiver_count > v->program->tile_bytes->len ||
+        (uint64_t)copy->first_receiver + copy->receiver_count > v->program->addresses->len)
+        return fail(error, "its receivers do not exist");
     const Reach *reaches = kernel_reaches(v, copy->kernel);
-    return check_access(v, copy->from, &reaches[0], false, error) &&
-           check_access(v, copy->to, &reaches[1], true, error);
+    for (uint32_t receiver = 0; receiver < copy->receiver_count; receiver++)
+        if (!check_access(v, copy_target(v->program, copy, receiver), &reaches[1], true, error))
+            return false;
+    return check_access(v, copy->from, &reaches[0], false, error);
 }
 
 // The setup runs before there are any inputs or outputs.
@@ -161,8 +166,10 @@ static bool check_setup_step(const Program *program, const Step *step, GError **
         return fail(error, "the setup holds only exchanges");
     for (uint32_t i = step->first; i < step->first + step->count; i++) {
         const Copy *copy = program_copy(program, i);
-        if (address_memory(copy->from) < program_weight_memory(program, 0) ||
-            !program_is_tile(program, address_memory(copy->to)))
+        bool is_right = address_memory(copy->from) >= program_weight_memory(program, 0);
+        for (uint32_t receiver = 0; receiver < copy->receiver_count; receiver++)
+            is_right &= program_is_tile(program, address_memory(copy_target(program, copy, receiver)));
+        if (!is_right)
             return fail(error, "the setup copies only from weights to tiles");
     }
     return true;

@@ -116,14 +116,19 @@ static bool check_copy(const MemoryCheck *check, const Copy *copy, GError **erro
     const View *layouts = program_kernel(check->program, copy->kernel)->operands;
     bool from_tile = program_is_tile(check->program, address_memory(copy->from));
     View from = from_tile ? shadow_view(check, &layouts[0], copy->from) : layouts[0];
-    if (!program_is_tile(check->program, address_memory(copy->to)))
-        return !from_tile || is_written(from) ||
-               fail(error, "tile %u sends the host bytes that nobody wrote", address_memory(copy->from));
-    View to = shadow_view(check, &layouts[1], copy->to);
-    if (from_tile)
-        view_copy(&to, &from);
-    else
-        mark_written(&to);
+    for (uint32_t receiver = 0; receiver < copy->receiver_count; receiver++) {
+        Address target = copy_target(check->program, copy, receiver);
+        if (!program_is_tile(check->program, address_memory(target))) {
+            if (from_tile && !is_written(from))
+                return fail(error, "tile %u sends the host bytes that nobody wrote", address_memory(copy->from));
+            continue;
+        }
+        View to = shadow_view(check, &layouts[1], target);
+        if (from_tile)
+            view_copy(&to, &from);
+        else
+            mark_written(&to);
+    }
     return true;
 }
 

@@ -1,11 +1,11 @@
-// Threads share out the tiles. For each, a thread makes the copies that the tile receives and then runs its vertices,
-// while the data is still in the cache. That joins an exchange to the compute set after it, and is done only where
-// the compute set writes nothing that the exchange reads, so that the order cannot be told from the device's.
+// Threads share out the tiles. For each, a thread makes the copies that the tile receives and then, where the two steps
+// can be joined, runs its vertices at once, while the data is still in the cache.
 #include "backend/runtime/simulator.h"
 
 #include "backend/codelets/codelet.h"
 #include "backend/runtime/memory_check.h"
 #include "backend/runtime/move.h"
+#include "backend/runtime/rounds.h"
 
 #include <stdalign.h>
 #include <time.h>
@@ -14,17 +14,6 @@ enum {
     PARTS_A_THREAD = 16,
     SMALL_STEP_BYTES = 32 << 10, // not worth waking threads for
 };
-
-// One tile's part in a step: ranges of the simulator's copies and vertices.
-typedef struct {
-    uint32_t first_copy, end_copy, first_vertex, end_vertex;
-} Share;
-
-// A step, with the compute set that is joined to it, if any.
-typedef struct {
-    uint32_t first_share, share_count;
-    bool joined, parallel;
-} Round;
 
 typedef struct {
     alignas(64) Worker worker;
@@ -39,11 +28,9 @@ struct Simulator {
     char **memories; // the start of each memory
     MemoryCheck *check;
 
-    Plan *plans;               // by kernel, for those of vertices
-    Move *moves;               // and for those of copies
-    GArray *copies, *vertices; // the program's, each step's sorted by tile
-    GArray *shares;            // Share
-    Round *rounds;             // by step
+    Plan *plans; // by kernel, for those of vertices
+    Move *moves; // and for those of copies
+    Rounds rounds;
     Thread *threads;
     int thread_count;
 };
@@ -97,111 +84,6 @@ static bool plan_kernels(Simulator *s, GError **error) {
     return true;
 }
 
-// What sorting a round's work needs to know of a tile. All but the tiles of the round at hand are zero.
-typedef struct {
-    uint32_t copies, vertices;
-    int64_t written_low, written_high;
-} Tally;
-
-// A copy is made by the tile that receives it, or else by the one that sends it.
-static uint32_t copying_tile(const Program *program, const Copy *copy) {
-    uint32_t to = address_memory(copy->to), from = address_memory(copy->from);
-    return program_is_tile(program, to) ? to : program_is_tile(program, from) ? from : 0;
-}
-
-static void reach_of(const View *layout, Address address, int64_t *low, int64_t *high) {
-    view_reach(layout, low, high);
-    *low += (int64_t)address_offset(address);
-    *high += (int64_t)address_offset(address);
-}
-
-static bool may_join(const Program *program, const Step *exchange, const Step *compute, Tally *tallies) {
-    int64_t low, high;
-    for (uint32_t i = compute->first; i < compute->first + compute->count; i++) {
-        const Vertex *vertex = program_vertex(program, i);
-        const Kernel *kernel = program_kernel(program, vertex->kernel);
-        Tally *tally = &tallies[vertex->tile];
-        for (int k = kernel->op.input_count; k < kernel_operand_count(kernel); k++) {
-            reach_of(&kernel->operands[k], vertex_addresses(program, vertex)[k], &low, &high);
-            tally->written_low = tally->written_high ? MIN(tally->written_low, low) : low;
-            tally->written_high = MAX(tally->written_high, high);
-        }
-    }
-    bool clear = true;
-    for (uint32_t i = exchange->first; clear && i < exchange->first + exchange->count; i++) {
-        const Copy *copy = program_copy(program, i);
-        uint32_t source = address_memory(copy->from);
-        if (!program_is_tile(program, source) || source == copying_tile(program, copy))
-            continue;
-        reach_of(&program_kernel(program, copy->kernel)->operands[0], copy->from, &low, &high);
-        clear = high <= tallies[source].written_low || low >= tallies[source].written_high;
-    }
-    for (uint32_t i = compute->first; i < compute->first + compute->count; i++)
-        tallies[program_vertex(program, i)->tile] = (Tally){0};
-    return clear;
-}
-
-// Sorts the work of an exchange and a compute set by tile, by counting. Either step may be empty.
-static Round list_shares(Simulator *s, const Step *exchange, const Step *compute, Tally *tallies) {
-    const Program *program = s->program;
-    g_autoptr(GArray) tiles = g_array_new(false, false, sizeof(uint32_t));
-    int64_t bytes = 0;
-    for (uint32_t i = 0; i < compute->count; i++) {
-        const Vertex *vertex = program_vertex(program, compute->first + i);
-        if (tallies[vertex->tile].vertices++ == 0)
-            g_array_append_val(tiles, vertex->tile);
-        bytes += type_bytes(&program_kernel(program, vertex->kernel)->operands[0].type);
-    }
-    for (uint32_t i = 0; i < exchange->count; i++) {
-        const Copy *copy = program_copy(program, exchange->first + i);
-        uint32_t tile = copying_tile(program, copy);
-        if (tallies[tile].copies++ == 0 && tallies[tile].vertices == 0)
-            g_array_append_val(tiles, tile);
-        bytes += s->moves[copy->kernel].bytes;
-    }
-    Round round = {s->shares->len, tiles->len, .parallel = bytes >= SMALL_STEP_BYTES};
-    uint32_t copies = s->copies->len, vertices = s->vertices->len;
-    for (guint i = 0; i < tiles->len; i++) {
-        Tally *tally = &tallies[g_array_index(tiles, uint32_t, i)];
-        Share share = {copies, copies + tally->copies, vertices, vertices + tally->vertices};
-        g_array_append_val(s->shares, share);
-        *tally = (Tally){copies, vertices};
-        copies = share.end_copy;
-        vertices = share.end_vertex;
-    }
-    g_array_set_size(s->copies, copies);
-    g_array_set_size(s->vertices, vertices);
-    for (uint32_t i = 0; i < exchange->count; i++) {
-        const Copy *copy = program_copy(program, exchange->first + i);
-        g_array_index(s->copies, Copy, tallies[copying_tile(program, copy)].copies++) = *copy;
-    }
-    for (uint32_t i = 0; i < compute->count; i++) {
-        const Vertex *vertex = program_vertex(program, compute->first + i);
-        g_array_index(s->vertices, Vertex, tallies[vertex->tile].vertices++) = *vertex;
-    }
-    for (guint i = 0; i < tiles->len; i++)
-        tallies[g_array_index(tiles, uint32_t, i)] = (Tally){0};
-    return round;
-}
-
-static void list_rounds(Simulator *s) {
-    const Program *program = s->program;
-    const Step none = {0};
-    g_autofree Tally *tallies = g_new0(Tally, program->tile_bytes->len);
-    for (guint i = 0; i < program->steps->len; i++) {
-        const Step *step = program_step(program, i);
-        const Step *next = i + 1 < program->steps->len && i + 1 != program->setup_steps ? step + 1 : NULL;
-        if (step->kind == STEP_EXCHANGE && next && next->kind == STEP_COMPUTE &&
-            may_join(program, step, next, tallies)) {
-            s->rounds[i] = s->rounds[i + 1] = list_shares(s, step, next, tallies);
-            s->rounds[i++].joined = true;
-        } else if (step->kind != STEP_JUMP) {
-            bool is_exchange = step->kind == STEP_EXCHANGE;
-            s->rounds[i] = list_shares(s, is_exchange ? step : &none, is_exchange ? &none : step, tallies);
-        }
-    }
-}
-
 typedef struct {
     const Simulator *s;
     const Round *round;
@@ -218,29 +100,35 @@ static void run_vertex(const Simulator *s, const Vertex *vertex, Thread *thread)
         plan->run(plan, thread->operands, part, &thread->worker);
 }
 
+static void receive(const Simulator *s, const Receipt *receipt, Thread *thread) {
+    for (uint32_t i = receipt->first_copy; i < receipt->end_copy; i++) {
+        const Copy *copy = program_copy(s->program, i);
+        move_run(&s->moves[copy->kernel], resolve(s, receipt->base + copy->offset), resolve(s, copy->from));
+        thread->bytes_moved += s->moves[copy->kernel].bytes;
+    }
+}
+
 static void run_part(void *data, int part, int thread_number) {
     const Work *work = data;
     const Simulator *s = work->s;
     Thread *thread = &s->threads[thread_number];
-    const Share *shares = &g_array_index(s->shares, Share, work->round->first_share);
+    const Share *shares = &g_array_index(s->rounds.shares, Share, work->round->first_share);
     int64_t count = work->round->share_count;
     for (const Share *share = shares + count * part / work->parts, *end = shares + count * (part + 1) / work->parts;
          share < end; share++) {
-        for (uint32_t i = share->first_copy; work->copies && i < share->end_copy; i++) {
-            const Copy *copy = &g_array_index(s->copies, Copy, i);
-            move_run(&s->moves[copy->kernel], resolve(s, copy->to), resolve(s, copy->from));
-            thread->bytes_moved += s->moves[copy->kernel].bytes;
-        }
+        for (uint32_t i = share->first_receipt; work->copies && i < share->end_receipt; i++)
+            receive(s, &g_array_index(s->rounds.receipts, Receipt, i), thread);
         for (uint32_t i = share->first_vertex; work->vertices && i < share->end_vertex; i++)
-            run_vertex(s, &g_array_index(s->vertices, Vertex, i), thread);
+            run_vertex(s, &g_array_index(s->rounds.vertices, Vertex, i), thread);
     }
 }
 
 static bool run_round(Simulator *s, guint index, bool joined, GError **error) {
     const Step *step = program_step(s->program, index);
-    const Round *round = &s->rounds[index];
+    const Round *round = &s->rounds.by_step[index];
     int threads = pool_threads(s->pool);
-    Work work = {s, round, round->parallel ? MIN((int)round->share_count, threads * PARTS_A_THREAD) : 1,
+    Work work = {s, round,
+                 round->bytes >= SMALL_STEP_BYTES ? MIN((int)round->share_count, threads * PARTS_A_THREAD) : 1,
                  step->kind == STEP_EXCHANGE, step->kind == STEP_COMPUTE || joined};
     if (round->share_count > 0)
         pool_run(s->pool, work.parts, run_part, &work);
@@ -271,7 +159,7 @@ static bool run_steps(Simulator *s, guint first, guint end, double *step_seconds
             next = step->count == 0 || !*resolve(s, step->condition) ? step->first : next;
             continue;
         }
-        bool joined = s->rounds[index].joined && !step_seconds && !s->check;
+        bool joined = s->rounds.by_step[index].joined && !step_seconds && !s->check;
         double start = step_seconds ? seconds_now() : 0;
         if ((s->check && !memory_check_step(s->check, index, error)) || !run_round(s, index, joined, error))
             return false;
@@ -290,17 +178,13 @@ Simulator *simulator_new(Program *program, Pool *pool, const MachineOptions *opt
     s->pool = pool;
     s->plans = g_new0(Plan, program->kernels->len + 1);
     s->moves = g_new0(Move, program->kernels->len + 1);
-    s->copies = g_array_sized_new(false, false, sizeof(Copy), program->copies->len);
-    s->vertices = g_array_sized_new(false, false, sizeof(Vertex), program->vertices->len);
-    s->shares = g_array_new(false, false, sizeof(Share));
-    s->rounds = g_new0(Round, program->steps->len + 1);
     s->thread_count = pool_threads(pool);
     s->threads = g_aligned_alloc0(s->thread_count, sizeof(Thread), alignof(Thread));
     if (!allocate_tiles(s, error) || !plan_kernels(s, error))
         return NULL;
     if (options && options->check_memory && !(s->check = memory_check_new(program, s->memories, error)))
         return NULL;
-    list_rounds(s);
+    rounds_init(&s->rounds, program);
     return run_steps(s, 0, program->setup_steps, NULL, error) ? g_steal_pointer(&s) : NULL;
 }
 
@@ -313,10 +197,7 @@ void simulator_free(Simulator *s) {
         g_free((void *)s->threads[i].operands);
     g_clear_pointer(&s->check, memory_check_free);
     g_aligned_free(s->threads);
-    g_free(s->rounds);
-    g_array_unref(s->shares);
-    g_array_unref(s->vertices);
-    g_array_unref(s->copies);
+    rounds_clear(&s->rounds);
     g_free(s->moves);
     g_free(s->plans);
     g_free((void *)s->memories);

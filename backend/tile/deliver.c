@@ -65,20 +65,24 @@ static bool use_in_place(const Delivery *d, Need *need) {
 
 // All the needs are for one box.
 static void multicast(const Delivery *d, Mapping *source, Need **needs, int count) {
-    Assembler *assembler = d->m->assembler;
     mapping_find(source, &needs[0]->box, d->found);
-    int first = assembler_copy_count(assembler), copies = 0;
+    const Need *first = NULL;
     for (int i = 0; i < count; i++) {
         Need *need = needs[i];
         if (use_in_place(d, need))
             continue;
-        need->operand = allocate(d, need->tile, &need->box, d->kind);
-        if (copies) {
-            assembler_repeat_copies(assembler, first, copies, need->operand.buffer);
-        } else {
+        if (!first) {
+            need->operand = allocate(d, need->tile, &need->box, d->kind);
             copy_found(d, &need->box, &need->operand, assembler_copy);
-            copies = assembler_copy_count(assembler) - first;
+            first = need;
+            continue;
         }
+        Assembler *assembler = d->m->assembler;
+        need->operand = first->operand;
+        need->operand.buffer = assembler_buffer(assembler, need->tile, type_bytes(&first->operand.view.type), d->kind,
+                                                d->feed->mapping->name);
+        if (d->found->len > 0)
+            assembler_add_receiver(assembler, need->operand.buffer);
     }
 }
 

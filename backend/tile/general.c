@@ -180,32 +180,33 @@ static bool is_better(const Choice *a, const Choice *b) {
     return a->fits != b->fits ? a->fits : a->score < b->score;
 }
 
-// The grid that comes of doubling the blocks along one axis, or as nearly as `most_tasks` allows. False if none is
-// finer.
+// What one task of a grid costs, were there no phases: they are only a means to make the tasks small.
+static double task_score(const General *g, const Choice *choice) {
+    return choice->score / (double)ceil_div(block_count(g->extents, choice->block), g->m->device->tiles);
+}
+
+// Doubles the blocks, or as nearly as `most_tasks` allows, along the axis where that gains most for the tiles that it
+// takes. False if no axis can be cut finer.
 static bool refine(const General *g, const unsigned *repeats, int64_t most_tasks, Choice *choice) {
-    Choice best = {INFINITY};
-    int64_t tasks = block_count(g->extents, choice->block);
-    double least = INFINITY;
+    const Choice before = *choice;
+    int64_t tasks = block_count(g->extents, before.block);
+    double best_gain = -INFINITY;
     for (int axis = 0; axis < g->extents.count; axis++) {
-        int64_t count = ceil_div(g->extents.at[axis], choice->block.at[axis]);
-        Dims block = choice->block;
-        if (count == 0)
-            continue;
+        int64_t count = MAX(ceil_div(g->extents.at[axis], before.block.at[axis]), 1);
+        Dims block = before.block;
         block.at[axis] =
             block_length(g->extents.at[axis], MIN(2 * count, most_tasks / (tasks / count)), g->grain.at[axis]);
-        if (block.at[axis] >= choice->block.at[axis])
+        if (block_count(g->extents, block) <= tasks)
             continue;
         Choice trial = grid_choice(g, repeats, block);
-        // Judged as if all its tasks ran at once: phases are a means to make the tasks small.
-        double score = trial.score / (double)ceil_div(block_count(g->extents, block), g->m->device->tiles);
-        if (score < least) {
-            least = score;
-            best = trial;
+        double gain = log(task_score(g, &before) / task_score(g, &trial)) /
+                      log((double)block_count(g->extents, block) / (double)tasks);
+        if (gain > best_gain) {
+            best_gain = gain;
+            *choice = trial;
         }
     }
-    if (least < INFINITY)
-        *choice = best;
-    return least < INFINITY;
+    return best_gain > -INFINITY;
 }
 
 static Choice choose_grid(const General *g, const unsigned *repeats) {
