@@ -249,6 +249,16 @@ static int custom_inplace(const Node *node, InplaceVariant *variants) {
     return count;
 }
 
+static int64_t custom_cycles(const Op *op, const Type *inputs) {
+    PluginCall call;
+    if (!begin_call(op, inputs, &call, NULL) || !call.op->cycles)
+        return -1;
+    Box part = output_part(op->attrs, &call, 0);
+    TesseraBox region = public_box(&part);
+    int64_t cycles = call.op->cycles(&call.public, &region);
+    return plugin_call_succeeded(&call, NULL) ? cycles : -1;
+}
+
 const Primitive custom_primitive = {
     .name = "custom",
     .attrs_size = sizeof(CustomAttrs),
@@ -272,6 +282,7 @@ const Primitive custom_primitive = {
     .localize = custom_localize,
     .grain = custom_grain,
     .inplace = custom_inplace,
+    .cycles = custom_cycles,
 };
 
 __attribute__((constructor)) static void register_custom(void) {

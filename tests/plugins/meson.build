@@ -1,7 +1,15 @@
-plugin_header = include_directories('../../api')
-test_plugins = [
-  shared_module('softshrink', '../../examples/softshrink.c', include_directories: plugin_header, name_prefix: ''),
-  shared_module('trials', 'trials.c', include_directories: plugin_header, name_prefix: ''),
-  shared_module('trials-2', 'trials.c', include_directories: plugin_header, name_prefix: '', c_args: '-DVERSION="2"'),
-  shared_module('future', 'trials.c', include_directories: plugin_header, name_prefix: '', c_args: '-DINTERFACE=99'),
-]
+# These are built as docs/plugins.md tells an author to: by one plain command, with nothing but the public header.
+foreach name, arguments : {
+  'softshrink': [files('../../examples/softshrink.c')],
+  'trials': [files('trials.c')],
+  'trials-2': [files('trials.c'), '-DVERSION="2"'],
+  'future': [files('trials.c'), '-DINTERFACE=99'],
+}
+  custom_target(
+    output: name + '.so',
+    command: [cc.cmd_array(), '-Wall', '-Wextra', '-Werror', '-shared', '-fPIC', '-I', meson.project_source_root() / 'api',
+      arguments, '-MD', '-MF', '@DEPFILE@', '-o', '@OUTPUT@'],
+    depfile: name + '.d',
+    build_by_default: true,
+  )
+endforeach
