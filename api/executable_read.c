@@ -276,6 +276,7 @@ static bool get_options(GBytes *data, const Tsx__Options *message, CompileOption
     options->outputs = get_strings(message->outputs, message->n_outputs);
     options->passes.disabled = get_strings(message->disabled_passes, message->n_disabled_passes);
     options->passes.grad = get_strings(message->grad, message->n_grad);
+    options->lowering.cuts = get_strings(message->cuts, message->n_cuts);
     options->static_only = message->static_only;
     options->passes.optimize = message->optimize;
     options->passes.half_precision = message->half_precision;

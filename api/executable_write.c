@@ -220,6 +220,7 @@ static Tsx__Options *put_options(Writer *w, const CompileOptions *options) {
     message->outputs = put_strings(options->outputs, &message->n_outputs);
     message->disabled_passes = put_strings(options->passes.disabled, &message->n_disabled_passes);
     message->grad = put_strings(options->passes.grad, &message->n_grad);
+    message->cuts = put_strings(options->lowering.cuts, &message->n_cuts);
     message->static_only = options->static_only;
     message->optimize = options->passes.optimize;
     message->half_precision = options->passes.half_precision;

@@ -131,6 +131,10 @@ static bool set_grad(TesseraOptions *options, const char *value, GError **error)
     return append_names(&options->compile.passes.grad, value, error);
 }
 
+static bool set_cut_at(TesseraOptions *options, const char *value, GError **error) {
+    return append_names(&options->compile.lowering.cuts, value, error);
+}
+
 static bool set_precision(TesseraOptions *options, const char *value, GError **error) {
     options->compile.passes.half_precision = g_str_equal(value, "fp16");
     return options->compile.passes.half_precision || g_str_equal(value, "fp32") ||
@@ -192,6 +196,7 @@ static const Option known_options[] = {
     {"device", set_device},
     {"tiles", set_tiles},
     {"chips", set_chips},
+    {"cut-at", set_cut_at},
     {"shape", set_shape},
     {"dim", set_dim},
     {"const", set_const},

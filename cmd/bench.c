@@ -1,4 +1,5 @@
 // tessera bench: the wall time of whole warm runs.
+#include "backend/cycle_account.h"
 #include "cmd/inputs.h"
 #include "cmd/profile.h"
 #include "cmd/terminal.h"
@@ -40,10 +41,22 @@ static bool time_runs(Runner *runner, Timing *timing, GError **error) {
     return true;
 }
 
+static double modelled_ms(const Runner *runner) {
+    g_autoptr(GPtrArray) programs = session_programs(runner->session);
+    double total = 0;
+    for (guint i = 0; i < programs->len; i++) {
+        const Program *program = g_ptr_array_index(programs, i);
+        total += (double)program_cycles(program) / program->device.ghz * 1e-6;
+    }
+    return total;
+}
+
 static bool print_json(Runner *runner, const Timing *timing, GError **error) {
     json_auto_t *object =
         json_pack("{sf sf sf si si}", "median_ms", timing->median_ms, "min_ms", timing->min_ms, "p99_ms",
                   timing->p99_ms, "runs", (int)timing->runs, "threads", runner_threads(runner));
+    if (runner_is_simulated(runner))
+        json_object_set_new(object, "modelled_ms", json_real(modelled_ms(runner)));
     if (!profile_steps(runner, seconds, object, error))
         return false;
     json_dumpf(object, stdout, JSON_REAL_PRECISION(6));
@@ -59,7 +72,8 @@ static bool print_text(Runner *runner, const Timing *timing, GError **error) {
            timing->median_ms, style(stdout, STYLE_PLAIN), timing->min_ms, timing->p99_ms, timing->runs, threads,
            threads == 1 ? "" : "s");
     if (runner_is_simulated(runner))
-        puts("This times the simulator; --device host runs the model on this machine.");
+        printf("This times the simulator. The device's modelled time is %.4g ms; --device host runs on this machine.\n",
+               modelled_ms(runner));
     return true;
 }
 

@@ -25,6 +25,7 @@ const FlagGroup compiler_flags = {
         OPTION("device", "host|mk1|mk2|bow|FILE", "this machine's cores, or a simulated device (default: mk2)"),
         OPTION("tiles", "N", "the tiles on each chip of a simulated device"),
         OPTION("chips", "N", "shard the layers over this many chips"),
+        OPTION("cut-at", "VALUE,...", "with --chips, start the next chip after each of these values"),
         OPTION("shape", "NAME=1x3x224x224", "fix an input's shape"),
         OPTION("dim", "NAME=N", "fix a named open dimension, as in batch=8"),
         OPTION("const", "NAME=FILE", "turn an input into a constant"),

@@ -2,8 +2,7 @@
 #include "cmd/runner.h"
 #include "cmd/terminal.h"
 #include "frontend/tensor_file.h"
-#include "ir/ops/conv.h"
-#include "ir/ops/matmul.h"
+#include "ir/flops.h"
 
 #include <inttypes.h>
 
@@ -21,21 +20,9 @@ static void print_values(const char *title, const GArray *values) {
     }
 }
 
-// Each element of a product's result (or, transposed, of its input) takes one multiply-add for each term.
-static double product_flops(const Node *node) {
-    const Primitive *primitive = node->op.primitive;
-    if (primitive == &matmul_primitive)
-        return 2 * (double)count_of(node->outputs) * (double)dim_of(node->inputs[0], -1);
-    if (primitive != &conv_primitive && primitive != &conv_transpose_primitive)
-        return 0;
-    const Value *windows = primitive == &conv_primitive ? node->outputs : node->inputs[0];
-    Dims weights = dims_of(node->inputs[1]);
-    return 2 * (double)count_of(windows) * (double)dims_product(dims_range(weights, 1, weights.count));
-}
-
 static bool count_flops(G_GNUC_UNUSED const Pass *pass, const Graph *graph, void *total) {
     FOR_EACH_NODE (node, graph)
-        *(double *)total += product_flops(node);
+        *(double *)total += node_flops(node);
     return false;
 }
 
