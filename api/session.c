@@ -115,11 +115,18 @@ bool session_adopt_model(Session *session, OnnxModel *model, const CompileOption
 }
 
 Session *session_open(const char *path, const RunOptions *options, GError **error) {
-    g_autoptr(GBytes) file = plugins_load(options->plugins, error) ? read_file(path, error) : NULL;
+    bool mapped = false;
+    g_autoptr(GBytes) file = plugins_load(options->plugins, error) ? read_file_mapped(path, &mapped, error) : NULL;
     g_autoptr(Session) session = file ? session_new(path, options, error) : NULL;
     if (!session)
         return NULL;
-    return session_load(session, file, error) || session_blame(session, error) ? g_steal_pointer(&session) : NULL;
+    if (!session_load(session, file, error)) {
+        session_blame(session, error);
+        return NULL;
+    }
+    if (session->model && mapped)
+        session->model->mapping = g_bytes_ref(file);
+    return g_steal_pointer(&session);
 }
 
 Session *session_clone(Session *session, const RunOptions *options, GError **error) {
@@ -173,6 +180,9 @@ static Stage *compile_at(Session *session, Frontier *frontier, ImportedStage *im
     for (guint i = session->notes->len; i-- > old_notes;)
         if (!g_hash_table_add(session->noted, g_strdup(g_ptr_array_index(session->notes, i))))
             g_ptr_array_remove_index(session->notes, i);
+    // A frontier's later stages find their weights packed, and read only what the running programs read too.
+    if (frontier->stages.length == 0)
+        model_release_pages(session->model);
     if (stage)
         stage_cache_add(session->cache, frontier, stage);
     return stage;

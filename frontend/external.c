@@ -36,6 +36,10 @@ void external_files_free(ExternalFiles *files) {
     g_free(files);
 }
 
+GList *external_mappings(const ExternalFiles *files) {
+    return g_hash_table_get_values(files->mapped);
+}
+
 static bool is_inside(const char *path, const char *folder) {
     return g_str_has_prefix(path, folder) && (path[strlen(folder)] == '/' || strcmp(folder, "/") == 0);
 }

@@ -6,6 +6,8 @@
 #include "frontend/tensor_proto.h"
 #include "frontend/wire.h"
 
+#include <sys/mman.h>
+
 static void graph_destroy(void *data) {
     ModelGraph *graph = data;
     g_ptr_array_unref(graph->nodes);
@@ -38,6 +40,7 @@ static void model_clear(void *data) {
     g_clear_pointer(&model->proto, wire_free);
     g_ptr_array_unref(model->payloads);
     g_clear_pointer(&model->skeleton, g_bytes_unref);
+    g_clear_pointer(&model->mapping, g_bytes_unref);
     g_clear_pointer(&model->file, g_bytes_unref);
 }
 
@@ -224,6 +227,19 @@ OnnxModel *model_from_stored(GBytes *skeleton, const GPtrArray *data, GError **e
                                                                     (GDestroyNotify)tensor_unref, tensor));
     }
     return unpack(model, error) && model_resolve(model, error) ? g_steal_pointer(&model) : NULL;
+}
+
+static void release_pages(GBytes *mapping) {
+    if (mapping && g_bytes_get_size(mapping) > 0)
+        madvise((void *)g_bytes_get_data(mapping, NULL), g_bytes_get_size(mapping), MADV_DONTNEED);
+}
+
+void model_release_pages(OnnxModel *model) {
+    g_autoptr(GMutexLocker) locker G_GNUC_UNUSED = g_mutex_locker_new(&model->lock);
+    g_autoptr(GList) external = model->external ? external_mappings(model->external) : NULL;
+    for (GList *link = external; link; link = link->next)
+        release_pages(link->data);
+    release_pages(model->mapping);
 }
 
 Slot model_find(const OnnxModel *model, const char *name) {

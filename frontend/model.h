@@ -49,6 +49,7 @@ typedef struct {
 
 typedef struct {
     GBytes *file;        // the .onnx file as it is, for those who write it again; NULL if loaded from a skeleton
+    GBytes *mapping;     // set by the caller if the weights lie in a read-only mapping of a whole file
     GBytes *skeleton;    // see frontend/wire.h
     GPtrArray *payloads; // GBytes *
     Tessera__Model *proto;
@@ -84,6 +85,9 @@ Tensor *model_sparse_tensor(OnnxModel *model, const Onnx__SparseTensorProto *pro
 // model_tensor, this makes no aligned copy.
 Tensor *model_misaligned_bytes(OnnxModel *model, const Onnx__TensorProto *proto, Type *type);
 Tensor *model_initializer(OnnxModel *model, Slot slot, GError **error);
+
+// Gives back the resident pages of the model's mapped files, as once its weights are packed. They return when read.
+void model_release_pages(OnnxModel *model);
 
 Slot model_find(const OnnxModel *model, const char *name); // in the main graph; NO_SLOT if there is none
 // What the file says of a value; the element type is DT_NONE if it says nothing. The caller frees the name.

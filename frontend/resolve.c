@@ -311,10 +311,10 @@ static bool expand_call(Resolver *r, const Scope *caller, const Onnx__NodeProto 
 }
 
 static bool find_opset(Resolver *r, const Scope *scope, const char *domain, int *opset) {
-    void *version = GINT_TO_POINTER(1);
+    void *version;
     bool imported = g_hash_table_lookup_extended(scope->expansion->opsets, domain, NULL, &version) ||
                     g_hash_table_lookup_extended(r->opsets, domain, NULL, &version);
-    *opset = GPOINTER_TO_INT(version);
+    *opset = imported ? GPOINTER_TO_INT(version) : 1;
     // Exporters often forget their own domains, and files from before IR version 3 had no imports.
     return imported || *domain || r->model->proto->ir_version == 1 || r->model->proto->ir_version == 2 ||
            fail(r->error, "it does not say which opset it uses: the file is incomplete");

@@ -10,3 +10,5 @@ test_args = ['-DSOURCE_ROOT="@0@"'.format(meson.project_source_root()), '-DBUILD
 subdir('plugins')
 unit_tests = executable('unit-tests', test_sources, dependencies: [core_dep, check], c_args: test_args)
 test('unit', unit_tests, timeout: 0)
+
+executable('respecialise', 'bench/respecialise.c', dependencies: core_dep, build_by_default: false)

@@ -1,0 +1,297 @@
+// A recursive-descent parser that writes the wire format as it reads. The numbers are ONNX's field numbers.
+#include "tests/support/onnx_text.h"
+
+#include "ir/random.h"
+#include "tests/harness.h"
+
+#include <string.h>
+
+typedef const char **Cursor;
+
+static void put_varint(GByteArray *message, uint64_t number) {
+    do {
+        g_byte_array_append(message, &(guint8){(number & 0x7f) | (number > 0x7f ? 0x80 : 0)}, 1);
+    } while (number >>= 7);
+}
+
+GByteArray *put_number(GByteArray *message, int field, int64_t number) {
+    put_varint(message, field << 3);
+    put_varint(message, number);
+    return message;
+}
+
+GByteArray *put_bytes(GByteArray *message, int field, const void *bytes, size_t size) {
+    put_varint(message, field << 3 | 2);
+    put_varint(message, size);
+    return size ? g_byte_array_append(message, bytes, size) : message;
+}
+
+GByteArray *put_text(GByteArray *message, int field, const char *text) {
+    return put_bytes(message, field, text, strlen(text));
+}
+
+GByteArray *put_message(GByteArray *message, int field, GByteArray *nested) {
+    put_bytes(message, field, nested->data, nested->len);
+    g_byte_array_unref(nested);
+    return message;
+}
+
+static char peek(Cursor at) {
+    *at += strspn(*at, " \n");
+    return **at;
+}
+
+static bool is_word_character(char character) {
+    return g_ascii_isalnum(character) || character == '_' || character == '.';
+}
+
+static bool accept(Cursor at, const char *token) {
+    peek(at);
+    size_t length = strlen(token);
+    if (strncmp(*at, token, length) != 0 || (is_word_character(*token) && is_word_character((*at)[length])))
+        return false;
+    *at += length;
+    return true;
+}
+
+static void expect(Cursor at, const char *token) {
+    if (!accept(at, token))
+        ck_abort_msg("expected %s at: %.40s", token, *at);
+}
+
+// Whether a list that `close` ends has another entry.
+static bool has_entry(Cursor at, const char *close) {
+    accept(at, ",");
+    return !accept(at, close);
+}
+
+static const char *take(Cursor at, size_t length) {
+    g_autofree char *text = g_strndup(*at, length);
+    *at += length;
+    return g_intern_string(text);
+}
+
+static const char *word(Cursor at) {
+    size_t length = 0;
+    for (peek(at); is_word_character((*at)[length]);)
+        length++;
+    if (length == 0)
+        ck_abort_msg("expected a word at: %.40s", *at);
+    return take(at, length);
+}
+
+static const char *quoted(Cursor at) {
+    expect(at, "\"");
+    const char *text = take(at, strcspn(*at, "\""));
+    expect(at, "\"");
+    return text;
+}
+
+static double number(Cursor at) {
+    const char *start = *at;
+    double value = g_ascii_strtod(start, (char **)at);
+    if (*at == start)
+        ck_abort_msg("expected a number at: %.40s", start);
+    return value;
+}
+
+static bool at_type(Cursor at) {
+    const char *ahead = *at;
+    return g_ascii_isalpha(peek(&ahead)) && dtype_named(word(&ahead)) != DT_NONE;
+}
+
+static Type fixed_type(Cursor at) {
+    Type type = {dtype_named(word(at))};
+    for (expect(at, "["); has_entry(at, "]");)
+        type.dims[type.rank++] = (int64_t)number(at);
+    return type;
+}
+
+static Tensor *elements(Cursor at, const Type *type) {
+    if (accept(at, "random"))
+        return tensor_random_small(type, 1, NULL);
+    Tensor *tensor = tensor_new(type, NULL);
+    int64_t count = 0;
+    for (expect(at, "{"); has_entry(at, "}"); count++) {
+        ck_assert_int_lt(count, type_count(type));
+        if (type->dtype == DT_STRING)
+            ((uint32_t *)tensor->data)[count] = string_element(quoted(at));
+        else
+            tensor_set_double(tensor, count, number(at));
+    }
+    ck_assert_int_eq(count, type_count(type));
+    return tensor;
+}
+
+static GByteArray *entry(const char *key, const char *value) {
+    return put_text(put_text(g_byte_array_new(), 1, key), 2, value);
+}
+
+static GByteArray *tensor_message(Cursor at, const char *name) {
+    Type type = fixed_type(at);
+    GByteArray *message = put_text(put_number(g_byte_array_new(), 2, type.dtype), 8, name);
+    for (int axis = 0; axis < type.rank; axis++)
+        put_number(message, 1, type.dims[axis]);
+    if (accept(at, "external")) {
+        put_message(message, 13, entry("location", quoted(at)));
+        return put_number(put_message(message, 13, entry("offset", word(at))), 14, 1);
+    }
+    g_autoptr(Tensor) tensor = elements(at, &type);
+    if (type.dtype != DT_STRING)
+        return put_bytes(message, 9, tensor->data, type_bytes(&type));
+    for (int64_t i = 0; i < type_count(&type); i++)
+        put_text(message, 6, string_text(((uint32_t *)tensor->data)[i]));
+    return message;
+}
+
+static GByteArray *type_message(Cursor at) {
+    int wrapper = accept(at, "optional") ? 9 : accept(at, "seq") ? 4 : 0;
+    if (wrapper)
+        return put_message(g_byte_array_new(), wrapper, put_message(g_byte_array_new(), 1, type_message(at)));
+    GByteArray *tensor = put_number(g_byte_array_new(), 1, dtype_named(word(at)));
+    if (accept(at, "[")) {
+        GByteArray *shape = g_byte_array_new();
+        while (has_entry(at, "]")) {
+            GByteArray *dim = g_byte_array_new();
+            if (g_ascii_isdigit(peek(at)))
+                put_number(dim, 1, (int64_t)number(at));
+            else if (!accept(at, "?"))
+                put_text(dim, 2, word(at));
+            put_message(shape, 1, dim);
+        }
+        put_message(tensor, 2, shape);
+    }
+    return put_message(g_byte_array_new(), 1, tensor);
+}
+
+static void put_values(Cursor at, GByteArray *graph, int field) {
+    for (expect(at, "("); has_entry(at, ")");) {
+        GByteArray *value = put_text(g_byte_array_new(), 1, word(at));
+        put_message(graph, field, accept(at, ":") ? put_message(value, 2, type_message(at)) : value);
+    }
+}
+
+static void put_names(Cursor at, GByteArray *message, int field, const char *close) {
+    while (has_entry(at, close))
+        put_text(message, field, accept(at, "_") ? "" : word(at));
+}
+
+static GByteArray *graph_message(Cursor at);
+
+static GByteArray *put_list(Cursor at, GByteArray *attribute) {
+    bool texts = peek(at) == '"';
+    while (has_entry(at, "]"))
+        if (texts)
+            put_text(attribute, 9, quoted(at));
+        else
+            put_number(attribute, 8, (int64_t)number(at));
+    return put_number(attribute, 20, texts ? 8 : 7);
+}
+
+static GByteArray *attribute_message(Cursor at) {
+    GByteArray *attribute = put_text(g_byte_array_new(), 1, word(at));
+    expect(at, "=");
+    if (accept(at, "@"))
+        return put_text(attribute, 21, word(at));
+    if (accept(at, "["))
+        return put_list(at, attribute);
+    if (peek(at) == '"')
+        return put_number(put_text(attribute, 4, quoted(at)), 20, 3);
+    if (peek(at) == '(')
+        return put_number(put_message(attribute, 6, graph_message(at)), 20, 5);
+    if (at_type(at))
+        return put_number(put_message(attribute, 5, tensor_message(at, "")), 20, 4);
+    if ((*at)[strspn(*at, "-0123456789")] != '.')
+        return put_number(put_number(attribute, 3, (int64_t)number(at)), 20, 2);
+    float value = (float)number(at);
+    put_varint(attribute, 2 << 3 | 5);
+    return put_number(g_byte_array_append(attribute, (guint8 *)&value, sizeof value), 20, 1);
+}
+
+// A node is named after its first output.
+static GByteArray *node_message(Cursor at, const char *first_output) {
+    GByteArray *node = put_text(put_text(g_byte_array_new(), 2, first_output), 3, first_output);
+    put_names(at, node, 2, "=");
+    const char *op = word(at);
+    if (accept(at, "::"))
+        put_text(put_text(node, 7, op), 4, word(at));
+    else
+        put_text(node, 4, op);
+    if (accept(at, "/"))
+        put_text(node, 8, word(at));
+    expect(at, "(");
+    put_names(at, node, 1, ")");
+    while (peek(at) != ';')
+        put_message(node, 5, attribute_message(at));
+    return node;
+}
+
+static GByteArray *put_statements(Cursor at, GByteArray *message, int node_field) {
+    for (expect(at, "{"); !accept(at, "}"); expect(at, ";")) {
+        const char *name = word(at), *ahead = *at;
+        if (accept(&ahead, "=") && at_type(&ahead) && accept(at, "="))
+            put_message(message, 5, tensor_message(at, name));
+        else
+            put_message(message, node_field, node_message(at, name));
+    }
+    return message;
+}
+
+static GByteArray *graph_message(Cursor at) {
+    GByteArray *graph = g_byte_array_new();
+    put_values(at, graph, 11);
+    expect(at, "->");
+    put_values(at, graph, 12);
+    return put_statements(at, graph, 1);
+}
+
+static GByteArray *function_message(Cursor at) {
+    GByteArray *function = put_text(g_byte_array_new(), 1, word(at));
+    if (accept(at, "/"))
+        put_text(function, 13, word(at));
+    expect(at, "(");
+    put_names(at, function, 4, ")");
+    expect(at, "-> (");
+    put_names(at, function, 5, ")");
+    if (accept(at, "opset"))
+        put_message(function, 9, put_number(g_byte_array_new(), 2, (int64_t)number(at)));
+    while (peek(at) != '{')
+        put_message(function, 11, attribute_message(at));
+    return put_statements(at, function, 7);
+}
+
+GBytes *onnx_from_text(const char *text) {
+    Cursor at = &text;
+    GByteArray *model = put_number(g_byte_array_new(), 1, 10);
+    int64_t opset = accept(at, "opset") ? (int64_t)number(at) : 21;
+    while (accept(at, "function"))
+        put_message(model, 25, function_message(at));
+    put_message(model, 7, graph_message(at));
+    put_message(model, 8, put_number(g_byte_array_new(), 2, opset));
+    ck_assert_msg(!peek(at), "text after the graph: %.40s", *at);
+    return g_byte_array_free_to_bytes(model);
+}
+
+static Tensor *tensor_from_text(Cursor at) {
+    Type type = fixed_type(at);
+    return elements(at, &type);
+}
+
+GArray *datums_from_text(const char *text) {
+    GArray *datums = g_array_new(false, true, sizeof(Datum));
+    g_array_set_clear_func(datums, (GDestroyNotify)datum_clear);
+    for (Cursor at = &text; peek(at); accept(at, ";")) {
+        Datum datum = {0};
+        if (accept(at, "nothing")) {
+            datum.kind = DATUM_NOTHING;
+        } else if (accept(at, "seq")) {
+            datum = datum_new_sequence();
+            for (expect(at, "("); has_entry(at, ")");)
+                g_ptr_array_add(datum.items, tensor_from_text(at));
+        } else if (!accept(at, "_")) {
+            datum.tensor = tensor_from_text(at);
+        }
+        g_array_append_val(datums, datum);
+    }
+    return datums;
+}
