@@ -7,13 +7,15 @@ elif host_machine.cpu_family() == 'aarch64'
   instruction_sets += {'neon': ['-DUSE_NEON']}
 endif
 
+# gcc would otherwise gather a loop's loads ahead of their uses, and run out of registers.
+keep_order = cc.get_supported_arguments('-fno-tree-ter')
 codelet_sources = files(run_command('find', 'isa', '-name', '*.c', check: true).stdout().split())
 
 foreach name, flags : instruction_sets
   codelet_libraries += static_library(
     'codelets-' + name,
     codelet_sources,
-    c_args: flags + ['-DISA_NAME=' + name],
+    c_args: flags + keep_order + ['-DISA_NAME=' + name],
     include_directories: root,
     dependencies: dependency('glib-2.0', include_type: 'system'),
     gnu_symbol_visibility: 'hidden',

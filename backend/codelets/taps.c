@@ -74,3 +74,39 @@ void taps_at_edge(const Taps *t, const int64_t *pixel, const float *image, const
                                   : outside;
         }
 }
+
+// `count` pixels of one row, for the taps of one row of the kernel. `row` is NULL if that lies outside the image.
+static void fill_row(const Taps *t, const float *row, int64_t first, int64_t count, const float *outside,
+                     const float **table, int64_t table_stride) {
+    int64_t stride = t->strides[2], step = t->image_strides[3];
+    for (int64_t kw = 0; kw < t->kernel[2]; kw++, table += table_stride) {
+        int64_t w = first * stride - t->pads[2] + kw * t->dilations[2], begin = 0, end = row ? count : 0;
+        while (begin < end && w + begin * stride < 0)
+            table[begin++] = outside;
+        while (end > begin && w + (end - 1) * stride >= t->image[2])
+            end--;
+        for (int64_t i = begin; i < end; i++)
+            table[i] = row + (w + i * stride) * step;
+        for (int64_t i = end; i < count; i++)
+            table[i] = outside;
+    }
+}
+
+void taps_of_pixels(const Taps *t, int64_t *pixel, int64_t count, const float *image, const float *outside,
+                    const float **table) {
+    const int64_t *strides = t->image_strides;
+    for (int64_t done = 0, run; done < count; done += run) {
+        run = MIN(count - done, t->pixels[3] - pixel[3]);
+        const float **entry = table + done;
+        for (int64_t kd = 0, d = pixel[1] * t->strides[0] - t->pads[0]; kd < t->kernel[0]; kd++, d += t->dilations[0])
+            for (int64_t kh = 0, h = pixel[2] * t->strides[1] - t->pads[1]; kh < t->kernel[1];
+                 kh++, h += t->dilations[1]) {
+                bool inside = d >= 0 && d < t->image[0] && h >= 0 && h < t->image[1];
+                fill_row(t, inside ? image + pixel[0] * strides[0] + d * strides[1] + h * strides[2] : NULL, pixel[3],
+                         run, outside, entry, count);
+                entry += t->kernel[2] * count;
+            }
+        pixel[3] += run - 1;
+        next_pixel(t->pixels, pixel);
+    }
+}

@@ -60,3 +60,7 @@ static inline int64_t pixel_offset(const View *view, const int64_t *pixel) {
     return pixel[0] * view->strides[0] + pixel[1] * view->strides[1] + pixel[2] * view->strides[2] +
            pixel[3] * view->strides[3];
 }
+
+// The pointers of `count` consecutive pixels from `pixel`, which it advances, as table[tap * count + i].
+void taps_of_pixels(const Taps *t, int64_t *pixel, int64_t count, const float *image, const float *outside,
+                    const float **table);

@@ -61,7 +61,10 @@ static Batched right_operand(Lowering *l, Weights w, int64_t rows) {
 // An integer gemm reads its rows in aligned pairs, so they are copied unless they already lie that way.
 static Operand in_pairs(Lowering *l, Operand a) {
     int last = a.view.type.rank - 1;
-    if (a.view.type.dims[last] % 2 == 0 && a.offset % 4 == 0 && view_is_dense(&a.view))
+    bool paired = a.view.type.dims[last] % 2 == 0 && a.offset % 4 == 0 && is_contiguous(&a.view, last);
+    for (int axis = 0; axis < last; axis++)
+        paired &= a.view.strides[axis] % 2 == 0;
+    if (paired)
         return a;
     Type even = a.view.type;
     even.dims[last] = round_up(even.dims[last], 2);

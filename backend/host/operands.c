@@ -46,11 +46,25 @@ bool same_innermost(const View *a, const View *b) {
     return true;
 }
 
+// Rows that lie a multiple of 1 KB apart compete for a few of the cache's sets, so they get a cache line between them.
+static Operand new_spaced_operand(Lowering *l, const Type *type, Dims order) {
+    enum { CROWDED = 1024, CACHE_LINE = 64, MANY_ROWS = 8 };
+    int size = dtype_size(type->dtype), inner = type->rank == 0 ? 0
+                                                : order.count   ? (int)order.at[order.count - 1]
+                                                                : type->rank - 1;
+    Type spaced = *type;
+    if (type->rank > 1 && type->dims[inner] * size % CROWDED == 0 && type_count(type) > MANY_ROWS * type->dims[inner])
+        spaced.dims[inner] += CACHE_LINE / size;
+    Operand operand = new_operand(l, &spaced, order);
+    operand.view.type = *type;
+    return operand;
+}
+
 Operand place_value(Lowering *l, const Value *value, Dims order) {
     const Operand *destination = l->destinations[value->id];
     View wanted = view_ordered(&value->type, order, NULL);
     return destination && same_innermost(&destination->view, &wanted) ? *destination
-                                                                      : new_operand(l, &value->type, order);
+                                                                      : new_spaced_operand(l, &value->type, order);
 }
 
 Dims order_with_innermost(Dims order, int rank, int axis) {

@@ -3,10 +3,11 @@
 
 // A residual that nobody will read again can take the result, which saves bringing other memory into the cache.
 static bool can_overwrite(Lowering *l, const Group *group, const Operand *residual, const BufferId reads[2]) {
-    View dense = view_ordered(&residual->view.type, view_order(&residual->view), NULL);
+    View stored = without_repeats(*residual).view;
     const BufferState *buffer = buffer_state(l, residual->buffer);
     return l->last_read[view_root(group->residual)->id] == l->position && buffer->overwritable && !buffer->is_state &&
-           residual->buffer != reads[0] && residual->buffer != reads[1] && view_same_layout(&dense, &residual->view);
+           residual->buffer != reads[0] && residual->buffer != reads[1] &&
+           type_same_shape(&stored.type, &residual->view.type);
 }
 
 Ending begin_product(Lowering *l, const Group *group, int column_axis, const BufferId reads[2]) {

@@ -4,6 +4,8 @@
 #include "backend/codelets/isa/codelets.h"
 #include "backend/codelets/isa/multiply.h"
 
+#include <math.h>
+
 enum { QUERY_BLOCK = 48, FEW_QUERIES = 2 };
 
 typedef struct {
@@ -50,6 +52,15 @@ static void dot_products(const Product *p, const View *keys) {
         }
 }
 
+// Dividing the results by the softmax's sums is less work than dividing its weights.
+static void divide_rows(const Product *p, const float *sums) {
+    for (int64_t row = 0; row < p->rows; row++) {
+        float *y = p->c + row * p->c_stride, factor = 1 / sums[row];
+        for (int64_t i = 0; i < p->columns; i += LANES)
+            store_some(y + i, load_some(y + i, p->columns - i) * factor, p->columns - i);
+    }
+}
+
 static void attend(const Plan *plan, char *const *operands, int64_t head, Range queries, float *scores) {
     const AttentionState *s = plan->state;
     const AttentionAttrs *attrs = plan->kernel->op.attrs;
@@ -90,14 +101,18 @@ static void attend(const Plan *plan, char *const *operands, int64_t head, Range 
             multiply(&score);
         else
             dot_products(&score, &k);
-        for (int64_t row = 0; row < score.rows; row++) {
-            const float *added = out > 3 ? (const float *)mask.data + (first + row) * mask.strides[0] : NULL;
-            if (!softmax_row(scores + row * stride, scores + row * stride, (float)attrs->scale, added, s->keys) &&
-                attrs->nan_to_zero)
+        const float *added = out > 3 ? (const float *)mask.data + first * mask.strides[0] : NULL;
+        float sums[QUERY_BLOCK];
+        exponentiate_rows(&(Scores){scores, score.rows, s->keys, stride, (float)attrs->scale, added, mask.strides[0]},
+                          sums);
+        for (int64_t row = 0; attrs->nan_to_zero && row < score.rows; row++)
+            if (isnan(sums[row])) {
                 memset(scores + row * stride, 0, s->keys * sizeof(float));
-        }
+                sums[row] = 1;
+            }
         mix.c = (float *)y.data + first * y.strides[0];
         multiply(&mix);
+        divide_rows(&mix, sums);
     }
 }
 

@@ -51,8 +51,11 @@ static void run_conv(const Plan *plan, char *const *operands, int part, Worker *
             p.c = (float *)operands[out] + pixel_offset(&views[out], pixel) + column;
             if (epilogue->residual)
                 p.start = (const float *)operands[out - 1] + pixel_offset(&views[out - 1], pixel) + column;
-            for (int64_t i = 0; i < p.rows; i++, next_pixel(taps->pixels, pixel))
-                taps_at(taps, pixel, image, zeros, table + i * taps->count);
+            p.table_stride = p.rows;
+            taps_of_pixels(taps, pixel, p.rows, image, zeros, table);
+            p.cold = state->product.cold && (row == mine.rows.begin || !stays_cached(p.columns, p.segments * p.depth));
+            p.upcoming = image + taps_origin(taps, pixel) + taps->offsets[taps->count - 1]; // only the last row is new
+            p.upcoming_floats = p.rows * taps->strides[2] * taps->image_strides[3];
             multiply(&p);
         }
     }
@@ -73,7 +76,7 @@ static bool plan_conv(const Kernel *kernel, int threads, Plan *plan) {
     state->product = (Product){
         .segments = taps->count,
         .depth = x->type.dims[4] / groups,
-        .table_stride = taps->count,
+
         .b_stride = w->strides[2],
         .panel_stride = w->strides[1],
         .cold = w->strides[2] == PANEL,

@@ -28,6 +28,9 @@ static void run_gemm(const Plan *plan, char *const *operands, int part, G_GNUC_U
             if (epilogue->residual)
                 p.start = (const float *)operands[out - 1] + batch * views[out - 1].strides[0] + row * p.start_stride +
                           column;
+            p.cold = state->product.cold && (row == mine.rows.begin || !stays_cached(p.columns, p.depth));
+            p.upcoming = p.a + p.rows * p.a_stride;
+            p.upcoming_floats = p.rows * p.a_stride;
             multiply(&p);
         }
 }

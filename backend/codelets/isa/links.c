@@ -1,28 +1,34 @@
 // Float arithmetic is written on vectors. Integer arithmetic, comparisons and casts are plain loops, which the
 // compiler vectorises for the instruction set at hand.
+
 #include "backend/codelets/isa/links.h"
 
 #include "backend/codelets/isa/vector_math.h"
 
 #include <math.h>
 
-#define VECTOR_LOOP(name, arity, formula)                                                    \
-    INLINE void name##_lanes(float *out, const float *const *in, int64_t i, int64_t lanes) { \
-        Vec x = load_some(in[0] + i, lanes);                                                 \
-        G_GNUC_UNUSED Vec y = (arity) > 1 ? load_some(in[1] + i, lanes) : x,                 \
-                          z = (arity) > 2 ? load_some(in[2] + i, lanes) : x;                 \
-        store_some(out + i, formula, lanes);                                                 \
-    }                                                                                        \
-    static bool name(void *out, const void *const *operands, int64_t count) {                \
-        const float *in[] = {operands[0], operands[(arity) > 1], operands[(arity)-1]};       \
-        int64_t i = 0;                                                                       \
-        for (; i + 2 * LANES <= count; i += 2 * LANES) {                                     \
-            name##_lanes(out, in, i, LANES);                                                 \
-            name##_lanes(out, in, i + LANES, LANES);                                         \
-        }                                                                                    \
-        for (; i < count; i += LANES)                                                        \
-            name##_lanes(out, in, i, count - i);                                             \
-        return true;                                                                         \
+INTERLEAVE_CHAINS
+
+enum { TOGETHER = 4 }; // vectors whose long chains of dependent steps are interleaved
+
+#define VECTOR_LOOP(name, arity, formula)                                                                  \
+    INLINE Vec name##_lanes(const float *const *in, int64_t i, int64_t lanes) {                            \
+        Vec x = load_some(in[0] + i, lanes);                                                               \
+        G_GNUC_UNUSED Vec y = (arity) > 1 ? load_some(in[1] + i, lanes) : x,                               \
+                          z = (arity) > 2 ? load_some(in[2] + i, lanes) : x;                               \
+        return formula;                                                                                    \
+    }                                                                                                      \
+    static bool name(void *out, const void *const *operands, int64_t count) {                              \
+        const float *in[] = {operands[0], operands[(arity) > 1], operands[(arity)-1]};                     \
+        int64_t i = 0;                                                                                     \
+        for (; i + TOGETHER * LANES <= count; i += TOGETHER * LANES) {                                     \
+            Vec results[TOGETHER];                                                                         \
+            UNROLL for (int v = 0; v < TOGETHER; v++) results[v] = name##_lanes(in, i + v * LANES, LANES); \
+            UNROLL for (int v = 0; v < TOGETHER; v++) store((float *)out + i + v * LANES, results[v]);     \
+        }                                                                                                  \
+        for (; i < count; i += LANES)                                                                      \
+            store_some((float *)out + i, name##_lanes(in, i, count - i), count - i);                       \
+        return true;                                                                                       \
     }
 
 // Adding 2^23 leaves no room for a fraction.

@@ -8,6 +8,8 @@
 enum { TILE_ROWS = 6, ACCUMULATORS = REGISTERS * 3 / 4, TILE_COLUMNS = ACCUMULATORS / TILE_ROWS * LANES };
 enum { STRIP_COLUMNS = (TILE_COLUMNS + PANEL - 1) / PANEL * PANEL }; // a tile's width in whole panels
 
+enum { BLOCK_FLOATS = 64 << 10 }; // half of a second-level cache
+
 typedef struct {
     bool clamps;
     float low, high;
@@ -18,7 +20,7 @@ typedef struct {
 typedef struct {
     int64_t rows, columns;
     // A row of `a` is `segments` runs of `depth` elements. With a `table`, run s of row r starts at
-    // table[r * table_stride + s]; otherwise there is one, at a + r * a_stride.
+    // table[s * table_stride + r]; otherwise there is one, at a + r * a_stride.
     int64_t segments, depth;
     const float *a;
     int64_t a_stride;
@@ -28,6 +30,9 @@ typedef struct {
     const float *b; // in panels
     int64_t b_stride, panel_stride;
     bool cold; // b is not in the cache, so each panel prefetches the next
+    // Otherwise there is time to prefetch for the next block of as many rows: its part of c, and this much of a.
+    const float *upcoming;
+    int64_t upcoming_floats;
 
     float *c;
     int64_t c_stride;
@@ -46,6 +51,16 @@ void multiply(const Product *product);
 Activation activation_of(const Epilogue *epilogue);
 // How many of `rows` to pass to one call of `multiply`, so that they stay in the cache while the panels go by.
 int64_t rows_per_block(int64_t rows, int64_t columns, int64_t depth);
+
+// Where vector number v of a tile's columns lies among the panels.
+INLINE int64_t vector_offset(int v, int64_t panel_stride) {
+    return v * LANES / PANEL * panel_stride + v * LANES % PANEL;
+}
+
+// Whether weights stay in the cache from one block of rows to the next.
+INLINE bool stays_cached(int64_t columns, int64_t depth) {
+    return columns * depth <= BLOCK_FLOATS;
+}
 
 INLINE Vec clamped(const Activation *activation, Vec x) {
     return activation->clamps ? at_most(splat(activation->high), at_least(splat(activation->low), x)) : x;

@@ -5,6 +5,8 @@
 
 #include <math.h>
 
+INTERLEAVE_CHAINS
+
 enum { SUM_CHUNK = 1024 }; // elements summed in float before the sum moves to double
 
 // Runs `body` with i and lanes over a row: first on whole vectors, for which `lanes` is a constant, then on the rest.
@@ -25,8 +27,15 @@ INLINE double sum_of_exps(float *y, const float *x, float top, int64_t count) {
     double total = 0;
     for (int64_t first = 0; first < count; first += SUM_CHUNK) {
         Vec sum = splat(0);
-        int64_t end = MIN(first + SUM_CHUNK, count);
-        FOR_EACH_VECTOR(first, end, {
+        int64_t end = MIN(first + SUM_CHUNK, count), at = first;
+        for (; at + 4 * LANES <= end; at += 4 * LANES) {
+            Vec e[4];
+            UNROLL for (int v = 0; v < 4; v++) e[v] = exp_of_negative(load(x + at + v * LANES) - top);
+            sum += e[0] + e[1] + (e[2] + e[3]);
+            if (y)
+                UNROLL for (int v = 0; v < 4; v++) store(y + at + v * LANES, e[v]);
+        }
+        FOR_EACH_VECTOR(at, end, {
             Vec e = exp_of_negative(load_filled(x + i, lanes, -INFINITY) - top);
             sum += e;
             if (y)
@@ -38,7 +47,7 @@ INLINE double sum_of_exps(float *y, const float *x, float top, int64_t count) {
 }
 
 // A NaN may be missed here; it comes back through its own exponential.
-bool softmax_row(float *y, const float *x, float scale, const float *mask, int64_t count) {
+INLINE float scale_row(float *y, const float *x, float scale, const float *mask, int64_t count) {
     Vec top = splat(-INFINITY);
     FOR_EACH_VECTOR(0, count, {
         Vec score = load_some(x + i, lanes) * scale;
@@ -47,9 +56,23 @@ bool softmax_row(float *y, const float *x, float scale, const float *mask, int64
         store_some(y + i, score, lanes);
         top = at_least(lanes < LANES ? choose(lane_numbers() < (int32_t)lanes, score, top) : score, top);
     });
-    float factor = 1 / (float)sum_of_exps(y, y, maximum_of_lanes(top), count);
+    return maximum_of_lanes(top);
+}
+
+// Each pass goes over all the rows before the next begins, so that no row waits for its own maximum.
+void exponentiate_rows(const Scores *s, float *sums) {
+    for (int64_t row = 0; row < s->rows; row++) {
+        float *x = s->values + row * s->stride;
+        sums[row] = s->mask ? scale_row(x, x, s->scale, s->mask + row * s->mask_stride, s->columns)
+                            : scale_row(x, x, s->scale, NULL, s->columns);
+    }
+    for (int64_t row = 0; row < s->rows; row++)
+        sums[row] = (float)sum_of_exps(s->values + row * s->stride, s->values + row * s->stride, sums[row], s->columns);
+}
+
+static void softmax_row(float *y, const float *x, int64_t count) {
+    float factor = 1 / (float)sum_of_exps(y, y, scale_row(y, x, 1, NULL, count), count);
     FOR_EACH_VECTOR(0, count, store_some(y + i, load_some(y + i, lanes) * factor, lanes));
-    return !isnan(factor);
 }
 
 static void log_softmax_row(float *y, const float *x, int64_t count) {
@@ -113,7 +136,7 @@ static void run_rows(const Plan *plan, char *const *operands, int part, G_GNUC_U
         else if (((const SoftmaxAttrs *)op->attrs)->log)
             log_softmax_row(y, x, s->length);
         else
-            softmax_row(y, x, 1, NULL, s->length);
+            softmax_row(y, x, s->length);
     }
 }
 

@@ -20,8 +20,11 @@
 #define INLINE static inline __attribute__((always_inline))
 #if defined(__clang__)
 #define UNROLL _Pragma("clang loop unroll(full)")
+#define INTERLEAVE_CHAINS
 #else
 #define UNROLL _Pragma("GCC unroll 32")
+// For a file of long, independent chains of arithmetic, which gcc would otherwise emit one after another.
+#define INTERLEAVE_CHAINS _Pragma("GCC optimize(\"schedule-insns\", \"sched-pressure\")")
 #endif
 
 #if defined(__AVX512F__)
@@ -142,9 +145,24 @@ INLINE Vec mul_add(Vec a, Vec b, Vec c) {
 #endif
 }
 
+// mul_add for the sums of a tile, which fill the registers. Left to itself, the compiler moves loads ahead and sums
+// between registers until it has to spill some.
+INLINE Vec accumulate(Vec a, Vec b, Vec sum) {
+#if defined(__FMA__)
+    __asm__ volatile("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+    return sum;
+#else
+    return mul_add(a, b, sum);
+#endif
+}
+
 // Each lane holds two i16. Adds both products to the lane's i32 in c.
 INLINE Vec mul_add_pairs(Vec a, Vec b, Vec c) {
-#if defined(X86)
+#if defined(__AVX2__)
+    Vec products;
+    __asm__ volatile("vpmaddwd %3, %2, %1; vpaddd %1, %0, %0" : "+v"(c), "=&v"(products) : "v"(a), "v"(b));
+    return c;
+#elif defined(X86)
     return (Vec)((UVec)X86(madd_epi16)((Native)a, (Native)b) + (UVec)c);
 #elif defined(USE_NEON)
     int16x8_t x = (int16x8_t)a, y = (int16x8_t)b;

@@ -1,6 +1,5 @@
 // Transcendental functions on vectors. The polynomials are minimax fits of the relative error. Results are within
-// 1e-6 of the true value, relatively (2e-5 in GELU's far negative tail, where the value is under 1e-6), and 1e-37
-// absolutely. NaN gives NaN.
+// 1e-6 of the true value, relatively, plus 1e-37. The GELUs and SiLU are within 2e-6 plus 1e-8. NaN gives NaN.
 #pragma once
 
 #include "backend/codelets/isa/vector.h"
@@ -54,23 +53,25 @@ INLINE Vec vector_tanh(Vec x) {
     return with_sign_of(choose(size < 0.625F, mul_add(series, square * size, size), (1 - e) / (1 + e)), x);
 }
 
-// erfc(z) for z >= 0, given z and its square.
-INLINE Vec complementary_erf(Vec z, Vec square) {
-    Vec t = 1 / mul_add(z, splat(0.4F), splat(1));
-    return t * exp_of_negative(-square) *
-           POLYNOMIAL(t, 0.225426648F, 0.230159052F, 0.174033708F, 0.307633843F, -0.201035926F, 0.512361729F,
-                      -0.302166112F, 0.0535866943F);
+// The normal distribution's tail beyond x >= 0, as 2 to the power of a polynomial. Past 6, where it is under 1e-9,
+// it counts as zero.
+INLINE Vec normal_tail(Vec x) {
+    Vec power = POLYNOMIAL(x, -0.999999473F, -1.15112648F, -0.459067463F, -0.0528463458F, 0.00748395461F,
+                           -0.000403939948F, -9.70012108e-05F, 2.59393355e-05F, -2.61749428e-06F, 1.02580967e-07F);
+    Vec shifted = power + 0x1.8p23F, fraction = power - (shifted - 0x1.8p23F);
+    Vec mantissa = POLYNOMIAL(fraction, 1, 0.693146978F, 0.24022242F, 0.0555073377F, 0.0096715204F, 0.00132647461F);
+    return (Vec)((IVec)((UVec)mantissa + ((UVec)shifted << 23)) & (x < 6));
 }
 
 INLINE Vec vector_erf(Vec x) {
-    Vec size = absolute(x), square = x * x;
-    Vec series = POLYNOMIAL(square, 1.12837917F, -0.376126258F, 0.112835851F, -0.0268538106F, 0.00518832506F,
+    Vec size = absolute(x);
+    Vec series = POLYNOMIAL(x * x, 1.12837917F, -0.376126258F, 0.112835851F, -0.0268538106F, 0.00518832506F,
                             -0.000801016897F, 7.85377429e-05F);
-    return with_sign_of(choose(size < 1, size * series, 1 - complementary_erf(size, square)), x);
+    return with_sign_of(choose(size >= 1, 1 - 2 * normal_tail(size * 1.41421356F), size * series), x);
 }
 
 INLINE Vec vector_gelu(Vec x) {
-    Vec tail = 0.5F * complementary_erf(absolute(x) * 0.707106781F, 0.5F * x * x);
+    Vec tail = normal_tail(absolute(x));
     return x * choose(x < 0, tail, 1 - tail);
 }
 

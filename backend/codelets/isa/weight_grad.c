@@ -25,10 +25,9 @@ static void store_sums(const View *w, char *data, int64_t row, int64_t rows, int
     copy_strided(&to, &from);
 }
 
-static void gather_panels(float *panels, const float *const *table, int64_t table_stride, int64_t pixels,
-                          int64_t width) {
+static void gather_panels(float *panels, const float *const *table, int64_t pixels, int64_t width) {
     for (int64_t i = 0; i < pixels; i++, panels += WIDTH) {
-        const float *from = table[i * table_stride];
+        const float *from = table[i];
         UNROLL for (int v = 0; v < WIDTH; v += LANES)
             store(panels + v, from && v < width ? load_some(from + v, width - v) : splat(0));
     }
@@ -52,10 +51,9 @@ static void sum_block(const GradState *state, const float *image, const float *y
     do {
         p.depth = MIN(state->chunk, state->pixels - first);
         p.a = y + first;
-        for (int64_t i = 0; i < p.depth; i++, next_pixel(taps->pixels, pixel))
-            taps_at(taps, pixel, image, NULL, table + i * taps->count);
+        taps_of_pixels(taps, pixel, p.depth, image, NULL, table);
         for (int64_t tap = 0; tap < taps->count; tap++) {
-            gather_panels(panels, table + tap, taps->count, p.depth, width);
+            gather_panels(panels, table + tap * p.depth, p.depth, width);
             p.c = sums + tap * WIDTH;
             p.start = first ? p.c : NULL;
             multiply(&p);

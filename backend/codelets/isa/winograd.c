@@ -18,6 +18,10 @@ enum {
     WIDTH = MIN(STRIP_COLUMNS, 2 * PANEL), // output channels at a time
     VECTORS = TILE_COLUMNS / LANES < WIDTH / LANES ? TILE_COLUMNS / LANES : WIDTH / LANES,
     MOST_ROWS = ACCUMULATORS / VECTORS,
+    // Tiles at a time. Few keep the transformed inputs in the cache; many make large weights go by less often.
+    SMALL_BLOCK = 24,
+    LARGE_BLOCK = 60,
+    SMALL_WEIGHTS = 64 * 64,
 };
 
 typedef struct {
@@ -31,20 +35,21 @@ typedef struct {
 // Scratch, for `tiles` tiles. Each point's matrix is padded by a cache line so that the 36 do not share cache sets.
 typedef struct {
     int64_t tiles;
-    float *weights; // [SIDE][CHUNK][WIDTH]
-    float *sums;    // [POINTS][tiles][WIDTH]
-    float *inputs;  // [channels / CHUNK][POINTS][tiles][CHUNK]
-    float *zeros;   // [channels]
+    float *evaluated, *rows; // weights, wholly and half transformed
+    float *sums;             // [POINTS][tiles][WIDTH]
+    float *inputs;           // [channels / CHUNK][POINTS][tiles][CHUNK]
+    float *zeros;            // [channels]
     int64_t sums_stride, inputs_stride, floats;
 } Workspace;
 
 static Workspace workspace_for(float *scratch, int64_t tiles, int64_t channels) {
     Workspace w = {tiles, .sums_stride = (tiles * WIDTH) | PANEL, .inputs_stride = tiles * CHUNK + PANEL};
-    int64_t sums = (int64_t)SIDE * CHUNK * WIDTH, inputs = sums + POINTS * w.sums_stride;
+    int64_t sums = (int64_t)(1 + SIDE) * CHUNK * WIDTH, inputs = sums + POINTS * w.sums_stride;
     int64_t zeros = inputs + ceil_div(channels, CHUNK) * POINTS * w.inputs_stride;
     w.floats = zeros + channels;
     if (scratch) {
-        w.weights = scratch;
+        w.evaluated = scratch;
+        w.rows = scratch + (int64_t)CHUNK * WIDTH;
         w.sums = scratch + sums;
         w.inputs = scratch + inputs;
         w.zeros = scratch + zeros;
@@ -64,12 +69,6 @@ INLINE void transform_input(const Vec *d, Vec *out) {
     out[5] = mul_add(splat(A * A * B * B), d[1], mul_add(splat(-A * A - B * B), d[3], d[5]));
 }
 
-// g0 + p g1 + p^2 g2 at point number `point`.
-INLINE Vec weight_at(int point, Vec g0, Vec g1, Vec g2) {
-    float p = (point < 3 ? A : B) * (point % 2 ? 1.0F : -1.0F);
-    return point == 0 ? g0 : point == 5 ? g2 : mul_add(splat(p), g1, mul_add(splat(p * p), g2, g0));
-}
-
 // Output j sums p^j m[p], each divided by the product of p's distances to the other points.
 INLINE void transform_output(const Vec *m, Vec *out) {
     const float a = 1 / (2 * A * A * (A * A - B * B)), b = 1 / (2 * B * B * (B * B - A * A));
@@ -80,12 +79,16 @@ INLINE void transform_output(const Vec *m, Vec *out) {
     out[3] = mul_add(splat(a * A * A * A), odd_a, mul_add(splat(b * B * B * B), odd_b, m[5]));
 }
 
-static void transform_tile(const Workspace *w, const float *const *pixels, int64_t tile, int64_t channels) {
+static void transform_tile(const Workspace *w, const float *const *pixels, int64_t tile, int64_t channels,
+                           int64_t ahead) {
     int64_t stride = w->inputs_stride;
     for (int64_t c = 0; c < channels; c += LANES) {
         Vec half[SIDE][SIDE], line[SIDE], out[SIDE];
         for (int j = 0; j < SIDE; j++) {
-            UNROLL for (int i = 0; i < SIDE; i++) line[i] = load(pixels[i * SIDE + j] + c);
+            UNROLL for (int i = 0; i < SIDE; i++) {
+                line[i] = load(pixels[i * SIDE + j] + c);
+                __builtin_prefetch(pixels[i * SIDE + j] + c + ahead);
+            }
             transform_input(line, out);
             UNROLL for (int i = 0; i < SIDE; i++) half[i][j] = out[i];
         }
@@ -114,56 +117,72 @@ static void transform_inputs(const Plan *plan, const Workspace *w, const float *
                                                     column * x->strides[3]
                                               : w->zeros;
             }
-        transform_tile(w, pixels, tile, state->channels);
+        transform_tile(w, pixels, tile, state->channels, (state->channels < 128 ? 8 : 4) * x->strides[3]);
     }
 }
 
-// One of the six rows of the transformed weights, from a panel's [depth][3][3][PANEL].
-INLINE void transform_weight_row(int row, float *to, const float *g, int64_t depth) {
-    for (int64_t k = 0; k < depth; k++, to += WIDTH, g += 9 * PANEL)
-        UNROLL for (int v = 0; v < PANEL; v += LANES) {
-            Vec t[3];
-            UNROLL for (int j = 0; j < 3; j++) t[j] =
-                weight_at(row, load(g + j * PANEL + v), load(g + (3 + j) * PANEL + v), load(g + (6 + j) * PANEL + v));
-            UNROLL for (int j = 0; j < SIDE; j++) store(to + j * CHUNK * WIDTH + v, weight_at(j, t[0], t[1], t[2]));
-        }
-}
+// Weights for a chunk of channels, as three coefficients PANEL apart for each channel and panel.
+typedef struct {
+    const float *start;
+    int64_t channel_stride, panel_stride;
+} Weights;
 
-static void transform_weights(int row, float *to, const float *g, int64_t depth) {
-    switch (row) {
-    case 0: transform_weight_row(0, to, g, depth); break;
-    case 1: transform_weight_row(1, to, g, depth); break;
-    case 2: transform_weight_row(2, to, g, depth); break;
-    case 3: transform_weight_row(3, to, g, depth); break;
-    case 4: transform_weight_row(4, to, g, depth); break;
-    default: transform_weight_row(5, to, g, depth); break;
+// Evaluates the 3x3 weights down their columns at p and -p, into [panels][depth][2][3][PANEL].
+static void transform_weight_rows(float *to, const Weights *g, int64_t depth, float p) {
+    for (int64_t panel = 0; panel < WIDTH / PANEL; panel++) {
+        const float *from = g->start + panel * g->panel_stride;
+        float *out = to + panel * CHUNK * 6 * PANEL;
+        for (int64_t k = 0; k < depth; k++, from += 9 * PANEL, out += 6 * PANEL)
+            UNROLL for (int i = 0; i < 3 * PANEL; i += LANES) {
+                Vec even = mul_add(splat(p * p), load(from + 6 * PANEL + i), load(from + i)),
+                    odd = load(from + 3 * PANEL + i) * p;
+                store(out + i, even + odd);
+                store(out + 3 * PANEL + i, even - odd);
+            }
     }
 }
 
 // The products of one chunk of channels at one point.
 typedef struct {
     float *sums;
-    const float *inputs, *weights;
+    const float *inputs;
+    Weights weights;
+    float point;      // where the first tiles evaluate the weights along their rows
+    float *evaluated; // where they leave that for the other tiles: [panels][CHUNK][PANEL]
     int64_t depth;
     bool first;
     const char *prefetch;
     int64_t prefetch_step;
 } PointProduct;
 
-INLINE void multiply_tiles(PointProduct *p, int64_t count, int rows) {
+INLINE void multiply_step(Vec sums[][VECTORS], const float *a, const float *b, int64_t panel_stride, Vec point,
+                          float *evaluated, int rows, bool evaluates) {
+    Vec weights[VECTORS];
+    UNROLL for (int v = 0; v < VECTORS; v++) {
+        const float *t = b + vector_offset(v, panel_stride);
+        weights[v] =
+            evaluates ? mul_add(mul_add(load(t + 2 * PANEL), point, load(t + PANEL)), point, load(t)) : load(t);
+        if (evaluates)
+            store(evaluated + vector_offset(v, CHUNK * PANEL), weights[v]);
+    }
+    UNROLL for (int r = 0; r < rows; r++) UNROLL for (int v = 0; v < VECTORS; v++) sums[r][v] =
+        accumulate(splat(a[r * CHUNK]), weights[v], sums[r][v]);
+}
+
+INLINE void multiply_tiles(PointProduct *p, int64_t count, int rows, bool evaluates) {
     const char *prefetch = p->prefetch;
+    int64_t step = p->weights.channel_stride, panel_stride = p->weights.panel_stride;
     for (; count > 0; count--, p->sums += (int64_t)rows * WIDTH, p->inputs += (int64_t)rows * CHUNK)
         for (int column = 0; column < WIDTH; column += VECTORS * LANES) {
-            Vec sums[MOST_ROWS][VECTORS];
-            float *c = p->sums + column;
+            Vec sums[MOST_ROWS][VECTORS], point = splat(p->point);
+            float *c = p->sums + column, *evaluated = p->evaluated + column;
             UNROLL for (int r = 0; r < rows; r++) UNROLL for (int v = 0; v < VECTORS; v++) sums[r][v] =
                 p->first ? splat(0) : load(c + r * WIDTH + v * LANES);
-            const float *a = p->inputs, *b = p->weights + column;
+            const float *a = p->inputs, *b = p->weights.start + column;
             for (const float *end = a + p->depth; a < end; prefetch += p->prefetch_step) {
                 __builtin_prefetch(prefetch, 0, 2);
-                UNROLL for (int u = 0; u < 4; u++, a++, b += WIDTH) UNROLL for (int r = 0; r < rows; r++)
-                    UNROLL for (int v = 0; v < VECTORS; v++) sums[r][v] =
-                        mul_add(splat(a[r * CHUNK]), load(b + v * LANES), sums[r][v]);
+                UNROLL for (int u = 0; u < 4; u++, a++, b += step, evaluated += PANEL)
+                    multiply_step(sums, a, b, panel_stride, point, evaluated, rows, evaluates);
             }
             UNROLL for (int r = 0; r < rows; r++) UNROLL for (int v = 0; v < VECTORS; v++)
                 store(c + r * WIDTH + v * LANES, sums[r][v]);
@@ -171,40 +190,71 @@ INLINE void multiply_tiles(PointProduct *p, int64_t count, int rows) {
     p->prefetch = prefetch;
 }
 
-static void multiply_rows(PointProduct *p, int64_t count, int64_t rows) {
-#define ROWS_CASE(n)                     \
-    case n:                              \
-        if ((n) <= MOST_ROWS)            \
-            multiply_tiles(p, count, n); \
-        break;
-    switch (rows) {
-        ROWS_CASE(1)
-        ROWS_CASE(2)
-        ROWS_CASE(3) ROWS_CASE(4) ROWS_CASE(5) ROWS_CASE(6) ROWS_CASE(7) ROWS_CASE(8) ROWS_CASE(9) ROWS_CASE(10)
-            ROWS_CASE(11) ROWS_CASE(12) default : break;
+typedef void TileFunction(PointProduct *p, int64_t count);
+
+#define DEFINE_TILES(rows)                                          \
+    static void plain_##rows(PointProduct *p, int64_t count) {      \
+        if ((rows) <= MOST_ROWS)                                    \
+            multiply_tiles(p, count, rows, false);                  \
+    }                                                               \
+    static void evaluating_##rows(PointProduct *p, int64_t count) { \
+        if ((rows) <= MOST_ROWS)                                    \
+            multiply_tiles(p, count, rows, true);                   \
+    }
+#define LIST_TILES(rows) [rows] = {plain_##rows, evaluating_##rows},
+#define FOR_EACH_HEIGHT(X) X(1) X(2) X(3) X(4) X(5) X(6) X(7) X(8) X(9) X(10) X(11) X(12)
+
+FOR_EACH_HEIGHT(DEFINE_TILES)
+static TileFunction *const tile_functions[][2] = {FOR_EACH_HEIGHT(LIST_TILES)};
+
+// The tiles of a block, in even groups that fit the registers: `low` tiles each, and one more in `tall` of them.
+typedef struct {
+    int64_t count, low, tall;
+} Groups;
+
+// The six points of one row. At 0 and infinity the weights are a coefficient as it stands.
+static void multiply_row(PointProduct *p, const Workspace *w, const Groups *groups, const float *inputs, int row,
+                         Weights weights) {
+    static const float points[] = {0, A, -A, B, -B, 0};
+    for (int j = 0; j < SIDE; j++) {
+        bool evaluates = j > 0 && j < SIDE - 1;
+        p->sums = w->sums + (row * SIDE + j) * w->sums_stride;
+        p->inputs = inputs + (row * SIDE + j) * w->inputs_stride;
+        p->weights = weights;
+        p->weights.start += j == SIDE - 1 ? 2 * PANEL : 0;
+        p->point = points[j];
+        tile_functions[groups->low][evaluates](p, 1);
+        if (evaluates)
+            p->weights = (Weights){p->evaluated, PANEL, (int64_t)CHUNK * PANEL};
+        if (groups->tall > 0)
+            tile_functions[groups->low + 1][false](p, groups->tall);
+        if (groups->count > groups->tall + 1)
+            tile_functions[groups->low][false](p, groups->count - groups->tall - 1);
     }
 }
 
-// Fills w->sums for the `width` output channels whose panels start at `g`.
-static void multiply_points(const Workspace *w, const float *g, int64_t panel_stride, int64_t width, int64_t channels) {
-    int64_t groups = ceil_div(w->tiles, MOST_ROWS), low = w->tiles / groups, tall = w->tiles % groups;
-    for (int64_t c = 0; c < channels; c += CHUNK, g += 9 * CHUNK * PANEL) {
-        // The loops below make one prefetch for each group of tiles and cache line of the next chunk's weights.
-        PointProduct p = {.depth = MIN(CHUNK, channels - c), .first = c == 0, .prefetch_step = ceil_div(64, groups)};
-        p.prefetch = (const char *)(g + 9 * p.depth * PANEL);
-        for (int i = 0; i < SIDE; i++) {
-            for (int64_t column = 0; column < WIDTH; column += PANEL) // a missing panel repeats the first
-                transform_weights(i, w->weights + column, g + (column < width ? column / PANEL * panel_stride : 0),
-                                  p.depth);
-            for (int j = 0; j < SIDE; j++) {
-                p.sums = w->sums + (i * SIDE + j) * w->sums_stride;
-                p.inputs = w->inputs + (c / CHUNK * POINTS + i * SIDE + j) * w->inputs_stride;
-                p.weights = w->weights + j * CHUNK * WIDTH;
-                if (tall)
-                    multiply_rows(&p, tall, low + 1);
-                multiply_rows(&p, groups - tall, low);
-            }
+// Fills w->sums for the output channels whose weights, [channels][3][3][PANEL] in each panel, are `g`.
+static void multiply_points(const Workspace *w, Weights g, int64_t channels) {
+    Groups groups = {ceil_div(w->tiles, MOST_ROWS)};
+    groups.low = w->tiles / groups.count;
+    groups.tall = w->tiles % groups.count;
+    for (int64_t c = 0; c < channels; c += CHUNK, g.start += 9 * CHUNK * PANEL) {
+        // Each group of tiles makes as many prefetches as the next chunk's weights have cache lines.
+        PointProduct p = {.evaluated = w->evaluated,
+                          .depth = MIN(CHUNK, channels - c),
+                          .first = c == 0,
+                          .prefetch_step = ceil_div(64, groups.count)};
+        p.prefetch = (const char *)(g.start + 9 * p.depth * PANEL);
+        const float *inputs = w->inputs + c / CHUNK * POINTS * w->inputs_stride;
+        multiply_row(&p, w, &groups, inputs, 0, g);
+        for (int row = 1; row < SIDE - 1; row++) {
+            if (row % 2)
+                transform_weight_rows(w->rows, &g, p.depth, row == 1 ? A : B);
+            multiply_row(&p, w, &groups, inputs, row,
+                         (Weights){w->rows + (row % 2 ? 0 : 3 * PANEL), 6 * PANEL, (int64_t)CHUNK * 6 * PANEL});
         }
+        multiply_row(&p, w, &groups, inputs, SIDE - 1,
+                     (Weights){g.start + 6 * PANEL, g.channel_stride, g.panel_stride});
     }
 }
 
@@ -229,8 +279,12 @@ INLINE void store_tile(const Workspace *w, const float *sums, const Destination 
         transform_output(half[i], out);
         UNROLL for (int j = 0; j < 4; j++) if (j < columns) {
             Vec value = out[j] + bias;
-            if (to->residual)
-                value += load(to->residual + i * to->residual_strides[2] + j * to->residual_strides[3] + v);
+            if (to->residual) {
+                const float *residual = to->residual + i * to->residual_strides[2] + j * to->residual_strides[3] + v;
+                value += load(residual);
+                __builtin_prefetch(residual + 8 * to->residual_strides[3]);
+            }
+            __builtin_prefetch(to->y + i * to->y_strides[2] + (j + 8) * to->y_strides[3] + v, 1);
             store(to->y + i * to->y_strides[2] + j * to->y_strides[3] + v, clamped(activation, value));
         }
     }
@@ -275,16 +329,13 @@ static void run_winograd(const Plan *plan, char *const *operands, int part, Work
         transform_inputs(plan, &w, (const float *)operands[0], mine.rows.begin + range.begin);
         for (int64_t column = mine.columns.begin; column < mine.columns.end; column += WIDTH) {
             int64_t width = MIN(WIDTH, mine.columns.end - column);
-            multiply_points(&w, (const float *)operands[1] + column / PANEL * panel_stride, panel_stride, width,
-                            state->channels);
+            // A missing second panel repeats the first.
+            Weights g = {(const float *)operands[1] + column / PANEL * panel_stride, 9 * PANEL,
+                         width > PANEL ? panel_stride : 0};
+            multiply_points(&w, g, state->channels);
             transform_outputs(plan, &w, operands, mine.rows.begin + range.begin, column, width);
         }
     }
-}
-
-#include <stdlib.h>
-static int knob(const char *n, int d) {
-    return getenv(n) ? atoi(getenv(n)) : d;
 }
 
 // Cutting the tiles repeats the weights' transform, and cutting the channels repeats the inputs'.
@@ -292,7 +343,7 @@ static int split_winograd(WinogradState *state, int64_t tiles, int64_t columns, 
     ProductSplit *s = &state->split;
     *s = (ProductSplit){1, tiles, columns, 1, WIDTH, 1};
     int64_t blocks = ceil_div(tiles, state->block);
-    bool by_tiles = tiles >= knob("WT", 24) * (int64_t)threads;
+    bool by_tiles = tiles >= SMALL_BLOCK * (int64_t)threads;
     s->row_parts = (int)(threads == 1 ? 1
                          : by_tiles   ? MIN(round_up(blocks, threads), 8 * threads)
                                       : MIN(blocks, threads));
@@ -312,7 +363,7 @@ static bool plan_winograd(const Kernel *kernel, int threads, Plan *plan) {
         .activation = activation_of(&attrs->epilogue),
     };
     int64_t tiles = state->tiles[0] * state->tiles[1] * state->tiles[2] * state->tiles[3];
-    state->block = MIN(tiles, CLAMP(knob("WB", 2048) / state->channels, knob("WL", 30), knob("WH", 60)));
+    state->block = MIN(tiles, state->channels * attrs->columns <= SMALL_WEIGHTS ? SMALL_BLOCK : LARGE_BLOCK);
     plan->parts = split_winograd(state, tiles, attrs->columns, threads);
     plan->scratch_bytes = (workspace_for(NULL, state->block, state->channels).floats + POINTS * PANEL) * sizeof(float);
     plan->state = state;
