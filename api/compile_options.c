@@ -13,6 +13,7 @@ void compile_options_clear(CompileOptions *options) {
     g_clear_pointer(&options->passes.disabled, g_strfreev);
     g_clear_pointer(&options->passes.inplace_priority, g_hash_table_unref);
     g_clear_pointer(&options->passes.grad, g_strfreev);
+    g_clear_pointer(&options->lowering.cuts, g_strfreev);
 }
 
 static void *copy_dims(void *dims) {
@@ -52,5 +53,6 @@ CompileOptions compile_options_copy(const CompileOptions *options) {
     copy.passes.inplace_priority = copy_table(options->passes.inplace_priority, NULL, NULL);
     copy.passes.grad = copy_list(options->passes.grad);
     copy.passes.notes = NULL;
+    copy.lowering.cuts = copy_list(options->lowering.cuts);
     return copy;
 }
