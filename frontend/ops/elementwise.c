@@ -51,6 +51,12 @@ static void import_pow(OnnxCall *c) {
     c->out[0] = build_cast(b, power, dtype_of(base));
 }
 
+// Opset 9 allowed integers.
+static void import_erf(OnnxCall *c) {
+    Value *x = c->in[0], *real = dtype_is_float(dtype_of(x)) ? x : as_real(c->b, x);
+    c->out[0] = build_cast(c->b, build_unary(c->b, OP_ERF, real), dtype_of(x));
+}
+
 static void import_reciprocal(OnnxCall *c) {
     c->out[0] = build_div(c->b, build_number(c->b, c->in[0], 1), c->in[0]);
 }
@@ -112,7 +118,7 @@ ONNX_OPS(
     {"Floor", 1, ONNX_LATEST, "X:f", import_unary, OP_FLOOR}, {"Ceil", 1, ONNX_LATEST, "X:f", import_unary, OP_CEIL},
     {"Round", 11, ONNX_LATEST, "X:f", import_unary, OP_ROUND}, {"Sqrt", 1, ONNX_LATEST, "X:f", import_unary, OP_SQRT},
     {"Exp", 1, ONNX_LATEST, "input:f", import_unary, OP_EXP}, {"Log", 1, ONNX_LATEST, "input:f", import_unary, OP_LOG},
-    {"Erf", 9, ONNX_LATEST, "input:f", import_unary, OP_ERF}, {"Sin", 7, ONNX_LATEST, "input:f", import_unary, OP_SIN},
+    {"Erf", 9, ONNX_LATEST, "input:n", import_erf}, {"Sin", 7, ONNX_LATEST, "input:f", import_unary, OP_SIN},
     {"Cos", 7, ONNX_LATEST, "input:f", import_unary, OP_COS}, {"Tan", 7, ONNX_LATEST, "input:f", import_unary, OP_TAN},
     {"Asin", 7, ONNX_LATEST, "input:f", import_unary, OP_ASIN},
     {"Acos", 7, ONNX_LATEST, "input:f", import_unary, OP_ACOS},

@@ -68,7 +68,8 @@ static void import_expand(OnnxCall *c) {
 
 // A broadcast along a new axis in front of `axis`, which is then joined to it.
 static Value *repeated(Builder *b, Value *x, int axis, int64_t times) {
-    build_require(b, times >= 0, "axis %d cannot be repeated %" PRId64 " times", axis, times);
+    build_require(b, times >= 0 && times <= MAX_ELEMENTS, "repeats has %" PRId64 ", which is negative or too large",
+                  times);
     if (times == 1)
         return x;
     Dims dims = dims_of(x);

@@ -139,7 +139,9 @@ def reshape(op: str, version: int) -> Node:
 def along_one_axis(op: str, version: int) -> Node:
     dims = shape(2, empty=op == "Flatten")
     flags = maybe(keepdims=between(0, 1), select_last_index=between(0, 1), p=between(1, 2))
-    return Node([tensor(dims, some_dtype(op, version)).round()], flags | maybe(axis=axis_of(len(dims), version)))
+    # Only ONNX Runtime knows the old meaning of `axis`, and only in float32.
+    x = tensor(dims, some_dtype(op, version) if version >= 13 else np.float32)
+    return Node([x.round()], flags | maybe(axis=axis_of(len(dims), version)))
 
 
 @makes("Squeeze Unsqueeze")
@@ -163,6 +165,8 @@ def transpose(op: str, version: int) -> Node:
 @makes("Expand Tile")
 def expand(op: str, version: int) -> Node:
     dims, dtype = shape(1), some_dtype(op, version)
+    if op == "Tile" and version < 6:
+        return Node([tensor(dims, dtype), np.array(2, dtype), np.array(axis_of(len(dims), version), dtype)])
     if op == "Tile":
         return Node([tensor(dims, dtype), ints([between(0, 3) for _ in dims])])
     return Node([tensor(narrower(dims), dtype), ints(narrower(dims))])
@@ -281,7 +285,7 @@ def reverse_sequence(_op: str, _version: int) -> Node:
 @makes("""ReduceSum ReduceProd ReduceMax ReduceMin ReduceMean ReduceL1 ReduceL2 ReduceSumSquare ReduceLogSum
        ReduceLogSumExp""")
 def reduce(op: str, version: int) -> Node:
-    x = tensor(shape(0, 3, empty=op != "ReduceMean"), some_dtype(op, version))
+    x = tensor(shape(0, 3, empty=op not in ("ReduceMean", "ReduceLogSum", "ReduceLogSumExp")), some_dtype(op, version))
     axes, flags = axes_of(x.ndim, version, 0), maybe(keepdims=between(0, 1), noop_with_empty_axes=between(0, 1))
     x = np.asarray(abs(x) + 1, x.dtype) if op == "ReduceLogSum" else x
     if version >= (13 if op == "ReduceSum" else 18):
@@ -327,15 +331,17 @@ def einsum(_op: str, _version: int) -> Node:
     return Node(inputs, {"equation": ",".join(dots + term for term in terms) + result})
 
 
-def window(rank: int, dilated: bool = True) -> tuple[list[int], dict[str, Any]]:
+def window(rank: int) -> tuple[list[int], dict[str, Any]]:
     """An image, and attributes whose windows fit it."""
     kernel = [between(1, 3) for _ in range(rank)]
     attributes: dict[str, Any] = {"kernel_shape": kernel} | maybe(strides=[between(1, 3) for _ in kernel])
     if random.random() < 0.3:
         attributes["auto_pad"] = pick(["SAME_UPPER", "SAME_LOWER", "VALID"])
+        # A stride beyond the kernel calls for negative pads, which we take as 0 and each peer treats in its own way.
+        attributes["strides"] = [between(1, size) for size in kernel]
     else:
         attributes |= maybe(pads=[between(0, size - 1) for size in kernel * 2], ceil_mode=between(0, 1))
-        attributes |= maybe(dilations=[between(1, 2) for _ in kernel]) if dilated else {}
+        attributes |= maybe(dilations=[between(1, 2) for _ in kernel])
     return [between(5, 8) for _ in kernel], attributes
 
 
@@ -357,7 +363,11 @@ def pool(op: str, version: int) -> Node:
     image, attributes = window(between(1, 3))
     p = between(1, 3)
     attributes |= maybe(count_include_pad=between(0, 1), storage_order=between(0, 1), p=float(p) if version < 2 else p)
-    x = tensor([between(1, 2), between(1, 3), *image], some_dtype(op, version))
+    # The reference evaluator mishandles pads, so these keep to the type that ONNX Runtime always has.
+    dtype = np.float32 if attributes.keys() & {"pads", "auto_pad"} else some_dtype(op, version)
+    x = tensor([between(1, 2), between(1, 3), *image], dtype)
+    if op == "AveragePool" and version < 7:
+        attributes = {name: attributes[name] for name in attributes.keys() & {"kernel_shape", "strides"}}
     return Node([x], attributes, between(1, 2) if op == "MaxPool" and version >= 8 else 1)
 
 
@@ -373,7 +383,7 @@ def col2im(_op: str, _version: int) -> Node:
 @makes("Upsample Resize")
 def resize(op: str, version: int) -> Node:
     x = tensor([between(1, 2), between(1, 2), between(3, 10), between(3, 10)])
-    factors = [1.0, 1.1, 1.5, 2.0, 2.7, 3.0, *[0.4, 0.5, 0.7] * (version >= 11)]
+    factors = [1.0, 1.4, 1.5, 2.0, 2.7, 3.0, *[0.4, 0.5, 0.7] * (version >= 11)]
     scales = np.array([1, 1, pick(factors), pick(factors)], np.float32)
     mode = pick(["nearest", "linear", *["cubic"] * (version >= 11)])
     if version < 11:
