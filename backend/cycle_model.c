@@ -152,6 +152,16 @@ static double plain_cycles(const Device *device, const Kernel *kernel, const Typ
     return vector_cycles(device, largest->dtype, type_count(largest), passes_over_operand(kernel, y));
 }
 
+// A plugin's own estimate, for one worker; negative if there is none.
+static double stated_cycles(const Kernel *kernel) {
+    if (!kernel->op.primitive->cycles)
+        return -1;
+    g_autofree Type *inputs = g_new(Type, kernel->op.input_count + 1);
+    for (int i = 0; i < kernel->op.input_count; i++)
+        inputs[i] = kernel->operands[i].type;
+    return (double)kernel->op.primitive->cycles(&kernel->op, inputs);
+}
+
 double vertex_cycles(const Device *device, const Kernel *kernel) {
     const Op *op = &kernel->op;
     const Type *y = &kernel->operands[op->input_count].type;
@@ -164,5 +174,8 @@ double vertex_cycles(const Device *device, const Kernel *kernel) {
     if (op->primitive == &sum_partials_primitive)
         return sum_cycles(device, x->dtype, x->dims[0], type_count(y)) +
                epilogue_cycles(device, &((const SumPartialsAttrs *)op->attrs)->epilogue, y);
+    double stated = stated_cycles(kernel);
+    if (stated >= 0)
+        return VERTEX_CYCLES + stated / device->workers;
     return VERTEX_CYCLES + (op->primitive == &chain_primitive ? chain_cycles : plain_cycles)(device, kernel, y);
 }

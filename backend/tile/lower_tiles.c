@@ -154,8 +154,8 @@ Program *lower_for_tiles(Graph *graph, const Device *device, const LowerOptions 
         return NULL;
     Group **groups = fuse_for_tiles(graph, options->fuse);
     Problem problem = {graph, device, store};
-    bool scheduled = schedule_init(&problem.schedules[0], graph, groups, device, NULL, false, error) &&
-                     schedule_init(&problem.schedules[1], graph, groups, device, NULL, true, error);
+    bool scheduled = schedule_init(&problem.schedules[0], graph, groups, device, options->cuts, false, error) &&
+                     schedule_init(&problem.schedules[1], graph, groups, device, options->cuts, true, error);
     Program *program = scheduled ? try_attempts(&problem, error) : NULL;
     schedule_clear(&problem.schedules[0]);
     schedule_clear(&problem.schedules[1]);

@@ -142,8 +142,6 @@ static void prepare(Search *s) {
     }
     s->grain[AXIS_COLUMN] = s->grain[AXIS_CHANNEL] = PANEL;
     s->grain[AXIS_GROUP] = shape->form == FORM_DEPTHWISE ? VECTOR_GRAIN : 1;
-    for (int axis = AXIS_TAP; shape->dtype == DT_F16 && axis < PRODUCT_AXES; axis++)
-        s->grain[axis] = shape->extents[axis];
     for (int i = 0; i < PRODUCT_AXES; i++)
         if (shape->extents[order[i]] > s->grain[order[i]])
             s->axes[s->axis_count++] = order[i];

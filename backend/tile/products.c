@@ -18,10 +18,7 @@ typedef struct {
 } Product;
 
 bool is_planned_product(const Node *node) {
-    const Primitive *primitive = node->op.primitive;
-    bool is_conv = primitive == &conv_primitive || primitive == &conv_transpose_primitive ||
-                   primitive == &conv_weight_grad_primitive;
-    if (primitive != &matmul_primitive && !(is_conv && rank_of(node->outputs) <= 5))
+    if (!product_has_codelet(node))
         return false;
     DType dtype = dtype_of(node->outputs);
     return (dtype == DT_F32 || dtype == DT_F16) && count_of(node->outputs) > 0 && count_of(node->inputs[0]) > 0 &&
@@ -248,7 +245,7 @@ static bool is_pointwise(const Window *window, const Type *x) {
 
 static void product_emit(const Job *job, Assembler *assembler, int tile, const Box *task, Operand *operands) {
     const Product *p = (const Product *)job;
-    Epilogue epilogue = job->parts > 1 ? (Epilogue){0} : p->group->epilogue;
+    Epilogue epilogue = job->parts > 1 ? (Epilogue){.wide = p->shape.dtype != DT_F32} : p->group->epilogue;
     Dims size = box_dims(task);
     Type x = operands[FEED_X].view.type;
     Window window = task_window(&p->shape, task);

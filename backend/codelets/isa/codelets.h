@@ -10,7 +10,7 @@
     X(map)                                                                                                          \
     X(gemm)                                                                                                         \
     X(winograd) X(direct_conv) X(depthwise) X(weight_grad) X(depthwise_grad) X(pack) X(attention) X(pool) X(unpool) \
-        X(resample) X(reduce) X(softmax) X(normalize) X(gather) X(scatter)
+        X(resample) X(reduce) X(softmax) X(normalize) X(gather) X(scatter) X(sum_partials) X(merge)
 
 #define DECLARE_CODELET(name) extern const Codelet ISA(name##_codelet);
 FOR_EACH_CODELET(DECLARE_CODELET)
