@@ -31,8 +31,10 @@ static void print_group(const FlagGroup *group) {
     printf("\n%s%s:%s\n", style(stdout, STYLE_BOLD), group->title, style(stdout, STYLE_PLAIN));
     for (const Flag *flag = group->flags; flag->name; flag++) {
         g_autofree char *synopsis = flag_synopsis(flag);
-        if (printf("  %-*s", HELP_COLUMN - 2, synopsis) > HELP_COLUMN || strlen(synopsis) > HELP_COLUMN - 4)
-            printf("\n%*s", HELP_COLUMN, "");
+        if (strlen(synopsis) > HELP_COLUMN - 4)
+            printf("  %s\n%*s", synopsis, HELP_COLUMN, "");
+        else
+            printf("  %-*s", HELP_COLUMN - 2, synopsis);
         print_wrapped(flag->help, HELP_COLUMN, HELP_COLUMN);
     }
     g_autofree char *footnote = group->footnote ? group->footnote() : NULL;

@@ -48,7 +48,10 @@ static void print_model_flops(Runner *runner) {
     bool assumed = !session_is_executable(runner->session) && set_open_dimensions_to_one(runner);
     double flops = 0;
     g_autoptr(GError) cause = NULL;
-    if (!session_observe(runner->session, count_flops, &flops, &cause))
+    bool counted = session_observe(runner->session, count_flops, &flops, &cause);
+    if (!counted && session_is_executable(runner->session))
+        printf("%-*snot known until it runs\n", LABEL_WIDTH, "FLOPs");
+    else if (!counted)
         printf("%-*snot known%s: %s\n", LABEL_WIDTH, "FLOPs", assumed ? " with open dimensions at 1" : "",
                printable(cause->message));
     else

@@ -20,21 +20,9 @@ static bool is_constant(const Runner *runner, const char *name) {
     return g_hash_table_contains(runner->handle->constants, name);
 }
 
-// A shape that is fixed from this input must still agree with what the model and the flags say.
-static bool check_shape(const Declared *input, const Datum *datum, GError **error) {
-    if (datum->kind != DATUM_TENSOR || input->sequence || !input->ranked)
-        return true;
-    const Type *type = &datum->tensor->type;
-    bool fits = type->rank == input->type.rank;
-    for (int axis = 0; fits && axis < type->rank; axis++)
-        fits = input->type.dims[axis] < 0 || input->type.dims[axis] == type->dims[axis];
-    g_autofree char *wanted = fits ? NULL : declared_text(input);
-    return fits ||
-           fail(error, "it has the shape %s, and the model expects %s", dims_text(type_dims(type)).text, wanted);
-}
-
 static bool give(Runner *runner, const Declared *input, Datum *datum, const char *source, GError **error) {
-    if (!check_shape(input, datum, error) || !datum_convert(datum, input, runner->handle->notes, error)) {
+    bool fits = datum->kind != DATUM_TENSOR || declared_check_shape(input, &datum->tensor->type, error);
+    if (!fits || !datum_convert(datum, input, runner->handle->notes, error)) {
         g_prefix_error(error, "%s: input '%s': ", source, input->name);
         return false;
     }
@@ -64,6 +52,7 @@ static const Declared *only_input(const Runner *runner, const char *source, GErr
 
 static bool read_file_for(Runner *runner, const Declared *input, GBytes *file, const char *path, GError **error) {
     g_auto(Datum) datum = {0};
+    runner->has_picture |= picture_recognise(file);
     bool read = picture_recognise(file) ? picture_read(file, input, given_inputs.normalize, &datum, error)
                                         : datum_from_file(file, input, &datum, error);
     if (!read)
@@ -83,27 +72,32 @@ static bool read_assigned(Runner *runner, const Declared *input, const char *val
     return false;
 }
 
+static const Declared *input_for_array(const Runner *runner, const char *name, GError **error) {
+    // numpy.savez calls an array with no name arr_0.
+    bool nameless = g_str_equal(name, "arr_0") && !input_named(runner, name);
+    const Declared *only = nameless ? only_input(runner, name, NULL) : NULL;
+    return only ? only : input_at(runner, declared_find(session_inputs(runner->session), name, "input", error));
+}
+
+static bool admit_array(const char *name, const Type *type, const void *runner, GError **error) {
+    if (is_constant(runner, name))
+        return true;
+    const Declared *input = input_for_array(runner, name, error);
+    return input && declared_check_shape(input, type, error);
+}
+
 static bool read_archive(Runner *runner, GBytes *file, const char *path, GError **error) {
-    g_autoptr(GArray) arrays = npz_read(file, error);
-    bool found = arrays != NULL;
-    for (guint i = 0; found && i < arrays->len; i++) {
+    g_autoptr(GArray) arrays = npz_read_admitted(file, admit_array, runner, error);
+    if (!arrays)
+        g_prefix_error(error, "%s: ", path);
+    for (guint i = 0; arrays && i < arrays->len; i++) {
         const NamedTensor *array = &g_array_index(arrays, NamedTensor, i);
-        if (is_constant(runner, array->name))
-            continue;
-        // numpy.savez calls an array with no name arr_0.
-        const Declared *input = input_named(runner, array->name);
-        if (!input && arrays->len == 1 && g_str_equal(array->name, "arr_0"))
-            input = only_input(runner, path, NULL);
-        if (!input)
-            input = input_at(runner, declared_find(session_inputs(runner->session), array->name, "input", error));
         g_auto(Datum) datum = datum_of_tensor(tensor_ref(array->tensor));
-        found = input != NULL;
-        if (found && !give(runner, input, &datum, path, error))
+        if (!is_constant(runner, array->name) &&
+            !give(runner, input_for_array(runner, array->name, NULL), &datum, path, error))
             return false;
     }
-    if (!found)
-        g_prefix_error(error, "%s: ", path);
-    return found;
+    return arrays != NULL;
 }
 
 // A sequence and a tensor keep their names in different fields, so a file is read as each kind that it could be.

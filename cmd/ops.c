@@ -1,4 +1,5 @@
 // tessera ops: the table of ONNX ops, or the part of it that a model uses.
+#include "api/plugin.h"
 #include "cmd/runner.h"
 #include "cmd/terminal.h"
 
@@ -74,7 +75,7 @@ static bool print_used_ops(const Session *session, const char *path, GError **er
 
 static bool ops(char **operands, GError **error) {
     g_autoptr(TesseraOptions) options = command_options(error);
-    if (!options)
+    if (!options || !plugins_load(options->run.plugins, error))
         return false;
     if (!operands[0]) {
         print_all_ops();

@@ -74,6 +74,8 @@ static bool print_classes(const Job *job, GError **error) {
 }
 
 static bool run_once(const Job *job, const char *path, GError **error) {
+    if (given_inputs.normalize && !job->runner->has_picture)
+        return usage_error(error, "--normalize applies to a PNG or JPEG input, and there is none");
     // The probe goes first: it can show a value even if a later node fails.
     if (job->probe && !runner_run(job->probe, error))
         return false;
@@ -122,7 +124,7 @@ static char **each_argument(const Runner *runner, char **more_files, size_t *pre
     return g_steal_pointer(&arguments);
 }
 
-// The file in the -o folder for one input. Where two inputs have one name, the later gets a number.
+// The file in the -o folder for one input. A name that is taken gets a number.
 static char *result_path(const char *input_path, GHashTable *taken) {
     g_autofree char *stem = g_path_get_basename(input_path);
     char *dot = strrchr(stem, '.');
@@ -137,9 +139,19 @@ static char *result_path(const char *input_path, GHashTable *taken) {
     return g_build_filename(out_path, name, NULL);
 }
 
+// The names of the inputs that lie in the -o folder, which no result may take.
+static GHashTable *names_in_use(char **arguments, size_t prefix_length) {
+    GHashTable *taken = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    for (; out_path && *arguments; arguments++) {
+        g_autofree char *name = g_path_get_basename(*arguments + prefix_length);
+        g_autofree char *path = g_build_filename(out_path, name, NULL);
+        if (same_file(path, *arguments + prefix_length))
+            g_hash_table_add(taken, g_steal_pointer(&name));
+    }
+    return taken;
+}
+
 static bool run_file(const Job *job, const char *argument, const char *file, const char *path, GError **error) {
-    if (path && same_file(path, file))
-        return fail(error, "%s would replace its own input; choose another folder", path);
     // What one file gave must not stand in for what the next one lacks.
     g_hash_table_remove_all(job->runner->given);
     bool read = inputs_read_all(job->runner, error) && inputs_read(job->runner, argument, error);
@@ -161,7 +173,7 @@ static bool run_each(const Job *job, char **more_files, GError **error) {
     g_auto(GStrv) arguments = each_argument(job->runner, more_files, &prefix_length, error);
     if (!arguments || !runner_compile(job->runner, error) || (out_path && !make_folder(out_path, error)))
         return false;
-    g_autoptr(GHashTable) taken = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    g_autoptr(GHashTable) taken = names_in_use(arguments, prefix_length);
     int failures = 0;
     for (char **argument = arguments; *argument; argument++) {
         const char *file = *argument + prefix_length;

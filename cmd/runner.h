@@ -16,7 +16,8 @@ typedef struct {
     const char *path;
     TesseraOptions *options;
     TesseraSession *handle;
-    Session *session;  // the handle's
+    Session *session; // the handle's
+    bool has_picture;
     GHashTable *given; // input name -> Datum *
 
     // These follow the session's inputs and outputs, once runner_bind has been called.

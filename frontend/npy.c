@@ -7,7 +7,7 @@
 #include <string.h>
 
 static const char magic[] = "\x93NUMPY";
-enum { MAGIC_BYTES = sizeof magic - 1, MAX_HEADER_BYTES = 1 << 16, DATA_ALIGNMENT = 64, CODE_POINT_BYTES = 4 };
+enum { MAGIC_BYTES = sizeof magic - 1, DATA_ALIGNMENT = 64, CODE_POINT_BYTES = 4 };
 
 static const char *const type_codes[DT_COUNT] = {
     [DT_BOOL] = "b1", [DT_I8] = "i1",  [DT_I16] = "i2", [DT_I32] = "i4",   [DT_I64] = "i8",
@@ -89,7 +89,7 @@ static bool parse_header(GBytes *file, Header *header, GError **error) {
     size_t length_bytes = version == 1 ? sizeof(uint16_t) : sizeof(uint32_t), start = MAGIC_BYTES + 2 + length_bytes;
     memcpy(&length, bytes + MAGIC_BYTES + 2, length_bytes);
     header->data_offset = start + length;
-    if (header->data_offset > size || length > MAX_HEADER_BYTES)
+    if (header->data_offset > MIN(size, NPY_HEAD_BYTES))
         return fail(error, "the .npy file is truncated, or its header is damaged");
 
     g_autofree char *text = g_strndup((const char *)bytes + start, length);
@@ -103,6 +103,15 @@ static bool parse_header(GBytes *file, Header *header, GError **error) {
         return fail(error, "the .npy file's header is damaged");
     header->fortran_order = order[0] == 'T';
     return parse_descr(descr, header, error) && parse_shape(shape, &header->type, error);
+}
+
+bool npy_peek(GBytes *head, Type *type, size_t *file_bytes, GError **error) {
+    Header header = {0};
+    if (!parse_header(head, &header, error))
+        return false;
+    *type = header.type;
+    *file_bytes = header.data_offset + type_count(type) * header.item_bytes;
+    return true;
 }
 
 // Strings are padded with zeros to the width of the longest.

@@ -4,6 +4,9 @@
 #include "ir/tensor.h"
 
 bool npy_recognise(GBytes *file);
+// From the first NPY_HEAD_BYTES of a file, or all of a shorter one: the array's type, and the size of the whole file.
+enum { NPY_HEAD_BYTES = 1 << 16 };
+bool npy_peek(GBytes *head, Type *type, size_t *file_bytes, GError **error);
 // A little-endian array of numbers in C order stays a slice of `file`.
 Tensor *npy_read(GBytes *file, GError **error);
 

@@ -67,26 +67,37 @@ static bool check_members(zip_t *archive, uint64_t file_bytes, GError **error) {
     return true;
 }
 
-static Tensor *read_member(zip_t *archive, const zip_stat_t *member, GError **error) {
+// The first `size` bytes of a member.
+static GBytes *unpack(zip_t *archive, const zip_stat_t *member, uint64_t size, GError **error) {
     g_autoptr(zip_file_t) stream = zip_fopen_index(archive, member->index, 0);
     if (!stream) {
         fail(error, "%s", zip_strerror(archive));
         return NULL;
     }
-    g_autoptr(GBytes) contents = bytes_allocate((int64_t)member->size, error);
-    if (!contents)
-        return NULL;
+    g_autoptr(GBytes) contents = bytes_allocate((int64_t)size, error);
     // Only a read past the end makes libzip compare the checksum.
     char beyond;
-    if (zip_fread(stream, (void *)g_bytes_get_data(contents, NULL), member->size) != (int64_t)member->size ||
-        zip_fread(stream, &beyond, 1) != 0) {
+    if (contents && (zip_fread(stream, (void *)g_bytes_get_data(contents, NULL), size) != (int64_t)size ||
+                     (size == member->size && zip_fread(stream, &beyond, 1) != 0))) {
         fail(error, "its data is damaged");
         return NULL;
     }
-    return npy_read(contents, error);
+    return g_steal_pointer(&contents);
+}
+
+static bool peek_member(zip_t *archive, const zip_stat_t *member, Type *type, GError **error) {
+    g_autoptr(GBytes) head = unpack(archive, member, MIN(member->size, NPY_HEAD_BYTES), error);
+    size_t needed = 0;
+    return head && npy_peek(head, type, &needed, error) &&
+           (needed == member->size ||
+            fail(error, "%s takes %zu bytes, and it has %" PRIu64, type_text(type).text, needed, member->size));
 }
 
 GArray *npz_read(GBytes *file, GError **error) {
+    return npz_read_admitted(file, NULL, NULL, error);
+}
+
+GArray *npz_read_admitted(GBytes *file, NpzAdmit admit, const void *data, GError **error) {
     size_t size = g_bytes_get_size(file);
     g_autoptr(zip_source_t) source = zip_source_buffer_create(g_bytes_get_data(file, NULL), size, 0, NULL);
     g_autoptr(zip_t) archive = open_archive(source, ZIP_RDONLY, error);
@@ -98,7 +109,10 @@ GArray *npz_read(GBytes *file, GError **error) {
         zip_stat_index(archive, i, 0, &member);
         size_t suffix = g_str_has_suffix(member.name, ".npy") ? strlen(".npy") : 0;
         g_autofree char *name = g_strndup(member.name, strlen(member.name) - suffix);
-        g_autoptr(Tensor) tensor = read_member(archive, &member, error);
+        Type type;
+        bool admitted = peek_member(archive, &member, &type, error) && (!admit || admit(name, &type, data, error));
+        g_autoptr(GBytes) contents = admitted ? unpack(archive, &member, member.size, error) : NULL;
+        g_autoptr(Tensor) tensor = contents ? npy_read(contents, error) : NULL;
         if (!tensor) {
             g_prefix_error(error, "array '%s': ", name);
             return NULL;

@@ -8,8 +8,23 @@
 #include <math.h>
 #include <string.h>
 
-static Tensor *only_array(GBytes *file, GError **error) {
-    g_autoptr(GArray) arrays = npz_read(file, error);
+bool declared_check_shape(const Declared *declared, const Type *type, GError **error) {
+    if (declared->sequence || !declared->ranked)
+        return true;
+    bool fits = type->rank == declared->type.rank;
+    for (int axis = 0; fits && axis < type->rank; axis++)
+        fits = declared->type.dims[axis] < 0 || declared->type.dims[axis] == type->dims[axis];
+    g_autofree char *wanted = fits ? NULL : declared_text(declared);
+    return fits ||
+           fail(error, "it has the shape %s, and the model expects %s", dims_text(type_dims(type)).text, wanted);
+}
+
+static bool admit_shape(G_GNUC_UNUSED const char *name, const Type *type, const void *declared, GError **error) {
+    return !declared || declared_check_shape(declared, type, error);
+}
+
+static Tensor *only_array(GBytes *file, const Declared *declared, GError **error) {
+    g_autoptr(GArray) arrays = npz_read_admitted(file, admit_shape, declared, error);
     if (arrays && arrays->len == 1)
         return tensor_ref(g_array_index(arrays, NamedTensor, 0).tensor);
     if (arrays)
@@ -26,9 +41,13 @@ static bool is_pickle(GBytes *file) {
 bool datum_from_file(GBytes *file, const Declared *declared, Datum *datum, GError **error) {
     if (is_pickle(file))
         return fail(error, "this is a Python pickle, and reading one can run any code; save the array with numpy.save");
-    if (!npy_recognise(file) && !npz_recognise(file))
-        return datum_from_proto(file, declared, datum, NULL, error);
-    Tensor *tensor = npy_recognise(file) ? npy_read(file, error) : only_array(file, error);
+    if (!npy_recognise(file) && !npz_recognise(file)) {
+        if (datum_from_proto(file, declared, datum, NULL, error))
+            return true;
+        g_prefix_error(error, "it is not an .npy or .npz file, and as a .pb file: ");
+        return false;
+    }
+    Tensor *tensor = npy_recognise(file) ? npy_read(file, error) : only_array(file, declared, error);
     if (tensor)
         *datum = datum_of_tensor(tensor);
     return tensor != NULL;

@@ -16,6 +16,7 @@ bool datum_convert(Datum *datum, const Declared *declared, GPtrArray *notes, GEr
 // "f32[batch,3,224,224]", "sequence of f32[...]".
 char *declared_text(const Declared *declared);
 bool declared_is_static(const Declared *declared);
+bool declared_check_shape(const Declared *declared, const Type *type, GError **error);
 // The position of a name in an array of Declared, or -1.
 int declared_position(const GArray *declared, const char *name);
 // The same, but a name that is missing is an error, which calls it a `role` and offers the nearest.

@@ -132,6 +132,14 @@ TEST(each_file_gets_a_result_even_if_another_fails) {
                  "tessera run m.onnx --each in/a.npy in/more/a.npy");
 }
 
+TEST(a_result_never_replaces_an_input_of_each) {
+    enter_scratch_folder();
+    write_model("m.onnx", "input \"x\" f32[1] \"y\" = Neg(\"x\") output \"y\" f32[1]");
+    assert_shell(0, "", "tessera run m.onnx -i x=3 -o a.npz && tessera run m.onnx --each x=a.npz -o ./");
+    assert_saved("a.npz", DT_F32, DIMS(1), VALUES(-3));
+    assert_saved("a-2.npz", DT_F32, DIMS(1), VALUES(3));
+}
+
 TEST(the_best_classes_are_named) {
     enter_scratch_folder();
     write_model("m.onnx", "input \"x\" f32[1,3] \"y\" = Identity(\"x\") output \"y\" f32[1,3]");
@@ -166,6 +174,7 @@ TEST(pictures_go_out_and_come_back_resized_and_laid_out) {
     assert_shell(0, "\\[2, -2, 0, 0.8, -4, 0\\]", "tessera run planar.onnx -i p.png --normalize 0.5,0,1:0.25");
     assert_shell(0, "\\[2.2489\\d*, -2.1179", "tessera run planar.onnx -i p.png --normalize imagenet");
     assert_shell(2, "--normalize", "tessera run planar.onnx -i p.png --normalize 0.5:0");
+    assert_shell(2, "there is none", "tessera run planar.onnx -i x=1,2,3 --normalize imagenet");
     write_identity("flat.onnx", "f32[6]");
     assert_shell(1, "picture cannot fill f32\\[6\\]", "tessera run flat.onnx -i p.png");
     assert_shell(1, "not one image", "tessera run flat.onnx -i x=1,2,3,4,5,6 -o p.png");

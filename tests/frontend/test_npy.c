@@ -114,6 +114,25 @@ TEST(a_compressed_archive_is_read_rightly_or_not_at_all) {
     }
 }
 
+TEST(an_array_is_not_unpacked_beyond_its_header_or_its_input) {
+    static const char zeros[1 << 17];
+    g_autoptr(GBytes) padded = npy_file(1, "'|u1'", "False", "(1,)", zeros, sizeof zeros);
+    g_autoptr(GBytes) first = compressed_archive(padded);
+    g_autoptr(GError) too_long = NULL, too_large = NULL;
+    ck_assert_ptr_null(npz_read(first, &too_long));
+    assert_error_matches(too_long, "u8\\[1\\] takes");
+
+    // With its checksum spoilt, the array would be refused as damaged if it were unpacked first.
+    g_autoptr(GBytes) large = npy_file(1, "'|u1'", "False", "(131072,)", zeros, sizeof zeros);
+    g_autoptr(GBytes) second = compressed_archive(large);
+    char *directory = memmem(g_bytes_get_data(second, NULL), g_bytes_get_size(second), "PK\1\2", 4);
+    directory[16] ^= 1;
+    Datum datum;
+    ck_assert(!datum_from_file(second, &(Declared){"x", .ranked = true, .type = {DT_U8, 1, {4}}}, &datum, &too_large));
+    assert_error_matches(too_large, "expects u8\\[4\\]");
+    ck_assert(!datum_from_file(second, NULL, &datum, NULL));
+}
+
 TEST(a_name_cannot_lead_out_of_an_archive) {
     g_autoptr(Tensor) tensor = tensor_of(DT_F32, NO_DIMS, VALUES(1));
     g_autoptr(GArray) arrays = named_tensors_new();
