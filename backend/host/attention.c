@@ -5,7 +5,7 @@
 #include "ir/flops.h"
 #include "ir/ops.h"
 
-enum { MAX_MEMBERS = 12 };
+enum { MAX_MEMBERS = 16 };
 
 struct Attention {
     Node *members[MAX_MEMBERS]; // last first
@@ -20,6 +20,16 @@ static bool take(Attention *a, const Value *value, const Primitive *primitive) {
         return false;
     a->members[a->count++] = value->node;
     return true;
+}
+
+// Looks through a reshape that only regroups the batch, as between [B, H, S, T] and [B * H, S, T].
+static Value *take_regrouping(Attention *a, Value *value) {
+    if (!made_by(value, &reshape_primitive))
+        return value;
+    Value *source = value->node->inputs[0];
+    bool same_matrices = MIN(rank_of(source), rank_of(value)) >= 2 && MAX(rank_of(source), rank_of(value)) <= 4 &&
+                         dim_of(source, -1) == dim_of(value, -1) && dim_of(source, -2) == dim_of(value, -2);
+    return same_matrices && take(a, value, &reshape_primitive) ? source : value;
 }
 
 // What `value` is a constant multiple of, or the value itself.
@@ -37,7 +47,7 @@ static Value *take_scale(Attention *a, Value *value) {
 }
 
 static bool take_scores(Attention *a, Value *scores) {
-    scores = take_scale(a, scores);
+    scores = take_regrouping(a, take_scale(a, take_regrouping(a, scores)));
     if (!take(a, scores, &matmul_primitive))
         return false;
     a->q = take_scale(a, scores->node->inputs[0]);
@@ -78,13 +88,15 @@ static bool match(Attention *a, Node *last) {
     if (last->op.primitive != &matmul_primitive || dtype_of(last->outputs) != DT_F32 || rank_of(last->outputs) > 4)
         return false;
     *a = (Attention){{last}, 1, .v = last->inputs[1], .attrs.scale = 1};
-    Value *guarded = take_nan_guard(a, last->inputs[0]), *weights = guarded ? guarded : last->inputs[0];
+    Value *read = take_regrouping(a, last->inputs[0]), *guarded = take_nan_guard(a, read),
+          *weights = guarded ? guarded : read;
     if (!made_by(weights, &softmax_primitive) || (!guarded && weights->readers != 1) || count_of(weights) == 0)
         return false;
     const SoftmaxAttrs *softmax = weights->node->op.attrs;
     a->members[a->count++] = weights->node;
-    return !softmax->log && softmax->axis == rank_of(weights) - 1 && take_masked_scores(a, weights->node->inputs[0]) &&
-           !a->transposed_k->known && !a->v->known; // weights are better packed once, by gemm
+    return !softmax->log && softmax->axis == rank_of(weights) - 1 &&
+           take_masked_scores(a, take_regrouping(a, weights->node->inputs[0])) && !a->transposed_k->known &&
+           !a->v->known; // weights are better packed once, by gemm
 }
 
 Attention **find_attentions(Graph *graph) {
@@ -109,12 +121,9 @@ const Node *attention_last_node(const Attention *attention) {
     return attention->members[0];
 }
 
-static Operand with_heads(Operand operand) {
-    Dims dims = dims_filled(4, 1);
-    for (int i = 1; i <= operand.view.type.rank; i++)
-        dims.at[4 - i] = operand.view.type.dims[operand.view.type.rank - i];
-    view_reshape(&operand.view, dims);
-    return operand;
+// The shape of `value` with the batch that `batched` has, in two axes.
+static Dims with_heads(const Value *value, const Value *batched) {
+    return DIMS(dim_of(batched, -4), dim_of(batched, -3), dim_of(value, -2), dim_of(value, -1));
 }
 
 void lower_attention(Lowering *l, const Attention *a) {
@@ -126,17 +135,22 @@ void lower_attention(Lowering *l, const Attention *a) {
     }
     describe_nodes(l->graph, members, a->count, &l->name, &l->origin);
     l->name = "Attention";
+    const Value *y = a->members[0]->outputs, *batched = a->mask ? a->mask : y; // a mask's repeats may not regroup
+    Value *inputs[] = {a->q, a->transposed_k, a->v, a->mask};
     Operand operands[5];
-    int count = 0;
-    operands[count++] = with_heads(contiguous_along(l, operand_for(l, a->q), -1));
-    operands[count++] = with_heads(operand_for(l, a->transposed_k));
-    operands[1].view = view_transposed(&operands[1].view, DIMS(0, 1, 3, 2));
-    operands[count++] = with_heads(contiguous_along(l, operand_for(l, a->v), -1));
-    if (a->mask)
-        operands[count++] = with_heads(contiguous_along(l, operand_for(l, a->mask), -1));
-    const Value *y = a->members[0]->outputs;
-    Operand result = place_value(l, y, order_with_innermost(y->order, rank_of(y), -1));
-    operands[count] = with_heads(result);
+    int count = a->mask ? 4 : 3;
+    for (int i = 0; i < count; i++) {
+        operands[i] = reshaped_operand(l, operand_for(l, inputs[i]), with_heads(inputs[i], batched));
+        if (i == 1)
+            operands[i].view = view_transposed(&operands[i].view, DIMS(0, 1, 3, 2));
+        else
+            operands[i] = contiguous_along(l, operands[i], -1);
+    }
+    Operand result = operands[count] = place_value(l, y, order_with_innermost(y->order, rank_of(y), -1));
+    if (!view_reshape(&operands[count].view, with_heads(y, batched))) {
+        result = operands[count] = new_operand(l, &y->type, NO_DIMS);
+        view_reshape(&operands[count].view, with_heads(y, batched));
+    }
     begin_step(l, flops);
     add_vertex(l, &attention_primitive, &a->attrs, count, operands);
     set_operand(l, l->operands, y, result);

@@ -84,5 +84,5 @@ INLINE Vec vector_silu(Vec x) {
 }
 
 INLINE Vec vector_hard_swish(Vec x) {
-    return x * at_most(splat(6), at_least(splat(0), x + 3)) * (1.0F / 6);
+    return x * at_most(splat(1), at_least(splat(0), (x + 3) * (1.0F / 6)));
 }

@@ -1,0 +1,125 @@
+#include "tests/backend/codelets/sweep.h"
+
+static Dims any_dims(Sweep *s) {
+    return DIMS(between(s, 1, 3), ONE_OF(s, 1, 3, 8, 17, 64), between(s, 2, 5), ONE_OF(s, 1, 4, 9, 33, 530));
+}
+
+static Value *broadcast_input(Sweep *s, DType dtype, Dims dims) {
+    for (int axis = 0; axis < dims.count; axis++)
+        dims.at[axis] = between(s, 0, 2) ? dims.at[axis] : 1;
+    return any_input(s, dtype, dims);
+}
+
+static Value *chain_of(Sweep *s, DType dtype) {
+    Dims dims = any_dims(s);
+    Value *y = any_input(s, dtype, dims);
+    for (int64_t left = between(s, 1, 5); left > 0; left--) {
+        Value *x = broadcast_input(s, dtype, dims);
+        ScalarOp op = ONE_OF(s, OP_ADD, OP_SUB, OP_MUL, OP_MAX, OP_MIN, OP_SELECT);
+        y = op == OP_SELECT ? build_select(s->b, build_binary(s->b, OP_LESS, x, y), build_unary(s->b, OP_NEG, x), y)
+                            : build_binary(s->b, op, y, x);
+    }
+    return y;
+}
+
+static Value *chain(Sweep *s) {
+    return chain_of(s, ONE_OF(s, DT_F32, DT_F32, DT_F16, DT_F64, DT_I16, DT_I32, DT_I64, DT_I8));
+}
+
+static Value *copy(Sweep *s) {
+    Dims dims = any_dims(s);
+    Value *x = build_broadcast(s->b, broadcast_input(s, ONE_OF(s, DT_F32, DT_F32, DT_U8, DT_F16, DT_I64), dims), dims);
+    return build_move_axis(s->b, x, (int)between(s, 0, 3), (int)between(s, 0, 3));
+}
+
+static Value *joining(Sweep *s) {
+    Dims dims = any_dims(s);
+    Value *computed = build_unary(s->b, OP_ABS, any_input(s, DT_F32, dims));
+    Value *joined =
+        build_concat(s->b, (Value *[]){computed, any_input(s, DT_F32, dims), computed}, 3, (int)between(s, 0, 3));
+    joined = build_unary(s->b, OP_NEG, joined);
+    return build_pad(s->b, joined, DIMS(0, between(s, 0, 2), 1, 0), DIMS(between(s, 0, 1), 0, 2, 3),
+                     build_number(s->b, joined, 7));
+}
+
+static Value *reduction(Sweep *s) {
+    Dims dims = any_dims(s), axes = NO_DIMS;
+    for (int axis = 0; axis < dims.count; axis++)
+        if (axis == 2 || between(s, 0, 1))
+            axes = dims_append(s->b, axes, axis);
+    Value *x = build_unary(s->b, OP_NEG, any_input(s, DT_F32, dims));
+    return build_reduce(s->b, ONE_OF(s, OP_ADD, OP_MAX, OP_MIN), x, axes);
+}
+
+static Value *softmax(Sweep *s) {
+    Dims dims = between(s, 0, 3) ? any_dims(s) : DIMS(1, 2, 1, 2100);
+    Value *x = build_binary_number(s->b, OP_MUL, any_input(s, DT_F32, dims), ONE_OF(s, 1, 200));
+    return build_softmax(s->b, x, (int)ONE_OF(s, 1, 3), between(s, 0, 1));
+}
+
+static Value *normalization(Sweep *s) {
+    int64_t width = ONE_OF(s, 2, 7, 32, 77, 2100);
+    DType dtype = DT_F32;
+    Value *scale = between(s, 0, 2) ? any_weights(s, dtype, DIMS(width)) : NULL;
+    Value *bias = scale && between(s, 0, 1) ? any_weights(s, dtype, DIMS(width)) : NULL;
+    return build_normalize(s->b, any_input(s, dtype, DIMS(3, between(s, 1, 9), width)), scale, bias, 1e-2,
+                           between(s, 0, 1));
+}
+
+static Value *resampling(Sweep *s) {
+    Dims dims = DIMS(2, ONE_OF(s, 1, 5, 16, 37), between(s, 2, 9), between(s, 2, 9));
+    bool weighted = between(s, 0, 2);
+    ResampleTable tables[2];
+    int count = (int)between(s, 1, 2);
+    for (int i = 0; i < count; i++) {
+        int64_t size = between(s, 1, 12), taps = weighted ? between(s, 1, 4) : 1;
+        int32_t *indices = build_alloc(s->b, size * taps, sizeof *indices);
+        double *weights = build_alloc(s->b, size * taps, sizeof *weights);
+        for (int64_t k = 0; k < size * taps; k++) {
+            indices[k] = (int32_t)between(s, -1, (int)dims.at[2 + i] - 1);
+            weights[k] = g_rand_double(s->random);
+        }
+        tables[i] = (ResampleTable){2 + i, size, taps, indices, weighted ? weights : NULL};
+    }
+    DType dtype = weighted ? DT_F32 : ONE_OF(s, DT_F32, DT_U8);
+    Value *x = any_input(s, dtype, DIMS(dims.at[0], dims.at[2], dims.at[3], dims.at[1]));
+    return build_resample(s->b, build_move_axis(s->b, x, 3, 1), tables, count);
+}
+
+// Random indices lie in [-4, 4), so some fall outside the table.
+static Value *indexing(Sweep *s) {
+    int64_t batch = between(s, 1, 3), count = between(s, 1, 20), width = ONE_OF(s, 1, 3, 40, 3000),
+            origin = between(s, -2, 1);
+    Value *table = any_input(s, DT_F32, DIMS(batch, 5, width)), *indices = any_input(s, DT_I64, DIMS(batch, count));
+    if (between(s, 0, 1))
+        return BUILD(s->b, &gather_primitive, &(GatherAttrs){origin}, table, indices);
+    ScatterAttrs attrs = {ONE_OF(s, OP_COPY, OP_ADD, OP_MAX), origin};
+    return BUILD(s->b, &scatter_primitive, &attrs, build_unary(s->b, OP_NEG, table), indices,
+                 any_input(s, DT_F32, DIMS(batch, count, width)));
+}
+
+// These ops round as the reference does, so the results are equal.
+REPEATED_TEST(chains, 80) {
+    sweep(_i, chain, "chain", 0);
+}
+REPEATED_TEST(copies, 60) {
+    sweep(_i, copy, "copy", 0);
+}
+REPEATED_TEST(concat_and_pad, 20) {
+    sweep(_i, joining, "copy", 0);
+}
+REPEATED_TEST(reductions, 60) {
+    sweep(_i, reduction, "reduce", 1e-5);
+}
+REPEATED_TEST(softmaxes, 25) {
+    sweep(_i, softmax, "softmax", 1e-6);
+}
+REPEATED_TEST(normalizations, 25) {
+    sweep(_i, normalization, "normalize", 2e-6);
+}
+REPEATED_TEST(resamplings, 30) {
+    sweep(_i, resampling, "resample", 1e-6);
+}
+REPEATED_TEST(gathers_and_scatters, 40) {
+    sweep(_i, indexing, NULL, 1e-6);
+}
