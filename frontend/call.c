@@ -1,5 +1,6 @@
 // Imports one node: gathers its operands, checks them, calls its op, and names the node in whatever goes wrong.
 #include "frontend/importer.h"
+#include "frontend/memo.h"
 #include "ir/constant.h"
 
 #include <string.h>
@@ -10,12 +11,14 @@ void importer_init(Importer *importer, const Environment *env, Graph *graph) {
     *importer = (Importer){.env = env,
                            .b = builder_new(graph),
                            .operands = g_hash_table_new(NULL, NULL),
+                           .memo = memo_table_new(),
                            .assumed = g_hash_table_new(NULL, NULL)};
 }
 
 void importer_clear(Importer *importer) {
     g_clear_pointer(&importer->b, builder_free);
     g_clear_pointer(&importer->operands, g_hash_table_unref);
+    g_clear_pointer(&importer->memo, g_hash_table_unref);
     g_clear_pointer(&importer->assumed, g_hash_table_unref);
 }
 
@@ -91,6 +94,32 @@ static void bind_outputs(OnnxCall *c) {
     }
 }
 
+static void call_op(OnnxCall *c) {
+    check_signature(c);
+    if (c->op->flags & ONNX_HOST_STEP) {
+        import_host_step(c);
+    } else {
+        require_contents(c);
+        c->op->import(c);
+    }
+    bind_outputs(c);
+}
+
+static void call_or_recall(OnnxCall *c) {
+    Importer *importer = c->state->importer;
+    const ModelNode *node = c->state->node;
+    MemoKey key;
+    bool remembers = memo_key(node, c->in, &key);
+    const Operand *earlier = remembers ? g_hash_table_lookup(importer->memo, &key) : NULL;
+    if (earlier)
+        bind_operand(importer, node->outputs[0], earlier);
+    else
+        call_op(c);
+    if (remembers && !earlier)
+        g_hash_table_insert(importer->memo, memcpy(build_alloc(c->b, 1, sizeof key), &key, sizeof key),
+                            (Operand *)operand_of(importer, node->outputs[0]));
+}
+
 // Most nodes fit in the caller's zeroed array, which saves a large graph much memory.
 static void *operand_array(Builder *b, int count, void *few) {
     return count <= ONNX_OPERAND_SLOTS ? few : build_alloc(b, count, sizeof(void *));
@@ -119,14 +148,7 @@ void import_node(Importer *importer, const ModelNode *node) {
         state.inputs[i] = node->reads[i] == NO_SLOT ? NULL : operand_of(importer, node->reads[i]);
         call.in[i] = state.inputs[i] && state.inputs[i]->kind == DATUM_TENSOR ? state.inputs[i]->items[0] : NULL;
     }
-    check_signature(&call);
-    if (node->op->flags & ONNX_HOST_STEP) {
-        import_host_step(&call);
-    } else {
-        require_contents(&call);
-        node->op->import(&call);
-    }
-    bind_outputs(&call);
+    call_or_recall(&call);
 
     importer->node = outer;
     b->origin = outer ? outer->name : NULL;

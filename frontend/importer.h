@@ -8,6 +8,7 @@ typedef struct {
     const Environment *env;
     Builder *b;
     GHashTable *operands;  // slot -> Operand *
+    GHashTable *memo;      // see frontend/memo.h
     const ModelNode *node; // the innermost one that is being imported; after a failure, the one that failed
 
     // When importing a stage:

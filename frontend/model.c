@@ -3,6 +3,7 @@
 
 #include "frontend/external.h"
 #include "frontend/foreign.h"
+#include "frontend/memo.h"
 #include "frontend/tensor_proto.h"
 #include "frontend/wire.h"
 
@@ -58,13 +59,20 @@ static bool unpack(OnnxModel *model, GError **error) {
            (model->proto->graph || fail(error, "it holds no graph: the file is incomplete, or is not an ONNX model"));
 }
 
+static OnnxModel *resolved(OnnxModel *model, GError **error) {
+    if (!model_resolve(model, error))
+        return NULL;
+    memo_prepare(model);
+    return model_ref(model);
+}
+
 OnnxModel *model_load(GBytes *file, const char *path, GError **error) {
     g_autoptr(OnnxModel) model = model_new();
     model->file = g_bytes_ref(file);
     model->external = external_files_new(path);
     model->skeleton = wire_skeleton(&tessera__model__descriptor, file, model->payloads, error);
     if (model->skeleton && unpack(model, error))
-        return model_resolve(model, error) ? g_steal_pointer(&model) : NULL;
+        return resolved(model, error);
     const char *kind = foreign_file_kind(file);
     if (kind) {
         g_clear_error(error);
@@ -226,7 +234,7 @@ OnnxModel *model_from_stored(GBytes *skeleton, const GPtrArray *data, GError **e
         g_ptr_array_add(model->payloads, g_bytes_new_with_free_func(tensor->data, type_bytes(&tensor->type),
                                                                     (GDestroyNotify)tensor_unref, tensor));
     }
-    return unpack(model, error) && model_resolve(model, error) ? g_steal_pointer(&model) : NULL;
+    return unpack(model, error) ? resolved(model, error) : NULL;
 }
 
 static void release_pages(GBytes *mapping) {

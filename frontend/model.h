@@ -30,6 +30,7 @@ typedef struct {
     ModelAttribute *attributes;
     int attribute_count;
     bool has_subgraph;
+    Key meaning; // of its op and attributes, or zero: see frontend/memo.h
 } ModelNode;
 
 struct ModelGraph {

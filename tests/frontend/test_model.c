@@ -34,6 +34,16 @@ TEST(an_output_may_be_an_input_a_weight_or_another_output) {
                        "f32[1] {3}; f32[1] {2}; f32[1] {-3}; f32[1] {-3}");
 }
 
+TEST(nodes_of_constants_are_shared_only_where_they_are_equal) {
+    assert_model_gives(
+        "() -> (a, b, c, d, e, f) { k = Constant() value=i64[1,2] {1, 2}; l = Constant() value=i64[2,1] {1, 2};"
+        "a = Concat(k, k) axis=0; b = Concat(k, k) axis=1; c = Concat(l, l) axis=0; d = Concat(k, k) axis=0;"
+        "e = Constant() value=i32[] {1}; f = Constant() value=u32[] {1}; }",
+        "",
+        "i64[2,2] {1, 2, 1, 2}; i64[1,4] {1, 2, 1, 2}; i64[4,1] {1, 2, 1, 2}; i64[2,2] {1, 2, 1, 2}; i32[] {1}; u32[] "
+        "{1}");
+}
+
 TEST(constant_has_many_spellings) {
     assert_model_gives("() -> (a, b, c, d) { a = Constant() value_int=-2; b = Constant() value_ints=[1, 2];"
                        "c = Constant() value_float=0.5; d = Constant() value_strings=[\"p\", \"\"]; }",
