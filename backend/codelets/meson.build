@@ -1,21 +1,22 @@
 # The codelets are compiled once for each instruction set, and plan.c picks one at start-up.
 instruction_sets = {'baseline': []}
 if host_machine.cpu_family() == 'x86_64'
-  avx2 = ['-mavx2', '-mfma', '-mf16c']
+  avx2 = ['-mavx2', '-mfma', '-mf16c', '-mprfchw']
   instruction_sets += {'avx2': avx2, 'avx512': avx2 + ['-mavx512f', '-mavx512bw', '-mavx512dq', '-mavx512vl']}
 elif host_machine.cpu_family() == 'aarch64'
   instruction_sets += {'neon': ['-DUSE_NEON']}
 endif
 
-# gcc would otherwise gather a loop's loads ahead of their uses, and run out of registers.
-keep_order = cc.get_supported_arguments('-fno-tree-ter')
+# gcc would otherwise gather a loop's loads ahead of their uses until it ran out of registers, and leave plain loops
+# scalar. Floating-point traps are never enabled, and allowing for them keeps comparisons from being vectorised.
+tuning = cc.get_supported_arguments('-fno-tree-ter', '-fvect-cost-model=dynamic', '-fno-trapping-math')
 codelet_sources = files(run_command('find', 'isa', '-name', '*.c', check: true).stdout().split())
 
 foreach name, flags : instruction_sets
   codelet_libraries += static_library(
     'codelets-' + name,
     codelet_sources,
-    c_args: flags + keep_order + ['-DISA_NAME=' + name],
+    c_args: flags + tuning + ['-DISA_NAME=' + name],
     include_directories: root,
     dependencies: dependency('glib-2.0', include_type: 'system'),
     gnu_symbol_visibility: 'hidden',

@@ -1,6 +1,12 @@
 #include "backend/codelets/parts.h"
 
-enum { PARTS_PER_THREAD = 4, SMALLEST_PART_CYCLES = 8000, MACS_PER_CYCLE = 16 };
+enum {
+    PARTS_PER_THREAD = 3,
+    SMALLEST_PART_CYCLES = 8000,
+    MACS_PER_CYCLE = 16,
+    CACHED_WEIGHTS = 64 << 10,
+    ROWS_PER_THREAD = 24
+};
 
 int parts_for(int64_t items, double cycles, int threads) {
     int64_t parts = (int64_t)MIN(cycles / SMALLEST_PART_CYCLES, threads > 1 ? PARTS_PER_THREAD * threads : 1);
@@ -8,7 +14,9 @@ int parts_for(int64_t items, double cycles, int threads) {
     return (int)MAX(parts > threads ? parts - parts % threads : parts, 1);
 }
 
-// Each part reads all of the operand that is not cut, so the larger operand is cut first.
+// Threads take separate rows if each gets enough to pay for reading all the weights: most steps cut their rows the
+// same way, so a core then reads what it wrote itself. After that the larger operand is cut, as each part reads all
+// of the other.
 int split_product(ProductSplit *s, int64_t depth, int threads) {
     int64_t row_units = ceil_div(s->rows, s->row_grain), column_units = ceil_div(s->columns, s->column_grain);
     // With only a few rows, the time goes into reading the weights.
@@ -16,8 +24,11 @@ int split_product(ProductSplit *s, int64_t depth, int threads) {
     int wanted = parts_for(s->batch * row_units * column_units, macs / MACS_PER_CYCLE, threads);
     s->batch_parts = (int)MIN(wanted, s->batch);
     wanted = (int)ceil_div(wanted, s->batch_parts);
-    if (s->columns > s->rows) {
-        s->column_parts = (int)MIN(wanted, column_units);
+    if (s->columns * depth > CACHED_WEIGHTS || s->columns > s->rows) {
+        int groups = (int)CLAMP(s->rows / ROWS_PER_THREAD, 1, MIN(wanted, threads / MIN(threads, s->batch_parts)));
+        while (threads % groups != 0)
+            groups--;
+        s->column_parts = (int)MIN(wanted / groups, column_units);
         s->row_parts = (int)MIN(wanted / s->column_parts, row_units);
     } else {
         s->row_parts = (int)MIN(wanted, row_units);
@@ -36,8 +47,8 @@ static Range grained_range(int64_t items, int64_t grain, int parts, int part) {
 ProductPart product_part(const ProductSplit *s, int part) {
     return (ProductPart){
         range_of_part(s->batch, s->batch_parts, part / (s->row_parts * s->column_parts)),
-        grained_range(s->rows, s->row_grain, s->row_parts, part % s->row_parts),
-        grained_range(s->columns, s->column_grain, s->column_parts, part / s->row_parts % s->column_parts),
+        grained_range(s->rows, s->row_grain, s->row_parts, part / s->column_parts % s->row_parts),
+        grained_range(s->columns, s->column_grain, s->column_parts, part % s->column_parts),
     };
 }
 

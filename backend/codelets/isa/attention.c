@@ -61,6 +61,13 @@ static void divide_rows(const Product *p, const float *sums) {
     }
 }
 
+// Rows lie far apart, and often in another core's cache, so it pays to ask for them all before waiting for any.
+static void prefetch_matrix(const View *matrix, Range rows) {
+    for (int64_t row = rows.begin; row < rows.end && matrix->strides[1] == 1; row++)
+        for (int64_t i = 0; i < matrix->type.dims[1]; i += PANEL)
+            __builtin_prefetch((const float *)matrix->data + row * matrix->strides[0] + i, 0, 2);
+}
+
 static void attend(const Plan *plan, char *const *operands, int64_t head, Range queries, float *scores) {
     const AttentionState *s = plan->state;
     const AttentionAttrs *attrs = plan->kernel->op.attrs;
@@ -88,14 +95,18 @@ static void attend(const Plan *plan, char *const *operands, int64_t head, Range 
                    .b_stride = v.strides[0],
                    .panel_stride = PANEL,
                    .c_stride = y.strides[0]};
-    if (s->packs_keys)
+    if (s->packs_keys) {
+        prefetch_matrix(&k, (Range){0, s->keys});
         pack_matrix(packed_keys, (View[]){view_transposed(&k, DIMS(1, 0))});
+    }
     if (s->packs_values) {
+        prefetch_matrix(&v, (Range){0, s->keys});
         pack_matrix(packed_values, &v);
         mix.b = packed_values, mix.b_stride = PANEL, mix.panel_stride = s->keys * PANEL;
     }
     for (int64_t first = queries.begin; first < queries.end; first += QUERY_BLOCK) {
         score.rows = mix.rows = MIN(QUERY_BLOCK, queries.end - first);
+        prefetch_matrix(&q, (Range){first, first + score.rows});
         score.a = (const float *)q.data + first * q.strides[0];
         if (s->packs_keys)
             multiply(&score);

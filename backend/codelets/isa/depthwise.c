@@ -100,30 +100,54 @@ static void run_rows(const Plan *plan, char *const *operands, int part, G_GNUC_U
     }
 }
 
+// The taps of one pixel that lie inside the image.
+typedef struct {
+    const float **inputs, **weights;
+    int64_t count;
+    const float *bias, *residual;
+    float *y;
+} Pixel;
+
+INLINE void sum_pixel(const Pixel *p, const Activation *activation, int64_t c, int vectors, int64_t lanes) {
+    Vec sums[4];
+    UNROLL for (int v = 0; v < vectors; v++) {
+        sums[v] = p->bias ? load_some(p->bias + c + v * LANES, lanes) : splat(0);
+        if (p->residual)
+            sums[v] += load_some(p->residual + c + v * LANES, lanes);
+    }
+    for (int64_t i = 0; i < p->count; i++)
+        UNROLL for (int v = 0; v < vectors; v++) sums[v] = mul_add(
+            load_some(p->inputs[i] + c + v * LANES, lanes), load_some(p->weights[i] + c + v * LANES, lanes), sums[v]);
+    UNROLL for (int v = 0; v < vectors; v++) store_some(p->y + c + v * LANES, clamped(activation, sums[v]), lanes);
+}
+
 static void run_pixels(const Plan *plan, char *const *operands, int part, Worker *worker) {
     const DepthwiseState *state = plan->state;
     const Epilogue *epilogue = &((const PackedConvAttrs *)plan->kernel->op.attrs)->epilogue;
     const Taps *t = state->taps;
     const View *y = kernel_result(plan->kernel);
     int out = plan->kernel->op.input_count;
-    int64_t channels = y->type.dims[4], w_step = plan->kernel->operands[1].strides[0], pixel[4];
-    const float **inputs = worker->scratch;
+    int64_t channels = y->type.dims[4], w_step = plan->kernel->operands[1].strides[0], at[4];
+    Pixel p = {worker->scratch, (const float **)worker->scratch + t->count,
+               .bias = epilogue->bias ? (const float *)operands[2] : NULL};
     Range range = range_of_part(type_count(&y->type) / channels, plan->parts, part);
-    index_of(range.begin, t->pixels, 4, pixel);
-    for (int64_t i = range.begin; i < range.end; i++, next_pixel(t->pixels, pixel)) {
-        taps_at(t, pixel, (const float *)operands[0], NULL, inputs);
-        float *result = (float *)operands[out] + pixel_offset(y, pixel);
-        for (int64_t c = 0; c < channels; c += LANES) {
-            Vec sum = epilogue->bias ? load_some((const float *)operands[2] + c, channels - c) : splat(0);
-            if (epilogue->residual)
-                sum += load_some((const float *)operands[out - 1] + pixel_offset(y - 1, pixel) + c, channels - c);
-            for (int64_t tap = 0; tap < t->count; tap++)
-                if (inputs[tap])
-                    sum = mul_add(load_some(inputs[tap] + c, channels - c),
-                                  load_some((const float *)operands[1] + tap * w_step + c, channels - c), sum);
-            store_some(result + c, clamped(&state->activation, sum), channels - c);
-        }
-        activate_row(&state->activation, result, channels);
+    index_of(range.begin, t->pixels, 4, at);
+    for (int64_t i = range.begin; i < range.end; i++, next_pixel(t->pixels, at)) {
+        taps_at(t, at, (const float *)operands[0], NULL, p.inputs);
+        p.count = 0;
+        for (int64_t tap = 0; tap < t->count; tap++)
+            if (p.inputs[tap]) {
+                p.weights[p.count] = (const float *)operands[1] + tap * w_step;
+                p.inputs[p.count++] = p.inputs[tap];
+            }
+        p.y = (float *)operands[out] + pixel_offset(y, at);
+        p.residual = epilogue->residual ? (const float *)operands[out - 1] + pixel_offset(y - 1, at) : NULL;
+        int64_t c = 0;
+        for (; c + 4 * LANES <= channels; c += 4 * LANES)
+            sum_pixel(&p, &state->activation, c, 4, LANES);
+        for (; c < channels; c += LANES)
+            sum_pixel(&p, &state->activation, c, 1, channels - c);
+        activate_row(&state->activation, p.y, channels);
     }
 }
 
@@ -152,7 +176,7 @@ static bool plan_depthwise(const Kernel *kernel, int threads, Plan *plan) {
     plan->run = state->sum_row ? run_rows : run_pixels;
     plan->parts =
         parts_for(state->sum_row ? rows : count / attrs->columns, (double)count * (double)taps->count / 8, threads);
-    plan->scratch_bytes = taps->count * sizeof(float *);
+    plan->scratch_bytes = 2 * taps->count * sizeof(float *);
     plan->state = state;
     return true;
 }

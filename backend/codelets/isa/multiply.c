@@ -6,6 +6,7 @@
 
 enum {
     MAX_VECTORS = 8,
+
     UNROLLED = 4,                 // steps of k between prefetches
     SMALL_BLOCK_FLOATS = 4 << 10, // of a, for a block that stays in the first-level cache
     LONGEST_CHUNK = 1024,         // of k
@@ -72,7 +73,7 @@ INLINE void end_tile(Vec sums[][MAX_VECTORS], const Strip *s, float *c, int lane
     UNROLL for (int r = 0; r < rows; r++, c += stride) UNROLL for (int v = 0; v < vectors; v++) {
         store_some(c + v * LANES, sums[r][v], lanes);
         if (v * LANES % PANEL == 0)
-            __builtin_prefetch(c + v * LANES + ahead, 0, 2);
+            __builtin_prefetch(c + v * LANES + ahead, 1);
     }
 }
 
