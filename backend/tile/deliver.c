@@ -63,13 +63,21 @@ static bool use_in_place(const Delivery *d, Need *need) {
     return true;
 }
 
+// Vertices on one tile that read the same box read one copy of it.
+static bool shares_with_previous(Need **needs, int i) {
+    bool shares = i > 0 && needs[i - 1]->tile == needs[i]->tile;
+    if (shares)
+        needs[i]->operand = needs[i - 1]->operand;
+    return shares;
+}
+
 // All the needs are for one box.
 static void multicast(const Delivery *d, Mapping *source, Need **needs, int count) {
     mapping_find(source, &needs[0]->box, d->found);
     const Need *first = NULL;
     for (int i = 0; i < count; i++) {
         Need *need = needs[i];
-        if (use_in_place(d, need))
+        if (shares_with_previous(needs, i) || use_in_place(d, need))
             continue;
         if (!first) {
             need->operand = allocate(d, need->tile, &need->box, d->kind);
@@ -136,21 +144,23 @@ static void deliver_weights(const Delivery *d, Need **needs, int count) {
     int64_t room = m->strategy->resident_bytes * m->device->tiles - m->resident[m->chip];
     if (bytes <= MIN_BLOCK_BYTES && bytes * count <= room) { // a copy for each costs little more than the instructions
         for (int i = 0; i < count; i++)
-            needs[i]->operand = preload(d, needs[i]->tile, box);
+            if (!shares_with_previous(needs, i))
+                needs[i]->operand = preload(d, needs[i]->tile, box);
         return;
     }
     Key key = home_key(d, box);
     Mapping *home = g_hash_table_lookup(m->homes, &key);
     if (!home && bytes <= room) {
         // A block that would swell one tile far past the others floats too.
-        bool shared = count > 1 || m->weight_bytes[needs[0]->tile] + bytes > m->strategy->resident_bytes;
+        bool shared = needs[0]->tile != needs[count - 1]->tile ||
+                      m->weight_bytes[needs[0]->tile] + bytes > m->strategy->resident_bytes;
         home = make_home(d, needs[0], shared);
         g_hash_table_insert(m->homes, g_memdup2(&key, sizeof key), home);
     }
     multicast(d, home ? home : d->feed->mapping, needs, count);
 }
 
-// By box, and then as they were listed.
+// By box, and then by tile.
 static int compare_needs(const void *left, const void *right) {
     const Need *a = *(Need *const *)left, *b = *(Need *const *)right;
     for (int axis = 0; axis < a->box.rank; axis++) {
@@ -159,7 +169,7 @@ static int compare_needs(const void *left, const void *right) {
         if (a->box.end[axis] != b->box.end[axis])
             return a->box.end[axis] < b->box.end[axis] ? -1 : 1;
     }
-    return (a > b) - (a < b);
+    return (a->tile > b->tile) - (a->tile < b->tile);
 }
 
 // Along an axis that only repeats, one element is fetched.

@@ -27,7 +27,7 @@ typedef struct {
 
 typedef struct {
     double score;
-    bool fits;
+    int64_t bytes; // that the fullest tile works in
     Dims block;
     int follows; // the feed whose pieces give the tasks, or -1 for a grid of `block`
 } Choice;
@@ -173,21 +173,31 @@ static Choice grid_choice(const General *g, const unsigned *repeats, Dims block)
     }
     int64_t tasks = block_count(g->extents, block);
     double cycles = (cost.cycles + device->sync_cycles) * (double)ceil_div(tasks, device->tiles);
-    return (Choice){plan_score(cycles, tasks, device), cost.bytes <= g->m->strategy->working_bytes, block, -1};
+    return (Choice){plan_score(cycles, tasks, device), cost.bytes, block, -1};
 }
 
-static bool is_better(const Choice *a, const Choice *b) {
-    return a->fits != b->fits ? a->fits : a->score < b->score;
+static bool fits(const General *g, const Choice *choice) {
+    return choice->bytes <= g->m->strategy->working_bytes;
 }
 
-// What one task of a grid costs, were there no phases: they are only a means to make the tasks small.
-static double task_score(const General *g, const Choice *choice) {
-    return choice->score / (double)ceil_div(block_count(g->extents, choice->block), g->m->device->tiles);
+// The faster of those that fit, or else the smaller.
+static bool is_better(const General *g, const Choice *a, const Choice *b) {
+    return fits(g, a) && fits(g, b) ? a->score < b->score : a->bytes < b->bytes;
+}
+
+typedef double Measure(const Choice *choice);
+
+static double score_of(const Choice *choice) {
+    return choice->score;
+}
+
+static double bytes_of(const Choice *choice) {
+    return (double)choice->bytes;
 }
 
 // Doubles the blocks, or as nearly as `most_tasks` allows, along the axis where that gains most for the tiles that it
 // takes. False if no axis can be cut finer.
-static bool refine(const General *g, const unsigned *repeats, int64_t most_tasks, Choice *choice) {
+static bool refine(const General *g, const unsigned *repeats, int64_t most_tasks, Measure *measure, Choice *choice) {
     const Choice before = *choice;
     int64_t tasks = block_count(g->extents, before.block);
     double best_gain = -INFINITY;
@@ -199,8 +209,8 @@ static bool refine(const General *g, const unsigned *repeats, int64_t most_tasks
         if (block_count(g->extents, block) <= tasks)
             continue;
         Choice trial = grid_choice(g, repeats, block);
-        double gain = log(task_score(g, &before) / task_score(g, &trial)) /
-                      log((double)block_count(g->extents, block) / (double)tasks);
+        double gain =
+            log(measure(&before) / measure(&trial)) / log((double)block_count(g->extents, block) / (double)tasks);
         if (gain > best_gain) {
             best_gain = gain;
             *choice = trial;
@@ -216,13 +226,13 @@ static Choice choose_grid(const General *g, const unsigned *repeats) {
         whole.at[axis] = MAX(whole.at[axis], 1);
     for (int feed = 0; feed < g->job.feed_count; feed++)
         bytes = MAX(bytes, type_bytes(&g->job.feeds[feed].mapping->type));
-    Choice choice = grid_choice(g, repeats, whole), best = choice;
-    while (refine(g, repeats, worthwhile_parts(bytes, tiles), &choice))
-        best = is_better(&choice, &best) ? choice : best;
-    if (!best.fits)
-        while (!choice.fits && refine(g, repeats, worthwhile_parts(bytes, tiles * g->m->strategy->max_phases), &choice))
-            ;
-    return best.fits ? best : choice;
+    Choice first = grid_choice(g, repeats, whole), best = first;
+    for (Choice choice = first; refine(g, repeats, worthwhile_parts(bytes, tiles), score_of, &choice);)
+        best = is_better(g, &choice, &best) ? choice : best;
+    int64_t most_tasks = worthwhile_parts(bytes, tiles * g->m->strategy->max_phases);
+    for (Choice choice = first; !fits(g, &best) && refine(g, repeats, most_tasks, bytes_of, &choice);)
+        best = is_better(g, &choice, &best) ? choice : best;
+    return best;
 }
 
 // Scales a piece of an input to the output. The same monotonic map moves every edge, so the images of the pieces
@@ -269,8 +279,7 @@ static Choice follow_choice(const General *g, const unsigned *repeats, int feed)
         *total = (TaskCost){total->cycles + cost.cycles, total->bytes + cost.bytes};
         worst = (TaskCost){MAX(worst.cycles, total->cycles), MAX(worst.bytes, total->bytes)};
     }
-    return (Choice){plan_score(worst.cycles, g_hash_table_size(costs), device),
-                    worst.bytes <= g->m->strategy->working_bytes, NO_DIMS, feed};
+    return (Choice){plan_score(worst.cycles, g_hash_table_size(costs), device), worst.bytes, NO_DIMS, feed};
 }
 
 static Choice choose_split(General *g) {
@@ -290,7 +299,7 @@ static Choice choose_split(General *g) {
             continue;
         tried++;
         Choice choice = follow_choice(g, repeats, feed);
-        best = choice.fits && is_better(&choice, &best) ? choice : best;
+        best = is_better(g, &choice, &best) ? choice : best;
     }
     return best;
 }

@@ -130,17 +130,20 @@ static void try_splits(Search *s, int level, int64_t budget) {
     }
 }
 
-static void prepare(Search *s) {
+// With `fine` grains, for when memory is short, the sum may be cut anywhere.
+static void prepare(Search *s, bool fine) {
     static const int order[PRODUCT_AXES] = {AXIS_GROUP,   AXIS_COLUMN, AXIS_CHANNEL, AXIS_TAP,       AXIS_TAP + 1,
                                             AXIS_TAP + 2, AXIS_BATCH,  AXIS_SPACE,   AXIS_SPACE + 1, AXIS_SPACE + 2};
     const ProductShape *shape = s->shape;
     for (int axis = 0; axis < PRODUCT_AXES; axis++) {
         s->block[axis] = shape->extents[axis];
         s->counts[axis] = s->grain[axis] = 1;
-        if (axis >= AXIS_TAP && axis < AXIS_CHANNEL && shape->extents[axis] < SHORTEST_CUT_KERNEL)
+        if (!fine && axis >= AXIS_TAP && axis < AXIS_CHANNEL && shape->extents[axis] < SHORTEST_CUT_KERNEL)
             s->grain[axis] = shape->extents[axis];
     }
-    s->grain[AXIS_COLUMN] = s->grain[AXIS_CHANNEL] = PANEL;
+    s->grain[AXIS_COLUMN] = PANEL;
+    s->grain[AXIS_CHANNEL] = fine ? 1 : VECTOR_GRAIN;
+    s->axis_count = 0;
     s->grain[AXIS_GROUP] = shape->form == FORM_DEPTHWISE ? VECTOR_GRAIN : 1;
     for (int i = 0; i < PRODUCT_AXES; i++)
         if (shape->extents[order[i]] > s->grain[order[i]])
@@ -149,9 +152,9 @@ static void prepare(Search *s) {
 
 static Dims search(const Mapper *m, const ProductShape *shape) {
     Search s = {m->device, shape, m->strategy->working_bytes, .best = {INFINITY, INT64_MAX}};
-    prepare(&s);
     // With more axes or more tasks the ladders have fewer rungs, which keeps the search to a few milliseconds.
     for (int64_t phases = 1; phases <= m->strategy->max_phases && s.best.bytes > s.working_bytes; phases *= 4) {
+        prepare(&s, phases > 1);
         s.ladder_ratio = s.axis_count <= 3 ? 1.05 : s.axis_count <= 5 && phases == 1 ? 1.2 : 2;
         try_splits(&s, 0, phases * m->device->tiles);
     }

@@ -1,0 +1,145 @@
+// What the planner achieves: locality, balance, the modelled cycles of known products, and fitting into less memory.
+#include "backend/cycle_account.h"
+#include "backend/memory_account.h"
+#include "tests/support/graphs.h"
+
+static Program *try_planning(const char *text, const Device *device, char **cuts, GError **error) {
+    g_autoptr(Graph) graph = parsed("%s", text);
+    g_autoptr(WeightStore) store = weight_store_new();
+    return lower(graph, device, &(LowerOptions){.fuse = true, .cuts = cuts}, store, error);
+}
+
+static Program *planned(const char *text, const Device *device, char **cuts) {
+    g_autoptr(GError) error = NULL;
+    Program *program = try_planning(text, device, cuts, &error);
+    assert_no_error(error);
+    return program;
+}
+
+// Of the steps with this name, or of all if it is NULL.
+static StepCost cost_of(const Program *program, const char *name) {
+    g_autofree StepCost *costs = account_cycles(program);
+    StepCost sum = {0};
+    for (guint i = program->setup_steps; i < program->steps->len; i++)
+        if (!name || g_str_equal(name, program_step(program, i)->name))
+            step_cost_add(&sum, &costs[i], 1);
+    return sum;
+}
+
+static StepCost half_matmul_cost(const char *device_name, int batch, int rows, int depth, int columns) {
+    Device device = test_device(device_name, 0);
+    g_autofree char *text = g_strdup_printf("%%a: f16[%d,%d,%d] = input  %%b: f16[%d,%d,%d] = input"
+                                            "%%y = matmul(%%a, %%b)  output %%y",
+                                            batch, rows, depth, batch, depth, columns);
+    g_autoptr(Program) program = planned(text, &device, NULL);
+    return cost_of(program, NULL);
+}
+
+// The readings that docs/devices.md lists.
+REPEATED_TEST(modelled_compute_is_within_a_tenth_of_the_hardware, 3) {
+    static const int readings[][5] = {
+        {1, 729, 1152, 3456, 37277}, {1, 729, 1152, 1152, 14153}, {16, 729, 72, 729, 8488}};
+    const int *r = readings[_i];
+    ck_assert_double_eq_tol((double)half_matmul_cost("bow", r[0], r[1], r[2], r[3]).compute, r[4], 0.1 * r[4]);
+}
+
+TEST(a_large_matmul_reaches_half_of_the_peak) {
+    StepCost cost = half_matmul_cost("mk2", 1, 2048, 2048, 2048);
+    double ideal = 2048.0 * 2048 * 2048 / (1472 * 64);
+    ck_assert_double_ge(ideal / (double)(cost.compute + cost.exchange + cost.sync), 0.5);
+}
+
+TEST(elementwise_ops_stay_where_their_operands_are) {
+    Device device = test_device("mk2", 0);
+    g_autoptr(Program) program = planned("%x: f32[256,512] = input  %e = exp(%x)  %t = transpose(%e) permutation=[1,0]"
+                                         "%y = tanh(%t)  output %y",
+                                         &device, NULL);
+    StepCost cost = cost_of(program, NULL);
+    ck_assert_int_eq(cost.bytes_moved, cost.host_bytes);
+    ck_assert_int_ge(cost.tiles, 1024);
+}
+
+// A tile receives what it sends, so the time of the exchange is that of a halo and a copy within the tile.
+TEST(pooling_exchanges_only_halos) {
+    Device device = test_device("mk2", 16);
+    g_autoptr(Program) program =
+        planned("%x: f32[1,1,256,512] = input  %y = pool(%x) kind=max kernel=[3,3] strides=[1,1]"
+                " dilations=[1,1] pads_begin=[1,1] pads_end=[1,1] size=[256,512]  output %y",
+                &device, NULL);
+    int64_t crossing = 0;
+    for (guint i = 0; i < program->copies->len; i++) {
+        const Copy *copy = program_copy(program, i);
+        uint32_t from = address_memory(copy->from), to = address_memory(copy_target(program, copy, 0));
+        if (program_is_tile(program, from) && program_is_tile(program, to) && from != to)
+            crossing += type_count(&program_kernel(program, copy->kernel)->operands[0].type);
+    }
+    ck_assert_int_gt(crossing, 0);
+    ck_assert_int_lt(crossing, 256 * 512 / 8);
+}
+
+#define LAYERS                                                                                             \
+    "%x: f32[64,256] = input  %u: f32[256,256] = constant random(1)  %v: f32[256,16] = constant random(2)" \
+    "%w: f32[16,4096] = constant random(3)  %a = matmul(%x, %u)  %b = matmul(%a, %v)  %y = matmul(%b, %w)  output %y"
+
+TEST(tiles_are_evenly_filled_and_weights_are_stored_once) {
+    Device device = test_device("mk2", 32);
+    g_autoptr(Program) program = planned(LAYERS, &device, NULL);
+    g_autofree TileMemory *tiles = account_memory(program);
+    int64_t total = 0, fullest = 0, weights = 0;
+    for (int tile = 0; tile < device.tiles; tile++) {
+        total += tiles[tile].total;
+        weights += tiles[tile].bytes[BUFFER_WEIGHT];
+        fullest = MAX(fullest, tiles[tile].total);
+    }
+    ck_assert_double_le((double)fullest, 1.3 * (double)total / device.tiles);
+    ck_assert_int_eq(weights, (int64_t)sizeof(float) * (256 * 256 + 256 * 16 + 16 * 4096));
+}
+
+TEST(a_named_cut_decides_what_crosses_the_link) {
+    Device device = test_device("mk2", 32);
+    device.chips = 2;
+    g_autoptr(Program) early = planned(LAYERS, &device, (char *[]){"a", NULL});
+    g_autoptr(Program) late = planned(LAYERS, &device, (char *[]){"b", NULL});
+    ck_assert_int_eq(cost_of(early, NULL).link_bytes, (int64_t)sizeof(float) * 64 * 256);
+    ck_assert_int_eq(cost_of(late, NULL).link_bytes, (int64_t)sizeof(float) * 64 * 16);
+    g_autoptr(GError) unknown = NULL, too_many = NULL;
+    ck_assert(!try_planning(LAYERS, &device, (char *[]){"c", NULL}, &unknown));
+    assert_error_matches(unknown, "--cut-at.*\"c\"");
+    ck_assert(!try_planning(LAYERS, &device, (char *[]){"a", "b", NULL}, &too_many));
+    assert_error_matches(too_many, "--chips 3");
+}
+
+TEST(weights_that_do_not_fit_are_streamed_in_serial_phases) {
+    static const char text[] =
+        "%x: f32[4,512] = input  %w: f32[512,512] = constant random(1)  %y = matmul(%x, %w)  output %y";
+    Device device = test_device("mk2", 4);
+    device.bytes_per_tile = 64 << 10; // a quarter of the weights, in all
+    g_autoptr(Program) program = planned(text, &device, NULL);
+    ck_assert_int_ge(cost_of(program, NULL).streamed_bytes, 3 << 18);
+    g_autoptr(Graph) graph = parsed("%s", text);
+    g_autoptr(GPtrArray) inputs = random_inputs(graph, 1), expected = evaluated(graph, inputs);
+    g_autoptr(GPtrArray) actual = run_on_device(graph, &device, true, inputs, NULL);
+    assert_tensors_close(expected, actual, 1e-5);
+}
+
+// In the order given, all twelve large tensors are live at once.
+TEST(another_schedule_is_tried_before_refusing) {
+    g_autoptr(GString) text = g_string_new("%x: f32[4096] = input ");
+    for (int i = 0; i < 12; i++)
+        g_string_append_printf(text, "%%e%d = add(%%x, %d.0) ", i, i + 1);
+    for (int i = 0; i < 12; i++)
+        g_string_append_printf(text, "%%r%d = reduce(%%e%d) op=max axes=[0] ", i, i);
+    for (int i = 0; i < 12; i++)
+        g_string_append_printf(text, "output %%r%d ", i);
+    Device device = test_device("mk2", 1);
+    device.bytes_per_tile = 64 << 10;
+    program_unref(planned(text->str, &device, NULL));
+}
+
+TEST(a_refusal_gives_the_figures_and_the_flags) {
+    Device device = test_device("mk2", 2);
+    g_autoptr(GError) error = NULL;
+    ck_assert(!try_planning("%x: f32[200000] = input  %big = softmax(%x) axis=0  output %big", &device, NULL, &error));
+    assert_error_matches(
+        error, "tile \\d needs \\d+ bytes of its 638976 at step \\d+, softmax.*big \\(800000 bytes\\).*--tiles");
+}
