@@ -47,6 +47,7 @@ core = static_library(
 core_dep = declare_dependency(link_whole: core, include_directories: root, dependencies: deps)
 
 subdir('cmd')
+subdir('mpi')
 subdir('packaging')
 subdir('examples')
 subdir('tests')

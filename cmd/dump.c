@@ -1,6 +1,7 @@
 // tessera dump: the IR, after any pass.
 #include "cmd/outputs.h"
 #include "cmd/terminal.h"
+#include "cmd/train.h"
 #include "frontend/files.h"
 #include "ir/export.h"
 #include "ir/suggest.h"
@@ -113,7 +114,7 @@ static bool dump(char **operands, GError **error) {
     g_autoptr(Runner) runner = choose_passes(&dump, error) ? runner_open(operands[0], error) : NULL;
     if (!runner)
         return false;
-    const Program *program = runner_stored_program(runner);
+    const Program *program = training_requested() ? NULL : runner_stored_program(runner);
     if (program && (after || flag_given("format")))
         return usage_error(error, "%s holds a program and no IR; --after and --format need the .onnx file",
                            runner->path);
@@ -123,7 +124,9 @@ static bool dump(char **operands, GError **error) {
         return write_texts(runner, &dump, error);
     }
     progress("compiling %s", runner->path);
-    if (!runner_finish_step(runner, session_observe(runner->session, observe, &dump, error), error))
+    bool observed = training_requested() ? training_observe(runner, observe, &dump, error)
+                                         : session_observe(runner->session, observe, &dump, error);
+    if (!runner_finish_step(runner, observed, error))
         return false;
     if (session_deferral(runner->session))
         note("this is the first stage: %s", session_deferral(runner->session));
@@ -134,5 +137,5 @@ COMMAND(.name = "dump", .usage = "MODEL [--after PASS | --after all -o DIR] [--f
         .summary = "print a model's IR",
         .description = "Prints the IR of a model's first stage, after any pass. For an executable that holds a "
                        "program, it lists the steps.",
-        .groups = {&flags, &input_flags, &compiler_flags, &run_time_flags}, .min_operands = 1, .max_operands = 1,
-        .run = dump)
+        .groups = {&flags, &input_flags, &compiler_flags, &training_flags, &run_time_flags}, .min_operands = 1,
+        .max_operands = 1, .run = dump)

@@ -4,6 +4,7 @@
 #include "backend/report.h"
 #include "cmd/runner.h"
 #include "cmd/terminal.h"
+#include "cmd/train.h"
 #include "frontend/files.h"
 
 #include <string.h>
@@ -21,7 +22,8 @@ static bool add_report(json_t *reports, const char *path, GError **error) {
     g_autoptr(Runner) runner = runner_open(path, error);
     if (!runner || (out_path && !runner_check_output_path(runner, out_path, error)))
         return false;
-    g_autoptr(GPtrArray) programs = runner_programs(runner, error);
+    g_autoptr(GPtrArray) programs =
+        training_requested() ? training_programs(runner, error) : runner_programs(runner, error);
     if (!programs)
         return false;
     Device device;
@@ -65,5 +67,5 @@ COMMAND(.name = "report", .usage = "MODEL [OTHER] [--json | -o REPORT.html]",
         .description = "Says whether a model fits its device, how full each tile is, where the modelled cycles go, and "
                        "what might save some. Given two models or executables, it compares them. A model of several "
                        "stages is run once, on made-up inputs if none are given.",
-        .flags = flags, .groups = {&input_flags, &compiler_flags, &run_time_flags}, .min_operands = 1,
+        .flags = flags, .groups = {&input_flags, &compiler_flags, &training_flags, &run_time_flags}, .min_operands = 1,
         .max_operands = 2, .run = report)

@@ -1,7 +1,7 @@
 // Adds the gradients that --grad names. Each floating output Y gains an input Y_grad, and each named input X an output
 // X_grad. ir/gradient.c builds what lies between.
 #include "ir/gradient.h"
-#include "passes/passes.h"
+#include "passes/training/step.h"
 
 static GHashTable *new_name_table(Graph *graph) {
     return graph_own(graph, g_hash_table_new(g_str_hash, g_str_equal), (GDestroyNotify)g_hash_table_unref);
@@ -52,6 +52,8 @@ static void add_gradients(Builder *b, void *data) {
 }
 
 bool autodiff_pass(Graph *graph, const PassOptions *options, GError **error) {
+    if (options->training)
+        return build_training_step(graph, options, error);
     if (!options->grad || !options->grad[0])
         return true;
     g_autoptr(Builder) b = builder_new(graph);

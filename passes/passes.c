@@ -11,9 +11,10 @@ const Pass passes[] = {
     {"simplify", "apply algebraic identities and collapse chains of views", false, simplify_forward_pass},
     {"absorb", "move padding, BatchNorm and other constant scales into products", false, absorb_pass},
     {"recognise", "find softmax, normalisations and activations written in pieces", false, recognise_pass},
-    {"autodiff", "add the gradients that --grad names", true, autodiff_pass},
+    {"autodiff", "add the gradients that --grad names, or a loss and an update", true, autodiff_pass},
     {"precision", "store float32 as float16, for --precision fp16", true, precision_pass},
     {"simplify", "the same again, on what the passes since have built", false, simplify_pass},
+    {"recompute", "compute activations again for the gradients, for --recompute", true, recompute_pass},
     {"layout", "choose the order of each value's axes in memory", false, layout_pass},
     {"inplace", "let nodes write over operands that are no longer needed", false, inplace_pass},
     {"schedule", "order the nodes to keep live memory low", false, schedule_pass},
@@ -59,6 +60,7 @@ static bool run_pass(const Pass *pass, Graph *graph, const GPtrArray *bodies, co
                      GError **error) {
     PassOptions inner = *options;
     inner.grad = NULL;
+    inner.training = NULL;
     for (guint i = 0; i < bodies->len; i++)
         if (!pass->run(bodies->pdata[i], &inner, error))
             return false;

@@ -11,6 +11,8 @@ typedef struct {
     bool half_precision;          // --precision fp16
     bool verify;                  // run the verifier after every pass
     GPtrArray *notes;             // receives char * for the user, if not NULL
+    // If not NULL, autodiff builds a whole training step: see passes/training/step.h.
+    const struct TrainingOptions *training;
 } PassOptions;
 
 typedef struct {
@@ -43,6 +45,7 @@ bool recognise_pass(Graph *graph, const PassOptions *options, GError **error);
 bool autodiff_pass(Graph *graph, const PassOptions *options, GError **error);
 bool precision_pass(Graph *graph, const PassOptions *options, GError **error);
 bool simplify_pass(Graph *graph, const PassOptions *options, GError **error);
+bool recompute_pass(Graph *graph, const PassOptions *options, GError **error);
 bool layout_pass(Graph *graph, const PassOptions *options, GError **error);
 bool inplace_pass(Graph *graph, const PassOptions *options, GError **error);
 bool schedule_pass(Graph *graph, const PassOptions *options, GError **error);

@@ -1,0 +1,278 @@
+// tessera train: an .onnx file and data in, the same file with better weights out.
+#include "cmd/train.h"
+
+#include "api/session_state.h"
+#include "cmd/terminal.h"
+#include "frontend/files.h"
+#include "frontend/model_write.h"
+
+#include <inttypes.h>
+#include <math.h>
+
+static TrainerOptions options = {.steps = -1, .epochs = -1, .schedule.decay = 0.1};
+static char *out_path, *log_path, *checkpoint_path, *schedule_name = "constant";
+static int64_t checkpoint_every = 1000, validate_every;
+static bool resume, in_order;
+
+static const Flag flags[] = {
+    {"out", 'o', FLAG_TEXT, &out_path, "FILE", "the model with its new weights"},
+    {"steps", 0, FLAG_INTEGER, &options.steps, "N", "how many updates to make", 0, INT32_MAX},
+    {"epochs", 0, FLAG_INTEGER, &options.epochs, "N", "or how often to go through the data (default: 1)", 0, INT32_MAX},
+    {"no-shuffle", 0, FLAG_SWITCH, &in_order, NULL, "take the examples in order; otherwise --seed shuffles each epoch"},
+    {"warmup", 0, FLAG_INTEGER, &options.schedule.warmup, "N", "raise the rate from zero over N steps", 0, INT32_MAX},
+    {"schedule", 0, FLAG_TEXT, &schedule_name, "constant|linear|cosine|step", "how the rate falls after that"},
+    {"decay-every", 0, FLAG_INTEGER, &options.schedule.decay_every, "N", "the steps between falls of --schedule step",
+     1, INT32_MAX},
+    {"decay", 0, FLAG_NUMBER, &options.schedule.decay, "X", "what each fall multiplies the rate by (default: 0.1)"},
+    {"validate", 0, FLAG_TEXT, &options.validation, "FILE|DIR", "data to score after each epoch, and at the end"},
+    {"validate-every", 0, FLAG_INTEGER, &validate_every, "N", "score it after every N steps instead", 1, INT32_MAX},
+    {"log", 0, FLAG_TEXT, &log_path, "FILE", "write a line of JSON for each step"},
+    {"checkpoint", 0, FLAG_TEXT, &checkpoint_path, "FILE", "save the run here as it goes, and whenever it ends"},
+    {"checkpoint-every", 0, FLAG_INTEGER, &checkpoint_every, "N", "the steps between checkpoints (default: 1000)", 1,
+     INT32_MAX},
+    {"resume", 0, FLAG_SWITCH, &resume, NULL, "go on from the checkpoint, if there is one; give the other flags again"},
+    {NULL},
+};
+
+typedef struct {
+    Runner *runner;
+    Trainer *trainer;
+    bool leads; // it is the rank that prints and writes
+    FILE *log;
+    char *checkpoint; // the flag's or, for a run that is interrupted without one, a name beside the output
+    double start, smooth_loss, shown_at;
+    int64_t first_step;
+} Run;
+
+static volatile sig_atomic_t stop;
+
+static void request_stop(G_GNUC_UNUSED int number) {
+    stop = 1;
+}
+
+// A second Ctrl-C ends the process at once.
+static void catch_signals(void) {
+    sigaction(SIGINT, &(struct sigaction){.sa_handler = request_stop, .sa_flags = SA_RESTART | SA_RESETHAND}, NULL);
+    sigaction(SIGTERM, &(struct sigaction){.sa_handler = request_stop, .sa_flags = SA_RESTART}, NULL);
+}
+
+static bool needs(const char *flag, bool present, const char *what, GError **error) {
+    return !flag_given(flag) || present || usage_error(error, "--%s needs %s", flag, what);
+}
+
+static bool read_flags(GError **error) {
+    static const char *const schedules[] = {"constant", "linear", "cosine", "step"};
+    while (!g_str_equal(schedules[options.schedule.kind], schedule_name))
+        options.schedule.kind++;
+    bool by_steps = options.schedule.kind == SCHEDULE_STEP;
+    options.shuffle = !in_order;
+    options.stop = &stop;
+    if (options.steps >= 0 && options.epochs >= 0)
+        return usage_error(error, "give --steps or --epochs, not both");
+    if (options.steps < 0 && options.epochs < 0)
+        options.epochs = 1;
+    if (!flag_given("data") || !out_path)
+        return usage_error(error, "training needs %s", out_path ? "--data FILE" : "-o TRAINED.onnx");
+    return training_step_options(&options.step, error) &&
+           needs("schedule", !by_steps || options.schedule.decay_every, "--decay-every N for `step`", error) &&
+           needs("decay-every", by_steps, "--schedule step", error) &&
+           needs("decay", by_steps && options.schedule.decay > 0, "--schedule step, and a factor above 0", error) &&
+           needs("validate-every", options.validation, "--validate FILE", error) &&
+           needs("checkpoint-every", checkpoint_path, "--checkpoint FILE", error);
+}
+
+static bool same_path(const char *a, const char *b) {
+    g_autofree char *first = g_canonicalize_filename(a, NULL), *second = g_canonicalize_filename(b, NULL);
+    return same_file(a, b) || (g_str_equal(first, second) && !g_file_test(a, G_FILE_TEST_EXISTS));
+}
+
+// Finds out now, and not after hours of training, that a file cannot be written or would replace another.
+static bool check_paths(const Run *run, GError **error) {
+    const char *paths[] = {out_path, run->checkpoint, log_path, options.step.data, options.validation};
+    for (size_t i = 0; i < 3 && paths[i]; i++) {
+        for (size_t k = i + 1; k < G_N_ELEMENTS(paths); k++)
+            if (paths[k] && same_path(paths[i], paths[k]))
+                return usage_error(error, "%s is given for two purposes, and one would replace the other", paths[i]);
+        if (!runner_check_output_path(run->runner, paths[i], error))
+            return false;
+        bool is_special = g_file_test(paths[i], G_FILE_TEST_EXISTS) &&
+                          !g_file_test(paths[i], G_FILE_TEST_IS_REGULAR | G_FILE_TEST_IS_DIR);
+        bool tries = !is_special && (paths[i] != run->checkpoint || checkpoint_path);
+        g_autoptr(OutputFile) trial = tries ? output_file_open(paths[i], error) : NULL;
+        if (tries && !trial)
+            return false;
+    }
+    return true;
+}
+
+static void print_start(const Run *run) {
+    const Trainer *t = run->trainer;
+    double numbers = 0;
+    for (guint i = 0; i < t->trained->len; i++)
+        numbers += (double)type_count(&g_array_index(t->trained, NamedTensor, i).tensor->type);
+    if (t->position.step > 0)
+        note("resuming from %s, after step %" PRId64, run->checkpoint, t->position.step);
+    else if (resume)
+        note("there is nothing to resume in %s, so this starts from the beginning", run->checkpoint);
+    if (t->plan->compile.device.kind == DEVICE_TILED && !flag_given("device"))
+        note("this trains on a simulated %s; --device host is much faster", t->plan->compile.device.name);
+    printf("training %s numbers in %u tensors, for %" PRId64 " steps of %" PRId64 " examples\n", count_text(numbers),
+           t->trained->len, t->total_steps, t->step_rows);
+}
+
+static bool start(Run *run, GError **error) {
+    progress("compiling %s", run->runner->path);
+    run->trainer = trainer_new(run->runner->session, &options, error);
+    if (!run->leads)
+        g_ptr_array_unref(session_take_notes(run->runner->session));
+    bool resumes = resume && g_file_test(run->checkpoint, G_FILE_TEST_EXISTS);
+    if (!runner_finish_step(run->runner, run->trainer != NULL, error) ||
+        !trainer_start(run->trainer, resumes ? run->checkpoint : NULL, error))
+        return false;
+    run->first_step = run->trainer->position.step;
+    if (!run->leads)
+        return true;
+    print_start(run);
+    // A launcher may not leave the others time to save once a rank is lost.
+    bool saves = checkpoint_path && options.ranks.count > 1 && !resumes;
+    return (!log_path || (run->log = log_open(log_path, run->first_step, error))) &&
+           (!saves || trainer_save(run->trainer, checkpoint_path, error));
+}
+
+static void show_progress(Run *run) {
+    enum { BAR_WIDTH = 16 };
+    const Trainer *t = run->trainer;
+    int64_t step = t->position.step;
+    run->smooth_loss += (t->loss - run->smooth_loss) / (double)MIN(step - run->first_step, 20);
+    double now = seconds_now(), rate = (double)(step - run->first_step) / (now - run->start);
+    if (now - run->shown_at < 0.1)
+        return;
+    run->shown_at = now;
+    int filled = (int)(BAR_WIDTH * step / t->total_steps);
+    int64_t left = llround((double)(t->total_steps - step) / rate);
+    progress("[%.*s%*s] %" PRId64 "/%" PRId64 "  loss %.4g  %.1f steps/s  %" PRId64 ":%02" PRId64 " left", filled,
+             "################", BAR_WIDTH - filled, "", step, t->total_steps, run->smooth_loss, rate, left / 60,
+             left % 60);
+}
+
+static bool validate(const Run *run, Scores *scores, GError **error) {
+    if (!trainer_validate(run->trainer, scores, error))
+        return false;
+    if (!run->leads)
+        return true;
+    progress_end();
+    printf("step %" PRId64 ": validation loss %.6g", run->trainer->position.step, scores->loss);
+    if (!isnan(scores->accuracy))
+        printf(", accuracy %.2f%%", 100 * scores->accuracy);
+    putchar('\n');
+    fflush(stdout);
+    return true;
+}
+
+// The log is written before the checkpoint, so that it never lacks a step that a resumed run will not take again.
+static bool take_step(Run *run, GError **error) {
+    Trainer *t = run->trainer;
+    int64_t epoch = t->position.epoch;
+    double before = seconds_now();
+    if (!trainer_step(t, error))
+        return false;
+    double seconds = seconds_now() - before;
+    int64_t step = t->position.step;
+    bool due = step == t->total_steps || (validate_every ? step % validate_every == 0 : t->position.epoch > epoch);
+    Scores scores = {NAN, NAN};
+    bool scored = !options.validation || !due || validate(run, &scores, error);
+    if (!run->leads)
+        return scored;
+    show_progress(run);
+    bool saves = checkpoint_path && (step % checkpoint_every == 0 || step == t->total_steps);
+    return (!run->log || log_step(run->log, log_path, t, epoch + 1, seconds, &scores, scored ? error : NULL)) &&
+           scored && (!saves || trainer_save(t, checkpoint_path, error));
+}
+
+static bool write_model(const Run *run, GError **error) {
+    progress("writing %s", out_path);
+    return model_write(run->runner->session->model, run->trainer->trained, out_path, error);
+}
+
+static void add_to_error(GError **error, const char *text, const char *detail) {
+    g_autoptr(GError) cause = g_steal_pointer(error);
+    fail(error, "%s\n%s%s", cause->message, text, detail);
+}
+
+// Saves what a failed run has, and says where. Any rank may be the last one alive, so each writes the checkpoint.
+static void salvage(const Run *run, GError **error) {
+    g_autoptr(GError) model_failure = NULL, failure = NULL;
+    bool diverged = run->trainer->diverged;
+    if (diverged && !run->leads)
+        return;
+    if (diverged && write_model(run, &model_failure))
+        add_to_error(error, "the last good weights are in ", out_path);
+    else if (diverged)
+        add_to_error(error, "the weights were not saved: ", model_failure->message);
+    if (!checkpoint_path && (diverged || run->trainer->position.step == 0))
+        return;
+    if (trainer_save(run->trainer, run->checkpoint, &failure))
+        add_to_error(error, "--resume goes on from ", run->checkpoint);
+    else
+        add_to_error(error, "no checkpoint was saved: ", failure->message);
+}
+
+static bool run_steps(Run *run, GError **error) {
+    const Trainer *t = run->trainer;
+    Scores scores;
+    if (options.validation && t->position.step >= t->total_steps)
+        return validate(run, &scores, error);
+    run->start = seconds_now();
+    while (t->position.step < t->total_steps) {
+        if (stop)
+            return fail(error, "interrupted after step %" PRId64, t->position.step);
+        if (!take_step(run, error))
+            return false;
+    }
+    return true;
+}
+
+static bool finish(const Run *run, GError **error) {
+    if (!write_model(run, error))
+        return false;
+    progress_end();
+    printf("wrote %s after %" PRId64 " steps", printable(out_path), run->trainer->position.step);
+    if (run->trainer->position.step > run->first_step)
+        printf("; the last loss was %.6g", run->trainer->loss);
+    putchar('\n');
+    return true;
+}
+
+static bool train_model(Run *run, GError **error) {
+    if (!check_paths(run, error) || !start(run, error))
+        return false;
+    catch_signals();
+    bool trained = run_steps(run, error);
+    if (!trained)
+        salvage(run, error);
+    bool written = trained && (!run->leads || finish(run, error));
+    if (options.ranks.count > 1 && (trained || run->trainer->diverged))
+        options.ranks.finish();
+    return written;
+}
+
+static bool train(char **operands, GError **error) {
+    if (!read_flags(error) || !ranks_join(&options.ranks, error))
+        return false;
+    g_autoptr(Runner) runner = runner_open_with(operands[0], command_options(error), error);
+    g_autofree char *checkpoint = checkpoint_path ? g_strdup(checkpoint_path) : g_strconcat(out_path, ".ckpt", NULL);
+    Run run = {runner, .leads = options.ranks.rank == 0, .checkpoint = checkpoint};
+    bool trained = runner && train_model(&run, error);
+    if (run.log)
+        fclose(run.log);
+    g_clear_pointer(&run.trainer, trainer_free);
+    return trained;
+}
+
+COMMAND(.name = "train", .usage = "MODEL.onnx --data FILE.npz --loss NAME -o TRAINED.onnx",
+        .summary = "train a model's weights on data",
+        .description = "Compiles the model, its loss, their gradients and the optimiser's update into one step, and "
+                       "runs it over the data. The result is the same file with new weights. Ctrl-C saves a "
+                       "checkpoint. Under mpirun, the ranks share each step's batches.",
+        .flags = flags, .groups = {&training_flags, &compiler_flags, &run_time_flags}, .min_operands = 1,
+        .max_operands = 1, .run = train)

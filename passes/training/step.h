@@ -1,0 +1,42 @@
+// Turns a model's graph into a training step: forward, loss, backward and update.
+#pragma once
+
+#include "passes/passes.h"
+#include "passes/training/loss.h"
+#include "passes/training/optimizer.h"
+
+// The inputs that a step may have besides the model's, the target, and state. All are scalars.
+#define RATE_INPUT "$rate"
+#define MEAN_GAIN_INPUT "$mean_gain" // see Update
+#define ROOT_GAIN_INPUT "$root_gain"
+#define SCALE_INPUT "$scale"     // multiplies the loss before it is differentiated
+#define UNSCALE_INPUT "$unscale" // multiplies each gradient before it is used
+#define FIRST_INPUT "$first"     // true where the sums of gradients start afresh
+#define TARGET_INPUT "$target"
+
+// State is named WEIGHT$ROLE. These are the roles that the optimiser does not choose.
+#define MASTER_ROLE "master" // the float32 form of a narrower weight
+#define SUM_ROLE "sum"       // of gradients
+
+#define LOSS_OUTPUT_NAME "$loss"
+#define PROBES_OUTPUT "$probes" // for each weight, a number that is finite only if its gradient is
+#define LOSSES_OUTPUT "$losses"
+#define ACCURACIES_OUTPUT "$accuracies"
+
+// A step over several batches, or several machines, runs in two halves, which meet in the sums of gradients.
+typedef enum { PART_WHOLE, PART_GRADIENTS, PART_UPDATE, PART_VALIDATION } StepPart;
+
+// The weights are the inputs that PassOptions.grad names. The graph's first output is the prediction, and the others
+// are new values for the inputs that `statistics` names.
+typedef struct TrainingOptions {
+    StepPart part;
+    Loss loss;
+    Optimizer optimizer;
+    double clip_norm;    // 0 for none
+    bool half_precision; // in the model, and so in its gradients; the loss and the update stay float32
+    bool scales_loss;
+    bool recompute;
+    char **statistics;
+} TrainingOptions;
+
+bool build_training_step(Graph *graph, const PassOptions *options, GError **error);
