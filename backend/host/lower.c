@@ -1,6 +1,7 @@
 // Lowers a graph for the host. A backward sweep finds the values that can be written straight into an output or a
 // concatenation; a forward one then turns each group of nodes into a step.
 #include "backend/host/lowering.h"
+#include "ir/control.h"
 #include "ir/flops.h"
 #include "ir/ops.h"
 
@@ -42,19 +43,12 @@ static void pass_destination_up(Lowering *l, const Node *node) {
     }
 }
 
-static Operand output_operand(Lowering *l, int index) {
-    return (Operand){view_dense(&graph_output(l->graph, index)->value->type, NULL),
-                     assembler_output(l->assembler, index)};
-}
-
-static void bind_ports(Lowering *l) {
-    for (int i = 0; i < (int)l->graph->inputs->len; i++) {
-        const Value *input = graph_input(l->graph, i);
-        set_operand(l, l->operands, input, (Operand){view_dense(&input->type, NULL), assembler_input(l->assembler, i)});
-    }
+static void bind_ports(Lowering *l, const Operand *inputs) {
+    for (int i = 0; i < (int)l->graph->inputs->len; i++)
+        set_operand(l, l->operands, graph_input(l->graph, i), inputs[i]);
     for (int i = 0; i < (int)l->graph->outputs->len; i++) {
         const GraphOutput *output = graph_output(l->graph, i);
-        Operand port = output_operand(l, i);
+        Operand port = l->outputs[i];
         if (output->updates < 0) {
             offer_destination(l, output->value, port);
             continue;
@@ -77,7 +71,7 @@ static void deliver_outputs(Lowering *l) {
     for (int last = 0; last < 2; last++) {
         begin_step(l, 0);
         for (int i = 0; i < count; i++) {
-            Operand port = output_operand(l, i);
+            Operand port = l->outputs[i];
             bool is_state = graph_output(l->graph, i)->updates >= 0;
             if (same_place(&sources[i], &port) || (!last && is_state && !buffer_state(l, sources[i].buffer)->is_state))
                 continue;
@@ -207,6 +201,8 @@ static void lower_group(Lowering *l, const Group *group) {
         lower_chain(l, group);
     else if (primitive == &concat_primitive)
         lower_concat(l, node);
+    else if (node_control(node))
+        lower_control(l, node);
     else if (primitive == &pad_primitive)
         lower_pad(l, node);
     else if (!product_has_codelet(node) || count_of(node->outputs) == 0)
@@ -269,18 +265,34 @@ static void lower_nodes(Lowering *l) {
     }
 }
 
+void lower_graph(Lowering *outer, Graph *graph, const Operand *inputs, const Operand *outputs) {
+    g_autofree Operand **operands = g_new0(Operand *, graph->value_count + 1);
+    g_autofree Operand **destinations = g_new0(Operand *, graph->value_count + 1);
+    g_autofree int *last_read = g_new0(int, graph->value_count + 1);
+    Lowering l = *outer;
+    l.graph = graph;
+    l.outputs = outputs;
+    l.operands = operands;
+    l.destinations = destinations;
+    l.last_read = last_read;
+    bind_ports(&l, inputs);
+    lower_nodes(&l);
+    if (!l.error)
+        deliver_outputs(&l);
+    outer->error = l.error;
+}
+
 Program *lower_for_host(Graph *graph, const Device *device, const LowerOptions *options, WeightStore *store,
                         GError **error) {
     g_autoptr(Assembler) assembler = assembler_new(device, graph);
     g_autoptr(GArray) buffers = g_array_new(false, true, sizeof(BufferState));
-    g_autofree Operand **operands = g_new0(Operand *, graph->value_count + 1);
-    g_autofree Operand **destinations = g_new0(Operand *, graph->value_count + 1);
-    g_autofree int *last_read = g_new0(int, graph->value_count + 1);
-    Lowering l = {graph, options, assembler, store, operands, destinations, last_read, buffers};
-    bind_ports(&l);
-    lower_nodes(&l);
-    if (!l.error)
-        deliver_outputs(&l);
+    g_autofree Operand *inputs = g_new(Operand, graph->inputs->len), *outputs = g_new(Operand, graph->outputs->len);
+    for (int i = 0; i < (int)graph->inputs->len; i++)
+        inputs[i] = (Operand){view_dense(&graph_input(graph, i)->type, NULL), assembler_input(assembler, i)};
+    for (int i = 0; i < (int)graph->outputs->len; i++)
+        outputs[i] = (Operand){view_dense(&graph_output(graph, i)->value->type, NULL), assembler_output(assembler, i)};
+    Lowering l = {.options = options, .assembler = assembler, .store = store, .buffers = buffers};
+    lower_graph(&l, graph, inputs, outputs);
     if (!l.error)
         return assembler_finish(assembler, error);
     g_propagate_error(error, l.error);

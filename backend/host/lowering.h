@@ -18,6 +18,7 @@ typedef struct {
     const LowerOptions *options;
     Assembler *assembler;
     WeightStore *store;
+    const Operand *outputs; // where the graph's outputs go
     Operand **operands;     // by value, once it has been lowered
     Operand **destinations; // by value: its place in an output or a concatenation, if it has one
     int *last_read;         // by value: the last position at which it, or a view of it, is read
@@ -29,6 +30,12 @@ typedef struct {
 
     GError *error; // the first; lowering goes on regardless, and what it made is thrown away
 } Lowering;
+
+// lower.c and control.c
+
+// Lowers the whole graph, or a body, with state of its own. An input that an output updates lies in that output.
+void lower_graph(Lowering *outer, Graph *graph, const Operand *inputs, const Operand *outputs);
+void lower_control(Lowering *l, const Node *node);
 
 // operands.c
 
