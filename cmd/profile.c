@@ -108,11 +108,12 @@ static bool write_trace(const GArray *times, double peak, GError **error) {
     return write_file(trace_path, text, strlen(text), error);
 }
 
-bool profile_steps(Runner *runner, double seconds, json_t *json, GError **error) {
-    if (!print_profile && !trace_path)
-        return true;
-    g_autoptr(GArray) times = g_array_new(FALSE, FALSE, sizeof(StepTime));
-    if ((trace_path && !runner_check_output_path(runner, trace_path, error)) || !measure(runner, seconds, times, error))
+bool profile_requested(void) {
+    return print_profile || trace_path;
+}
+
+bool profile_report(const Runner *runner, const GArray *times, json_t *json, GError **error) {
+    if (trace_path && !runner_check_output_path(runner, trace_path, error))
         return false;
     int threads = runner_threads(runner);
     double peak = isa_peak_gflops() * threads;
@@ -128,4 +129,10 @@ bool profile_steps(Runner *runner, double seconds, json_t *json, GError **error)
     if (runner_is_simulated(runner))
         note("these are the simulator's times; `tessera report` gives the device's modelled cycles");
     return !trace_path || write_trace(times, peak, error);
+}
+
+bool profile_steps(Runner *runner, double seconds, json_t *json, GError **error) {
+    g_autoptr(GArray) times = g_array_new(FALSE, FALSE, sizeof(StepTime));
+    return !profile_requested() ||
+           (measure(runner, seconds, times, error) && profile_report(runner, times, json, error));
 }

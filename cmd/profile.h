@@ -12,5 +12,9 @@ extern const FlagGroup profile_flags;
 // object and are not printed.
 bool profile_steps(Runner *runner, double seconds, json_t *json, GError **error);
 
+// The two halves of that, for times (StepTime) that were measured some other way.
+bool profile_requested(void);
+bool profile_report(const Runner *runner, const GArray *times, json_t *json, GError **error);
+
 // For qsort: the smaller first.
 int compare_doubles(const void *a, const void *b);

@@ -2,6 +2,7 @@
 #include "cmd/train.h"
 
 #include "api/session_state.h"
+#include "cmd/profile.h"
 #include "cmd/terminal.h"
 #include "frontend/files.h"
 #include "frontend/model_write.h"
@@ -118,6 +119,7 @@ static void print_start(const Run *run) {
         note("this trains on a simulated %s; --device host is much faster", t->plan->compile.device.name);
     printf("training %s numbers in %u tensors, for %" PRId64 " steps of %" PRId64 " examples\n", count_text(numbers),
            t->trained->len, t->total_steps, t->step_rows);
+    fflush(stdout);
 }
 
 static bool start(Run *run, GError **error) {
@@ -133,6 +135,10 @@ static bool start(Run *run, GError **error) {
     if (!run->leads)
         return true;
     print_start(run);
+    if (profile_requested())
+        bound_program_profile(run->trainer->first);
+    if (profile_requested() && run->trainer->update)
+        bound_program_profile(run->trainer->update);
     // A launcher may not leave the others time to save once a rank is lost.
     bool saves = checkpoint_path && options.ranks.count > 1 && !resumes;
     return (!log_path || (run->log = log_open(log_path, run->first_step, error))) &&
@@ -232,6 +238,14 @@ static bool run_steps(Run *run, GError **error) {
     return true;
 }
 
+static bool print_profile(const Run *run, GError **error) {
+    g_autoptr(GArray) times = g_array_new(false, false, sizeof(StepTime));
+    bound_program_times(run->trainer->first, times);
+    if (run->trainer->update)
+        bound_program_times(run->trainer->update, times);
+    return profile_report(run->runner, times, NULL, error);
+}
+
 static bool finish(const Run *run, GError **error) {
     if (!write_model(run, error))
         return false;
@@ -240,7 +254,7 @@ static bool finish(const Run *run, GError **error) {
     if (run->trainer->position.step > run->first_step)
         printf("; the last loss was %.6g", run->trainer->loss);
     putchar('\n');
-    return true;
+    return !profile_requested() || print_profile(run, error);
 }
 
 static bool train_model(Run *run, GError **error) {
@@ -274,5 +288,5 @@ COMMAND(.name = "train", .usage = "MODEL.onnx --data FILE.npz --loss NAME -o TRA
         .description = "Compiles the model, its loss, their gradients and the optimiser's update into one step, and "
                        "runs it over the data. The result is the same file with new weights. Ctrl-C saves a "
                        "checkpoint. Under mpirun, the ranks share each step's batches.",
-        .flags = flags, .groups = {&training_flags, &compiler_flags, &run_time_flags}, .min_operands = 1,
-        .max_operands = 1, .run = train)
+        .flags = flags, .groups = {&training_flags, &compiler_flags, &run_time_flags, &profile_flags},
+        .min_operands = 1, .max_operands = 1, .run = train)

@@ -5,8 +5,10 @@
 #include <string.h>
 
 struct BoundProgram {
+    Program *program; // the machine's
     Machine *machine;
     void **inputs, **outputs;
+    double *fastest; // each step's shortest time, or NULL
 };
 
 struct Workspace {
@@ -19,6 +21,7 @@ struct Workspace {
 static void bound_program_free(void *data) {
     BoundProgram *bound = data;
     g_clear_pointer(&bound->machine, machine_free);
+    g_free(bound->fastest);
     g_free(bound->inputs);
     g_free(bound->outputs);
     g_free(bound);
@@ -58,7 +61,7 @@ static bool bind_port(Workspace *workspace, const Port *port, GHashTable *taken,
 BoundProgram *workspace_bind(Workspace *workspace, Program *program, Pool *pool, const MachineOptions *options,
                              GError **error) {
     BoundProgram *bound = g_new(BoundProgram, 1);
-    *bound = (BoundProgram){NULL, g_new(void *, program->inputs->len), g_new(void *, program->outputs->len)};
+    *bound = (BoundProgram){program, NULL, g_new(void *, program->inputs->len), g_new(void *, program->outputs->len)};
     g_ptr_array_add(workspace->programs, bound);
     g_autoptr(GHashTable) taken = g_hash_table_new(g_str_hash, g_str_equal);
     for (guint i = 0; i < program->inputs->len; i++)
@@ -78,7 +81,21 @@ BoundProgram *workspace_bind(Workspace *workspace, Program *program, Pool *pool,
 }
 
 bool bound_program_run(const BoundProgram *bound, GError **error) {
-    return machine_run(bound->machine, bound->inputs, bound->outputs, NULL, error);
+    guint timed = bound->fastest ? bound->program->steps->len : 0;
+    g_autofree double *seconds = g_new0(double, timed);
+    bool ran = machine_run(bound->machine, bound->inputs, bound->outputs, seconds, error);
+    for (guint i = 0; i < timed; i++)
+        bound->fastest[i] = bound->fastest[i] > 0 ? MIN(bound->fastest[i], seconds[i]) : seconds[i];
+    return ran;
+}
+
+void bound_program_profile(BoundProgram *bound) {
+    bound->fastest = g_new0(double, bound->program->steps->len);
+}
+
+void bound_program_times(const BoundProgram *bound, GArray *times) {
+    for (guint i = 0; i < bound->program->steps->len; i++)
+        g_array_append_vals(times, &(StepTime){program_step(bound->program, i), bound->fastest[i]}, 1);
 }
 
 Tensor *workspace_find(const Workspace *workspace, const char *name) {

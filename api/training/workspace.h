@@ -1,7 +1,7 @@
 // The tensors that the parts of a training step share, by name, and programs bound to them.
 #pragma once
 
-#include "backend/runtime/machine.h"
+#include "api/session.h"
 #include "frontend/npz.h"
 
 typedef struct Workspace Workspace;
@@ -14,6 +14,9 @@ void workspace_free(Workspace *workspace);
 BoundProgram *workspace_bind(Workspace *workspace, Program *program, Pool *pool, const MachineOptions *options,
                              GError **error);
 bool bound_program_run(const BoundProgram *bound, GError **error);
+// The first starts timing the program's steps. The second appends each one's shortest time since, as a StepTime.
+void bound_program_profile(BoundProgram *bound);
+void bound_program_times(const BoundProgram *bound, GArray *times);
 
 // Borrowed; NULL if no program has such a port.
 Tensor *workspace_find(const Workspace *workspace, const char *name);

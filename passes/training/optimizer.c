@@ -42,11 +42,18 @@ static Value *plus_epsilon(const Update *u, Value *x) {
     return build_binary_number(u->b, OP_ADD, x, u->optimizer->epsilon);
 }
 
+// State that is fed no gradient would decay to a subnormal number and stay there, and those are slow to multiply.
+static Value *flushed(Builder *b, Value *x) {
+    Value *is_tiny = build_binary_number(b, OP_LESS, build_unary(b, OP_ABS, x), 1e-30);
+    return build_select(b, is_tiny, build_number(b, x, 0), x);
+}
+
 // state = keep * state + gain * term, from zero.
 static Value *running(const Update *u, const char *role, double keep, double gain, Value *term) {
     Builder *b = u->b;
     int state = build_state(b, u->name, role, &term->type);
-    return commit(u, state, build_add(b, scaled(b, graph_input(b->graph, state), keep), scaled(b, term, gain)));
+    Value *kept = scaled(b, graph_input(b->graph, state), keep);
+    return commit(u, state, flushed(b, build_add(b, kept, scaled(b, term, gain))));
 }
 
 static Value *mean_square(const Update *u, Value *gradient) {
@@ -123,7 +130,7 @@ static Value *adadelta(const Update *u, Value *weight, Value *gradient) {
     int state = build_state(b, u->name, "step_square", &weight->type);
     Value *steps = graph_input(b->graph, state);
     Value *direction = build_mul(b, build_div(b, root(b, plus_epsilon(u, steps)), size), gradient);
-    commit(u, state, build_add(b, scaled(b, steps, keep), scaled(b, squared(b, direction), 1 - keep)));
+    commit(u, state, flushed(b, build_add(b, scaled(b, steps, keep), scaled(b, squared(b, direction), 1 - keep))));
     return descended(u, weight, direction);
 }
 

@@ -95,7 +95,11 @@ static void scale_gradients(Builder *b, const StepBuilder *s, Value *factor) {
     }
 }
 
+// Each row is summed first, since one sum cannot be shared among threads.
 static Value *sum_of_all(Builder *b, Value *x) {
+    enum { LARGE = 1 << 16 };
+    if (rank_of(x) > 1 && count_of(x) >= LARGE)
+        x = build_reduce(b, OP_ADD, x, dims_range(dims_iota(rank_of(x)), 1, rank_of(x)));
     return build_reshape(b, rank_of(x) ? build_reduce(b, OP_ADD, x, dims_iota(rank_of(x))) : x, NO_DIMS);
 }
 
