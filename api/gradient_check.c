@@ -11,6 +11,7 @@
 
 // A name gets as many probes of single elements as this many computed elements pay for, within the limits.
 enum { PROBE_BUDGET = 1 << 22, FEWEST_PROBES = 1, MOST_PROBES = 256 };
+#define MASKED 1e8
 
 typedef struct {
     Session *session;
@@ -46,12 +47,35 @@ static bool configure(Session *session, CompileOptions *options, GError **error)
     g_autoptr(GStrvBuilder) names = g_strv_builder_new();
     const GArray *inputs = session_inputs(session);
     for (guint i = 0; i < inputs->len; i++)
-        if (dtype_is_float(declared_at(inputs, i)->type.dtype) && !declared_at(inputs, i)->has_default)
+        if (dtype_is_float(declared_at(inputs, i)->type.dtype) && !declared_at(inputs, i)->has_default &&
+            !declared_at(inputs, i)->sequence)
             g_strv_builder_add(names, declared_at(inputs, i)->name);
     g_strfreev(options->passes.grad);
     options->passes.grad = g_strv_builder_end(names);
     if (!options->passes.grad[0])
         return fail(error, "the model has no floating input; --grad names weights to check");
+    return session_configure(session, options, error);
+}
+
+static bool stop(G_GNUC_UNUSED const Pass *pass, G_GNUC_UNUSED const Graph *graph, G_GNUC_UNUSED void *data) {
+    return false;
+}
+
+// Where import needs the contents of inputs, such as a shape or a list of axes, those that were given and are not
+// differentiated become constants.
+static bool fix_needed_inputs(Session *session, CompileOptions *options, GHashTable *given, GError **error) {
+    if (!given || session_observe(session, stop, NULL, NULL))
+        return true;
+    if (!options->constants)
+        options->constants = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, (GDestroyNotify)tensor_unref);
+    GHashTableIter inputs;
+    void *name, *datum;
+    for (g_hash_table_iter_init(&inputs, given); g_hash_table_iter_next(&inputs, &name, &datum);) {
+        Tensor *tensor = ((Datum *)datum)->tensor;
+        if (tensor && !g_str_has_suffix(name, "_grad") &&
+            !g_strv_contains((const char *const *)options->passes.grad, name))
+            g_hash_table_insert(options->constants, g_strdup(name), tensor_ref(tensor));
+    }
     return session_configure(session, options, error);
 }
 
@@ -162,6 +186,13 @@ static double epsilon_of(DType dtype) {
     return epsilon;
 }
 
+// NULL for an output that is not floating.
+static Tensor *seed_of(const Checker *c, guint output) {
+    const GraphOutput *y = graph_output(c->graph, (int)output);
+    g_autofree char *name = g_strconcat(y->name, "_grad", NULL);
+    return dtype_is_float(dtype_of(y->value)) ? g_hash_table_lookup(c->values, name) : NULL;
+}
+
 // The objective's slope between the centre and where the inputs are now, `step` away.
 static bool slope_from_centre(const Checker *c, double step, double *slope, double *noise, GError **error) {
     g_autoptr(GPtrArray) outputs = graph_evaluate(c->graph, (Tensor *const *)c->inputs->pdata, error);
@@ -169,11 +200,10 @@ static bool slope_from_centre(const Checker *c, double step, double *slope, doub
         return false;
     double rise = 0, squares = 0;
     for (guint y = 0; y < outputs->len; y++) {
-        g_autofree char *name = g_strconcat(graph_output(c->graph, (int)y)->name, "_grad", NULL);
-        const Tensor *now = outputs->pdata[y], *seed = g_hash_table_lookup(c->values, name);
-        for (int64_t i = 0; dtype_is_float(now->type.dtype) && i < type_count(&now->type); i++) {
+        const Tensor *now = outputs->pdata[y], *seed = seed_of(c, y);
+        for (int64_t i = 0; seed && i < type_count(&now->type); i++) {
             double value = tensor_double(now, i), before = tensor_double(c->centre->pdata[y], i);
-            if (value == before)
+            if (value == before || tensor_double(seed, i) == 0)
                 continue;
             rise += tensor_double(seed, i) * (value - before);
             squares += value * value;
@@ -284,9 +314,15 @@ static bool check_name(Checker *c, const Tensor *gradient, GradientVerdict *verd
     while (!g_str_equal(graph_input(c->graph, (int)input)->name, verdict->name))
         input++;
     const Tensor *origin = g_hash_table_lookup(c->values, verdict->name);
+    // An output at the centre may be the input's very tensor, so the probes get another.
+    Tensor *x = converted(origin, &graph_input(c->graph, (int)input)->type, error);
+    if (!x)
+        return false;
+    tensor_unref(c->inputs->pdata[input]);
+    c->inputs->pdata[input] = x;
     g_autoptr(GArray) probes = plan_probes(c, gradient);
     for (guint i = 0; i < probes->len; i++)
-        if (!take_probe(c, c->inputs->pdata[input], origin, gradient, &g_array_index(probes, Probe, i), error))
+        if (!take_probe(c, x, origin, gradient, &g_array_index(probes, Probe, i), error))
             return false;
     verdict->dtype = c->narrowest;
     verdict->tolerance = CLAMP(fmax(32 * epsilon_of(c->compiled), cbrt(epsilon_of(c->narrowest))), 2e-3, 0.25);
@@ -294,15 +330,26 @@ static bool check_name(Checker *c, const Tensor *gradient, GradientVerdict *verd
     return true;
 }
 
-static bool check_finite(const Checker *c, GError **error) {
+// An output that is masked with a vast number swallows any step, so it gets no weight.
+static bool vet_outputs(const Checker *c, GError **error) {
+    int64_t masked = 0, weighed = 0;
     for (guint y = 0; y < c->centre->len; y++) {
         const Tensor *output = c->centre->pdata[y];
-        for (int64_t i = 0; dtype_is_float(output->type.dtype) && i < type_count(&output->type); i++)
+        Tensor *seed = seed_of(c, y);
+        for (int64_t i = 0; seed && i < type_count(&output->type); i++) {
             if (isnan(tensor_double(output, i)))
                 return fail(error, "the output '%s' is NaN at these inputs; -i gives ones that suit the model",
                             graph_output(c->graph, (int)y)->name);
+            if (fabs(tensor_double(output, i)) < MASKED) {
+                weighed++;
+            } else {
+                masked++;
+                tensor_set_double(seed, i, 0);
+            }
+        }
     }
-    return true;
+    return weighed > 0 || masked == 0 ||
+           fail(error, "every output is too large for differences at these inputs; -i gives others");
 }
 
 static bool prepare(Checker *c, const CompileOptions *options, GHashTable *given, GError **error) {
@@ -315,7 +362,7 @@ static bool prepare(Checker *c, const CompileOptions *options, GHashTable *given
     if (options->passes.half_precision && epsilon_of(c->compiled) < epsilon_of(DT_F16))
         c->compiled = DT_F16;
     return choose_inputs(c, given, error) &&
-           (c->centre = graph_evaluate(c->graph, (Tensor *const *)c->inputs->pdata, error)) && check_finite(c, error);
+           (c->centre = graph_evaluate(c->graph, (Tensor *const *)c->inputs->pdata, error)) && vet_outputs(c, error);
 }
 
 static void verdict_clear(void *verdict) {
@@ -346,7 +393,8 @@ static GArray *check_configured(Session *session, const CompileOptions *options,
 GArray *gradient_check(Session *session, const CompileOptions *options, GHashTable *given, uint32_t seed,
                        GError **error) {
     CompileOptions own = compile_options_copy(options);
-    GArray *verdicts = configure(session, &own, error) ? check_configured(session, &own, given, seed, error) : NULL;
+    bool configured = configure(session, &own, error) && fix_needed_inputs(session, &own, given, error);
+    GArray *verdicts = configured ? check_configured(session, &own, given, seed, error) : NULL;
     compile_options_clear(&own);
     return verdicts;
 }

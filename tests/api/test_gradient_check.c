@@ -2,6 +2,7 @@
 #include "api/gradient_check.h"
 #include "frontend/tensor_file.h"
 #include "tests/frontend/nodes.h"
+#include "tests/support/shell.h"
 
 #include <glib/gstdio.h>
 
@@ -37,6 +38,8 @@ static const struct {
     {"Conv 11 strides=[2,1]", "f32[1,3,20,20]; f32[4,3,3,3]; f32[4]", NULL, NULL, 3, DT_F64, 1e-5},
     {"MatMul 13", "f32[2,2]; const f32[2,2] 1,2,3,4", "x1", NULL, 1, DT_F64, 1e-5},
     {"com.acme::Cube 1", "f16[3,4]; f16[4]", NULL, NULL, 2, DT_F64, 2e-3},
+    {"Identity 14", "f32[3]", NULL, NULL, 1, DT_F64, 1e-5},
+    {"Add 14", "f32[3]; const f32[3] 1,-inf,-1e30", NULL, NULL, 1, DT_F64, 1e-5},
     {"Relu 14", "f32[3]", NULL, "-1,0,1", 1, DT_F64, 1e-5},
     {"Floor 13", "f32[3]", NULL, "0.5,1,1.5", 1, DT_F64, 1e-5},
     {"Softmax 13", "f32[4,1]", NULL, NULL, 1, DT_F64, 1e-5},
@@ -76,4 +79,10 @@ REPEATED_TEST(a_model_that_cannot_be_checked_is_refused, G_N_ELEMENTS(uncheckabl
     g_autoptr(GError) error = NULL;
     ck_assert_ptr_null(checked(uncheckable[_i][0], uncheckable[_i][1], NULL, NULL, &error));
     assert_error_matches(error, uncheckable[_i][2]);
+}
+
+TEST(a_shape_that_is_given_becomes_a_constant) {
+    enter_scratch_folder();
+    write_model("m.onnx", "input \"x\" f32[4] input \"s\" i64[2] \"y\" = Reshape(\"x\", \"s\") output \"y\" f32[A,B]");
+    assert_shell(0, "x.*over 4 probes", "tessera check --gradients m.onnx -i s=2,2");
 }
