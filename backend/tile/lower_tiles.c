@@ -5,6 +5,7 @@
 #include "backend/memory_account.h"
 #include "backend/tile/mapper.h"
 #include "backend/tile/schedule.h"
+#include "ir/control.h"
 #include "ir/ops.h"
 
 enum { MAX_TASKS = 1 << 17 }; // of one op, over all its phases
@@ -23,12 +24,14 @@ typedef struct {
     Graph *graph;
     const Device *device;
     WeightStore *store;
+    bool fuse;
     Schedule schedules[2]; // in the graph's order, and depth first
 } Problem;
 
 static void mapper_init(Mapper *m, const Problem *problem, const Strategy *strategy) {
     const Graph *graph = problem->graph;
     *m = (Mapper){problem->device, strategy, assembler_new(problem->device, graph), problem->store};
+    m->fuse = problem->fuse;
     m->mappings = g_new0(Mapping *, graph->value_count + 1);
     m->views = g_new0(GPtrArray *, graph->value_count + 1);
     m->input_numbers = g_new0(int, graph->value_count + 1);
@@ -41,16 +44,20 @@ static void mapper_init(Mapper *m, const Problem *problem, const Strategy *strat
     m->plans = g_hash_table_new_full(key_hash, key_equal, g_free, g_free);
 }
 
-static void mapper_clear(Mapper *m, const Graph *graph) {
+static void forget_values(Mapper *m, const Graph *graph) {
     for (int id = 0; id < graph->value_count; id++) {
         mapping_free(m->mappings[id]);
         g_clear_pointer(&m->views[id], g_ptr_array_unref);
     }
-    assembler_free(m->assembler);
     g_free((void *)m->mappings);
     g_free((void *)m->views);
-    g_free(m->input_numbers);
     g_ptr_array_unref(m->scratch);
+}
+
+static void mapper_clear(Mapper *m, const Graph *graph) {
+    forget_values(m, graph);
+    assembler_free(m->assembler);
+    g_free(m->input_numbers);
     g_free(m->weight_bytes);
     g_free(m->resident);
     g_hash_table_unref(m->homes);
@@ -63,6 +70,8 @@ static void lower_group(Mapper *m, const Group *group) {
         return;
     if (op->primitive == &concat_primitive)
         lower_concat(m, group->head);
+    else if (node_control(group->head))
+        lower_control_flow(m, group->head);
     else if (is_planned_product(group->head))
         lower_product(m, group);
     else
@@ -71,7 +80,7 @@ static void lower_group(Mapper *m, const Group *group) {
 
 // `expired` marks the values that nothing will read again.
 static void take_turn(Mapper *m, const Graph *graph, const Turn *turn, bool *expired) {
-    m->chip = turn->chip;
+    m->chip = m->results ? m->chip : turn->chip;
     lower_group(m, &turn->group);
     for (guint i = 0; turn->outputs && i < turn->outputs->len; i++) {
         int output = GPOINTER_TO_INT(turn->outputs->pdata[i]), updates = graph_output(graph, output)->updates;
@@ -148,12 +157,31 @@ static Group **fuse_for_tiles(Graph *graph, bool fuse) {
     return fuse_graph_except(graph, fuse, alone);
 }
 
+void lower_body(Mapper *outer, Graph *body, Mapping *const *inputs, Mapping *const *results) {
+    g_auto(Schedule) schedule = {0};
+    if (outer->error || !schedule_init(&schedule, body, fuse_for_tiles(body, outer->fuse), outer->device, NULL,
+                                       outer->strategy->depth_first, &outer->error))
+        return;
+    Mapper m = *outer;
+    m.mappings = g_new0(Mapping *, body->value_count + 1);
+    m.views = g_new0(GPtrArray *, body->value_count + 1);
+    m.scratch = g_ptr_array_new_with_free_func((GDestroyNotify)mapping_free);
+    m.results = results;
+    for (int i = 0; i < (int)body->inputs->len; i++)
+        mapper_define(&m, graph_input(body, i), mapping_select_axes(inputs[i], dims_iota(inputs[i]->type.rank)));
+    g_autofree bool *expired = g_new0(bool, body->value_count + 1);
+    for (guint i = 0; i < schedule.turns->len && !m.error; i++)
+        take_turn(&m, body, &g_array_index(schedule.turns, Turn, i), expired);
+    forget_values(&m, body);
+    outer->error = m.error;
+}
+
 Program *lower_for_tiles(Graph *graph, const Device *device, const LowerOptions *options, WeightStore *store,
                          GError **error) {
     if (!device_check(device, error))
         return NULL;
     Group **groups = fuse_for_tiles(graph, options->fuse);
-    Problem problem = {graph, device, store};
+    Problem problem = {graph, device, store, options->fuse};
     bool scheduled = schedule_init(&problem.schedules[0], graph, groups, device, options->cuts, false, error) &&
                      schedule_init(&problem.schedules[1], graph, groups, device, options->cuts, true, error);
     Program *program = scheduled ? try_attempts(&problem, error) : NULL;

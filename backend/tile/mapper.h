@@ -4,6 +4,7 @@
 //   schedule.c     orders the groups and shares them among chips
 //   values.c       finds each value's mapping, loading inputs and applying views as they are first needed
 //   products.c, general.c  plan a group's split into tasks, as a job
+//   control.c      lowers if and loop
 //   job.c          turns a job into exchanges and compute sets
 //   deliver.c      brings boxes of a tensor to tiles
 #pragma once
@@ -28,11 +29,13 @@ typedef struct {
     WeightStore *store;
     GError *error; // the first failure; lowering goes on harmlessly to the end of the group
 
-    Mapping **mappings; // by value id; NULL until needed, and again after the last use
-    GPtrArray **views;  // by value id: the Value * of each view of it that has a mapping
-    int *input_numbers; // by value id, for graph inputs
-    GPtrArray *scratch; // Mapping *, freed after each group
+    Mapping **mappings;      // by value id; NULL until needed, and again after the last use
+    GPtrArray **views;       // by value id: the Value * of each view of it that has a mapping
+    int *input_numbers;      // by value id, for graph inputs
+    Mapping *const *results; // in a body, where the outputs go; otherwise NULL
+    GPtrArray *scratch;      // Mapping *, freed after each group
 
+    bool fuse;
     int chip;              // where the current group runs
     int next_tile;         // on that chip: successive groups take tiles in turn
     int64_t *weight_bytes; // pinned to each tile
@@ -58,8 +61,18 @@ const char *tensor_name(const Value *value);
 // A view, for the current group. If the pieces cannot follow it, the tensor is first laid out afresh.
 Mapping *reshaped(Mapper *m, Mapping *mapping, Dims dims);
 Mapping *constant_mapping(Mapper *m, Tensor *tensor, const View *view, const char *name);
+// A value's mapping, with every piece on a tile.
+Mapping *on_chip(Mapper *m, Value *value);
 void lower_concat(Mapper *m, Node *node);
 void store_output(Mapper *m, const Graph *graph, int output);
+
+// control.c and lower_tiles.c
+
+void lower_control_flow(Mapper *m, Node *node);
+// Lowers a body on the current chip. It leaves its inputs as they are, except those that its outputs update.
+void lower_body(Mapper *outer, Graph *body, Mapping *const *inputs, Mapping *const *results);
+// Adds to the current exchange the copies that fill `to`.
+void copy_mapping(Mapper *m, Mapping *from, const Mapping *to);
 
 // deliver.c
 

@@ -144,8 +144,7 @@ void mapper_release(Mapper *m, const Value *value) {
     }
 }
 
-// A value's mapping, with every piece on a tile.
-static Mapping *on_chip(Mapper *m, Value *value) {
+Mapping *on_chip(Mapper *m, Value *value) {
     Mapping *mapping = mapping_of(m, value);
     return mapping->constant ? mapper_keep(m, bring_on_chip(m, mapping, "Constant")) : mapping;
 }
@@ -166,15 +165,12 @@ void lower_concat(Mapper *m, Node *node) {
 
 void store_output(Mapper *m, const Graph *graph, int output) {
     const GraphOutput *port = graph_output(graph, output);
-    const Mapping *mapping = on_chip(m, port->value);
-    Box whole = box_whole(&mapping->type);
-    Operand outside = {view_dense(&mapping->type, NULL), assembler_output(m->assembler, output)};
-    Piece target = piece_make(&whole, TILE_OFF_CHIP, &outside);
-    assembler_step(m->assembler, STEP_EXCHANGE, "Output", port->name, 0);
-    for (guint i = 0; i < mapping->pieces->len; i++) {
-        const Piece *piece = mapping_piece(mapping, i);
-        Operand from = piece_operand(piece, mapping->type.dtype, &piece->box);
-        Operand to = piece_operand(&target, mapping->type.dtype, &piece->box);
-        assembler_copy(m->assembler, &from, &to);
+    Mapping *mapping = on_chip(m, port->value);
+    assembler_step(m->assembler, STEP_EXCHANGE, m->results ? "Result" : "Output", port->name, 0);
+    if (m->results) {
+        copy_mapping(m, mapping, m->results[output]);
+        return;
     }
+    Operand outside = {view_dense(&mapping->type, NULL), assembler_output(m->assembler, output)};
+    copy_mapping(m, mapping, mapper_keep(m, off_chip_mapping(&outside, port->name)));
 }
