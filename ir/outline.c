@@ -130,6 +130,10 @@ void build_loop(Builder *b, int mark, int count, Value *const *initial, Value *c
         graph_output(attrs.bodies[0], i)->updates = i;
         outline.operands->pdata[i] = initial[i];
     }
+    bool known = true;
+    for (guint i = 0; i < outline.operands->len; i++)
+        known &= ((const Value *)outline.operands->pdata[i])->known;
+    build_require(b, !known, "a loop over constants alone would run while compiling, and might never end");
     build_op(b, &(Op){&loop_primitive, &attrs, (int)outline.operands->len, count}, (Value **)outline.operands->pdata,
              results);
 }

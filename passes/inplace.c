@@ -6,6 +6,7 @@
 // an `after` edge keeps it there. Searches are bounded, so the pass is linear; at a bound it turns the proposal down.
 #include "ir/alias.h"
 #include "ir/labels.h"
+#include "ir/suggest.h"
 #include "passes/edges.h"
 #include "passes/passes.h"
 
@@ -70,7 +71,7 @@ static bool is_writable(Planner *p, const Proposal *proposal) {
         return false;
     if (made_by(alias_root(p->aliases, target), &input_primitive) &&
         !leads_to_update(p, target, &proposal->node->outputs[proposal->variant.output]))
-        return turn_down(p, proposal, "is the caller's input", NULL);
+        return turn_down(p, proposal, "is an input", NULL);
     return true;
 }
 
@@ -197,7 +198,22 @@ static GArray *gather_proposals(const Graph *graph, GHashTable *priorities) {
     return proposals;
 }
 
+static void note_unknown_variants(const Graph *graph, const PassOptions *options) {
+    g_autoptr(GArray) proposals = gather_proposals(graph, NULL);
+    g_autoptr(GHashTable) proposed = g_hash_table_new(g_str_hash, g_str_equal);
+    for (guint i = 0; i < proposals->len; i++)
+        g_hash_table_add(proposed, (char *)g_array_index(proposals, Proposal, i).variant.name);
+    g_autofree const char **names = (const char **)g_hash_table_get_keys_as_array(proposed, NULL);
+    g_autofree char **asked = (char **)g_hash_table_get_keys_as_array(options->inplace_priority, NULL);
+    for (char **name = asked; *name; name++)
+        if (!g_hash_table_contains(proposed, *name))
+            g_ptr_array_add(options->notes, g_strdup_printf("--inplace-priority: no node proposes %s%s", *name,
+                                                            did_you_mean(*name, names)));
+}
+
 bool inplace_pass(Graph *graph, const PassOptions *options, G_GNUC_UNUSED GError **error) {
+    if (options->notes && options->inplace_priority && g_hash_table_size(options->inplace_priority) > 0)
+        note_unknown_variants(graph, options);
     g_autoptr(Aliases) aliases = aliases_new(graph);
     g_autoptr(GPtrArray) readers = g_ptr_array_new();
     g_autoptr(GArray) proposals = gather_proposals(graph, options->inplace_priority);

@@ -61,6 +61,7 @@ static bool run_pass(const Pass *pass, Graph *graph, const GPtrArray *bodies, co
     PassOptions inner = *options;
     inner.grad = NULL;
     inner.training = NULL;
+    inner.notes = NULL;
     for (guint i = 0; i < bodies->len; i++)
         if (!pass->run(bodies->pdata[i], &inner, error))
             return false;

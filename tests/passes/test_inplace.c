@@ -25,7 +25,7 @@ static void assert_in_place(const Graph *graph, const char *expected) {
 static const struct {
     const char *text, *in_place, *shown;
 } cases[] = {
-    {"%b = neg(%a)  %c = relu(%b)  output %c", "bc", "%a.*turned down: %x is the caller's input"},
+    {"%b = neg(%a)  %c = relu(%b)  output %c", "bc", "%a.*turned down: %x is an input"},
     {"%b = mul(%a, %a)  output %b", "b", "MulLhsInplace"},
     {"%b = neg(%a)  output %a  output %b", "", "%b.*turned down: %a is needed by a graph output"},
     {"%b = neg(%a)  %c = add(%b, %a) from \"join\"  output %c", "c", "%b.*%a is read afterwards by add %c \\(join\\)"},
@@ -39,7 +39,7 @@ static const struct {
     {"%p = " ROWS("0", "2") "%q = " ROWS("2", "2") "%b = neg(%p)  output %b  output %q", "b", "NegInplace"},
     {"%r = reshape(%a) dims=[16]  %t = transpose(%a) permutation=[1,0]  %b = neg(%r)  output %b  output %t", "",
      "needed by a graph output"},
-    {"%r = reduce(%a) op=add axes=[0]  %b = add(%r, %x)  output %b", "", "%b.*caller's input"},
+    {"%r = reduce(%a) op=add axes=[0]  %b = add(%r, %x)  output %b", "", "%b.*is an input"},
     {"%c: f32[4,4] = constant random(1)  %b = add(%c, %a)  output %b", "b", "AddRhsInplace"},
     // State is overwritten only on the way to its new value, and after its other readers.
     {"%b = mul(%x, 0.5)  %c = add(%b, %a)  output %a  output %c updates %x", "bc", "%b.*modifies %x.* after %a$"},
@@ -79,4 +79,15 @@ TEST(a_distant_reader_blocks) {
     g_string_append(text, "%z = add(%300, %a)  output %z");
     g_autoptr(Graph) graph = planned(text->str, NULL);
     assert_text_matches(graph, "%b.*is read much later by add %z");
+}
+
+TEST(a_mistyped_variant_gets_a_note) {
+    g_autoptr(Graph) graph = parsed("%s", "%x: f32[4] = input  %y = relu(%x)  output %y");
+    g_autoptr(GHashTable) priorities = g_hash_table_new(g_str_hash, g_str_equal);
+    g_hash_table_insert(priorities, "ReluInplace", GINT_TO_POINTER(0));
+    g_hash_table_insert(priorities, "RelInplace", GINT_TO_POINTER(1));
+    g_autoptr(GPtrArray) notes = g_ptr_array_new_with_free_func(g_free);
+    apply_passes(graph, "inplace", &(PassOptions){.inplace_priority = priorities, .notes = notes});
+    ck_assert_int_eq(notes->len, 1);
+    ck_assert_str_eq(notes->pdata[0], "--inplace-priority: no node proposes RelInplace (did you mean 'ReluInplace'?)");
 }
