@@ -127,18 +127,18 @@ static bool apply_shape(Declared *declared, const Dims *shape, GError **error) {
     return true;
 }
 
-static Declared *append_declared(const OnnxModel *model, Slot slot, GArray *list, GArray *slots, GError **error) {
+static Declared *append_input(Interface *interface, Slot slot, GError **error) {
     Declared declared;
-    if (!model_declare(model, slot, &declared, error))
+    if (!model_declare(interface->env->model, slot, &declared, error))
         return NULL;
-    g_array_append_val(list, declared);
-    g_array_append_val(slots, slot);
-    return &g_array_index(list, Declared, list->len - 1);
+    g_array_append_val(interface->inputs, declared);
+    g_array_append_val(interface->input_slots, slot);
+    return &g_array_index(interface->inputs, Declared, interface->inputs->len - 1);
 }
 
 static bool add_input(Interface *interface, Slot slot, const CompileOptions *options, GHashTable *symbols,
                       GError **error) {
-    Declared *input = append_declared(interface->env->model, slot, interface->inputs, interface->input_slots, error);
+    Declared *input = append_input(interface, slot, error);
     if (!input)
         return false;
     apply_dims(input, options->dims, symbols);
@@ -170,6 +170,13 @@ static bool add_inputs(Interface *interface, const CompileOptions *options, GHas
            check_names(options->constants, names, "--const", "an input", error);
 }
 
+static bool refuse_value_name(const OnnxModel *model, const char *name, GError **error) {
+    for (Slot slot = 0; slot < (Slot)model->values->len; slot++)
+        if (strcmp(model_value(model, slot)->name, name) == 0)
+            return fail(error, "the value \"%s\" is inside a branch or a loop's body, and cannot be an output", name);
+    return fail(error, "the model has no value named \"%s\"%s", name, nearest_key(name, model->names));
+}
+
 static bool add_outputs(Interface *interface, const CompileOptions *options, GError **error) {
     const OnnxModel *model = interface->env->model;
     g_autoptr(GHashTable) symbols = g_hash_table_new(g_str_hash, g_str_equal);
@@ -177,13 +184,16 @@ static bool add_outputs(Interface *interface, const CompileOptions *options, GEr
     for (int i = 0; i < count; i++) {
         Slot slot = options->outputs ? model_find(model, options->outputs[i]) : slot_at(model->graph->outputs, i);
         if (slot == NO_SLOT)
-            return fail(error, "the model has no value named \"%s\"%s", options->outputs[i],
-                        nearest_key(options->outputs[i], model->names));
-        Declared *output = append_declared(model, slot, interface->outputs, interface->output_slots, error);
-        if (!output)
-            return false;
-        output->has_default = false;
-        apply_dims(output, options->dims, symbols);
+            return refuse_value_name(model, options->outputs[i], error);
+        // An output of a type that is not supported comes from an op that is not either, which is the better thing to
+        // say.
+        Declared output;
+        if (!model_declare(model, slot, &output, NULL))
+            output = (Declared){g_strdup(model_value(model, slot)->name)};
+        output.has_default = false;
+        apply_dims(&output, options->dims, symbols);
+        g_array_append_val(interface->outputs, output);
+        g_array_append_val(interface->output_slots, slot);
     }
     return count > 0 || fail(error, "the model has no outputs; --output names values to compute");
 }
@@ -209,8 +219,7 @@ static bool add_gradient(Interface *interface, const char *name, GHashTable *inp
     if (slot == NO_SLOT || model_value(model, slot)->producer)
         return fail(error, "--grad names \"%s\", which is neither an input nor an initializer of the model%s", name,
                     slot == NO_SLOT ? nearest_key(name, model->names) : "");
-    if (g_hash_table_add(input_names, (char *)model_value(model, slot)->name) &&
-        !append_declared(model, slot, interface->inputs, interface->input_slots, error))
+    if (g_hash_table_add(input_names, (char *)model_value(model, slot)->name) && !append_input(interface, slot, error))
         return false;
     const Declared *input = input_in_slot(interface, slot);
     if (!input)

@@ -9,6 +9,7 @@ struct Session {
     Pool *pool;
     uint64_t seed;
     MachineOptions machine_options;
+    Workspace workspace;
     ModelSummary summary;
     bool is_executable;
     GArray *inputs, *outputs; // Declared

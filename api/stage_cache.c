@@ -58,9 +58,11 @@ Frontier *stage_cache_frontier(StageCache *cache, const ModelGraph *graph, const
     return frontier;
 }
 
+// What a stage holds on its own. On the host, all of a session's stages work in the same memory.
 static int64_t working_bytes(const Stage *stage) {
     int64_t bytes = 0;
-    for (guint i = 0; stage->program && i < stage->program->tile_bytes->len; i++)
+    bool tiled = stage->program && stage->program->device.kind != DEVICE_HOST;
+    for (guint i = 0; tiled && i < stage->program->tile_bytes->len; i++)
         bytes += g_array_index(stage->program->tile_bytes, int64_t, i);
     for (int i = 0; i < stage->feed_count; i++)
         bytes += stage->feeds[i].contents ? type_bytes(&stage->feeds[i].type) : 0;

@@ -4,16 +4,28 @@
 #include "frontend/importer.h"
 #include "frontend/limits.h"
 
+#include <inttypes.h>
+#include <string.h>
+
 typedef struct {
     int count;
     Datum at[];
 } Datums;
+
+// What one output has been, run after run.
+typedef struct {
+    Type type;
+    int64_t count;
+    char *entries; // a Value * for each run if the body is inlined, and otherwise the elements
+    size_t capacity;
+} Rows;
 
 struct Body {
     Importer *importer;
     Builder *b;
     const char *name;
     const ModelGraph *graph;
+    Rows **rows;                       // by output
     const Operand **inputs, **outputs; // if it is inlined
     Datums *arguments, *results;       // if it is driven
 };
@@ -42,6 +54,7 @@ static Body *open_inlined(OnnxCall *c, const char *name, int input_count) {
                    c->b,
                    name,
                    graph,
+                   build_alloc(c->b, graph->outputs->len, sizeof(Rows *)),
                    build_alloc(c->b, input_count, sizeof(Operand *)),
                    build_alloc(c->b, graph->outputs->len, sizeof(Operand *))};
     return body;
@@ -103,15 +116,10 @@ static Declared declared_as(Body *body, Slot slot) {
     return declared;
 }
 
-// The number is a scalar, unless the body declares it as a list of one.
-void body_set_number(Body *body, int input, DType dtype, int64_t number) {
-    Type type =
-        type_make(dtype, declared_as(body, slot_at(body->graph->inputs, input)).type.rank == 1 ? DIMS(1) : NO_DIMS);
-    GError *error = NULL;
-    Tensor *tensor = tensor_new(&type, &error);
+// Takes the tensor, or fails with the error.
+static void set_tensor(Body *body, int input, Tensor *tensor, GError *error) {
     if (!tensor)
         build_throw(body->b, error);
-    tensor_set_int(tensor, 0, number);
     if (body->arguments) {
         datum_clear(&body->arguments->at[input]);
         body->arguments->at[input] = datum_of_tensor(tensor);
@@ -119,6 +127,38 @@ void body_set_number(Body *body, int input, DType dtype, int64_t number) {
         graph_own(body->b->graph, tensor, (GDestroyNotify)tensor_unref);
         body->inputs[input] = tensor_operand(body->b, build_constant(body->b, tensor));
     }
+}
+
+// A number is a scalar, unless the body declares it as a list of one.
+static Dims number_dims(Body *body, int input) {
+    return declared_as(body, slot_at(body->graph->inputs, input)).type.rank == 1 ? DIMS(1) : NO_DIMS;
+}
+
+void body_set_number(Body *body, int input, DType dtype, int64_t number) {
+    Type type = type_make(dtype, number_dims(body, input));
+    GError *error = NULL;
+    Tensor *tensor = tensor_new(&type, &error);
+    if (tensor)
+        tensor_set_int(tensor, 0, number);
+    set_tensor(body, input, tensor, error);
+}
+
+void body_set_row(Body *body, int input, Value *x, int axis, int64_t index) {
+    Builder *b = body->b;
+    if (!body->arguments || !x->node->tensor) {
+        body_set(body, input,
+                 tensor_operand(b, build_squeeze(b, build_slice_axis(b, x, axis, index, index + 1), axis)));
+        return;
+    }
+    View row = tensor_view(x->node->tensor);
+    Box box = box_whole(&x->type);
+    box.begin[axis] = index;
+    box.end[axis] = index + 1;
+    row.data += view_narrow(&row, &box);
+    view_reshape(&row, dims_remove(dims_of(x), axis));
+    GError *error = NULL;
+    Tensor *tensor = tensor_from_view(&row, &error);
+    set_tensor(body, input, tensor, error);
 }
 
 static void run_inlined(Body *body) {
@@ -170,13 +210,65 @@ bool body_get_truth(Body *body, int output) {
     return body_control(body, body_get_tensor(body, output));
 }
 
-Type body_declared_type(Body *body, int output) {
+static void rows_free(void *rows) {
+    g_free(((Rows *)rows)->entries);
+    g_free(rows);
+}
+
+static void append_row(Body *body, int output, const Type *type, const void *entry, size_t size) {
+    if (!body->rows[output])
+        body->rows[output] = graph_own(body->b->graph, g_new0(Rows, 1), rows_free);
+    Rows *rows = body->rows[output];
+    build_require(body->b, rows->count == 0 || type_equal(type, &rows->type),
+                  "a scan output is %s in iteration %" PRId64 ", and was %s at first", type_text(type).text,
+                  rows->count, type_text(&rows->type).text);
+    size_t used = rows->count * size;
+    if (used + size >= rows->capacity) {
+        size_t capacity = 2 * (used + size) + 1;
+        char *larger = g_try_realloc(rows->entries, capacity);
+        build_require(body->b, larger, "out of memory: a scan output needs %zu bytes", capacity);
+        rows->entries = larger;
+        rows->capacity = capacity;
+    }
+    memcpy(rows->entries + used, entry, size);
+    rows->type = *type;
+    rows->count++;
+}
+
+void body_keep(Body *body, int output) {
+    const Tensor *tensor = body->arguments ? body->results->at[output].tensor : NULL;
+    if (tensor) {
+        append_row(body, output, &tensor->type, tensor->data, type_bytes(&tensor->type));
+    } else {
+        Value *value = body_get_tensor(body, output);
+        append_row(body, output, &value->type, &value, sizeof(Value *));
+    }
+}
+
+// For a body that never runs. An open dimension is taken to be empty.
+static Type declared_row(Body *body, int output) {
     Type type = declared_as(body, slot_at(body->graph->outputs, output)).type;
     build_require(body->b, type.dtype != DT_NONE, "its %s never runs, and does not declare the type of output %d",
                   body->name, output);
     for (int axis = 0; axis < type.rank; axis++)
         type.dims[axis] = MAX(type.dims[axis], 0);
     return type;
+}
+
+Value *body_stack(Body *body, int output) {
+    Builder *b = body->b;
+    const Rows *rows = g_steal_pointer(&body->rows[output]);
+    if (rows && !body->arguments) {
+        Value **parts = (Value **)rows->entries;
+        for (int64_t i = 0; i < rows->count; i++)
+            parts[i] = build_unsqueeze(b, parts[i], 0);
+        return build_concat(b, parts, (int)rows->count, 0);
+    }
+    Type row = rows ? rows->type : declared_row(body, output);
+    Tensor *stack = build_tensor(b, row.dtype, dims_insert(b, type_dims(&row), 0, rows ? rows->count : 0));
+    if (rows)
+        memcpy(stack->data, rows->entries, type_bytes(&stack->type));
+    return build_constant(b, stack);
 }
 
 bool body_captures_from(const Body *body, const OnnxOp *op) {

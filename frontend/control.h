@@ -34,12 +34,14 @@ int64_t body_control(Body *body, Value *value);
 
 void body_set(Body *body, int input, const Operand *operand);
 void body_set_number(Body *body, int input, DType dtype, int64_t number);
+void body_set_row(Body *body, int input, Value *x, int axis, int64_t index); // the slice at `index`, less that axis
 void body_run(Body *body);
 void body_carry(Body *body, int output, int input); // from the last run to the next
 const Operand *body_get(Body *body, int output);
 Value *body_get_tensor(Body *body, int output);
 bool body_get_truth(Body *body, int output);
-// The type that the file declares for an output, with 0 for an open dimension: for a body that never runs.
-Type body_declared_type(Body *body, int output);
+// Keeps an output of the last run. body_stack takes all that have been kept, joined along a new first axis.
+void body_keep(Body *body, int output);
+Value *body_stack(Body *body, int output);
 // Whether the body reads a value that a node of this op makes, outside it.
 bool body_captures_from(const Body *body, const OnnxOp *op);

@@ -448,5 +448,9 @@ bool model_resolve(OnnxModel *model, GError **error) {
             return fail(error, "the function %s is defined twice", name);
     }
     model->graph = resolve_graph(&r, model->proto->graph, NULL);
+    // The values of expanded functions go by the names that dumps show.
+    for (Slot slot = 0; model->graph && slot < (Slot)model->values->len; slot++)
+        if (value_at(&r, slot)->graph == model->graph && !g_hash_table_contains(model->names, value_at(&r, slot)->name))
+            g_hash_table_insert(model->names, (char *)value_at(&r, slot)->name, GINT_TO_POINTER(slot));
     return model->graph != NULL;
 }

@@ -6,8 +6,15 @@
 
 typedef struct Machine Machine;
 
+// Working memory for host machines that never run at the same time, such as a session's. It starts zeroed.
 typedef struct {
-    bool check_memory; // the simulator poisons tile memory, and fails on a read of bytes that nobody wrote
+    GBytes *arena, *scratch;
+} Workspace;
+void workspace_clear(Workspace *workspace);
+
+typedef struct {
+    bool check_memory;    // the simulator poisons tile memory, and fails on a read of bytes that nobody wrote
+    Workspace *workspace; // or NULL, for memory of the machine's own
 } MachineOptions;
 
 // Keeps a reference to the program and borrows the pool. Several machines may share one program. `options` may be NULL.

@@ -1,6 +1,7 @@
 // If, Loop, Scan and SequenceMap. Each is a plain C loop over its body, which frontend/control.h either inlines into
 // the stage or has the session run.
 #include "frontend/control.h"
+#include "frontend/limits.h"
 
 #include <inttypes.h>
 
@@ -19,31 +20,6 @@ static void import_if(OnnxCall *c) {
         set_output(c, i, body_get(taken, i));
 }
 
-// A list of values for each scan output, one from each run.
-static GPtrArray **new_rows(Builder *b, int count) {
-    GPtrArray **rows = build_alloc(b, count, sizeof(GPtrArray *));
-    for (int i = 0; i < count; i++)
-        rows[i] = graph_own(b->graph, g_ptr_array_new(), (GDestroyNotify)g_ptr_array_unref);
-    return rows;
-}
-
-// Joins the rows along a new axis. If there are none, the body's output `output` says what they would have been.
-static Value *stacked(OnnxCall *c, Body *body, int output, const GPtrArray *rows, int64_t axis, bool reversed) {
-    Builder *b = c->b;
-    Type row = rows->len ? ((Value *)g_ptr_array_index(rows, 0))->type : body_declared_type(body, output);
-    int position = checked_axis(b, axis, row.rank + 1), count = (int)rows->len;
-    if (count == 0)
-        return build_constant(b, build_tensor(b, row.dtype, dims_insert(b, type_dims(&row), position, 0)));
-    Value **parts = build_alloc(b, count, sizeof(Value *));
-    for (int i = 0; i < count; i++) {
-        Value *value = g_ptr_array_index(rows, i);
-        onnx_require(c, type_equal(&value->type, &row), "a scan output is %s in iteration %d, and was %s at first",
-                     type_text(&value->type).text, i, type_text(&row).text);
-        parts[reversed ? count - 1 - i : i] = build_unsqueeze(b, value, position);
-    }
-    return build_concat(b, parts, count, position);
-}
-
 // The body takes (iteration, condition, carried...) and gives (condition, carried..., scan outputs...).
 static void import_loop(OnnxCall *c) {
     int carried = MAX(c->input_count - 2, 0), scanned = MAX(c->output_count - carried, 0);
@@ -58,7 +34,6 @@ static void import_loop(OnnxCall *c) {
         onnx_require(c, input_operand(c, 2 + i), "input %d is missing", 2 + i);
         body_set(body, 2 + i, input_operand(c, 2 + i));
     }
-    GPtrArray **rows = new_rows(c->b, scanned);
     body_set_number(body, 1, DT_BOOL, true);
     for (; trip < trips && goes_on; trip++) {
         body_set_number(body, 0, DT_I64, trip);
@@ -67,12 +42,12 @@ static void import_loop(OnnxCall *c) {
         for (int i = 0; i < carried; i++)
             body_carry(body, 1 + i, 2 + i);
         for (int i = 0; i < scanned; i++)
-            g_ptr_array_add(rows[i], body_get_tensor(body, 1 + carried + i));
+            body_keep(body, 1 + carried + i);
     }
     for (int i = 0; i < carried; i++)
         set_output(c, i, trip > 0 ? body_get(body, 1 + i) : input_operand(c, 2 + i));
     for (int i = 0; i < scanned; i++)
-        c->out[carried + i] = stacked(c, body, 1 + carried + i, rows[i], 0, false);
+        c->out[carried + i] = body_stack(body, 1 + carried + i);
 }
 
 // The body takes (states..., a slice of each scan input...) and gives (states..., scan outputs...).
@@ -106,8 +81,11 @@ static Scan open_scan(OnnxCall *c, int operands, const char *directions) {
     return scan;
 }
 
-static Value *row_of(Builder *b, Value *x, int axis, int64_t index) {
-    return build_squeeze(b, build_slice_axis(b, x, axis, index, index + 1), axis);
+static Value *scan_output(Builder *b, const Scan *scan, int output) {
+    Value *stack = body_stack(scan->body, scan->states + output);
+    if (entry_or_zero(scan->output_directions, output))
+        stack = build_flip(b, stack, 0);
+    return build_move_axis(b, stack, 0, checked_axis(b, entry_or_zero(scan->output_axes, output), rank_of(stack)));
 }
 
 // Returns the final states, and then the scan outputs.
@@ -125,25 +103,22 @@ static Value **run_scan(OnnxCall *c, const Scan *scan, Value *const *operands) {
     body_expect_runs(scan->body, steps);
     for (int i = 0; i < scan->states; i++)
         body_set(scan->body, i, tensor_operand(b, operands[i]));
-    GPtrArray **rows = new_rows(b, scan->outputs);
     for (int64_t step = 0; step < steps; step++) {
         for (int i = 0; i < scan->inputs; i++) {
             int64_t index = entry_or_zero(scan->input_directions, i) ? steps - 1 - step : step;
-            body_set(scan->body, scan->states + i, tensor_operand(b, row_of(b, inputs[i], axes[i], index)));
+            body_set_row(scan->body, scan->states + i, inputs[i], axes[i], index);
         }
         body_run(scan->body);
         for (int i = 0; i < scan->states; i++)
             body_carry(scan->body, i, i);
         for (int i = 0; i < scan->outputs; i++)
-            g_ptr_array_add(rows[i], body_get_tensor(scan->body, scan->states + i));
+            body_keep(scan->body, scan->states + i);
     }
     Value **results = build_alloc(b, scan->states + scan->outputs, sizeof(Value *));
     for (int i = 0; i < scan->states; i++)
         results[i] = steps > 0 ? body_get_tensor(scan->body, i) : operands[i];
     for (int i = 0; i < scan->outputs; i++)
-        results[scan->states + i] =
-            stacked(c, scan->body, scan->states + i, rows[i], entry_or_zero(scan->output_axes, i),
-                    entry_or_zero(scan->output_directions, i));
+        results[scan->states + i] = scan_output(b, scan, i);
     return results;
 }
 
@@ -162,7 +137,7 @@ static Value **scan_entry(OnnxCall *c, const Scan *scan, int64_t entry, int64_t 
     Value **operands = build_alloc(b, scan->states + scan->inputs, sizeof(Value *));
     for (int i = 0; i < scan->states + scan->inputs; i++) {
         onnx_require(c, dim_of(c->in[1 + i], 0) == dim_of(c->in[1], 0), "its inputs differ in their batch size");
-        Value *row = row_of(b, c->in[1 + i], 0, entry);
+        Value *row = build_squeeze(b, build_slice_axis(b, c->in[1 + i], 0, entry, entry + 1), 0);
         operands[i] = i < scan->states ? row : build_slice_axis(b, row, 0, 0, length);
     }
     Value **results = run_scan(c, scan, operands);
@@ -179,18 +154,20 @@ static void import_batched_scan(OnnxCall *c) {
     Scan scan = open_scan(c, c->input_count - 1, "directions");
     IntList lengths = input_ints(c, 0);
     int64_t batch = dim_of(c->in[1], 0), longest = dim_of(c->in[1 + scan.states], 1);
-    onnx_require(c, batch > 0 && longest > 0, "its batch or its sequence is empty");
+    onnx_require(c, batch > 0 && batch <= MAX_SEQUENCE_LENGTH && longest > 0,
+                 "it has a batch of %" PRId64 " with the length %" PRId64 ", expected 1 to %d that are not empty",
+                 batch, longest, MAX_SEQUENCE_LENGTH);
     onnx_require(c, !c->in[0] || lengths.count == batch, "sequence_lens has %" PRId64 " entries, expected %" PRId64,
                  lengths.count, batch);
     body_expect_runs(scan.body, batch);
-    GPtrArray **rows = new_rows(c->b, c->output_count);
+    Value **parts = build_alloc(c->b, c->output_count * batch, sizeof(Value *));
     for (int64_t entry = 0; entry < batch; entry++) {
         Value **results = scan_entry(c, &scan, entry, c->in[0] ? lengths.at[entry] : longest, longest);
         for (int i = 0; i < c->output_count; i++)
-            g_ptr_array_add(rows[i], results[i]);
+            parts[i * batch + entry] = build_unsqueeze(c->b, results[i], 0);
     }
     for (int i = 0; i < c->output_count; i++)
-        c->out[i] = stacked(c, scan.body, i, rows[i], 0, false);
+        c->out[i] = build_concat(c->b, parts + i * batch, (int)batch, 0);
 }
 
 static void import_sequence_map(OnnxCall *c) {

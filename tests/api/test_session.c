@@ -36,6 +36,17 @@ TEST(const_removes_an_input_and_output_cuts_the_model) {
     assert_run_gives(session, "f32[2] {1, 2}", "f32[2,1] {-1, -2}; f32[2] {-1, -2}");
 }
 
+TEST(a_value_inside_a_function_can_be_an_output_and_one_inside_a_branch_cannot) {
+    const char *model = "function F(a) -> (c) { b = Neg(a); c = Abs(b); } (x: f32[1], k: bool[]) -> (y) { z = F(x);"
+                        "y = If(k) then_branch=() -> (z) {} else_branch=() -> (inner) { inner = Neg(z); }; }";
+    CompileOptions options = test_options("host");
+    options.outputs = (char *[]){"z/b", NULL};
+    g_autoptr(Session) session = session_of(model, &options);
+    assert_run_gives(session, "f32[1] {2}; bool[] {1}", "f32[1] {-2}");
+    options.outputs = (char *[]){"inner", NULL};
+    assert_model_refused(model, &options, "", "inside a branch");
+}
+
 TEST(options_that_name_nothing_are_refused) {
     CompileOptions plain = test_options("host"), options = plain;
     g_autoptr(GHashTable) misnamed = table_of("xx", &DIMS(2), NULL), misfit = table_of("x", &DIMS(2, 2), NULL);

@@ -110,6 +110,15 @@ TEST(scan_follows_its_axes_and_directions) {
                        "f32[2] {6, 115}; f32[2,3] {6, 5, 3, 115, 111, 106}");
 }
 
+TEST(a_long_scan_is_driven) {
+    assert_model_gives(
+        "(k: i64[2,1]) -> (t, picked) { zero = i64[] {0}; one = i64[] {1}; n = i64[] {6000}; s = i64[2] {0, 0};"
+        "r = Range(zero, n, one); x = Mul(k, r); t, y = Scan(s, x) num_scan_inputs=1 scan_input_axes=[1]"
+        " scan_output_axes=[1] scan_output_directions=[1] body=(a, b) -> (c, c) { c = Add(a, b); };"
+        "at = i64[2] {1, -3}; picked = Gather(y, at) axis=1; }",
+        "i64[2,1] {1, 2}", "i64[2] {17997000, 35994000}; i64[2,2] {17991001, 3, 35982002, 6}");
+}
+
 TEST(scan_8_has_a_batch_with_lengths) {
     assert_model_gives("opset 8 (n: i64[2], s: f32[2,1], x: f32[2,2,1]) -> (t, y) { t, y = Scan(n, s, x)"
                        " num_scan_inputs=1 body=(a, b) -> (c, c) { c = Add(a, b); }; }",
