@@ -12,6 +12,8 @@
 // A name gets as many probes of single elements as this many computed elements pay for, within the limits.
 enum { PROBE_BUDGET = 1 << 22, FEWEST_PROBES = 1, MOST_PROBES = 256 };
 #define MASKED 1e8
+// Below this, a tolerance's share of a gradient would be less than float32's rounding of a seed.
+#define SMALLEST_SIZE 1e-4
 
 typedef struct {
     Session *session;
@@ -176,6 +178,7 @@ typedef struct {
     double compiled;      // the slopes that way: by the compiled gradient,
     double ahead, behind; // and by differences on each side
     double noise;         // how much of a difference's slope may be rounding
+    bool jumps;
 } Probe;
 
 // The gap between 1 and the next number.
@@ -214,40 +217,61 @@ static bool slope_from_centre(const Checker *c, double step, double *slope, doub
     return true;
 }
 
-// Sets x to `origin` plus a step along one element, or along `signs` if that is not NULL.
-static void displace(Tensor *x, const Tensor *origin, int64_t element, const Tensor *signs, double step) {
-    if (!signs)
-        tensor_set_double(x, element, tensor_double(origin, element) + step);
-    for (int64_t i = 0; signs && i < type_count(&x->type); i++)
-        tensor_set_double(x, i, tensor_double(origin, i) + (tensor_int(signs, i) ? step : -step));
+// A way to move an input from where it was: along one element, or by `signs` along all of them.
+typedef struct {
+    Tensor *x;
+    const Tensor *origin;
+    int64_t element;
+    const Tensor *signs; // bool, or NULL
+    double length;       // of the move that is one step on each element
+} Move;
+
+static void displace(const Move *move, double step) {
+    if (!move->signs)
+        tensor_set_double(move->x, move->element, tensor_double(move->origin, move->element) + step);
+    for (int64_t i = 0; move->signs && i < type_count(&move->x->type); i++)
+        tensor_set_double(move->x, i, tensor_double(move->origin, i) + (tensor_int(move->signs, i) ? step : -step));
+}
+
+static bool measure_slopes(const Checker *c, const Move *move, double step, Probe *probe, GError **error) {
+    displace(move, step);
+    bool evaluated = slope_from_centre(c, step * move->length, &probe->ahead, &probe->noise, error);
+    displace(move, -step);
+    evaluated = evaluated && slope_from_centre(c, -step * move->length, &probe->behind, &probe->noise, error);
+    displace(move, 0);
+    return evaluated;
+}
+
+static double central_slope(const Probe *probe) {
+    return (probe->ahead + probe->behind) / 2;
 }
 
 // A direction is scaled to length 1, so that its slope is about as large as one element's.
-static bool take_probe(Checker *c, Tensor *x, const Tensor *origin, const Tensor *gradient, Probe *probe,
-                       GError **error) {
-    // Truncation grows with the square of the step and rounding with its reciprocal, so they meet at the cube root.
-    double step = cbrt(epsilon_of(c->narrowest)), length = 1;
-    int64_t count = type_count(&x->type);
+static bool take_probe(Checker *c, Move move, const Tensor *gradient, Probe *probe, GError **error) {
+    int64_t count = type_count(&move.x->type);
     g_autoptr(Tensor) signs = NULL;
-    if (probe->element >= 0) {
-        probe->compiled = tensor_double(gradient, probe->element);
+    if (move.element >= 0) {
+        probe->compiled = tensor_double(gradient, move.element);
     } else {
         Type type = type_make(DT_BOOL, DIMS(count));
-        if (!(signs = tensor_random_small(&type, g_rand_int(c->rand), error)))
+        if (!(move.signs = signs = tensor_random_small(&type, g_rand_int(c->rand), error)))
             return false;
-        length = sqrt((double)count);
+        move.length = sqrt((double)count);
         for (int64_t i = 0; i < count; i++)
-            probe->compiled += tensor_double(gradient, i) * (tensor_int(signs, i) ? 1 : -1) / length;
+            probe->compiled += tensor_double(gradient, i) * (tensor_int(signs, i) ? 1 : -1) / move.length;
     }
+    // Truncation grows with the square of the step and rounding with its reciprocal, so they meet at the cube root.
     // Where there are digits to spare, a shorter step crosses fewer kinks.
-    if (c->narrowest == DT_F64)
-        step /= 16 * length;
-    displace(x, origin, probe->element, signs, step);
-    bool evaluated = slope_from_centre(c, step * length, &probe->ahead, &probe->noise, error);
-    displace(x, origin, probe->element, signs, -step);
-    evaluated = evaluated && slope_from_centre(c, -step * length, &probe->behind, &probe->noise, error);
-    displace(x, origin, probe->element, signs, 0);
-    return evaluated;
+    double step = cbrt(epsilon_of(c->narrowest)) / (c->narrowest == DT_F64 ? 16 * move.length : 1);
+    if (!measure_slopes(c, &move, step, probe, error))
+        return false;
+    // What seems a steep slope is a jump if it halves when the step doubles.
+    double slope = central_slope(probe), doubt = fabs(slope) / 4 + probe->noise;
+    Probe wider = *probe;
+    if (fabs(slope - probe->compiled) > doubt && !measure_slopes(c, &move, 2 * step, &wider, error))
+        return false;
+    probe->jumps = !(fabs(central_slope(&wider) - slope) <= doubt);
+    return true;
 }
 
 static int64_t affordable_probes(const Graph *graph) {
@@ -276,28 +300,28 @@ static GArray *plan_probes(Checker *c, const Tensor *gradient) {
 
 // ---- judging
 
-// What errors are measured against. Of a jump's two slopes the gentler is the real one. A gradient that is truly zero
-// has no size, and what is compiled for it is rounding, so that is measured against the seeds' size instead.
+// What errors are measured against. A gradient that is truly zero has no size, and what is compiled for it is rounding,
+// so that is measured against the seeds' size instead.
 static double gradient_size(const GArray *probes) {
     double size = 0;
     for (guint i = 0; i < probes->len; i++) {
         const Probe *p = &g_array_index(probes, Probe, i);
         double slope = fmin(fabs(p->ahead), fabs(p->behind));
-        if (slope > 4 * p->noise)
+        if (!p->jumps && slope > 4 * p->noise)
             size = fmax(size, slope);
     }
-    return size > 0 ? size : 1;
+    return size > 0 ? fmax(size, SMALLEST_SIZE) : 1;
 }
 
 static void judge(const GArray *probes, GradientVerdict *verdict) {
     double size = gradient_size(probes);
     for (guint i = 0; i < probes->len; i++) {
         const Probe *p = &g_array_index(probes, Probe, i);
-        double estimate = (p->ahead + p->behind) / 2, bend = fabs(p->ahead - p->behind) / size;
+        double estimate = central_slope(p), bend = fabs(p->ahead - p->behind) / size;
         double error = fabs(p->compiled - estimate) / size;
         // At one kink, either side's slope is right. A direction may cross many, and then proves nothing.
         bool excused = bend > verdict->tolerance && (p->element < 0 || error <= bend);
-        if (!isfinite(estimate) || (error > verdict->tolerance && excused)) {
+        if (p->jumps || (error > verdict->tolerance && excused)) {
             verdict->kinks++;
         } else if (verdict->probes++ == 0 || error > verdict->error || isnan(error)) {
             verdict->error = error;
@@ -321,9 +345,11 @@ static bool check_name(Checker *c, const Tensor *gradient, GradientVerdict *verd
     tensor_unref(c->inputs->pdata[input]);
     c->inputs->pdata[input] = x;
     g_autoptr(GArray) probes = plan_probes(c, gradient);
-    for (guint i = 0; i < probes->len; i++)
-        if (!take_probe(c, x, origin, gradient, &g_array_index(probes, Probe, i), error))
+    for (guint i = 0; i < probes->len; i++) {
+        Probe *probe = &g_array_index(probes, Probe, i);
+        if (!take_probe(c, (Move){x, origin, probe->element, .length = 1}, gradient, probe, error))
             return false;
+    }
     verdict->dtype = c->narrowest;
     verdict->tolerance = CLAMP(fmax(32 * epsilon_of(c->compiled), cbrt(epsilon_of(c->narrowest))), 2e-3, 0.25);
     judge(probes, verdict);

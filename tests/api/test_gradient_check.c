@@ -42,6 +42,7 @@ static const struct {
     {"Add 14", "f32[3]; const f32[3] 1,-inf,-1e30", NULL, NULL, 1, DT_F64, 1e-5},
     {"Relu 14", "f32[3]", NULL, "-1,0,1", 1, DT_F64, 1e-5},
     {"Floor 13", "f32[3]", NULL, "0.5,1,1.5", 1, DT_F64, 1e-5},
+    {"Sign 13", "f32[3]", NULL, "-1,0,1", 1, DT_F64, 1e-5},
     {"Softmax 13", "f32[4,1]", NULL, NULL, 1, DT_F64, 1e-5},
     {"org.test::Filter 1 taps=[1,2,3]", "f32[100]", NULL, NULL, 1, DT_F32, 1e-3},
 };
