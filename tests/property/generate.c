@@ -85,7 +85,7 @@ Value *draw_exact_operand(Generator *g, Dims dims) {
     return draw_from_pool(g, dims, true);
 }
 
-static const StepKindRow *draw_kind(Generator *g) {
+const StepKindRow *draw_kind(Generator *g) {
     int total = 0;
     for (const StepKindRow *kind = step_kinds; kind->build; kind++)
         total += kind->weight;

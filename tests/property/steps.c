@@ -1,6 +1,8 @@
 // The kinds of step that a random graph is made of: every primitive, and the patterns that the passes rewrite.
 #include "tests/property/steps.h"
 
+#include "ir/control.h"
+
 #include <math.h>
 
 #define DRAW_FROM(g, array) ((array)[draw((g), 0, G_N_ELEMENTS(array) - 1)])
@@ -395,6 +397,53 @@ static Value *gate_step(Generator *g, Value *x) {
     return times(g, product, chance(g, 0.8) ? 0.5 : 0.4);
 }
 
+// A step or two of any kind, brought back to x's shape. Their operands come from around the body.
+static Value *draw_body(Generator *g, Value *x) {
+    Value *y = x;
+    for (int64_t steps = draw(g, 0, 2); steps > 0; steps--) {
+        g->result_exact = false;
+        y = draw_kind(g)->build(g, y);
+        build_require(g->b, count_of(y) > 0 && count_of(y) <= MAX_STEP_ELEMENTS && rank_of(y) <= 5, "unfit");
+    }
+    if (dims_equal(dims_of(y), dims_of(x)) && chance(g, 0.7))
+        return y;
+    Value *flat = build_reshape(g->b, y, DIMS(count_of(y)));
+    flat = build_pad(g->b, flat, DIMS(0), DIMS(count_of(x) - count_of(y)), NULL);
+    return build_unary(g->b, OP_TANH, build_add(g->b, x, build_reshape(g->b, flat, dims_of(x))));
+}
+
+static Value *draw_truth(Generator *g) {
+    return build_binary_number(g->b, OP_LESS, draw_input(g, DT_I32, NO_DIMS), 0);
+}
+
+static Value *if_step(Generator *g, Value *x) {
+    build_require(g->b, !g->recipe->differentiable, "control flow has no gradient");
+    Value *condition = draw_truth(g), *branches[2][2], *results[2];
+    int mark = control_mark(g->b);
+    for (int i = 0; i < 4; i++)
+        branches[i / 2][i % 2] = draw_body(g, x);
+    build_if(g->b, mark, condition, 2, branches[0], branches[1], results);
+    return chance(g, 0.3) ? results[1] : build_sub(g->b, results[0], results[1]);
+}
+
+// Runs up to three times, and carries two tensors, which may trade places.
+static Value *loop_step(Generator *g, Value *x) {
+    build_require(g->b, !g->recipe->differentiable, "control flow has no gradient");
+    Value *trips = build_binary_number(g->b, OP_MOD, draw_input(g, DT_I32, NO_DIMS), 4),
+          *zero = build_number(g->b, trips, 0);
+    Value *initial[] = {build_binary(g->b, OP_LESS, zero, trips), zero, x, draw_operand(g, dims_of(x))};
+    Value *carried[4], *next[4], *results[4];
+    int mark = control_mark(g->b);
+    for (int i = 0; i < 4; i++)
+        carried[i] = build_parameter(g->b, &initial[i]->type);
+    next[1] = plus(g, carried[1], 1);
+    next[0] = build_binary(g->b, OP_LESS, next[1], trips);
+    for (int i = 2; i < 4; i++)
+        next[i] = draw_body(g, chance(g, 0.7) ? carried[draw(g, 2, 3)] : build_sub(g->b, carried[2], carried[3]));
+    build_loop(g->b, mark, 4, initial, carried, next, results);
+    return build_sub(g->b, results[2], times(g, results[3], 0.5));
+}
+
 const StepKindRow step_kinds[] = {
     {reshape_step, 6},
     {transpose_step, 6},
@@ -424,5 +473,7 @@ const StepKindRow step_kinds[] = {
     {softmax_step, 3, true},
     {normalize_step, 3, true},
     {gate_step, 2, true},
+    {if_step, 2, true},
+    {loop_step, 2, true},
     {NULL},
 };

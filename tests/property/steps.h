@@ -26,6 +26,7 @@ typedef struct {
 } StepKindRow;
 
 extern const StepKindRow step_kinds[]; // ends with a NULL function
+const StepKindRow *draw_kind(Generator *g);
 
 int64_t draw(Generator *g, int64_t low, int64_t high); // both ends included
 bool chance(Generator *g, double probability);

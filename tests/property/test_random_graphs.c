@@ -8,6 +8,7 @@
 #include "tests/support/overwrite.h"
 
 #include <math.h>
+#include <string.h>
 
 enum { REPETITIONS = 8, DEFAULT_SEEDS = 10 };
 
@@ -207,20 +208,29 @@ REPEATED_TEST(gradients_match_central_differences, REPETITIONS) {
     for_each_seed(_i, check_gradients);
 }
 
-// Unnamed values are labelled by id, which parsing renumbers, so the numbers are replaced by order of appearance.
-static gboolean renumber(const GMatchInfo *match, GString *out, void *numbers) {
-    char *label = g_match_info_fetch(match, 0);
-    void *number = g_hash_table_lookup(numbers, label);
-    number = number ? number : GUINT_TO_POINTER(g_hash_table_size(numbers) + 1);
-    g_hash_table_insert(numbers, label, number);
-    g_string_append_printf(out, "%%%u", GPOINTER_TO_UINT(number));
+// Unnamed values are labelled by id, which parsing changes, so each number is replaced by where it was defined among
+// the lines of its own depth.
+typedef struct {
+    GHashTable *numbers;
+    int definitions;
+} Numbering;
+
+static gboolean renumber(const GMatchInfo *match, GString *out, void *data) {
+    Numbering *numbering = data;
+    int start, end;
+    g_match_info_fetch_pos(match, 0, &start, &end);
+    const char *text = g_match_info_get_string(match), *line = g_strrstr_len(text, start, "\n");
+    g_autofree char *key = g_strdup_printf("%zu%.*s", line ? strspn(line + 1, " ") : 0, end - start, text + start);
+    if (text[end] == ':')
+        g_hash_table_insert(numbering->numbers, g_strdup(key), GINT_TO_POINTER(++numbering->definitions));
+    g_string_append_printf(out, "%%%d", GPOINTER_TO_INT(g_hash_table_lookup(numbering->numbers, key)));
     return false;
 }
 
 static char *canonical(const char *text) {
     g_autoptr(GRegex) label = g_regex_new("note .*(*SKIP)(*FAIL)|%[0-9]+", 0, 0, NULL);
     g_autoptr(GHashTable) numbers = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
-    return g_regex_replace_eval(label, text, -1, 0, 0, renumber, numbers, NULL);
+    return g_regex_replace_eval(label, text, -1, 0, 0, renumber, &(Numbering){numbers}, NULL);
 }
 
 static char *parses_back(const Recipe *recipe, const Setting *setting) {
@@ -253,7 +263,7 @@ TEST(the_default_seeds_reach_every_primitive) {
     }
     g_auto(GStrv) names = g_strsplit("map reshape transpose slice broadcast concat pad gather scatter reduce scan sort "
                                      "matmul conv conv_transpose conv_weight_grad add_bias pool unpool resample "
-                                     "softmax normalize",
+                                     "softmax normalize if loop",
                                      " ", -1);
     for (char **name = names; *name; name++)
         ck_assert_msg(g_hash_table_contains(seen, *name), "no graph has a %s", *name);
