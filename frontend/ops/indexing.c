@@ -14,6 +14,10 @@ static Value *as_table(Builder *b, Value *x, int begin, int end) {
                          DIMS(product_of(x, 0, begin), product_of(x, begin, end), product_of(x, end, rank_of(x))));
 }
 
+static Value *gathered(Builder *b, Value *table, Value *rows) {
+    return BUILD(b, &gather_primitive, &(GatherAttrs){0}, table, rows);
+}
+
 // Writes `updates` to the rows [batch, count] of a table.
 static Value *scattered(Builder *b, Value *table, Value *rows, Value *updates, ScalarOp combine) {
     ScatterAttrs attrs = {combine};
@@ -34,9 +38,28 @@ static void import_gather(OnnxCall *c) {
     c->out[0] = build_take(c->b, c->in[0], indices_along(c, axis), axis);
 }
 
+// Exporters pick whole rows by expanding their indices over the later axes. For such indices this gives the row
+// numbers [batch, count], so that rows move in one piece. Otherwise it gives NULL.
+static Value *whole_rows(OnnxCall *c, int axis) {
+    Value *x = c->in[0], *indices = c->in[1];
+    Dims covering = dims_of(x);
+    covering.at[axis] = dim_of(indices, axis);
+    if (!made_by(indices, &broadcast_primitive) || !dims_equal(dims_of(indices), covering))
+        return NULL;
+    Value *source = indices->node->inputs[0];
+    if (product_of(source, axis + 1, rank_of(source)) != 1)
+        return NULL;
+    source = build_reshape(c->b, source, dims_range(dims_of(source), 0, axis + 1));
+    Value *rows = build_checked_indices(c->b, source, dim_of(x, axis));
+    return flattened(c->b, build_broadcast(c->b, rows, dims_range(covering, 0, axis + 1)), axis);
+}
+
 static void import_gather_elements(OnnxCall *c) {
+    Builder *b = c->b;
     int axis = read_axis(c);
-    c->out[0] = build_take_along(c->b, c->in[0], indices_along(c, axis), axis);
+    Value *x = c->in[0], *rows = whole_rows(c, axis);
+    c->out[0] = rows ? build_reshape(b, gathered(b, as_table(b, x, axis, axis + 1), rows), dims_of(c->in[1]))
+                     : build_take_along(b, x, indices_along(c, axis), axis);
 }
 
 static ScalarOp read_reduction(OnnxCall *c) {
@@ -47,8 +70,14 @@ static ScalarOp read_reduction(OnnxCall *c) {
 }
 
 static void import_scatter_elements(OnnxCall *c) {
+    Builder *b = c->b;
     int axis = read_axis(c);
-    c->out[0] = build_put_along(c->b, c->in[0], indices_along(c, axis), c->in[2], axis, read_reduction(c));
+    ScalarOp combine = read_reduction(c);
+    Value *x = c->in[0], *updates = c->in[2], *rows = whole_rows(c, axis);
+    if (rows && type_same_shape(&updates->type, &c->in[1]->type))
+        c->out[0] = build_reshape(b, scattered(b, as_table(b, x, axis, axis + 1), rows, updates, combine), dims_of(x));
+    else
+        c->out[0] = build_put_along(b, x, indices_along(c, axis), updates, axis, combine);
 }
 
 // How many axes of the data each index tuple covers.
@@ -85,8 +114,7 @@ static void import_gather_nd(OnnxCall *c) {
                  "data of %s and indices of %s differ in their first %d axes", type_text(&x->type).text,
                  type_text(&tuples->type).text, batch_axes);
     int first_whole = batch_axes + tuple_length(c, batch_axes);
-    Value *picked = BUILD(b, &gather_primitive, &(GatherAttrs){0}, as_table(b, x, batch_axes, first_whole),
-                          tuple_rows(b, x, tuples, batch_axes));
+    Value *picked = gathered(b, as_table(b, x, batch_axes, first_whole), tuple_rows(b, x, tuples, batch_axes));
     c->out[0] = build_reshape(b, picked, picked_dims(b, x, tuples, first_whole));
 }
 
@@ -139,7 +167,7 @@ static void import_reverse_sequence(OnnxCall *c) {
     Value *times = build_iota(b, DT_I64, DIMS(batch, steps), 1);
     Value *mirrored = build_sub(b, build_binary_number(b, OP_SUB, lengths, 1), times);
     Value *rows = build_select(b, build_binary(b, OP_LESS, times, lengths), mirrored, times);
-    Value *reversed = BUILD(b, &gather_primitive, &(GatherAttrs){0}, as_table(b, x, 1, 2), rows);
+    Value *reversed = gathered(b, as_table(b, x, 1, 2), rows);
     c->out[0] = build_move_axis(b, build_reshape(b, reversed, dims_of(x)), 0, batch_axis);
 }
 

@@ -35,7 +35,13 @@ static const char INDICES_NAME[] = "MaxPoolIndices";
 
 static void import_max_pool(OnnxCall *c) {
     Window window = pool_window(c);
-    c->out[0] = build_named(pooled(c->b, POOL_MAX, &window, c->in[0]), "MaxPool");
+    // The vector codelets take floats, which hold 8-bit integers exactly. A window that lies wholly in the padding
+    // gives minus infinity, which the way back saturates.
+    Value *x = c->in[0];
+    bool through_floats = dtype_of(x) == DT_I8 || dtype_of(x) == DT_U8;
+    Value *y = pooled(c->b, POOL_MAX, &window, through_floats ? build_cast(c->b, x, DT_F32) : x);
+    build_named(y, "MaxPool");
+    c->out[0] = through_floats ? build_convert(c->b, OP_CAST_SATURATE, y, dtype_of(x)) : y;
     if (output_wanted(c, 1)) {
         bool column_major = attr_int_within(c, "storage_order", 0, 0, 1);
         c->out[1] = build_named(maximum_indices(c->b, &window, c->in[0], column_major), INDICES_NAME);

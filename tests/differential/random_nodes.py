@@ -387,7 +387,7 @@ def resize(op: str, version: int) -> Node:
     scales = np.array([1, 1, pick(factors), pick(factors)], np.float32)
     mode = pick(["nearest", "linear", *["cubic"] * (version >= 11)])
     if version < 11:
-        return Node([x, *[scales] * (version >= 9)], {"mode": mode, "scales": scales.tolist()})
+        return Node([x, *[scales] * (version >= 9)], {"mode": mode, "scales": scales.tolist(), "height_scale": 2.0, "width_scale": 3.0})
     grids = ["half_pixel", "pytorch_half_pixel", "align_corners", "asymmetric", "tf_crop_and_resize"]
     grid = pick(grids + ["tf_half_pixel_for_nn"] * (version < 13) + ["half_pixel_symmetric"] * (version >= 19))
     antialias = int(version >= 18 and mode != "nearest" and between(0, 1))

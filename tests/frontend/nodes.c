@@ -87,6 +87,7 @@ static void read_tensor_attribute(GPtrArray *pool, char *text, Onnx__AttributePr
     attribute->t = tensor_to_proto(tensor, pool);
     // The message may point into the tensor, which is about to go.
     attribute->t->raw_data.data = kept(pool, g_memdup2(attribute->t->raw_data.data, attribute->t->raw_data.len));
+    attribute->t->dims = kept(pool, g_memdup2(attribute->t->dims, attribute->t->n_dims * sizeof(int64_t)));
 }
 
 static Onnx__AttributeProto *read_attribute(GPtrArray *pool, char *word) {
