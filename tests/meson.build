@@ -7,6 +7,7 @@ test_sources = files(run_command('find', '.', '-name', '*.c', '-not', '-path', '
   '-not', '-path', './data/*', '-not', '-path', './plugins/*', check: true).stdout().split())
 
 test_args = ['-DSOURCE_ROOT="@0@"'.format(meson.project_source_root()), '-DBUILD_ROOT="@0@"'.format(meson.project_build_root())]
+test_args += mpi.found() ? ['-DHAVE_MPI'] : []
 subdir('plugins')
 unit_tests = executable('unit-tests', test_sources, dependencies: [core_dep, check], c_args: test_args)
 test('unit', unit_tests, timeout: 0)

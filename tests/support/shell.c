@@ -64,13 +64,16 @@ static gboolean expand_value(const GMatchInfo *match, GString *out, G_GNUC_UNUSE
 }
 
 void write_model(const char *path, const char *graph) {
+    write_model_with(path, "opset_import { version: 17 }", graph);
+}
+
+void write_model_with(const char *path, const char *fields, const char *graph) {
     g_autoptr(GRegex) value = g_regex_new("(input|output) (\"[^\"]*\") (\\w+)\\[([\\w,]*)\\]", 0, 0, NULL);
     g_autoptr(GRegex) node = g_regex_new("(\"[^\"]*\") = (\\w+)\\(([^)]*)\\)", 0, 0, NULL);
     g_autofree char *with_values = g_regex_replace_eval(value, graph, -1, 0, 0, expand_value, NULL, NULL);
     g_autofree char *with_nodes =
         g_regex_replace(node, with_values, -1, 0, "node { output: \\1 op_type: \"\\2\" input: [\\3] }", 0, NULL);
-    g_autofree char *text =
-        g_strdup_printf("ir_version: 8 opset_import { version: 17 } graph { name: \"test\" %s }", with_nodes);
+    g_autofree char *text = g_strdup_printf("ir_version: 8 %s graph { name: \"test\" %s }", fields, with_nodes);
     g_autofree char *quoted = g_shell_quote(text);
     assert_shell(0, "", "printf %%s %s | protoc-c --encode=onnx.ModelProto -I\"$(dirname '%s')\" onnx.proto >'%s'",
                  quoted, ONNX_PROTO, path);

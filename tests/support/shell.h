@@ -25,6 +25,8 @@ Outcome assert_outcome(Outcome outcome, int status, const char *pattern, const c
 //     input "x" f32[N,3]          also `output`; a word is an open dimension
 //     "y" = Add("x", "w")         a node with one output and no attributes
 void write_model(const char *path, const char *graph);
+// The same, with the model's other fields, such as its opsets, in text too.
+void write_model_with(const char *path, const char *fields, const char *graph);
 
 // `values` has an entry for each element.
 Tensor *tensor_of(DType dtype, Dims dims, const double *values);
