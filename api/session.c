@@ -26,7 +26,7 @@ static Session *session_new(const char *path, const RunOptions *options, GError 
                          .noted = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL),
                          .programs = g_ptr_array_new_with_free_func((GDestroyNotify)program_unref),
                          .profiled = g_ptr_array_new_with_free_func((GDestroyNotify)program_unref)};
-    session->machine_options.workspace = &session->workspace;
+    session->machine_options.memory = &session->memory;
     return session;
 }
 
@@ -48,7 +48,7 @@ void session_free(Session *session) {
     g_ptr_array_unref(session->programs);
     g_hash_table_unref(session->noted);
     g_ptr_array_unref(session->notes);
-    workspace_clear(&session->workspace);
+    working_memory_clear(&session->memory);
     pool_free(session->pool);
     g_strfreev(session->files);
     g_free(session->deferral);

@@ -9,7 +9,7 @@ struct Session {
     Pool *pool;
     uint64_t seed;
     MachineOptions machine_options;
-    Workspace workspace;
+    WorkingMemory memory;
     ModelSummary summary;
     bool is_executable;
     GArray *inputs, *outputs; // Declared

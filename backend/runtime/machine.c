@@ -43,9 +43,9 @@ static char *resolve(const Machine *machine, Address address) {
     return memory ? memory + address_offset(address) : NULL;
 }
 
-void workspace_clear(Workspace *workspace) {
-    g_clear_pointer(&workspace->arena, g_bytes_unref);
-    g_clear_pointer(&workspace->scratch, g_bytes_unref);
+void working_memory_clear(WorkingMemory *memory) {
+    g_clear_pointer(&memory->arena, g_bytes_unref);
+    g_clear_pointer(&memory->scratch, g_bytes_unref);
 }
 
 // Earlier machines keep a block that is outgrown, so each new one is larger by a good step.
@@ -61,7 +61,7 @@ static GBytes *share_block(GBytes **block, int64_t size, GError **error) {
     return g_bytes_ref(*block);
 }
 
-static bool plan_kernels(Machine *machine, Workspace *workspace, GError **error) {
+static bool plan_kernels(Machine *machine, WorkingMemory *memory, GError **error) {
     const GArray *kernels = machine->program->kernels;
     int threads = pool_threads(machine->pool);
     int64_t scratch = 0;
@@ -72,7 +72,7 @@ static bool plan_kernels(Machine *machine, Workspace *workspace, GError **error)
             return false;
         scratch = MAX(scratch, round_up((int64_t)plan->scratch_bytes, 64));
     }
-    if (!(machine->scratch = share_block(&workspace->scratch, scratch * threads, error)))
+    if (!(machine->scratch = share_block(&memory->scratch, scratch * threads, error)))
         return false;
     machine->workers = g_new0(Worker, threads);
     for (int i = 0; i < threads && scratch > 0; i++)
@@ -80,9 +80,9 @@ static bool plan_kernels(Machine *machine, Workspace *workspace, GError **error)
     return true;
 }
 
-static bool resolve_addresses(Machine *machine, Workspace *workspace, GError **error) {
+static bool resolve_addresses(Machine *machine, WorkingMemory *memory, GError **error) {
     const Program *program = machine->program;
-    if (!(machine->arena = share_block(&workspace->arena, g_array_index(program->tile_bytes, int64_t, 0), error)))
+    if (!(machine->arena = share_block(&memory->arena, g_array_index(program->tile_bytes, int64_t, 0), error)))
         return false;
     machine->memories = g_new0(char *, program_weight_memory(program, (int)program->weights->len));
     machine->memories[0] = (char *)g_bytes_get_data(machine->arena, NULL);
@@ -135,12 +135,12 @@ Machine *machine_new(Program *program, Pool *pool, const MachineOptions *options
     g_array_set_clear_func(machine->plans, (GDestroyNotify)plan_clear);
     machine->tasks = g_array_new(false, false, sizeof(Task));
     machine->port_entries = g_array_new(false, false, sizeof(guint));
-    Workspace own = {0}, *workspace = options && options->workspace ? options->workspace : &own;
+    WorkingMemory own = {0}, *memory = options && options->memory ? options->memory : &own;
     bool ready = program->device.kind == DEVICE_HOST
-                     ? plan_kernels(machine, workspace, error) && resolve_addresses(machine, workspace, error) &&
+                     ? plan_kernels(machine, memory, error) && resolve_addresses(machine, memory, error) &&
                            list_jobs(machine, error)
                      : (machine->simulator = simulator_new(program, pool, options, error)) != NULL;
-    workspace_clear(&own);
+    working_memory_clear(&own);
     return ready ? g_steal_pointer(&machine) : NULL;
 }
 

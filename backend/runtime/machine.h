@@ -9,12 +9,12 @@ typedef struct Machine Machine;
 // Working memory for host machines that never run at the same time, such as a session's. It starts zeroed.
 typedef struct {
     GBytes *arena, *scratch;
-} Workspace;
-void workspace_clear(Workspace *workspace);
+} WorkingMemory;
+void working_memory_clear(WorkingMemory *memory);
 
 typedef struct {
-    bool check_memory;    // the simulator poisons tile memory, and fails on a read of bytes that nobody wrote
-    Workspace *workspace; // or NULL, for memory of the machine's own
+    bool check_memory;     // the simulator poisons tile memory, and fails on a read of bytes that nobody wrote
+    WorkingMemory *memory; // or NULL, for memory of the machine's own
 } MachineOptions;
 
 // Keeps a reference to the program and borrows the pool. Several machines may share one program. `options` may be NULL.
