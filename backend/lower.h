@@ -2,11 +2,13 @@
 #pragma once
 
 #include "backend/program.h"
+#include "backend/runtime/pool.h"
 #include "backend/weights.h"
 
 typedef struct {
     bool fuse;   // off at -O0
     char **cuts; // with several chips, the values after which the next chip starts; or NULL
+    Pool *pool;  // borrowed, to pack weights with; or NULL
 } LowerOptions;
 
 // Chooses one of the two below by the device's kind.

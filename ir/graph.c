@@ -92,6 +92,8 @@ Node *graph_new_node(Graph *graph, const Op *op, Value *const *inputs, const Typ
 void graph_append(Graph *graph, Node *node) {
     node->position = (int)graph->nodes->len;
     g_ptr_array_add(graph->nodes, node);
+    if (op_is_view(&node->op) && node->op.input_count == 1)
+        node->outputs->root = view_root(node->inputs[0]);
 }
 
 void graph_add_output(Graph *graph, const char *name, Value *value) {
@@ -156,6 +158,6 @@ void graph_remove_dead(Graph *graph) {
 
 Value *view_root(Value *value) {
     while (op_is_view(&value->node->op))
-        value = value->node->inputs[0];
+        value = value->root && value->node->position >= 0 ? value->root : value->node->inputs[0];
     return value;
 }

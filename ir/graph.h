@@ -21,6 +21,7 @@ struct Value {
     Key key;          // set if known
     Dims order;       // its axes in memory, outermost first, from the layout pass; empty for row-major
 
+    Value *root;        // for a view that is in the graph, what view_root gives
     int readers;        // node inputs and graph outputs that it feeds, as of the last graph_count_readers
     Value *replacement; // what a rewrite put in its place
 };

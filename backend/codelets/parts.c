@@ -22,7 +22,7 @@ int split_product(ProductSplit *s, int64_t depth, int threads) {
     // With only a few rows, the time goes into reading the weights.
     double macs = (double)s->batch * (double)MAX(s->rows, 4) * (double)s->columns * (double)MAX(depth, 8);
     int wanted = parts_for(s->batch * row_units * column_units, macs / MACS_PER_CYCLE, threads);
-    s->batch_parts = (int)MIN(wanted, s->batch);
+    s->batch_parts = s->shares_rows && s->rows >= (int64_t)ROWS_PER_THREAD * threads ? 1 : (int)MIN(wanted, s->batch);
     wanted = (int)ceil_div(wanted, s->batch_parts);
     if (s->columns * depth > CACHED_WEIGHTS || s->columns > s->rows) {
         int groups = (int)CLAMP(s->rows / ROWS_PER_THREAD, 1, MIN(wanted, threads / MIN(threads, s->batch_parts)));

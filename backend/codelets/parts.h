@@ -20,6 +20,7 @@ typedef struct {
     int64_t batch, rows, columns;
     int64_t row_grain, column_grain;
     int batch_parts, row_parts, column_parts;
+    bool shares_rows; // the batch's members lie side by side in each row, as a convolution's groups do
 } ProductSplit;
 
 typedef struct {

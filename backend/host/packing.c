@@ -56,30 +56,43 @@ Weights reshaped_weights(Lowering *l, Weights weights, Dims dims) {
     return (Weights){reshaped_operand(l, weights.operand, dims)};
 }
 
-static bool run_now(const Op *op, View from, View to, GError **error) {
-    char *operands[] = {from.data, to.data};
-    Kernel kernel = {*op, (View[]){from, to}};
+typedef struct {
     Plan plan;
-    if (!plan_kernel(&kernel, 1, &plan, error))
-        return false;
-    g_autoptr(GBytes) scratch = bytes_allocate((int64_t)plan.scratch_bytes, error);
-    Worker worker = {scratch ? (void *)g_bytes_get_data(scratch, NULL) : NULL};
-    for (int part = 0; scratch && part < plan.parts; part++)
-        plan.run(&plan, operands, part, &worker);
-    plan_clear(&plan);
-    if (worker.error)
-        g_propagate_error(error, worker.error);
-    return scratch && !worker.error;
+    char *operands[2];
+    char *scratch;
+} Conversion;
+
+static void convert_part(void *data, int part, int thread) {
+    const Conversion *c = data;
+    c->plan.run(&c->plan, c->operands, part,
+                &(Worker){c->scratch + thread * round_up((int64_t)c->plan.scratch_bytes, 64)});
 }
 
-static Tensor *contents_as(const Value *constant, DType dtype, GError **error) {
-    g_autoptr(Tensor) stored = constant_tensor(constant, error);
+// For copies and casts between floating types, which cannot fail once they are planned.
+static bool run_now(Lowering *l, const Op *op, View from, View to) {
+    Pool *pool = l->options->pool;
+    int threads = pool ? pool_threads(pool) : 1;
+    Kernel kernel = {*op, (View[]){from, to}};
+    Conversion c = {.operands = {from.data, to.data}};
+    if (!plan_kernel(&kernel, threads, &c.plan, &l->error))
+        return false;
+    g_autoptr(GBytes) scratch = bytes_allocate(threads * round_up((int64_t)c.plan.scratch_bytes + 1, 64), &l->error);
+    if (scratch) {
+        c.scratch = (char *)g_bytes_get_data(scratch, NULL);
+        pool_run(pool, c.plan.parts, convert_part, &c);
+    }
+    plan_clear(&c.plan);
+    return scratch != NULL;
+}
+
+static Tensor *contents_as(Lowering *l, const Value *constant, DType dtype) {
+    g_autoptr(Tensor) stored = constant_tensor(constant, &l->error);
     if (!stored || stored->type.dtype == dtype)
         return g_steal_pointer(&stored);
     Type type = type_make(dtype, dims_of(constant));
-    g_autoptr(Tensor) cast = tensor_new(&type, error);
+    g_autoptr(Tensor) cast = tensor_new(&type, &l->error);
     Op op = {&map_primitive, &(MapAttrs){OP_CAST, dtype}, 1, 1};
-    return cast && run_now(&op, tensor_view(stored), tensor_view(cast), error) ? g_steal_pointer(&cast) : NULL;
+    return cast && run_now(l, &op, tensor_view(stored), tensor_view(cast)) ? g_steal_pointer(&cast) : NULL;
 }
 
 static Tensor *pack_constant(Lowering *l, const Weights *weights, const Op *op, const Type *packed) {
@@ -91,12 +104,12 @@ static Tensor *pack_constant(Lowering *l, const Weights *weights, const Op *op, 
     g_autoptr(Tensor) tensor = weight_store_find(l->store, key);
     if (tensor || l->error)
         return g_steal_pointer(&tensor);
-    g_autoptr(Tensor) contents = contents_as(weights->constant, packed->dtype, &l->error);
+    g_autoptr(Tensor) contents = contents_as(l, weights->constant, packed->dtype);
     if (!contents || !(tensor = weight_store_allocate(l->store, packed, &l->error)))
         return NULL;
     from.type.dtype = packed->dtype;
     from.data = (char *)contents->data + first * dtype_size(packed->dtype);
-    if (!run_now(op, from, tensor_view(tensor), &l->error))
+    if (!run_now(l, op, from, tensor_view(tensor)))
         return NULL;
     weight_store_add(l->store, key, tensor);
     return g_steal_pointer(&tensor);

@@ -144,7 +144,7 @@ int pool_threads(const Pool *pool) {
 }
 
 void pool_run(Pool *pool, int parts, void (*work)(void *data, int part, int thread), void *data) {
-    if (parts <= 1 || pool->threads == 1) {
+    if (parts <= 1 || !pool || pool->threads == 1) {
         for (int part = 0; part < parts; part++)
             work(data, part, 0);
         return;

@@ -15,4 +15,5 @@ int pool_threads(const Pool *pool);
 
 // Calls `work` once for each part, and returns when all are done. `thread` is below pool_threads. Each thread starts
 // on its own contiguous share of the parts and then takes from the others'. One caller at a time.
+// Without a pool, the caller does all the work.
 void pool_run(Pool *pool, int parts, void (*work)(void *data, int part, int thread), void *data);

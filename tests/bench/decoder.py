@@ -41,9 +41,9 @@ def load_tessera(path, model, threads):
 
     def result(index):
         array = library.tessera_result(session, index)
-        return np.ctypeslib.as_array(
-            ctypes.cast(array.data, ctypes.POINTER(ctypes.c_float)), array.dims[: array.rank]
-        ).copy()
+        copy = np.empty(array.dims[: array.rank], np.float32)
+        ctypes.memmove(copy.ctypes.data, array.data, copy.nbytes)
+        return copy
 
     def run(inputs):
         for name, value in inputs.items():

@@ -5,12 +5,12 @@
 #include "backend/codelets/parts.h"
 
 // In order of preference, where several serve one primitive.
-#define FOR_EACH_CODELET(X)                                                                                         \
-    X(chain)                                                                                                        \
-    X(map)                                                                                                          \
-    X(gemm)                                                                                                         \
-    X(winograd) X(direct_conv) X(depthwise) X(weight_grad) X(depthwise_grad) X(pack) X(attention) X(pool) X(unpool) \
-        X(resample) X(reduce) X(softmax) X(normalize) X(gather) X(scatter) X(sum_partials) X(merge)
+// clang-format off
+#define FOR_EACH_CODELET(X) \
+    X(chain) X(map) X(gemm) X(winograd) X(direct_conv) X(depthwise) X(weight_grad) X(depthwise_grad) X(pack) \
+    X(attention) X(pool) X(unpool) X(resample) X(reduce) X(line_reduce) X(scan) X(sort) X(softmax) X(normalize) \
+    X(gather) X(scatter) X(sum_partials) X(merge)
+// clang-format on
 
 #define DECLARE_CODELET(name) extern const Codelet ISA(name##_codelet);
 FOR_EACH_CODELET(DECLARE_CODELET)
@@ -26,7 +26,7 @@ void copy_strided(const View *to, const View *from);
 
 typedef struct {
     float *values;
-    int64_t rows, columns, stride;
+    int64_t rows, columns, stride; // each row has room for whole vectors
     float scale;
     const float *mask; // or NULL
     int64_t mask_stride;

@@ -35,27 +35,30 @@ static void run_conv(const Plan *plan, char *const *operands, int part, Worker *
     const float **table = worker->scratch;
     float *zeros = (float *)((char *)worker->scratch + state->zeros_at);
     if (state->padded)
-        memset(zeros, 0, p.depth * sizeof(float));
+        memset(zeros, 0, views[0].type.dims[4] * sizeof(float));
     p.table = table;
     p.columns = mine.columns.end - mine.columns.begin;
     int64_t block = MIN(rows_per_block(mine.rows.end - mine.rows.begin, p.columns, p.segments * p.depth), state->block);
 
-    for (int64_t group = mine.batch.begin; group < mine.batch.end; group++) {
-        const float *image = (const float *)operands[0] + group * p.depth;
-        int64_t column = group * state->split.columns + mine.columns.begin, pixel[4];
-        p.b = (const float *)operands[1] + group * views[1].strides[0] + mine.columns.begin / PANEL * p.panel_stride;
-        p.bias = epilogue->bias ? (const float *)operands[2] + column : NULL;
-        index_of(mine.rows.begin, taps->pixels, 4, pixel);
-        for (int64_t row = mine.rows.begin; row < mine.rows.end; row += p.rows) {
-            p.rows = MIN(MIN(block, mine.rows.end - row), state->run - row % state->run);
-            p.c = (float *)operands[out] + pixel_offset(&views[out], pixel) + column;
-            if (epilogue->residual)
-                p.start = (const float *)operands[out - 1] + pixel_offset(&views[out - 1], pixel) + column;
-            p.table_stride = p.rows;
-            taps_of_pixels(taps, pixel, p.rows, image, zeros, table);
-            p.cold = state->product.cold && (row == mine.rows.begin || !stays_cached(p.columns, p.segments * p.depth));
-            p.upcoming = image + taps_origin(taps, pixel) + taps->offsets[taps->count - 1]; // only the last row is new
-            p.upcoming_floats = p.rows * taps->strides[2] * taps->image_strides[3];
+    const float *image = (const float *)operands[0];
+    int64_t pixel[4], weights = (mine.batch.end - mine.batch.begin) * p.columns;
+    index_of(mine.rows.begin, taps->pixels, 4, pixel);
+    for (int64_t row = mine.rows.begin; row < mine.rows.end; row += p.rows) {
+        p.table_stride = p.rows = MIN(MIN(block, mine.rows.end - row), state->run - row % state->run);
+        int64_t y_at = pixel_offset(&views[out], pixel),
+                residual_at = epilogue->residual ? pixel_offset(&views[out - 1], pixel) : 0;
+        taps_of_pixels(taps, pixel, p.rows, image, zeros, table);
+        p.cold = state->product.cold && (row == mine.rows.begin || !stays_cached(weights, p.segments * p.depth));
+        p.upcoming = image + taps_origin(taps, pixel) + taps->offsets[taps->count - 1]; // only the last row is new
+        p.upcoming_floats = p.rows * taps->strides[2] * taps->image_strides[3] / views[1].type.dims[0];
+        for (int64_t group = mine.batch.begin; group < mine.batch.end; group++, p.upcoming += p.upcoming_floats) {
+            int64_t column = group * state->split.columns + mine.columns.begin;
+            p.table_offset = group * p.depth;
+            p.b =
+                (const float *)operands[1] + group * views[1].strides[0] + mine.columns.begin / PANEL * p.panel_stride;
+            p.bias = epilogue->bias ? (const float *)operands[2] + column : NULL;
+            p.start = epilogue->residual ? (const float *)operands[out - 1] + residual_at + column : NULL;
+            p.c = (float *)operands[out] + y_at + column;
             multiply(&p);
         }
     }
@@ -91,9 +94,10 @@ static bool plan_conv(const Kernel *kernel, int threads, Plan *plan) {
         state->padded |= taps->inner_begin[axis] > 0 || taps->inner_end[axis] < taps->pixels[axis + 1];
     state->block = MIN(CLAMP(TABLE_ENTRIES / taps->count, TILE_ROWS, 264), pixels);
     state->zeros_at = round_up(state->block * taps->count * (int64_t)sizeof(float *), 64);
-    state->split = (ProductSplit){groups, pixels, attrs->columns / groups, TILE_ROWS, STRIP_COLUMNS};
+    state->split =
+        (ProductSplit){groups, pixels, attrs->columns / groups, TILE_ROWS, STRIP_COLUMNS, .shares_rows = true};
     plan->parts = split_product(&state->split, w->type.dims[2], threads);
-    plan->scratch_bytes = state->zeros_at + state->product.depth * sizeof(float);
+    plan->scratch_bytes = state->zeros_at + x->type.dims[4] * sizeof(float);
     plan->state = state;
     plan->run = run_conv;
     return true;

@@ -62,6 +62,17 @@ static void copy_plane(const View *to, const View *from, char *target, const cha
     }
 }
 
+// Small planes that lie far apart, as a convolution's weights do, defeat the processor's own prefetching.
+INLINE void prefetch_plane(const View *view, const char *plane, int outer, int axis) {
+    enum { PLANES_AHEAD = 4, SMALL_PLANE = 256 };
+    int last = view->type.rank - 1;
+    int64_t rows = (view->type.dims[axis] - 1) * view->strides[axis],
+            columns = (view->type.dims[last] - 1) * view->strides[last];
+    int64_t low = MIN(rows, 0) + MIN(columns, 0), high = MAX(rows, 0) + MAX(columns, 0);
+    for (int64_t at = low; high - low < SMALL_PLANE && at < high + PANEL; at += PANEL)
+        __builtin_prefetch(plane + 4 * (PLANES_AHEAD * view->strides[outer] + at));
+}
+
 // The views are simplified.
 static void copy_simplified(const View *to, const View *from) {
     int last = to->type.rank - 1, axis = MAX(last - 1, 0);
@@ -79,8 +90,16 @@ static void copy_simplified(const View *to, const View *from) {
     Type planes = to->type;
     int64_t rows = last > 0 ? planes.dims[axis] : 1;
     planes.dims[axis] = 1;
-    FOR_EACH_INDEX (index, planes.dims, last)
-        copy_plane(to, from, view_at(to, index), view_at(from, index), axis, rows);
+    int outer = axis == last - 1 ? last - 2 : last - 1; // the axis that changes from one plane to the next
+    FOR_EACH_INDEX (index, planes.dims, last) {
+        char *target = view_at(to, index);
+        const char *source = view_at(from, index);
+        if (outer >= 0 && words) {
+            prefetch_plane(to, target, outer, axis);
+            prefetch_plane(from, source, outer, axis);
+        }
+        copy_plane(to, from, target, source, axis, rows);
+    }
 }
 
 void copy_strided(const View *to, const View *from) {

@@ -22,7 +22,8 @@ INLINE void sum_run(const Row *row, int64_t first, int run, int kernel_width, in
     int64_t left = first * stride - row->pad, x_step = row->x_step, y_step = row->y_step, w_step = row->w_step;
     int64_t begin = -left, end = row->width - left;
     const Activation activation = row->activation;
-    for (int64_t c = 0; c < row->channels; c += LANES) {
+    for (int64_t next = 0; next < row->channels; next += LANES) {
+        int64_t c = MIN(next, row->channels - LANES); // a last vector overlaps the one before
         Vec sums[LONG_RUN], weights[LONG_RUN];
         UNROLL for (int i = 0; i < run; i++) sums[i] = row->bias ? load(row->bias + c) : splat(0);
         for (int r = 0; r < row->count; r++) {
@@ -157,7 +158,7 @@ static RowFunction *find_row_function(const Taps *t, const PackedConvAttrs *attr
     int64_t width = t->kernel[2], overhang = (t->pixels[3] - 1) * t->strides[2] - t->pads[2] + width - t->image[2];
     bool fits = width < 8 && t->strides[2] < 3 && t->dilations[2] == 1 && t->pixels[3] >= SHORT_RUN &&
                 t->pads[2] <= width / 2 && overhang <= width / 2 && t->count / width <= MAX_KERNEL_ROWS &&
-                attrs->columns % LANES == 0 && !attrs->epilogue.residual;
+                attrs->columns >= LANES && !attrs->epilogue.residual;
     return fits ? functions[width][t->strides[2]] : NULL;
 }
 

@@ -7,64 +7,59 @@
 
 #include <math.h>
 
-INTERLEAVE_CHAINS
-
-enum { TOGETHER = 4 }; // vectors whose long chains of dependent steps are interleaved
-
-#define VECTOR_LOOP(name, arity, formula)                                                                  \
-    INLINE Vec name##_lanes(const float *const *in, int64_t i, int64_t lanes) {                            \
-        Vec x = load_some(in[0] + i, lanes);                                                               \
-        G_GNUC_UNUSED Vec y = (arity) > 1 ? load_some(in[1] + i, lanes) : x,                               \
-                          z = (arity) > 2 ? load_some(in[2] + i, lanes) : x;                               \
-        return formula;                                                                                    \
-    }                                                                                                      \
-    static bool name(void *out, const void *const *operands, int64_t count) {                              \
-        const float *in[] = {operands[0], operands[(arity) > 1], operands[(arity)-1]};                     \
-        int64_t i = 0;                                                                                     \
-        for (; i + TOGETHER * LANES <= count; i += TOGETHER * LANES) {                                     \
-            Vec results[TOGETHER];                                                                         \
-            UNROLL for (int v = 0; v < TOGETHER; v++) results[v] = name##_lanes(in, i + v * LANES, LANES); \
-            UNROLL for (int v = 0; v < TOGETHER; v++) store((float *)out + i + v * LANES, results[v]);     \
-        }                                                                                                  \
-        for (; i < count; i += LANES)                                                                      \
-            store_some((float *)out + i, name##_lanes(in, i, count - i), count - i);                       \
-        return true;                                                                                       \
+// `statement` turns the `count` vectors x, with y and z beside them, into the results.
+#define LOOP(name, arity, statement)                                                                   \
+    INLINE void name##_step(float *out, const float *const *in, int64_t i, int count, int64_t lanes) { \
+        G_GNUC_UNUSED Vec x[TOGETHER], y[TOGETHER], z[TOGETHER];                                       \
+        EACH {                                                                                         \
+            x[v] = load_some(in[0] + i + v * LANES, lanes);                                            \
+            y[v] = (arity) > 1 ? load_some(in[1] + i + v * LANES, lanes) : x[v];                       \
+            z[v] = (arity) > 2 ? load_some(in[2] + i + v * LANES, lanes) : x[v];                       \
+        }                                                                                              \
+        statement;                                                                                     \
+        EACH store_some(out + i + v * LANES, x[v], lanes);                                             \
+    }                                                                                                  \
+    static bool name(void *out, const void *const *operands, int64_t count) {                          \
+        const float *in[] = {operands[0], operands[(arity) > 1], operands[(arity)-1]};                 \
+        int64_t i = 0;                                                                                 \
+        for (; i + TOGETHER * LANES <= count; i += TOGETHER * LANES)                                   \
+            name##_step(out, in, i, TOGETHER, LANES);                                                  \
+        for (; i < count; i += LANES)                                                                  \
+            name##_step(out, in, i, 1, count - i);                                                     \
+        return true;                                                                                   \
     }
 
-// Adding 2^23 leaves no room for a fraction.
-INLINE Vec round_to_even(Vec x) {
-    Vec size = absolute(x);
-    return with_sign_of(choose(size < 0x1p23F, size + 0x1p23F - 0x1p23F, size), x);
-}
+#define VECTOR_LOOP(name, arity, formula) LOOP(name, arity, EACH x[v] = (formula))
+#define FUNCTION_LOOP(name) LOOP(name##_f32, 1, vector_##name(x, count))
 
 INLINE Vec round_down(Vec x) {
     Vec nearest = round_to_even(x);
     return choose(nearest > x, nearest - 1, nearest);
 }
 
-VECTOR_LOOP(add_f32, 2, x + y)
-VECTOR_LOOP(sub_f32, 2, x - y)
-VECTOR_LOOP(mul_f32, 2, (x) * (y))
-VECTOR_LOOP(div_f32, 2, x / y)
-VECTOR_LOOP(max_f32, 2, maximum(x, y))
-VECTOR_LOOP(min_f32, 2, minimum(x, y))
-VECTOR_LOOP(clamp_f32, 3, minimum(maximum(x, y), z))
-VECTOR_LOOP(neg_f32, 1, -x)
-VECTOR_LOOP(abs_f32, 1, absolute(x))
-VECTOR_LOOP(sign_f32, 1, choose(absolute(x) > 0, with_sign_of(splat(1), x), x))
-VECTOR_LOOP(round_f32, 1, round_to_even(x))
-VECTOR_LOOP(floor_f32, 1, round_down(x))
-VECTOR_LOOP(ceil_f32, 1, -round_down(-x))
-VECTOR_LOOP(relu_f32, 1, at_least(splat(0), x))
-VECTOR_LOOP(sqrt_f32, 1, square_root(x))
-VECTOR_LOOP(exp_f32, 1, vector_exp(x))
-VECTOR_LOOP(erf_f32, 1, vector_erf(x))
-VECTOR_LOOP(tanh_f32, 1, vector_tanh(x))
-VECTOR_LOOP(sigmoid_f32, 1, vector_sigmoid(x))
-VECTOR_LOOP(gelu_f32, 1, vector_gelu(x))
-VECTOR_LOOP(gelu_tanh_f32, 1, vector_gelu_tanh(x))
-VECTOR_LOOP(silu_f32, 1, vector_silu(x))
-VECTOR_LOOP(hard_swish_f32, 1, vector_hard_swish(x))
+VECTOR_LOOP(add_f32, 2, x[v] + y[v])
+VECTOR_LOOP(sub_f32, 2, x[v] - y[v])
+VECTOR_LOOP(mul_f32, 2, x[v] * y[v])
+VECTOR_LOOP(div_f32, 2, x[v] / y[v])
+VECTOR_LOOP(max_f32, 2, maximum(x[v], y[v]))
+VECTOR_LOOP(min_f32, 2, minimum(x[v], y[v]))
+VECTOR_LOOP(clamp_f32, 3, minimum(maximum(x[v], y[v]), z[v]))
+VECTOR_LOOP(neg_f32, 1, -x[v])
+VECTOR_LOOP(abs_f32, 1, absolute(x[v]))
+VECTOR_LOOP(sign_f32, 1, choose(absolute(x[v]) > 0, with_sign_of(splat(1), x[v]), x[v]))
+VECTOR_LOOP(round_f32, 1, round_to_even(x[v]))
+VECTOR_LOOP(floor_f32, 1, round_down(x[v]))
+VECTOR_LOOP(ceil_f32, 1, -round_down(-x[v]))
+VECTOR_LOOP(relu_f32, 1, at_least(splat(0), x[v]))
+VECTOR_LOOP(sqrt_f32, 1, square_root(x[v]))
+FUNCTION_LOOP(exp)
+FUNCTION_LOOP(erf)
+FUNCTION_LOOP(tanh)
+FUNCTION_LOOP(sigmoid)
+FUNCTION_LOOP(gelu)
+FUNCTION_LOOP(gelu_tanh)
+FUNCTION_LOOP(silu)
+VECTOR_LOOP(hard_swish_f32, 1, x[v] * at_most(splat(1), at_least(splat(0), (x[v] + 3) * (1.0F / 6))))
 
 // Elements are independent even when `out` is an operand, which the compiler cannot see for itself.
 #if defined(__clang__)
@@ -120,21 +115,8 @@ VECTOR_LOOP(hard_swish_f32, 1, vector_hard_swish(x))
         return fits;                                                    \
     }
 
-#define SATURATING_LOOP(name, Out, low, high)                                                      \
-    static bool name(void *out, const void *const *in, int64_t count) {                            \
-        for (int64_t i = 0; i < count; i += LANES) {                                               \
-            Vec x = load_some((const float *)in[0] + i, count - i);                                \
-            IVec whole = __builtin_convertvector(                                                  \
-                at_most(splat(high), at_least(splat(low), (Vec)((IVec)x & ~nan_lanes(x)))), IVec); \
-            typedef Out Narrow __attribute__((vector_size(LANES * sizeof(Out))));                  \
-            Narrow narrow = __builtin_convertvector(whole, Narrow);                                \
-            if (count - i >= LANES)                                                                \
-                memcpy((Out *)out + i, &narrow, sizeof narrow);                                    \
-            else                                                                                   \
-                memcpy((Out *)out + i, &narrow, (count - i) * sizeof(Out));                        \
-        }                                                                                          \
-        return true;                                                                               \
-    }
+#define SATURATING_LOOP(name, Out, low, high) \
+    PLAIN_LOOP(name, 1, float, Out, (int32_t)(x > (high) ? (high) : x >= (low) ? x : x < (low) ? (low) : 0))
 // NOLINTEND(bugprone-macro-parentheses)
 
 PLAIN_LOOP(log_f32, 1, float, float, logf(x))
@@ -183,8 +165,8 @@ TRUNCATING_LOOP(f32_to_i8, int8_t, -128, 127)
 TRUNCATING_LOOP(f32_to_i16, int16_t, -32768, 32767)
 TRUNCATING_LOOP(f32_to_i32, int32_t, -2e9F, 2e9F)
 TRUNCATING_LOOP(f32_to_i64, int64_t, -2e9F, 2e9F)
-SATURATING_LOOP(saturate_to_u8, uint8_t, 0, 255)
-SATURATING_LOOP(saturate_to_i8, int8_t, -128, 127)
+SATURATING_LOOP(saturate_to_u8, uint8_t, 0.0F, 255.0F)
+SATURATING_LOOP(saturate_to_i8, int8_t, -128.0F, 127.0F)
 
 static bool check_index_i64(void *out, const void *const *in, int64_t count) {
     const int64_t *indices = in[0], *sizes = in[1];

@@ -16,7 +16,7 @@ typedef struct {
     const Product *p;
     const float *b, *bias;
     int64_t column;
-    int last_lanes; // of the last vector
+    int last_lanes; // of the last vector: only strips of one or two may end in a partial one
     const char *prefetch;
     int64_t prefetch_step;
     int64_t c_ahead, start_ahead; // how far from a tile to prefetch its successor
@@ -43,17 +43,17 @@ INLINE void step(Vec sums[][MAX_VECTORS], const float *const *a, int64_t k, cons
     }
 }
 
-// Only a strip of one vector can be narrower than its vectors, so `lanes` is a constant for all the others.
+// `lanes` is the width of the last vector.
 INLINE void begin_tile(Vec sums[][MAX_VECTORS], const Strip *s, const float *start, int lanes, int rows, int vectors) {
     Vec bias[MAX_VECTORS];
-    UNROLL for (int v = 0; v < vectors; v++) bias[v] = load_some(s->bias + v * LANES, lanes);
+    UNROLL for (int v = 0; v < vectors; v++) bias[v] = load_some(s->bias + v * LANES, v + 1 < vectors ? LANES : lanes);
     if (!start) {
         UNROLL for (int r = 0; r < rows; r++) UNROLL for (int v = 0; v < vectors; v++) sums[r][v] = bias[v];
         return;
     }
     int64_t stride = s->p->start_stride, ahead = s->start_ahead;
     UNROLL for (int r = 0; r < rows; r++, start += stride) UNROLL for (int v = 0; v < vectors; v++) {
-        sums[r][v] = load_some(start + v * LANES, lanes) + bias[v];
+        sums[r][v] = load_some(start + v * LANES, v + 1 < vectors ? LANES : lanes) + bias[v];
         if (v * LANES % PANEL == 0)
             __builtin_prefetch(start + v * LANES + ahead, 0, 2);
     }
@@ -71,7 +71,7 @@ INLINE void end_tile(Vec sums[][MAX_VECTORS], const Strip *s, float *c, int lane
     }
     int64_t stride = s->p->c_stride, ahead = s->c_ahead;
     UNROLL for (int r = 0; r < rows; r++, c += stride) UNROLL for (int v = 0; v < vectors; v++) {
-        store_some(c + v * LANES, sums[r][v], lanes);
+        store_some(c + v * LANES, sums[r][v], v + 1 < vectors ? LANES : lanes);
         if (v * LANES % PANEL == 0)
             __builtin_prefetch(c + v * LANES + ahead, 1);
     }
@@ -97,27 +97,33 @@ typedef enum { PLAIN, TABLED, PAIRS, STRIP_KINDS } StripKind;
 INLINE void run_strip(Strip *s, int64_t row, int64_t tiles, int rows, int vectors, StripKind kind) {
     const Product *p = s->p;
     const char *prefetch = s->prefetch;
-    int lanes = vectors == 1 ? s->last_lanes : LANES;
+    bool whole = vectors > 2 || s->last_lanes == LANES;
     float *c = p->c + row * p->c_stride + s->column;
     const float *start = p->start ? p->start + row * p->start_stride + s->column : NULL;
     const float *next = kind == TABLED ? NULL : p->a + row * p->a_stride;
     for (; tiles > 0; tiles--, row += rows, c += rows * p->c_stride) {
         Vec sums[TILE_ROWS][MAX_VECTORS];
-        begin_tile(sums, s, start, lanes, rows, vectors);
+        if (whole)
+            begin_tile(sums, s, start, LANES, rows, vectors);
+        else
+            begin_tile(sums, s, start, s->last_lanes, rows, vectors);
         if (start)
             start += rows * p->start_stride;
         const float *a[TILE_ROWS], *b = s->b;
         if (kind == TABLED) {
             const float *const *entry = p->table + row;
             for (int64_t left = p->segments; left > 0; left--, entry += p->table_stride) {
-                UNROLL for (int r = 0; r < rows; r++) a[r] = entry[r];
+                UNROLL for (int r = 0; r < rows; r++) a[r] = entry[r] + p->table_offset;
                 b = sum_run(sums, s, a, b, &prefetch, rows, vectors, false);
             }
         } else {
             UNROLL for (int r = 0; r < rows; r++, next += p->a_stride) a[r] = next;
             sum_run(sums, s, a, b, &prefetch, rows, vectors, kind == PAIRS);
         }
-        end_tile(sums, s, c, lanes, rows, vectors);
+        if (whole)
+            end_tile(sums, s, c, LANES, rows, vectors);
+        else
+            end_tile(sums, s, c, s->last_lanes, rows, vectors);
     }
     s->prefetch = prefetch;
 }
@@ -159,11 +165,12 @@ static void multiply_chunk(const Product *p, const float *next) {
     }
     for (; s.column < p->columns; s.column += (int64_t)vectors * LANES) {
         int64_t left = p->columns - s.column;
-        while (vectors > 1 && (vectors * (low + (tall > 0)) > ACCUMULATORS || (int64_t)vectors * LANES > left))
+        while (vectors > 1 &&
+               (vectors * (low + (tall > 0)) > ACCUMULATORS || left < (vectors == 2 ? LANES + 1 : vectors * LANES)))
             vectors /= 2;
         s.b = p->b + s.column / PANEL * p->panel_stride + s.column % PANEL;
         s.bias = p->bias ? p->bias + s.column : no_bias;
-        s.last_lanes = (int)MIN(left, LANES);
+        s.last_lanes = (int)MIN(left - (int64_t)(vectors - 1) * LANES, LANES);
         if (p->cold) {
             int64_t ahead = ceil_div(s.column + (int64_t)vectors * LANES, PANEL);
             s.prefetch = (const char *)(ahead * PANEL < p->columns || !next ? p->b + ahead * p->panel_stride : next);

@@ -20,12 +20,12 @@ typedef struct {
 typedef struct {
     int64_t rows, columns;
     // A row of `a` is `segments` runs of `depth` elements. With a `table`, run s of row r starts at
-    // table[s * table_stride + r]; otherwise there is one, at a + r * a_stride.
+    // table[s * table_stride + r] + table_offset; otherwise there is one, at a + r * a_stride.
     int64_t segments, depth;
     const float *a;
     int64_t a_stride;
     const float *const *table;
-    int64_t table_stride;
+    int64_t table_stride, table_offset;
 
     const float *b; // in panels
     int64_t b_stride, panel_stride;

@@ -20,11 +20,8 @@
 #define INLINE static inline __attribute__((always_inline))
 #if defined(__clang__)
 #define UNROLL _Pragma("clang loop unroll(full)")
-#define INTERLEAVE_CHAINS
 #else
 #define UNROLL _Pragma("GCC unroll 32")
-// For a file of long, independent chains of arithmetic, which gcc would otherwise emit one after another.
-#define INTERLEAVE_CHAINS _Pragma("GCC optimize(\"schedule-insns\", \"sched-pressure\")")
 #endif
 
 #if defined(__AVX512F__)
@@ -122,7 +119,18 @@ INLINE void store_some(float *to, Vec v, int64_t count) {
 #if LANES == 16
     _mm512_mask_storeu_ps(to, (1U << count) - 1, v);
 #elif LANES == 8
-    _mm256_maskstore_ps(to, (Native)(lane_numbers() < (int32_t)count), v);
+    // In pieces, because a masked store is very slow on some processors.
+    __m128 rest = _mm256_castps256_ps128(v);
+    if (count & 4) {
+        _mm_storeu_ps(to, rest);
+        rest = _mm256_extractf128_ps(v, 1);
+    }
+    if (count & 2) {
+        _mm_storeu_si64(to + (count & 4), (__m128i)rest);
+        rest = _mm_movehl_ps(rest, rest);
+    }
+    if (count & 1)
+        _mm_storeu_si32(to + (count & 6), (__m128i)rest);
 #else
     for (int lane = 0; lane < count; lane++)
         to[lane] = v[lane];
@@ -209,6 +217,15 @@ INLINE Vec absolute(Vec x) {
 
 INLINE Vec with_sign_of(Vec magnitude, Vec x) {
     return (Vec)((IVec)magnitude | ((IVec)x & INT32_MIN));
+}
+
+INLINE Vec round_to_even(Vec x) {
+#if LANES == 8
+    return _mm256_round_ps(x, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC);
+#else
+    Vec size = absolute(x); // adding 2^23 leaves no room for a fraction
+    return with_sign_of(choose(size < 0x1p23F, size + 0x1p23F - 0x1p23F, size), x);
+#endif
 }
 
 INLINE Vec square_root(Vec x) {

@@ -98,6 +98,19 @@ static Value *indexing(Sweep *s) {
                  any_input(s, DT_F32, DIMS(batch, count, width)));
 }
 
+static Value *along_lines(Sweep *s) {
+    DType dtype = ONE_OF(s, DT_F32, DT_I32, DT_I64);
+    Value *x = any_input(s, dtype, any_dims(s));
+    int axis = (int)between(s, 0, 3);
+    if (dtype == DT_F32 && between(s, 0, 2)) {
+        // Rounding makes ties and both zeros, and the logarithm NaNs.
+        x = build_unary(s->b, ONE_OF(s, OP_COPY, OP_ROUND, OP_LOG), x);
+        return build_argsort(s->b, x, axis, between(s, 1, (int)dim_of(x, axis)), between(s, 0, 1));
+    }
+    return dtype == DT_F32 || between(s, 0, 1) ? build_scan(s->b, OP_ADD, x, axis)
+                                               : build_reduce(s->b, ONE_OF(s, OP_ADD, OP_MAX, OP_MIN), x, DIMS(axis));
+}
+
 // These ops round as the reference does, so the results are equal.
 REPEATED_TEST(chains, 80) {
     sweep(_i, chain, "chain", 0);
@@ -122,4 +135,7 @@ REPEATED_TEST(resamplings, 30) {
 }
 REPEATED_TEST(gathers_and_scatters, 40) {
     sweep(_i, indexing, NULL, 1e-6);
+}
+REPEATED_TEST(scans_sorts_and_integer_reductions, 90) {
+    sweep(_i, along_lines, NULL, 1e-6);
 }
