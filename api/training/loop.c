@@ -95,12 +95,12 @@ static bool attempt_step(Trainer *t, const int64_t *rows, GError **error) {
 
 // The last weight whose gradient is not finite, since a fault spreads backwards from there; or NULL.
 static const char *find_overflow(const Trainer *t) {
-    const Tensor *probes = workspace_find(t->workspace, PROBES_OUTPUT);
     double total = 0;
-    for (int64_t i = type_count(&probes->type) - 1; i >= 0; i--) {
-        total += tensor_double(probes, i);
+    for (guint i = t->probes->len; i-- > 0;) {
+        const NamedTensor *probe = &g_array_index(t->probes, NamedTensor, i);
+        total += tensor_double(probe->tensor, 0);
         if (!isfinite((float)total))
-            return t->plan->variables.weights[i];
+            return probe->name;
     }
     return NULL;
 }

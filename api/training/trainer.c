@@ -80,6 +80,9 @@ static bool list_state(Trainer *t, GError **error) {
         if (!load_variable(t, *name, error))
             return false;
         g_hash_table_add(variables, workspace_find(t->workspace, *name));
+        Tensor *probe = workspace_find_state(t->workspace, *name, PROBE_ROLE);
+        if (probe)
+            named_tensors_add(t->probes, *name, probe);
         if (t->update)
             g_hash_table_add(sums, workspace_find_state(t->workspace, *name, SUM_ROLE));
     }
@@ -124,6 +127,7 @@ Trainer *trainer_new(Session *session, const TrainerOptions *options, GError **e
                    .workspace = workspace_new(),
                    .state = named_tensors_new(),
                    .trained = named_tensors_new(),
+                   .probes = named_tensors_new(),
                    .statistics = g_ptr_array_new(),
                    .old_statistics = g_ptr_array_new_with_free_func((GDestroyNotify)tensor_unref),
                    .summands = g_array_new(false, false, sizeof(Summand)),
@@ -143,6 +147,7 @@ void trainer_free(Trainer *t) {
     g_array_unref(t->summands);
     g_ptr_array_unref(t->old_statistics);
     g_ptr_array_unref(t->statistics);
+    g_array_unref(t->probes);
     g_array_unref(t->trained);
     g_array_unref(t->state);
     g_clear_pointer(&t->validation_data, dataset_free);

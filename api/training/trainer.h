@@ -25,6 +25,7 @@ typedef struct {
     BoundProgram *first, *update, *validation; // a whole step is `first`, with no `update`
     GArray *state;                             // NamedTensor: what a checkpoint holds
     GArray *trained;                           // NamedTensor: the weights that move, and the statistics
+    GArray *probes;                            // NamedTensor: by the weight's name
     GPtrArray *statistics, *old_statistics;    // Tensor *: as they are, and as they were before this step
     GArray *summands;                          // Summand: the sums of gradients, the statistics, and `loss`
     char *description;                         // of the run, for checkpoints

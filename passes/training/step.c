@@ -103,16 +103,16 @@ static Value *sum_of_all(Builder *b, Value *x) {
     return build_reshape(b, rank_of(x) ? build_reduce(b, OP_ADD, x, dims_iota(rank_of(x))) : x, NO_DIMS);
 }
 
-// A probe is the sum of a gradient or, where its length is wanted too, of its squares.
+// A probe is the sum of a gradient or, where its length is wanted too, of its squares. Returns the sum of them all.
 static Value *build_probes(Builder *b, const StepBuilder *s) {
-    Value **parts = build_alloc(b, s->count, sizeof(Value *));
-    for (Weight *weight = s->weights; weight < s->weights + s->count; weight++) {
-        Value *terms = weight->gradient ? weight->gradient : build_scalar(b, DT_F32, 0);
-        terms = s->options->clip_norm > 0 ? build_mul(b, terms, terms) : terms;
+    Value **parts = build_alloc(b, s->reached_count, sizeof(Value *));
+    for (int i = 0; i < s->reached_count; i++) {
+        Weight *weight = s->reached[i];
+        Value *terms = s->options->clip_norm > 0 ? build_mul(b, weight->gradient, weight->gradient) : weight->gradient;
         weight->probe = build_cast(b, sum_of_all(b, terms), DT_F32);
-        parts[weight - s->weights] = build_reshape(b, weight->probe, DIMS(1));
+        parts[i] = build_reshape(b, weight->probe, DIMS(1));
     }
-    return build_concat(b, parts, s->count, 0);
+    return sum_of_all(b, build_concat(b, parts, s->reached_count, 0));
 }
 
 static Value *clipping_factor(Builder *b, Value *sum_of_squares, double limit) {
@@ -130,6 +130,7 @@ static void update_weight(Update *update, const Weight *weight) {
     Builder *b = update->b;
     const Value *value = graph_input(b->graph, weight->input);
     b->origin = update->name = value->name;
+    graph_add_output(b->graph, graph_printf(b->graph, "%s$" PROBE_ROLE, value->name), weight->probe);
     if (dtype_of(value) == dtype_of(weight->gradient)) {
         build_update(update, weight->input, weight->gradient);
         return;
@@ -145,7 +146,7 @@ static void update_weights(Builder *b, const StepBuilder *s, Value *loss) {
     bool rescales = options->scales_loss || options->part == PART_UPDATE;
     if (rescales)
         scale_gradients(b, s, scalar_input(b, UNSCALE_INPUT, DT_F32));
-    Value *probes = build_probes(b, s), *total = sum_of_all(b, probes);
+    Value *total = build_probes(b, s);
     if (options->clip_norm > 0)
         scale_gradients(b, s, clipping_factor(b, total, options->clip_norm));
 
@@ -158,7 +159,6 @@ static void update_weights(Builder *b, const StepBuilder *s, Value *loss) {
         update.skip = either_is_not_finite(b, rescales || options->clip_norm > 0 ? total : s->reached[i]->probe, loss);
         update_weight(&update, s->reached[i]);
     }
-    graph_add_output(b->graph, PROBES_OUTPUT, probes);
 }
 
 static void build_step(Builder *b, void *data) {

@@ -14,12 +14,12 @@
 #define FIRST_INPUT "$first"     // true where the sums of gradients start afresh
 #define TARGET_INPUT "$target"
 
-// State is named WEIGHT$ROLE. These are the roles that the optimiser does not choose.
+// A weight's ports are named WEIGHT$ROLE. These are the roles that the optimiser does not choose.
 #define MASTER_ROLE "master" // the float32 form of a narrower weight
 #define SUM_ROLE "sum"       // of gradients
+#define PROBE_ROLE "probe"   // an output: one number, which is finite only if the gradient is
 
 #define LOSS_OUTPUT_NAME "$loss"
-#define PROBES_OUTPUT "$probes" // for each weight, a number that is finite only if its gradient is
 #define LOSSES_OUTPUT "$losses"
 #define ACCURACIES_OUTPUT "$accuracies"
 
