@@ -16,7 +16,7 @@ enum {
     // The matrix unit holds a block of weights, PANEL columns by this many bytes deep, and streams rows through it.
     BLOCK_DEPTH_BYTES = 32,
     BLOCK_LOAD_CYCLES = PANEL * BLOCK_DEPTH_BYTES / ACCUMULATOR_BYTES,
-    BLOCK_DRAIN_CYCLES = 32, // the pipeline empties before the next block can be loaded
+    BLOCK_DRAIN_CYCLES = 48, // the pipeline empties before the next block can be loaded
 
     DIVISION_CYCLES = 6,  // for a vector; also exp, log, tanh, sigmoid and square roots, which the hardware has
     SERIES_CYCLES = 24,   // the functions that take a polynomial
@@ -66,7 +66,7 @@ double depthwise_cycles(const Device *device, DType dtype, int64_t pixels, int64
 }
 
 double sum_cycles(const Device *device, DType dtype, int64_t parts, int64_t elements) {
-    return VERTEX_CYCLES + vector_cycles(device, dtype, elements, 1 + (double)parts * VECTOR_BYTES / ACCUMULATOR_BYTES);
+    return VERTEX_CYCLES + vector_cycles(device, dtype, elements, (double)parts * VECTOR_BYTES / ACCUMULATOR_BYTES);
 }
 
 // Bias, residual and clamp are applied as the results are stored.

@@ -141,30 +141,24 @@ static void stack_on_tile(Buffer *buffer, int64_t *extents, int alignment) {
     extents[buffer->memory] += round_up(buffer->bytes, alignment);
 }
 
-// Largest first, each on the emptiest tile of the chip that starts at `first_tile`.
+// Each goes on the emptiest tile of the chip that starts at `first_tile`. Those of one step go on different tiles as
+// far as they can, since a tile sends them one after another.
 static void level_chip(GArray *buffers, int first_tile, int tiles, int64_t *extents, const int64_t *reserved) {
-    g_autoptr(GArray) order = g_array_new(false, false, sizeof(SortKey));
-    for (guint i = 0; i < buffers->len; i++) {
-        const Buffer *buffer = &g_array_index(buffers, Buffer, i);
-        if (buffer->floating && buffer->first_step >= 0 && buffer->memory == first_tile)
-            g_array_append_val(order, ((SortKey){-buffer->bytes, 0, i}));
-    }
-    g_array_sort(order, compare_keys);
-
     g_autofree SortKey *loads = g_new(SortKey, tiles);
-    g_autoptr(GTree) emptiest = g_tree_new(compare_keys);
-    for (int i = 0; i < tiles; i++) {
-        loads[i] = (SortKey){extents[first_tile + i] + reserved[first_tile + i], 0, first_tile + i};
-        g_tree_insert(emptiest, &loads[i], NULL);
-    }
-    for (guint i = 0; i < order->len; i++) {
-        Buffer *buffer = &g_array_index(buffers, Buffer, g_array_index(order, SortKey, i).index);
-        SortKey *load = g_tree_node_key(g_tree_node_first(emptiest));
-        g_tree_remove(emptiest, load);
-        buffer->memory = (int32_t)load->index;
+    int taken = tiles, step = -1;
+    for (guint i = 0; i < buffers->len; i++) {
+        Buffer *buffer = &g_array_index(buffers, Buffer, i);
+        if (!buffer->floating || buffer->first_step < 0 || buffer->memory / tiles != first_tile / tiles)
+            continue;
+        if (taken == tiles || buffer->last_step != step) {
+            for (int tile = 0; tile < tiles; tile++)
+                loads[tile] = (SortKey){extents[first_tile + tile] + reserved[first_tile + tile], 0, first_tile + tile};
+            qsort(loads, tiles, sizeof *loads, compare_keys);
+            taken = 0;
+            step = buffer->last_step;
+        }
+        buffer->memory = (int32_t)loads[taken++].index;
         stack_on_tile(buffer, extents, TILE_ALIGNMENT);
-        load->major = extents[load->index] + reserved[load->index];
-        g_tree_insert(emptiest, load, NULL);
     }
 }
 

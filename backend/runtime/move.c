@@ -46,15 +46,17 @@ static inline __attribute__((always_inline)) void move_in_chunks(const Move *mov
                 const char *run_from = source + k * m.from_steps[2];
                 int64_t last = one_chunk ? 0 : m.run - chunk;
                 for (int64_t at = 0; at < last; at += chunk)
-                    memcpy(run_to + at, run_from + at, chunk);
-                (one_chunk ? memmove : memcpy)(run_to + last, run_from + last, chunk);
+                    memmove(run_to + at, run_from + at, chunk);
+                memmove(run_to + last, run_from + last, chunk);
             }
         }
 }
 
 void move_run(const Move *move, char *to, const char *from) {
     int32_t run = move->run;
-    if (run == 0) {
+    if (run == move->bytes) {
+        memmove(to, from, run);
+    } else if (run == 0) {
         View source = move->kernel->operands[0], target = move->kernel->operands[1];
         source.data = (char *)from;
         target.data = to;

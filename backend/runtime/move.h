@@ -14,3 +14,15 @@ typedef struct {
 
 Move move_plan(const Kernel *copy);
 void move_run(const Move *move, char *to, const char *from);
+
+// Asks for the first few cache lines at both ends.
+static inline void move_prefetch(const Move *move, char *to, const char *from) {
+    enum { LINE = 64, MOST_LINES = 4 };
+    int64_t from_step = move->run > LINE ? LINE : move->from_steps[2],
+            to_step = move->run > LINE ? LINE : move->to_steps[2];
+    int lines = MIN(move->run > LINE ? move->run / LINE : move->counts[2], MOST_LINES);
+    for (int64_t i = 0; i < lines; i++) {
+        __builtin_prefetch(from + i * from_step);
+        __builtin_prefetch(to + i * to_step, 1);
+    }
+}

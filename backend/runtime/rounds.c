@@ -1,9 +1,13 @@
 #include "backend/runtime/rounds.h"
 
+typedef struct {
+    int64_t low, high;
+} Extent;
+
 // What sorting needs to know of a tile. Between rounds it is all zero.
 typedef struct {
     uint32_t receipts, vertices;
-    int64_t written_low, written_high;
+    Extent written;
 } Tally;
 
 typedef struct {
@@ -12,34 +16,45 @@ typedef struct {
     Tally *tallies;
 } Sorter;
 
-static void reach_of(const View *layout, Address address, int64_t *low, int64_t *high) {
-    view_reach(layout, low, high);
-    *low += (int64_t)address_offset(address);
-    *high += (int64_t)address_offset(address);
+static Extent extent_of(const View *layout, uint64_t offset) {
+    Extent extent;
+    view_reach(layout, &extent.low, &extent.high);
+    return (Extent){extent.low + (int64_t)offset, extent.high + (int64_t)offset};
+}
+
+static Extent joined(Extent a, Extent b) {
+    return a.low == a.high ? b : (Extent){MIN(a.low, b.low), MAX(a.high, b.high)};
+}
+
+// Notes, for each tile, a range around all that its vertices write.
+static void note_writes(const Sorter *s, const Step *compute) {
+    const Program *program = s->program;
+    for (uint32_t i = compute->first; i < compute->first + compute->count; i++) {
+        const Vertex *vertex = program_vertex(program, i);
+        const Kernel *kernel = program_kernel(program, vertex->kernel);
+        Extent *written = &s->tallies[vertex->tile].written;
+        for (int k = kernel->op.input_count; k < kernel_operand_count(kernel); k++)
+            *written =
+                joined(*written, extent_of(&kernel->operands[k], address_offset(vertex_addresses(program, vertex)[k])));
+    }
+}
+
+static bool is_written(const Sorter *s, uint32_t memory, Extent extent) {
+    return program_is_tile(s->program, memory) && extent.low < s->tallies[memory].written.high &&
+           extent.high > s->tallies[memory].written.low;
 }
 
 static bool may_join(const Sorter *s, const Step *exchange, const Step *compute) {
     const Program *program = s->program;
-    int64_t low, high;
-    for (uint32_t i = compute->first; i < compute->first + compute->count; i++) {
-        const Vertex *vertex = program_vertex(program, i);
-        const Kernel *kernel = program_kernel(program, vertex->kernel);
-        Tally *tally = &s->tallies[vertex->tile];
-        for (int k = kernel->op.input_count; k < kernel_operand_count(kernel); k++) {
-            reach_of(&kernel->operands[k], vertex_addresses(program, vertex)[k], &low, &high);
-            tally->written_low = tally->written_high ? MIN(tally->written_low, low) : low;
-            tally->written_high = MAX(tally->written_high, high);
-        }
-    }
     bool clear = true;
+    note_writes(s, compute);
     for (uint32_t i = exchange->first; clear && i < exchange->first + exchange->count; i++) {
         const Copy *copy = program_copy(program, i);
         uint32_t source = address_memory(copy->from);
         bool stays = copy->receiver_count == 1 && address_memory(copy_target(program, copy, 0)) == source;
-        if (!program_is_tile(program, source) || stays)
-            continue;
-        reach_of(&program_kernel(program, copy->kernel)->operands[0], copy->from, &low, &high);
-        clear = high <= s->tallies[source].written_low || low >= s->tallies[source].written_high;
+        clear = stays ||
+                !is_written(s, source,
+                            extent_of(program_kernel(program, copy->kernel)->operands, address_offset(copy->from)));
     }
     for (uint32_t i = compute->first; i < compute->first + compute->count; i++)
         s->tallies[program_vertex(program, i)->tile] = (Tally){0};
@@ -58,17 +73,42 @@ static bool have_same_receivers(const Program *program, const Copy *a, const Cop
            program_is_tile(program, address_memory(copy_target(program, a, 0)));
 }
 
-static GArray *list_receipts(const Program *program, const Step *exchange, int64_t *bytes) {
-    GArray *receipts = g_array_new(false, false, sizeof(Receipt));
-    uint32_t last = exchange->first + exchange->count;
-    for (uint32_t first = exchange->first, end; first < last; first = end) {
-        const Copy *copy = program_copy(program, first);
-        for (end = first + 1; end < last && have_same_receivers(program, copy, program_copy(program, end));)
-            end++;
-        for (uint32_t i = copy->first_receiver; i < copy->first_receiver + copy->receiver_count; i++)
-            g_array_append_val(receipts, ((Receipt){g_array_index(program->addresses, Address, i), first, end}));
-        *bytes += type_bytes(&program_kernel(program, copy->kernel)->operands[0].type) * copy->receiver_count;
+// Whether copies fill `filled` for each receiver, on a tile whose vertices leave it alone.
+static bool may_pass_on(const Sorter *s, const Copy *copy, Extent filled, int64_t bytes) {
+    bool may = copy->receiver_count > 1 && filled.high - filled.low == bytes && filled.low >= 0;
+    for (uint32_t i = copy->first_receiver; may && i < copy->first_receiver + copy->receiver_count; i++) {
+        Address base = g_array_index(s->program->addresses, Address, i);
+        int64_t offset = (int64_t)address_offset(base);
+        may = program_is_tile(s->program, address_memory(base)) &&
+              offset + filled.high <= s->program->device.bytes_per_tile &&
+              !is_written(s, address_memory(base), (Extent){offset + filled.low, offset + filled.high});
     }
+    return may;
+}
+
+static GArray *list_receipts(const Sorter *s, const Step *exchange, Round *round) {
+    const Program *program = s->program;
+    GArray *receipts = g_array_new(false, false, sizeof(Receipt));
+    uint32_t last = exchange->first + exchange->count, multicasts = 0;
+    for (uint32_t first = exchange->first, end = first; first < last; first = end) {
+        const Copy *copy = program_copy(program, first);
+        Extent filled = {0};
+        int64_t bytes = 0;
+        do {
+            const View *target = &program_kernel(program, program_copy(program, end)->kernel)->operands[1];
+            filled = joined(filled, extent_of(target, program_copy(program, end)->offset));
+            bytes += type_bytes(&target->type);
+        } while (++end < last && have_same_receivers(program, copy, program_copy(program, end)));
+        Receipt receipt = {0, first, end};
+        if (may_pass_on(s, copy, filled, bytes))
+            receipt = (Receipt){0, first, end, (uint32_t)filled.low, (uint32_t)bytes, multicasts++};
+        for (uint32_t i = copy->first_receiver; i < copy->first_receiver + copy->receiver_count; i++) {
+            receipt.base = g_array_index(program->addresses, Address, i);
+            g_array_append_val(receipts, receipt);
+        }
+        round->bytes += bytes * copy->receiver_count;
+    }
+    s->rounds->most_multicasts = MAX(s->rounds->most_multicasts, multicasts);
     return receipts;
 }
 
@@ -91,7 +131,8 @@ static void open_shares(const Sorter *s, const GArray *tiles) {
 static Round sort_round(const Sorter *s, const Step *exchange, const Step *compute) {
     const Program *program = s->program;
     Round round = {s->rounds->shares->len};
-    g_autoptr(GArray) receipts = list_receipts(program, exchange, &round.bytes);
+    note_writes(s, compute);
+    g_autoptr(GArray) receipts = list_receipts(s, exchange, &round);
     g_autoptr(GArray) tiles = g_array_new(false, false, sizeof(uint32_t));
     for (uint32_t i = compute->first; i < compute->first + compute->count; i++) {
         const Vertex *vertex = program_vertex(program, i);

@@ -7,6 +7,10 @@
 typedef struct {
     Address base;
     uint32_t first_copy, end_copy;
+    // If `bytes` is not 0, every receiver gets the same run of that many bytes, `offset` past its base, and leaves it
+    // unchanged until the round is over. So a thread gathers it once and then passes it on from tile to tile.
+    uint32_t offset, bytes;
+    uint32_t multicast; // numbers such runs within the round
 } Receipt;
 
 // One tile's part in a round: ranges of the receipts and the vertices.
@@ -24,9 +28,10 @@ typedef struct {
 
 typedef struct {
     Round *by_step;
-    GArray *shares;   // Share
-    GArray *receipts; // Receipt
-    GArray *vertices; // Vertex
+    GArray *shares;           // Share
+    GArray *receipts;         // Receipt
+    GArray *vertices;         // Vertex
+    uint32_t most_multicasts; // in one round
 } Rounds;
 
 // The program must have been verified.

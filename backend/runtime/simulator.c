@@ -8,6 +8,7 @@
 #include "backend/runtime/rounds.h"
 
 #include <stdalign.h>
+#include <string.h>
 #include <time.h>
 
 enum {
@@ -15,9 +16,16 @@ enum {
     SMALL_STEP_BYTES = 32 << 10, // not worth waking threads for
 };
 
+// Where a thread last put a multicast, and in which round.
+typedef struct {
+    const char *bytes;
+    uint64_t round;
+} Arrival;
+
 typedef struct {
     alignas(64) Worker worker;
     char **operands;
+    Arrival *arrivals;
     int64_t bytes_moved;
 } Thread;
 
@@ -31,6 +39,7 @@ struct Simulator {
     Plan *plans; // by kernel, for those of vertices
     Move *moves; // and for those of copies
     Rounds rounds;
+    uint64_t rounds_run;
     Thread *threads;
     int thread_count;
 };
@@ -79,6 +88,7 @@ static bool plan_kernels(Simulator *s, GError **error) {
         return false;
     for (int i = 0; i < threads; i++) {
         s->threads[i].worker.scratch = (char *)g_bytes_get_data(s->scratch, NULL) + i * scratch;
+        s->threads[i].arrivals = g_new0(Arrival, s->rounds.most_multicasts + 1);
         s->threads[i].operands = g_new(char *, operands + 8); // the spare keeps threads off one cache line
     }
     return true;
@@ -101,10 +111,31 @@ static void run_vertex(const Simulator *s, const Vertex *vertex, Thread *thread)
 }
 
 static void receive(const Simulator *s, const Receipt *receipt, Thread *thread) {
+    if (receipt->bytes) {
+        char *target = resolve(s, receipt->base + receipt->offset);
+        Arrival last = thread->arrivals[receipt->multicast];
+        thread->arrivals[receipt->multicast] = (Arrival){target, s->rounds_run};
+        if (last.round == s->rounds_run) {
+            memmove(target, last.bytes, receipt->bytes);
+            thread->bytes_moved += receipt->bytes;
+            return;
+        }
+    }
     for (uint32_t i = receipt->first_copy; i < receipt->end_copy; i++) {
         const Copy *copy = program_copy(s->program, i);
         move_run(&s->moves[copy->kernel], resolve(s, receipt->base + copy->offset), resolve(s, copy->from));
         thread->bytes_moved += s->moves[copy->kernel].bytes;
+    }
+}
+
+// Most of a small copy's time is spent waiting for its source, so that is asked for one tile ahead.
+static void prefetch_sources(const Simulator *s, const Share *share) {
+    for (uint32_t r = share->first_receipt; r < share->end_receipt; r++) {
+        const Receipt *receipt = &g_array_index(s->rounds.receipts, Receipt, r);
+        for (uint32_t i = receipt->first_copy; !receipt->bytes && i < receipt->end_copy; i++) {
+            const Copy *copy = program_copy(s->program, i);
+            move_prefetch(&s->moves[copy->kernel], resolve(s, receipt->base + copy->offset), resolve(s, copy->from));
+        }
     }
 }
 
@@ -116,6 +147,8 @@ static void run_part(void *data, int part, int thread_number) {
     int64_t count = work->round->share_count;
     for (const Share *share = shares + count * part / work->parts, *end = shares + count * (part + 1) / work->parts;
          share < end; share++) {
+        if (work->copies && share + 1 < end)
+            prefetch_sources(s, share + 1);
         for (uint32_t i = share->first_receipt; work->copies && i < share->end_receipt; i++)
             receive(s, &g_array_index(s->rounds.receipts, Receipt, i), thread);
         for (uint32_t i = share->first_vertex; work->vertices && i < share->end_vertex; i++)
@@ -130,6 +163,7 @@ static bool run_round(Simulator *s, guint index, bool joined, GError **error) {
     Work work = {s, round,
                  round->bytes >= SMALL_STEP_BYTES ? MIN((int)round->share_count, threads * PARTS_A_THREAD) : 1,
                  step->kind == STEP_EXCHANGE, step->kind == STEP_COMPUTE || joined};
+    s->rounds_run++;
     if (round->share_count > 0)
         pool_run(s->pool, work.parts, run_part, &work);
     bool failed = false;
@@ -180,11 +214,11 @@ Simulator *simulator_new(Program *program, Pool *pool, const MachineOptions *opt
     s->moves = g_new0(Move, program->kernels->len + 1);
     s->thread_count = pool_threads(pool);
     s->threads = g_aligned_alloc0(s->thread_count, sizeof(Thread), alignof(Thread));
+    rounds_init(&s->rounds, program);
     if (!allocate_tiles(s, error) || !plan_kernels(s, error))
         return NULL;
     if (options && options->check_memory && !(s->check = memory_check_new(program, s->memories, error)))
         return NULL;
-    rounds_init(&s->rounds, program);
     return run_steps(s, 0, program->setup_steps, NULL, error) ? g_steal_pointer(&s) : NULL;
 }
 
@@ -193,8 +227,10 @@ void simulator_free(Simulator *s) {
         return;
     for (guint i = 0; i < s->program->kernels->len; i++)
         plan_clear(&s->plans[i]);
-    for (int i = 0; i < s->thread_count; i++)
+    for (int i = 0; i < s->thread_count; i++) {
         g_free((void *)s->threads[i].operands);
+        g_free(s->threads[i].arrivals);
+    }
     g_clear_pointer(&s->check, memory_check_free);
     g_aligned_free(s->threads);
     rounds_clear(&s->rounds);

@@ -41,5 +41,6 @@ Operand operand_as(const Operand *operand, Dims dims);
 // What the planners minimise: cycles, weighed against taking tiles that gain next to nothing. Those would make the
 // program longer and leave the tensor in smaller pieces for whatever reads it.
 static inline double plan_score(double cycles, int64_t tasks, const Device *device) {
-    return cycles * (1 + 0.25 * (double)MIN(tasks, device->tiles) / device->tiles);
+    enum { CYCLES_FOR_ALL_TILES = 1500 };
+    return cycles + CYCLES_FOR_ALL_TILES * (double)MIN(tasks, device->tiles) / device->tiles;
 }
