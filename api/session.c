@@ -165,6 +165,7 @@ static ImportedStage *import_at(Session *session, const Frontier *frontier, bool
                              .done = frontier->done,
                              .inputs = is_main && !frontier->done ? interface->variables : NULL,
                              .types_only = types_only,
+                             .differentiates = session->options.passes.grad != NULL,
                              .one_stage = session->options.static_only || session->options.passes.grad};
     g_autoptr(ImportedStage) imported = import_stage(&request, error);
     if (imported && !imported->last && !imported->provisional && session->options.passes.grad) {

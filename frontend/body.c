@@ -129,13 +129,12 @@ static void set_tensor(Body *body, int input, Tensor *tensor, GError *error) {
     }
 }
 
-// A number is a scalar, unless the body declares it as a list of one.
-static Dims number_dims(Body *body, int input) {
+Dims body_number_dims(Body *body, int input) {
     return declared_as(body, slot_at(body->graph->inputs, input)).type.rank == 1 ? DIMS(1) : NO_DIMS;
 }
 
 void body_set_number(Body *body, int input, DType dtype, int64_t number) {
-    Type type = type_make(dtype, number_dims(body, input));
+    Type type = type_make(dtype, body_number_dims(body, input));
     GError *error = NULL;
     Tensor *tensor = tensor_new(&type, &error);
     if (tensor)
@@ -290,7 +289,11 @@ bool attr_graph_call(OnnxCall *c, const char *name, Value *const *inputs, int in
                  body_output_count(body), output_count);
     for (int i = 0; i < input_count; i++)
         body_set(body, i, tensor_operand(c->b, inputs[i]));
+    // The caller may differentiate what it gets, as Gradient does.
+    bool differentiates = body->importer->differentiates;
+    body->importer->differentiates = true;
     body_run(body);
+    body->importer->differentiates = differentiates;
     for (int i = 0; i < output_count; i++)
         outputs[i] = body_get_tensor(body, i);
     return true;

@@ -33,6 +33,7 @@ void body_expect_runs(Body *body, int64_t runs);
 int64_t body_control(Body *body, Value *value);
 
 void body_set(Body *body, int input, const Operand *operand);
+Dims body_number_dims(Body *body, int input); // a scalar's, unless the body declares a list of one
 void body_set_number(Body *body, int input, DType dtype, int64_t number);
 void body_set_row(Body *body, int input, Value *x, int axis, int64_t index); // the slice at `index`, less that axis
 void body_run(Body *body);

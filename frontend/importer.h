@@ -18,6 +18,7 @@ typedef struct {
     const char *reason;  // for the last deferral
     bool waits;          // that deferral is for contents that the next stage will have
     int64_t unrolled;    // nodes inlined for the current outermost node
+    bool differentiates; // so `if` and `loop`, which have no gradient, must not be built
     Value *random;
     uint64_t random_calls;
 

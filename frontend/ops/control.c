@@ -1,6 +1,7 @@
 // If, Loop, Scan and SequenceMap. Each is a plain C loop over its body, which frontend/control.h either inlines into
 // the stage or has the session run.
 #include "frontend/control.h"
+#include "frontend/in_stage.h"
 #include "frontend/limits.h"
 
 #include <inttypes.h>
@@ -10,7 +11,7 @@ static void require_outputs(OnnxCall *c, const Body *body, int least) {
                  body_output_count(body), least);
 }
 
-static void import_if(OnnxCall *c) {
+static void run_if(OnnxCall *c) {
     Body *then_branch = body_open(c, "then_branch", 0), *else_branch = body_open(c, "else_branch", 0);
     require_outputs(c, then_branch, c->output_count);
     require_outputs(c, else_branch, c->output_count);
@@ -20,8 +21,12 @@ static void import_if(OnnxCall *c) {
         set_output(c, i, body_get(taken, i));
 }
 
+static void import_if(OnnxCall *c) {
+    import_if_in_stage(c, run_if);
+}
+
 // The body takes (iteration, condition, carried...) and gives (condition, carried..., scan outputs...).
-static void import_loop(OnnxCall *c) {
+static void run_loop(OnnxCall *c) {
     int carried = MAX(c->input_count - 2, 0), scanned = MAX(c->output_count - carried, 0);
     Body *body = body_open(c, "body", 2 + carried);
     require_outputs(c, body, 1 + carried + scanned);
@@ -48,6 +53,10 @@ static void import_loop(OnnxCall *c) {
         set_output(c, i, trip > 0 ? body_get(body, 1 + i) : input_operand(c, 2 + i));
     for (int i = 0; i < scanned; i++)
         c->out[carried + i] = body_stack(body, 1 + carried + i);
+}
+
+static void import_loop(OnnxCall *c) {
+    import_loop_in_stage(c, run_loop);
 }
 
 // The body takes (states..., a slice of each scan input...) and gives (states..., scan outputs...).

@@ -5,9 +5,11 @@
 // A node that is neither folded nor merged, so that it can be differentiated by even where an input is a constant, or
 // the same value as another.
 static Value *variable(Builder *b, Value *x) {
+    bool merges = b->merges;
     b->folds = b->merges = false;
     Value *copy = BUILD(b, &map_primitive, &(MapAttrs){.op = OP_COPY}, x);
-    b->folds = b->merges = true;
+    b->folds = true;
+    b->merges = merges;
     copy->known = false;
     return copy;
 }

@@ -1,5 +1,5 @@
 // If, Loop, Scan, sequences, optionals and functions. Most loops are run both ways: with a trip count that is a
-// constant, which unrolls them, and with one that is an input, which has the session drive them.
+// constant, which unrolls them, and with one that is an input, which has the program loop or the session drive them.
 #include "tests/support/sessions.h"
 
 // The statements read the trip count `n`.
@@ -49,6 +49,8 @@ TEST(scan_outputs_do_not_alias_carried_values) {
 TEST(carried_values_are_assigned_at_once) {
     assert_loop_gives("a, b", "z = Neg(x); a, b = Loop(n, _, x, z) body=(i, c, p, q) -> (c, q, p) {};", 3, "f32[1] {4}",
                       "f32[1] {-4}; f32[1] {4}");
+    assert_loop_gives("a, b, all", "z = Neg(x); a, b, all = Loop(n, _, x, z) body=(i, c, p, q) -> (c, q, p, p) {};", 3,
+                      "f32[1] {4}", "f32[1] {-4}; f32[1] {4}; f32[3,1] {4, -4, 4}");
 }
 
 TEST(a_carried_value_may_change_its_shape) {
