@@ -34,6 +34,9 @@ typedef __m512i Native;
 #define REGISTERS 16
 #define X86(name) _mm256_##name
 typedef __m256i Native;
+#elif defined(PORTABLE_16_LANES) // AVX-512's tile sizes in the baseline, to test them on any processor
+#define LANES 16
+#define REGISTERS 32
 #elif defined(__x86_64__)
 #define LANES 4
 #define REGISTERS 16
@@ -88,7 +91,7 @@ INLINE IVec lane_numbers(void) {
 }
 
 INLINE Vec choose(IVec mask, Vec if_set, Vec if_clear) {
-#if LANES == 8
+#if defined(__AVX2__) && LANES == 8
     return _mm256_blendv_ps(if_clear, if_set, (Vec)mask);
 #else
     return (Vec)((mask & (IVec)if_set) | (~mask & (IVec)if_clear));
@@ -99,9 +102,9 @@ INLINE Vec choose(IVec mask, Vec if_set, Vec if_clear) {
 INLINE Vec load_some(const float *from, int64_t count) {
     if (__builtin_expect(count >= LANES, 1))
         return load(from);
-#if LANES == 16
+#if defined(__AVX512F__)
     return _mm512_maskz_loadu_ps((1U << count) - 1, from);
-#elif LANES == 8
+#elif defined(__AVX2__)
     return _mm256_maskload_ps(from, (Native)(lane_numbers() < (int32_t)count));
 #else
     Vec v = {0};
@@ -116,9 +119,9 @@ INLINE void store_some(float *to, Vec v, int64_t count) {
         store(to, v);
         return;
     }
-#if LANES == 16
+#if defined(__AVX512F__)
     _mm512_mask_storeu_ps(to, (1U << count) - 1, v);
-#elif LANES == 8
+#elif defined(__AVX2__)
     // In pieces, because a masked store is very slow on some processors.
     __m128 rest = _mm256_castps256_ps128(v);
     if (count & 4) {
@@ -220,7 +223,7 @@ INLINE Vec with_sign_of(Vec magnitude, Vec x) {
 }
 
 INLINE Vec round_to_even(Vec x) {
-#if LANES == 8
+#if defined(__AVX2__) && LANES == 8
     return _mm256_round_ps(x, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC);
 #else
     Vec size = absolute(x); // adding 2^23 leaves no room for a fraction
