@@ -176,7 +176,8 @@ static ImportedStage *import_at(Session *session, const Frontier *frontier, bool
 }
 
 static Stage *compile_at(Session *session, Frontier *frontier, ImportedStage *imported, GError **error) {
-    StageCompiler compiler = {&session->options, session->interface, session->weights, session->reference};
+    StageCompiler compiler = {&session->options, session->interface, session->weights, session->pool,
+                              session->reference};
     guint old_notes = session->notes->len;
     Stage *stage =
         stage_compile(&compiler, imported, frontier->graph == session->model->graph && !frontier->done, error);

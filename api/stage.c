@@ -125,10 +125,11 @@ static bool is_self_contained(const ImportedStage *imported) {
 
 static bool lower_stage(const StageCompiler *compiler, Stage *stage, GError **error) {
     const CompileOptions *options = compiler->options;
+    LowerOptions lowering = options->lowering;
+    lowering.pool = compiler->pool;
     if (stage->output_count > 0) {
         g_autoptr(GMutexLocker) locker G_GNUC_UNUSED = g_mutex_locker_new(&compiler->weights->lock);
-        stage->program =
-            lower(stage->imported->graph, &options->device, &options->lowering, compiler->weights->store, error);
+        stage->program = lower(stage->imported->graph, &options->device, &lowering, compiler->weights->store, error);
         if (!stage->program)
             return false;
     }

@@ -43,6 +43,7 @@ typedef struct {
     const CompileOptions *options;
     const Interface *interface;
     SharedWeights *weights;
+    Pool *pool;
     bool reference; // stop before lowering, and leave the graph for the reference evaluation
 } StageCompiler;
 
