@@ -3,6 +3,8 @@
 // A body is built inline, with the same builder as the graph around it, and may read any earlier value. build_if and
 // build_loop then copy what was built since `mark` into a graph of its own, whose inputs stand for the outer values
 // that it reads; known ones are copied in as constants. The originals stay as dead code, which must then be removed.
+// Turn the builder's merging off meanwhile, or a node that can fail may merge with such an original and so leave the
+// body that guards it.
 #pragma once
 
 #include "ir/builder.h"

@@ -4,7 +4,6 @@ Each family of graphs is compiled at two sizes, ten times apart. Exits with 1 if
 """
 
 import argparse
-import os
 import subprocess
 import sys
 import tempfile
@@ -87,10 +86,10 @@ def wide_concat(model, count):
 FAMILIES = {family.__name__: family for family in (chain, layers, views, branches, wide_sum, wide_concat)}
 
 
-def measure(command):
-    """The wall time in seconds and the peak memory in MB of the quickest of three runs."""
+def measure(command, repeats):
+    """The wall time in seconds and the peak memory in MB of the quickest run."""
     runs = []
-    for _ in range(3):
+    for _ in range(repeats):
         # A child starts with its parent's peak, so GNU time, which is small, is the one that forks.
         with tempfile.NamedTemporaryFile("r") as report:
             start = time.perf_counter()
@@ -103,6 +102,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tessera", default="build/cmd/tessera")
     parser.add_argument("--nodes", type=int, default=100_000, help="the larger size")
+    parser.add_argument("--runs", type=int, default=3, help="of each size, of which the quickest counts")
     parser.add_argument("--keep", type=Path, help="a folder for the models, which are reused if they are there")
     parser.add_argument("families", nargs="*", help=f"of {', '.join(FAMILIES)}; all by default")
     options = parser.parse_args()
@@ -117,8 +117,8 @@ def main():
                 if not path.exists():
                     model = Model()
                     model.save(FAMILIES[name](model, count), path)
-                output = os.path.join(scratch, "model.tsx")
-                figures.append(measure([options.tessera, "compile", path, "--device", "host", "-o", output]))
+                command = [options.tessera, "compile", path, "--device", "host", "-o", Path(scratch) / "model.tsx"]
+                figures.append(measure(command, options.runs))
             (small_time, small_memory), (large_time, large_memory) = figures
             time_ratio, memory_ratio = large_time / small_time, large_memory / small_memory
             worst = max(worst, time_ratio, memory_ratio)

@@ -13,6 +13,8 @@ bool chance(Generator *g, double probability) {
 
 int64_t draw_size(Generator *g) {
     static const int64_t edges[] = {7, 8, 9, 12, 15, 16, 17, 24, 31, 32, 33, 48, 65};
+    if (g->recipe->large && chance(g, 0.6))
+        return chance(g, 0.7) ? draw(g, 10, 70) : 16 * draw(g, 1, chance(g, 0.8) ? 8 : 70) + draw(g, -1, 1);
     return chance(g, 0.6) ? draw(g, 1, 6) : edges[draw(g, 0, G_N_ELEMENTS(edges) - 1)];
 }
 
@@ -36,14 +38,14 @@ Dims draw_permutation(Generator *g, int rank) {
 
 Value *draw_constant(Generator *g, DType dtype, Dims dims, double low, double high) {
     Type type = type_make(dtype, dims);
-    build_require(g->b, type_count(&type) <= 4 * (int64_t)MAX_STEP_ELEMENTS, "too large");
+    build_require(g->b, type_count(&type) <= 4 * g->most_elements, "too large");
     Tensor *tensor = tensor_random(&type, g_rand_int(g->random), low, high, NULL);
     return build_constant(g->b, graph_own(g->b->graph, tensor, (GDestroyNotify)tensor_unref));
 }
 
 Value *draw_input(Generator *g, DType dtype, Dims dims) {
     Type type = type_make(dtype, dims);
-    build_require(g->b, type_count(&type) <= MAX_STEP_ELEMENTS, "too large");
+    build_require(g->b, type_count(&type) <= g->most_elements, "too large");
     return build_input(g->b, graph_printf(g->b->graph, "x%u", g->b->graph->inputs->len), &type);
 }
 
@@ -100,7 +102,7 @@ static void first_step(Builder *b, void *data) {
     Dims dims = dims_filled((int)draw(g, 1, 4), 1);
     for (int axis = dims.count - 1; axis >= 0; axis--)
         dims.at[axis] = axis == 0 && dims.count > 2 ? draw(g, 1, 3) : draw_size(g);
-    build_require(b, dims_product(dims) > 1, "too small");
+    build_require(b, dims_product(dims) > (g->recipe->large ? 4000 : 1), "too small");
     g->pool[0] = draw_input(g, g->recipe->dtype, dims);
     g->exact[g->count++] = true;
 }
@@ -111,7 +113,7 @@ static void next_step(Builder *b, void *data) {
     const StepKindRow *kind = draw_kind(g);
     g->result_exact = g->exact[source];
     Value *result = kind->build(g, g->pool[source]);
-    build_require(b, count_of(result) > 0 && count_of(result) <= MAX_STEP_ELEMENTS && rank_of(result) <= 5, "unfit");
+    build_require(b, count_of(result) > 0 && count_of(result) <= g->most_elements && rank_of(result) <= 5, "unfit");
     build_require(b, count_of(result) > 3 || chance(g, 0.2), "small results lead to dull graphs");
     g_assert(dtype_of(result) == g->recipe->dtype);
     if (g->recipe->cut >> g->count & 1)
@@ -157,8 +159,8 @@ Graph *generate_graph(const Recipe *recipe) {
     g_autoptr(Builder) b = builder_new(graph);
     b->folds = b->merges = false;
     g_autoptr(GRand) random = g_rand_new_with_seed(recipe->seed);
-    Generator g = {b, random, recipe};
-    for (int64_t steps = draw(&g, 4, MAX_STEPS); g.count < steps;)
+    Generator g = {b, random, recipe, recipe->large ? 50000 : 6000};
+    for (int64_t steps = draw(&g, 4, recipe->large ? MAX_STEPS / 3 : MAX_STEPS); g.count < steps;)
         build_guarded(b, g.count ? next_step : first_step, &g, NULL);
     choose_outputs(&g);
     drop_unread_inputs(graph);

@@ -388,6 +388,34 @@ static Value *normalize_step(Generator *g, Value *x) {
     return bias ? build_add(g->b, y, bias) : y;
 }
 
+// As exporters write it: heads are split off by a transposition, and the scores are scaled and masked.
+static Value *attention_step(Generator *g, Value *x) {
+    build_require(g->b, rank_of(x) >= 2, "too few axes");
+    Value *queries = rank_of(x) == 4 && chance(g, 0.5) ? build_transpose(g->b, x, DIMS(0, 2, 1, 3)) : x;
+    Dims dims = dims_of(queries);
+    dims.at[dims.count - 2] = chance(g, 0.5) ? dims.at[dims.count - 2] : draw_size(g);
+    Value *scores = build_matmul(g->b, queries, build_move_axis(g->b, draw_operand(g, dims), -1, -2));
+    build_require(g->b, count_of(scores) <= 4 * g->most_elements, "too large");
+    if (dim_of(x, -1) > 8 || chance(g, 0.7))
+        scores = times(g, scores, 1 / sqrt((double)dim_of(queries, -1)));
+    if (chance(g, 0.6))
+        scores = build_add(g->b, scores, draw_operand(g, draw_smaller(g, scores)));
+    dims.at[dims.count - 1] = chance(g, 0.7) ? dims.at[dims.count - 1] : draw_size(g);
+    Value *weights = build_softmax(g->b, scores, rank_of(x) - 1, false);
+    return build_matmul(g->b, weights, draw_operand(g, dims));
+}
+
+// Work on tensors with no elements, whose sums are zero.
+static Value *empty_step(Generator *g, Value *x) {
+    int axis = draw_axis(g, x);
+    Value *none = build_unary(g->b, OP_EXP, build_slice_axis(g->b, x, axis, 0, 0));
+    if (axis == rank_of(x) - 1 && axis > 0)
+        return build_add(g->b, x, build_matmul(g->b, none, draw_operand(g, DIMS(0, dim_of(x, -1)))));
+    if (chance(g, 0.5))
+        return build_add(g->b, x, build_reduce(g->b, OP_ADD, none, DIMS(axis)));
+    return BUILD(g->b, &concat_primitive, &(ConcatAttrs){axis}, none, x, none);
+}
+
 // GELU and SiLU in pieces, and near misses.
 static Value *gate_step(Generator *g, Value *x) {
     if (chance(g, 0.3))
@@ -403,7 +431,7 @@ static Value *draw_body(Generator *g, Value *x) {
     for (int64_t steps = draw(g, 0, 2); steps > 0; steps--) {
         g->result_exact = false;
         y = draw_kind(g)->build(g, y);
-        build_require(g->b, count_of(y) > 0 && count_of(y) <= MAX_STEP_ELEMENTS && rank_of(y) <= 5, "unfit");
+        build_require(g->b, count_of(y) > 0 && count_of(y) <= g->most_elements && rank_of(y) <= 5, "unfit");
     }
     if (dims_equal(dims_of(y), dims_of(x)) && chance(g, 0.7))
         return y;
@@ -473,6 +501,8 @@ const StepKindRow step_kinds[] = {
     {softmax_step, 3, true},
     {normalize_step, 3, true},
     {gate_step, 2, true},
+    {attention_step, 3, true},
+    {empty_step, 1, true},
     {if_step, 2, true},
     {loop_step, 2, true},
     {NULL},

@@ -7,12 +7,11 @@
 #include "ir/ops.h"
 #include "tests/property/generate.h"
 
-enum { MAX_STEP_ELEMENTS = 6000 };
-
 typedef struct {
     Builder *b;
     GRand *random;
     const Recipe *recipe;
+    int64_t most_elements; // of a step's result
     Value *pool[MAX_STEPS + 1];
     bool exact[MAX_STEPS + 1];
     int count;

@@ -10,13 +10,15 @@
 #include <math.h>
 #include <string.h>
 
-enum { REPETITIONS = 8, DEFAULT_SEEDS = 10 };
+enum { REPETITIONS = 8, DEFAULT_SEEDS = 10, CRAMPED_BYTES = 24576 };
 
 typedef struct {
     const char *device; // NULL for the evaluation that really overwrites
     int tiles;
     bool optimize;
     const char *disabled; // a pass, or NULL
+    bool cramped;         // two chips with so little memory that tasks run in phases and weights are streamed
+    bool half_precision;
 } Setting;
 
 typedef char *(*Property)(const Recipe *recipe, const Setting *setting); // describes a fault, or returns NULL
@@ -33,7 +35,11 @@ static Graph *compiled(const Recipe *recipe, const Setting *setting, GError **er
     g_autoptr(Graph) graph = generate_graph(recipe);
     g_auto(GStrv) names = recipe->differentiable ? floating_inputs(graph) : NULL;
     char *disabled[] = {(char *)setting->disabled, NULL};
-    PassOptions options = {.optimize = setting->optimize, .disabled = disabled, .grad = names, .verify = true};
+    PassOptions options = {.optimize = setting->optimize,
+                           .disabled = disabled,
+                           .grad = names,
+                           .half_precision = setting->half_precision,
+                           .verify = true};
     return run_passes(graph, &options, NULL, NULL, error) ? g_steal_pointer(&graph) : NULL;
 }
 
@@ -41,21 +47,27 @@ static GPtrArray *run(Graph *graph, const Setting *setting, const GPtrArray *inp
     if (!setting->device)
         return evaluate_overwriting(graph, inputs, error);
     Device device = test_device(setting->device, setting->tiles);
-    // So that one tile holds a whole graph.
-    if (setting->tiles == 1)
-        device.bytes_per_tile *= 16;
+    if (setting->cramped) {
+        device.chips = 2;
+        device.bytes_per_tile = CRAMPED_BYTES;
+    } else if (setting->tiles == 1 || setting->tiles == 7) {
+        device.bytes_per_tile *= 64; // to hold any of the graphs
+    }
     return run_on_device(graph, &device, setting->optimize, inputs, error);
 }
 
 static char *agrees_with_reference(const Recipe *recipe, const Setting *setting) {
     g_autoptr(GError) error = NULL;
-    g_autoptr(Graph) plain = compiled(recipe, &(Setting){0}, &error);
+    g_autoptr(Graph) plain = compiled(recipe, &(Setting){.half_precision = setting->half_precision}, &error);
     g_autoptr(Graph) graph = plain ? compiled(recipe, setting, &error) : NULL;
     if (!graph)
         return g_strdup(error->message);
     g_autoptr(GPtrArray) inputs = random_inputs(plain, recipe->seed), expected = evaluated(plain, inputs);
     g_autoptr(GPtrArray) actual = run(graph, setting, inputs, &error);
-    double tolerance = recipe->dtype == DT_F64 ? 1e-9 : recipe->dtype == DT_F32 ? 2e-4 : 4e-2;
+    if (!actual && setting->cramped && strstr(error->message, "Try --precision fp16"))
+        return NULL; // it does not fit, and says so
+    DType dtype = setting->half_precision ? DT_F16 : recipe->dtype;
+    double tolerance = dtype == DT_F64 ? 1e-9 : dtype == DT_F32 ? 2e-4 : 4e-2;
     return actual ? describe_difference(expected, actual, tolerance) : g_strdup(error->message);
 }
 
@@ -89,8 +101,9 @@ static void check(const Recipe *recipe, const Setting *setting, Property propert
     g_autoptr(Graph) graph = generate_graph(&smallest);
     g_autofree char *fault = property(&smallest, setting), *text = graph_to_text(graph);
     g_printerr("seed %u, shrunk:\n%s", recipe->seed, text);
-    ck_abort_msg("seed %u on %s, %d tiles, -O%d, without %s: %s", recipe->seed,
-                 setting->device ? setting->device : "the evaluator", setting->tiles, setting->optimize,
+    ck_abort_msg("seed %u on %s, %d%s tiles, -O%d%s, without %s: %s", recipe->seed,
+                 setting->device ? setting->device : "the evaluator", setting->tiles,
+                 setting->cramped ? " cramped" : "", setting->optimize, setting->half_precision ? ", fp16" : "",
                  setting->disabled ? setting->disabled : "no pass", fault ? fault : found);
 }
 
@@ -108,7 +121,11 @@ static void for_each_seed(int repetition, void (*test)(uint32_t seed)) {
 
 static Recipe recipe_for(uint32_t seed) {
     bool differentiable = seed % 3 == 2;
-    return (Recipe){seed, seed % 7 == 5 ? DT_F64 : seed % 7 == 6 && !differentiable ? DT_F16 : DT_F32, differentiable};
+    return (Recipe){seed,
+                    seed % 7 == 5                      ? DT_F64
+                    : seed % 7 == 6 && !differentiable ? DT_F16
+                                                       : DT_F32,
+                    differentiable, seed % 11 == 10};
 }
 
 static void check_passes(uint32_t seed) {
@@ -133,6 +150,9 @@ static void check_device(uint32_t seed, const char *device, int tiles) {
     check(&recipe, &(Setting){device, tiles, false}, agrees_with_reference);
     check(&recipe, &(Setting){device, tiles, true}, agrees_with_reference);
     check(&recipe, &(Setting){device, tiles, true, optional->pdata[seed % optional->len]}, agrees_with_reference);
+    // A gradient jumps at each kink, and float16 lands on the other side of one too often.
+    if (recipe.dtype == DT_F32 && !recipe.differentiable && seed % 2 == 0)
+        check(&recipe, &(Setting){device, tiles, true, .half_precision = true}, agrees_with_reference);
 }
 
 static void check_host(uint32_t seed) {
@@ -147,6 +167,8 @@ static void check_tiles(uint32_t seed) {
     check_device(seed, "mk2", 1);
     check_device(seed, "mk2", 7);
     check_device(seed, "mk2", 1472);
+    Recipe recipe = recipe_for(seed);
+    check(&recipe, &(Setting){"mk2", recipe.large ? 64 : 8, true, .cramped = true}, agrees_with_reference);
 }
 
 REPEATED_TEST(simulated_devices_agree, REPETITIONS) {
