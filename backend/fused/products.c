@@ -52,6 +52,13 @@ static bool check_epilogue(const Op *op, const Epilogue *epilogue, const Type *i
            (!epilogue->residual || expect("the residual", &inputs[op->input_count - 1], y->dtype, type_dims(y), error));
 }
 
+static bool infer_byte_gemm(const GemmAttrs *attrs, const Type *inputs, Type *outputs, GError **error) {
+    int64_t rows = inputs[0].dims[1], quads = MAX(inputs[0].dims[2] / 4, 1);
+    outputs[0] = type_make(DT_I32, DIMS(1, rows, attrs->columns));
+    return expect("a", &inputs[0], DT_I16, DIMS(1, rows, 4 * quads), error) &&
+           expect("w", &inputs[1], DT_I8, DIMS(1, ceil_div(attrs->columns, PANEL), quads + 1, 4 * PANEL), error);
+}
+
 static bool infer_gemm(const Op *op, const Type *inputs, Type *outputs, GError **error) {
     const GemmAttrs *attrs = op->attrs;
     const Type *a = &inputs[0];
@@ -59,6 +66,8 @@ static bool infer_gemm(const Op *op, const Type *inputs, Type *outputs, GError *
                  attrs->epilogue.activation == OP_COPY;
     if (!(pairs || expect_floats(a, 3, error)) || !check_columns(attrs->columns, error))
         return false;
+    if (pairs && inputs[1].dtype == DT_I8)
+        return infer_byte_gemm(attrs, inputs, outputs, error);
     outputs[0] = type_make(pairs                  ? DT_I32
                            : attrs->epilogue.wide ? DT_F32
                                                   : a->dtype,

@@ -22,7 +22,9 @@ bool epilogue_supports(ScalarOp activation);
 // gemm: (a [B, M, K], w [B, panels, K, PANEL]) -> y [B, M, N]
 // The last axis of each has stride 1; all other strides are free, so a row-major matrix can stand for w.
 // An integer gemm takes i16 with an even K, and w [B, panels, K / 2, 2 * PANEL] in which the two rows of a pair
-// alternate. It gives i32, and has no epilogue.
+// alternate. It gives i32, and has no epilogue. Where B is 1, K is a multiple of 4 and every weight is within +-64, w
+// may instead be i8 [1, panels, K / 4 + 1, 4 * PANEL], in fours, with each panel's last row holding its i32 column
+// sums.
 typedef struct {
     int64_t columns; // N
     Epilogue epilogue;

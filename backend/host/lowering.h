@@ -81,6 +81,8 @@ Weights reshaped_weights(Lowering *l, Weights weights, Dims dims);
 // Both give f32, except that i16 stays i16.
 Operand packed_in_panels(Lowering *l, Weights weights);
 Operand packed_densely(Lowering *l, Weights weights);
+// For i16 [K, N]: false unless it is a constant that an integer gemm can take as bytes.
+bool packed_in_bytes(Lowering *l, Weights weights, Operand *packed);
 
 // The operands of a product's epilogue, and its result, all in f32 or i32 and with columns contiguous.
 typedef struct {

@@ -42,6 +42,8 @@ static Batched right_operand(Lowering *l, Weights w, int64_t rows) {
     Batched plain = split_batch(w.operand, 2);
     const View *matrix = &plain.matrix.view;
     int64_t depth = matrix->type.dims[1], columns = matrix->type.dims[2];
+    if (matrix->type.dtype == DT_I16 && packed_in_bytes(l, w, &plain.matrix))
+        return plain;
     if (!w.constant && rows <= FEW_ROWS && matrix->type.dtype == DT_F32 && columns % PANEL == 0 &&
         matrix->strides[2] == 1) {
         plain.matrix.view = (View){{DT_F32, 4, {1, columns / PANEL, depth, PANEL}}, {0, PANEL, matrix->strides[1], 1}};

@@ -4,6 +4,8 @@
 #include "backend/host/lowering.h"
 #include "ir/ops.h"
 
+#include <string.h>
+
 static GError **error_slot(Lowering *l) {
     return l->error ? NULL : &l->error;
 }
@@ -95,12 +97,19 @@ static Tensor *contents_as(Lowering *l, const Value *constant, DType dtype) {
     return cast && run_now(l, &op, tensor_view(stored), tensor_view(cast)) ? g_steal_pointer(&cast) : NULL;
 }
 
+// `form` tells apart the ways in which one view may be packed.
+static Key packed_key(const Weights *weights, const void *form) {
+    const View *view = &weights->operand.view;
+    Key key =
+        key_derive(weights->constant->key, (int64_t[]){weights->operand.offset, (intptr_t)form}, 2 * sizeof(int64_t));
+    key = key_derive(key, view->type.dims, view->type.rank * sizeof(int64_t));
+    return key_derive(key, view->strides, view->type.rank * sizeof(int64_t));
+}
+
 static Tensor *pack_constant(Lowering *l, const Weights *weights, const Op *op, const Type *packed) {
     View from = weights->operand.view;
     int64_t first = weights->operand.offset / dtype_size(from.type.dtype);
-    Key key = key_derive(weights->constant->key, (int64_t[]){first, (intptr_t)op->primitive}, 2 * sizeof(int64_t));
-    key = key_derive(key, from.type.dims, from.type.rank * sizeof(int64_t));
-    key = key_derive(key, from.strides, from.type.rank * sizeof(int64_t));
+    Key key = packed_key(weights, op->primitive);
     g_autoptr(Tensor) tensor = weight_store_find(l->store, key);
     if (tensor || l->error)
         return g_steal_pointer(&tensor);
@@ -134,4 +143,52 @@ Operand packed_in_panels(Lowering *l, Weights weights) {
 
 Operand packed_densely(Lowering *l, Weights weights) {
     return packed_by(l, weights, &(Op){&map_primitive, &(MapAttrs){OP_COPY}, 1, 1});
+}
+
+// `w` is i16 [1, K, N]. Returns false if a weight needs more than seven bits.
+static bool fill_byte_panels(Tensor *panels, const View *w) {
+    int64_t depth = w->type.dims[1], panel_bytes = (depth + 4) * PANEL;
+    for (int64_t k = 0; k < depth; k++)
+        for (int64_t column = 0; column < w->type.dims[2]; column++) {
+            int16_t weight = ((const int16_t *)w->data)[k * w->strides[1] + column * w->strides[2]];
+            if (weight < -64 || weight > 64)
+                return false;
+            int8_t *panel = (int8_t *)panels->data + column / PANEL * panel_bytes;
+            panel[k / 4 * 4 * PANEL + column % PANEL * 4 + k % 4] = (int8_t)weight;
+            ((uint32_t *)(panel + depth * PANEL))[column % PANEL] += weight;
+        }
+    return true;
+}
+
+// An empty tensor records that the weights do not fit, so that they are looked at only once.
+static Tensor *pack_bytes(Lowering *l, const Weights *weights, const Type *packed) {
+    g_autoptr(Tensor) contents = constant_tensor(weights->constant, &l->error);
+    g_autoptr(Tensor) trial = contents ? tensor_new(packed, &l->error) : NULL;
+    if (!trial)
+        return NULL;
+    View w = weights->operand.view;
+    w.data = (char *)contents->data + weights->operand.offset;
+    if (!fill_byte_panels(trial, &w))
+        return tensor_new(&(Type){DT_I8, 1, {0}}, &l->error);
+    Tensor *tensor = weight_store_allocate(l->store, packed, &l->error);
+    if (tensor)
+        memcpy(tensor->data, trial->data, type_bytes(packed));
+    return tensor;
+}
+
+bool packed_in_bytes(Lowering *l, Weights weights, Operand *packed) {
+    const Type *type = &weights.operand.view.type;
+    int64_t depth = type->dims[type->rank - 2], columns = type->dims[type->rank - 1];
+    if (l->error || !weights.constant || depth == 0 || depth % 4 != 0 || type_count(type) != depth * columns)
+        return false;
+    view_reshape(&weights.operand.view, DIMS(1, depth, columns));
+    Type panels = type_make(DT_I8, DIMS(1, ceil_div(columns, PANEL), depth / 4 + 1, 4 * PANEL));
+    Key key = packed_key(&weights, &gemm_primitive);
+    g_autoptr(Tensor) tensor = weight_store_find(l->store, key);
+    if (!tensor && (tensor = pack_bytes(l, &weights, &panels)))
+        weight_store_add(l->store, key, tensor);
+    if (!tensor || type_count(&tensor->type) == 0)
+        return false;
+    *packed = weight_operand(l, g_steal_pointer(&tensor), &panels);
+    return true;
 }

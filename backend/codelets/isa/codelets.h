@@ -7,9 +7,9 @@
 // In order of preference, where several serve one primitive.
 // clang-format off
 #define FOR_EACH_CODELET(X) \
-    X(chain) X(map) X(gemm) X(winograd) X(direct_conv) X(depthwise) X(weight_grad) X(depthwise_grad) X(pack) \
-    X(attention) X(pool) X(unpool) X(resample) X(reduce) X(line_reduce) X(scan) X(sort) X(softmax) X(normalize) \
-    X(gather) X(scatter) X(sum_partials) X(merge)
+    X(chain) X(map) X(byte_gemm) X(gemm) X(winograd) X(direct_conv) X(depthwise) X(weight_grad) X(depthwise_grad) \
+    X(pack) X(attention) X(pool) X(unpool) X(resample) X(reduce) X(line_reduce) X(scan) X(sort) X(softmax) \
+    X(normalize) X(gather) X(scatter) X(sum_partials) X(merge)
 // clang-format on
 
 #define DECLARE_CODELET(name) extern const Codelet ISA(name##_codelet);

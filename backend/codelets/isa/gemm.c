@@ -14,6 +14,7 @@ static void run_gemm(const Plan *plan, char *const *operands, int part, G_GNUC_U
     int out = plan->kernel->op.input_count;
     ProductPart mine = product_part(&state->split, part);
     Product p = state->product;
+    bool pairs = p.elements == SHORT_PAIRS;
     int64_t column = mine.columns.begin;
     p.columns = mine.columns.end - column;
     p.bias = epilogue->bias ? (const float *)operands[2] + column : NULL;
@@ -21,9 +22,8 @@ static void run_gemm(const Plan *plan, char *const *operands, int part, G_GNUC_U
     for (int64_t batch = mine.batch.begin; batch < mine.batch.end; batch++)
         for (int64_t row = mine.rows.begin; row < mine.rows.end; row += block) {
             p.rows = MIN(block, mine.rows.end - row);
-            p.a = (const float *)operands[0] + (batch * views[0].strides[0] >> p.pairs) + row * p.a_stride;
-            p.b =
-                (const float *)operands[1] + (batch * views[1].strides[0] >> p.pairs) + column / PANEL * p.panel_stride;
+            p.a = (const float *)operands[0] + (batch * views[0].strides[0] >> pairs) + row * p.a_stride;
+            p.b = (const float *)operands[1] + (batch * views[1].strides[0] >> pairs) + column / PANEL * p.panel_stride;
             p.c = (float *)operands[out] + batch * views[out].strides[0] + row * p.c_stride + column;
             if (epilogue->residual)
                 p.start = (const float *)operands[out - 1] + batch * views[out - 1].strides[0] + row * p.start_stride +
@@ -46,7 +46,7 @@ static bool holds_whole_pairs(const View *view) {
 static bool plan_gemm(const Kernel *kernel, int threads, Plan *plan) {
     const GemmAttrs *attrs = kernel->op.attrs;
     const View *a = &kernel->operands[0], *w = &kernel->operands[1], *y = kernel_result(kernel);
-    bool pairs = a->type.dtype == DT_I16;
+    bool pairs = w->type.dtype == DT_I16;
     if (pairs ? !holds_whole_pairs(a) || !holds_whole_pairs(w) || !is_contiguous(y, -1)
               : !operands_are_floats(kernel, true))
         return false;
@@ -61,7 +61,7 @@ static bool plan_gemm(const Kernel *kernel, int threads, Plan *plan) {
         .c_stride = y->strides[1],
         .start_stride = y[-1].strides[1],
         .activation = activation_of(&attrs->epilogue),
-        .pairs = pairs,
+        .elements = pairs ? SHORT_PAIRS : FLOATS,
     };
     int64_t rows = y->type.dims[1];
     state->split =

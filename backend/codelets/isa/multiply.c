@@ -22,29 +22,39 @@ typedef struct {
     int64_t c_ahead, start_ahead; // how far from a tile to prefetch its successor
 } Strip;
 
+// A strip of floats reads its rows directly or through a table.
+typedef enum { PLAIN, TABLED, PAIRS, QUADS, STRIP_KINDS } StripKind;
+
+INLINE Vec add_product(StripKind kind, Vec a, Vec b, Vec sum) {
+    return kind == PAIRS ? mul_add_pairs(a, b, sum) : kind == QUADS ? mul_add_quads(a, b, sum) : accumulate(a, b, sum);
+}
+
+INLINE Vec splat_element(StripKind kind, const float *element) {
+    return kind >= PAIRS ? splat_bits(element) : splat(*element);
+}
+
 // Keeps the operand of which there are fewer in registers, and streams the other.
 INLINE void step(Vec sums[][MAX_VECTORS], const float *const *a, int64_t k, const float *b, int64_t panel_stride,
-                 int rows, int vectors, bool pairs) {
+                 int rows, int vectors, StripKind kind) {
     Vec held[MAX_VECTORS];
     if (vectors <= rows) {
         UNROLL for (int v = 0; v < vectors; v++) held[v] = load(b + vector_offset(v, panel_stride));
         UNROLL for (int r = 0; r < rows; r++) {
-            Vec x = pairs ? splat_bits(a[r] + k) : splat(a[r][k]);
-            UNROLL for (int v = 0; v < vectors; v++) sums[r][v] =
-                pairs ? mul_add_pairs(x, held[v], sums[r][v]) : accumulate(x, held[v], sums[r][v]);
+            Vec x = splat_element(kind, a[r] + k);
+            UNROLL for (int v = 0; v < vectors; v++) sums[r][v] = add_product(kind, x, held[v], sums[r][v]);
         }
     } else {
-        UNROLL for (int r = 0; r < rows; r++) held[r] = pairs ? splat_bits(a[r] + k) : splat(a[r][k]);
+        UNROLL for (int r = 0; r < rows; r++) held[r] = splat_element(kind, a[r] + k);
         UNROLL for (int v = 0; v < vectors; v++) {
             Vec w = load(b + vector_offset(v, panel_stride));
-            UNROLL for (int r = 0; r < rows; r++) sums[r][v] =
-                pairs ? mul_add_pairs(held[r], w, sums[r][v]) : accumulate(held[r], w, sums[r][v]);
+            UNROLL for (int r = 0; r < rows; r++) sums[r][v] = add_product(kind, held[r], w, sums[r][v]);
         }
     }
 }
 
 // `lanes` is the width of the last vector.
-INLINE void begin_tile(Vec sums[][MAX_VECTORS], const Strip *s, const float *start, int lanes, int rows, int vectors) {
+INLINE void begin_tile(Vec sums[][MAX_VECTORS], const Strip *s, const float *start, int lanes, int rows, int vectors,
+                       StripKind kind) {
     Vec bias[MAX_VECTORS];
     UNROLL for (int v = 0; v < vectors; v++) bias[v] = load_some(s->bias + v * LANES, v + 1 < vectors ? LANES : lanes);
     if (!start) {
@@ -53,7 +63,8 @@ INLINE void begin_tile(Vec sums[][MAX_VECTORS], const Strip *s, const float *sta
     }
     int64_t stride = s->p->start_stride, ahead = s->start_ahead;
     UNROLL for (int r = 0; r < rows; r++, start += stride) UNROLL for (int v = 0; v < vectors; v++) {
-        sums[r][v] = load_some(start + v * LANES, v + 1 < vectors ? LANES : lanes) + bias[v];
+        Vec value = load_some(start + v * LANES, v + 1 < vectors ? LANES : lanes);
+        sums[r][v] = kind >= PAIRS ? (Vec)((UVec)value + (UVec)bias[v]) : value + bias[v];
         if (v * LANES % PANEL == 0)
             __builtin_prefetch(start + v * LANES + ahead, 0, 2);
     }
@@ -79,20 +90,18 @@ INLINE void end_tile(Vec sums[][MAX_VECTORS], const Strip *s, float *c, int lane
 
 // Adds one run of k to the sums, and returns where b goes on.
 INLINE const float *sum_run(Vec sums[][MAX_VECTORS], const Strip *s, const float *const *a, const float *b,
-                            const char **prefetch, int rows, int vectors, bool pairs) {
+                            const char **prefetch, int rows, int vectors, StripKind kind) {
     int64_t k = 0, depth = s->p->depth, b_stride = s->p->b_stride, panel_stride = s->p->panel_stride;
     for (; k < depth - (UNROLLED - 1); k += UNROLLED, *prefetch += s->prefetch_step) {
         UNROLL for (int v = 0; v < vectors && rows > 3; v += PANEL / LANES)
             __builtin_prefetch(*prefetch + 4 * vector_offset(v, panel_stride), 0, 2);
         UNROLL for (int u = 0; u < UNROLLED; u++, b += b_stride)
-            step(sums, a, k + u, b, panel_stride, rows, vectors, pairs);
+            step(sums, a, k + u, b, panel_stride, rows, vectors, kind);
     }
     for (; k < depth; k++, b += b_stride)
-        step(sums, a, k, b, panel_stride, rows, vectors, pairs);
+        step(sums, a, k, b, panel_stride, rows, vectors, kind);
     return b;
 }
-
-typedef enum { PLAIN, TABLED, PAIRS, STRIP_KINDS } StripKind;
 
 INLINE void run_strip(Strip *s, int64_t row, int64_t tiles, int rows, int vectors, StripKind kind) {
     const Product *p = s->p;
@@ -104,9 +113,9 @@ INLINE void run_strip(Strip *s, int64_t row, int64_t tiles, int rows, int vector
     for (; tiles > 0; tiles--, row += rows, c += rows * p->c_stride) {
         Vec sums[TILE_ROWS][MAX_VECTORS];
         if (whole)
-            begin_tile(sums, s, start, LANES, rows, vectors);
+            begin_tile(sums, s, start, LANES, rows, vectors, kind);
         else
-            begin_tile(sums, s, start, s->last_lanes, rows, vectors);
+            begin_tile(sums, s, start, s->last_lanes, rows, vectors, kind);
         if (start)
             start += rows * p->start_stride;
         const float *a[TILE_ROWS], *b = s->b;
@@ -114,11 +123,11 @@ INLINE void run_strip(Strip *s, int64_t row, int64_t tiles, int rows, int vector
             const float *const *entry = p->table + row;
             for (int64_t left = p->segments; left > 0; left--, entry += p->table_stride) {
                 UNROLL for (int r = 0; r < rows; r++) a[r] = entry[r] + p->table_offset;
-                b = sum_run(sums, s, a, b, &prefetch, rows, vectors, false);
+                b = sum_run(sums, s, a, b, &prefetch, rows, vectors, kind);
             }
         } else {
             UNROLL for (int r = 0; r < rows; r++, next += p->a_stride) a[r] = next;
-            sum_run(sums, s, a, b, &prefetch, rows, vectors, kind == PAIRS);
+            sum_run(sums, s, a, b, &prefetch, rows, vectors, kind);
         }
         if (whole)
             end_tile(sums, s, c, LANES, rows, vectors);
@@ -130,13 +139,14 @@ INLINE void run_strip(Strip *s, int64_t row, int64_t tiles, int rows, int vector
 
 typedef void StripFunction(Strip *s, int64_t row, int64_t tiles);
 
-#define DEFINE_KIND(rows, vectors, kind)                                                  \
-    static void strip_##rows##x##vectors##_##kind(Strip *s, int64_t row, int64_t tiles) { \
-        if ((rows) * (vectors) <= ACCUMULATORS)                                           \
-            run_strip(s, row, tiles, rows, vectors, kind);                                \
+#define DEFINE_KIND(rows, vectors, kind)                                                   \
+    static void strip_##rows##x##vectors##_##kind(Strip *s, int64_t row, int64_t tiles) {  \
+        if ((rows) * (vectors) <= ACCUMULATORS && ((rows) < TILE_ROWS || (kind) != QUADS)) \
+            run_strip(s, row, tiles, rows, vectors, kind);                                 \
     }
 #define LIST_KIND(rows, vectors, kind) [(rows)-1][vectors][kind] = strip_##rows##x##vectors##_##kind,
-#define FOR_EACH_KIND(X, rows, vectors) X(rows, vectors, PLAIN) X(rows, vectors, TABLED) X(rows, vectors, PAIRS)
+#define FOR_EACH_KIND(X, rows, vectors) \
+    X(rows, vectors, PLAIN) X(rows, vectors, TABLED) X(rows, vectors, PAIRS) X(rows, vectors, QUADS)
 #define FOR_EACH_WIDTH(X, rows) \
     FOR_EACH_KIND(X, rows, 1) FOR_EACH_KIND(X, rows, 2) FOR_EACH_KIND(X, rows, 4) FOR_EACH_KIND(X, rows, 8)
 #define FOR_EACH_STRIP(X) \
@@ -149,10 +159,11 @@ static StripFunction *const strips[TILE_ROWS][MAX_VECTORS + 1][STRIP_KINDS] = {F
 // One chunk of k, for all rows and columns. `next` is where b will be read after it.
 static void multiply_chunk(const Product *p, const float *next) {
     // The rows are shared evenly, because a last tile of one or two rows would wait on its own sums.
-    int64_t tiles = ceil_div(p->rows, TILE_ROWS), low = tiles == 1 ? p->rows : p->rows / tiles,
-            tall = p->rows - low * tiles;
+    // Quads need two more registers than floats, and so a row less.
+    int64_t tiles = p->elements == BYTE_QUADS ? ceil_div(p->rows, TILE_ROWS - 1) : ceil_div(p->rows, TILE_ROWS);
+    int64_t low = tiles == 1 ? p->rows : p->rows / tiles, tall = p->rows - low * tiles;
     static const float no_bias[MAX_VECTORS * LANES];
-    StripKind kind = p->pairs ? PAIRS : p->table ? TABLED : PLAIN;
+    StripKind kind = p->elements == BYTE_QUADS ? QUADS : p->elements == SHORT_PAIRS ? PAIRS : p->table ? TABLED : PLAIN;
     int vectors = MAX_VECTORS;
     Strip s = {p, .prefetch = (const char *)(p->upcoming ? p->upcoming : p->b)};
     if (p->cold) {
@@ -182,14 +193,12 @@ static void multiply_chunk(const Product *p, const float *next) {
     }
 }
 
-// A long sum is cut into chunks whose part of a stays in the cache. Between chunks the sums wait in c,
-// and come back as floats, so pairs are never cut.
+// A long sum is cut into chunks whose part of a stays in the cache. Between chunks the sums wait in c.
 void multiply(const Product *product) {
     int64_t total = product->segments * product->depth,
             longest = CLAMP(BLOCK_FLOATS / product->rows, 256, LONGEST_CHUNK);
     int64_t units = product->table ? product->segments : product->depth / PANEL;
-    int64_t chunks =
-        total <= longest || product->rows <= TILE_ROWS || product->pairs ? 1 : MIN(ceil_div(total, longest), units);
+    int64_t chunks = total <= longest || product->rows <= TILE_ROWS ? 1 : MIN(ceil_div(total, longest), units);
     if (chunks == 1)
         multiply_chunk(product, NULL);
     for (int64_t chunk = 0; chunks > 1 && chunk < chunks; chunk++) {

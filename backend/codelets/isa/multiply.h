@@ -16,6 +16,9 @@ typedef struct {
     LinkLoop *loop; // for any other activation
 } Activation;
 
+// What four bytes of a and b hold. With integers, the bias, the start and c are i32.
+typedef enum { FLOATS, SHORT_PAIRS, BYTE_QUADS } Elements;
+
 // Strides are in elements of four bytes.
 typedef struct {
     int64_t rows, columns;
@@ -40,7 +43,7 @@ typedef struct {
     const float *start; // or NULL; it may be c
     int64_t start_stride;
     Activation activation;
-    bool pairs; // elements are pairs of i16, and c is i32
+    Elements elements;
 } Product;
 
 #define multiply ISA(multiply)

@@ -184,6 +184,21 @@ INLINE Vec mul_add_pairs(Vec a, Vec b, Vec c) {
 #endif
 }
 
+// Each lane holds four u8 in a, and four i8 within +-64 in b. Adds the four products to the lane's i32 in c.
+INLINE Vec mul_add_quads(Vec a, Vec b, Vec c) {
+#if defined(__AVX2__)
+    Vec products, ones = (Vec)((UVec){0} + 0x10001);
+    __asm__ volatile("vpmaddubsw %3, %2, %1; vpmaddwd %4, %1, %1; vpaddd %1, %0, %0"
+                     : "+v"(c), "=&v"(products)
+                     : "v"(a), "v"(b), "v"(ones));
+    return c;
+#else
+    typedef int16_t Shorts __attribute__((vector_size(sizeof(Vec))));
+    Vec even = (Vec)((Shorts)((UVec)b << 8) >> 8), odd = (Vec)((Shorts)b >> 8);
+    return mul_add_pairs((Vec)((UVec)a & 0xff00ff), even, mul_add_pairs((Vec)((UVec)a >> 8 & 0xff00ff), odd, c));
+#endif
+}
+
 // A NaN in x survives these two. One in the bound may not.
 INLINE Vec at_least(Vec bound, Vec x) {
 #if defined(X86)

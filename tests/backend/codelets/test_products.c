@@ -39,6 +39,25 @@ static Value *integer_matmul(Sweep *s) {
     return matmul_of(s, DT_I16, between(s, 1, 14), ONE_OF(s, 1, 2, 7, 16, 33, 2100), ONE_OF(s, 1, 9, 16, 40, 130));
 }
 
+// Rows span eight bits or sixteen. Weights reach the edge of seven bits, or just pass it.
+static Value *byte_matmul_up_to(Sweep *s, int largest) {
+    int64_t depth = ONE_OF(s, 4, 20, 1100, 4200), columns = ONE_OF(s, 1, 9, 16, 40, 130),
+            span = ONE_OF(s, 255, 255, 9001);
+    Tensor *w = build_tensor(s->b, DT_I16, DIMS(depth, columns));
+    for (int64_t i = 0; i < depth * columns; i++)
+        tensor_set_int(w, i, i % columns == 0 ? largest : CLAMP(between(s, -100, 100), -64, 64));
+    Value *a = any_input(s, DT_I16, DIMS(ONE_OF(s, 1, 2, 3, 6, 11, 70), depth));
+    a = build_binary_number(s->b, OP_MUL, build_binary_number(s->b, OP_AND, a, 1), (double)span);
+    return build_widening_matmul(s->b, build_binary_number(s->b, OP_SUB, a, 77), build_constant(s->b, w));
+}
+
+static Value *byte_matmul(Sweep *s) {
+    return byte_matmul_up_to(s, 64);
+}
+static Value *almost_byte_matmul(Sweep *s) {
+    return byte_matmul_up_to(s, 65);
+}
+
 static Value *half_matmul(Sweep *s) {
     return matmul_of(s, DT_F16, between(s, 1, 14), between(s, 1, 18), between(s, 1, 40));
 }
@@ -50,7 +69,13 @@ REPEATED_TEST(gemm_in_blocks_and_chunks, 12) {
     sweep(_i, large_matmul, "gemm", 1e-5);
 }
 REPEATED_TEST(gemm_of_integers, 25) {
-    sweep(_i, integer_matmul, "gemm", 0);
+    sweep(_i, integer_matmul, NULL, 0);
+}
+REPEATED_TEST(gemm_of_bytes, 30) {
+    sweep(_i, byte_matmul, "byte_gemm", 0);
+}
+REPEATED_TEST(gemm_of_integers_too_large_for_bytes, 6) {
+    sweep(_i, almost_byte_matmul, "gemm", 0);
 }
 REPEATED_TEST(gemm_of_halves, 8) {
     sweep(_i, half_matmul, "gemm", 3e-3);
