@@ -111,8 +111,9 @@ typedef struct {
     int direction, directions;
     bool batch_major;
     int64_t steps, batch, size;
-    Value *x;       // [steps, batch, features]
-    Value *lengths; // i64[batch, 1], or NULL
+    Value *x;             // [steps, batch, features]
+    Value *lengths;       // i64[batch, 1], or NULL
+    int64_t shared_steps; // those that every example is known to take
 } Layer;
 
 // The functions of all directions are listed together, and each takes the next alpha and beta if it has a use for one.
@@ -196,7 +197,7 @@ static Value *run_direction(const Layer *layer, int direction, State *state) {
         int64_t time = direction == 1 || layer->direction == REVERSE ? layer->steps - 1 - i : i;
         State next = layer->kind->step(&cell, entry_at(b, inputs, 0, time), *state);
         outputs[time] = next.hidden;
-        if (layer->lengths) {
+        if (time >= layer->shared_steps) {
             Value *running = below(b, build_number(b, layer->lengths, (double)time), layer->lengths);
             outputs[time] = where_else(b, running, next.hidden, 0);
             next.hidden = build_select(b, running, next.hidden, state->hidden);
@@ -219,8 +220,12 @@ static Layer read_layer(OnnxCall *c) {
     layer.size =
         attr_int_within(c, "hidden_size", dim_of(c->in[RECURRENCE], c->in[WEIGHT_SCALE] ? 1 : 2), 0, INT32_MAX);
     require_unrollable(b, layer.steps, "time steps");
-    if (with_dims(b, c->in[LENGTHS], DIMS(layer.batch), "sequence_lens"))
+    layer.shared_steps = layer.steps;
+    if (with_dims(b, c->in[LENGTHS], DIMS(layer.batch), "sequence_lens")) {
         layer.lengths = build_unsqueeze(b, checked_positions(b, c->in[LENGTHS], layer.steps + 1), 1);
+        Value *shortest = build_reduce(b, OP_MIN, layer.lengths, DIMS(0));
+        layer.shared_steps = shortest->known ? tensor_int(build_contents(b, shortest), 0) : 0;
+    }
     return layer;
 }
 
