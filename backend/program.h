@@ -51,6 +51,8 @@ typedef struct {
     double flops; // of the op as the model states it, whatever the algorithm
 } Step;
 
+#define SERIAL_SUFFIX " serial phases" // ends the names of steps that run an op a part at a time
+
 // An input or output: a dense row-major array in the caller's memory.
 typedef struct {
     char *name;

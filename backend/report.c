@@ -12,6 +12,7 @@ typedef struct {
     StepCost total, setup;
     double flops, half_flops; // the second counts those done in f16
     int64_t vertices, copies, weight_bytes;
+    bool has_jumps;
 } Collector;
 
 static json_t *cycles_json(const StepCost *cost) {
@@ -34,6 +35,7 @@ static void add_step(Collector *c, const Program *program, guint index, const St
     bool is_setup = index < program->setup_steps;
     step_cost_add(is_setup ? &c->setup : &c->total, cost, is_setup ? 1 : runs);
     const Vertex *vertex = first_vertex(program, step);
+    c->has_jumps |= step->kind == STEP_JUMP;
     c->flops += step->flops * (double)runs;
     if (vertex && program_kernel(program, vertex->kernel)->operands[0].type.dtype == DT_F16)
         c->half_flops += step->flops * (double)runs;
@@ -49,22 +51,21 @@ static guint add_op(Collector *c, const Program *program, guint first, const Ste
     json_int_t first_step = (json_int_t)json_array_size(c->steps);
     StepCost sum = {0};
     double flops = 0;
-    int phases = 0, chip = 0;
+    int chip = 0;
     guint end = first;
     for (; end < program->steps->len && same_op(head, program_step(program, end)); end++) {
         const Step *step = program_step(program, end);
         add_step(c, program, end, &costs[end], runs);
         step_cost_add(&sum, &costs[end], runs);
         flops += step->flops * (double)runs;
-        phases += step->flops > 0;
         if (first_vertex(program, step))
             chip = (int)first_vertex(program, step)->tile / program->device.tiles;
     }
-    json_array_append_new(c->ops, json_pack("{so so so so* si si si sI sI sI}", "name", report_text(head->name),
-                                            "nodes", report_text(head->origin), "cycles", cycles_json(&sum), "flops",
-                                            json_real(flops), "tiles", sum.tiles, "phases", phases, "chip", chip,
-                                            "bytes_moved", (json_int_t)sum.bytes_moved, "first_step", first_step,
-                                            "last_step", first_step + (end - first) - 1));
+    json_array_append_new(c->ops,
+                          json_pack("{so so so so* si si sI sI sI}", "name", report_text(head->name), "nodes",
+                                    report_text(head->origin), "cycles", cycles_json(&sum), "flops", json_real(flops),
+                                    "tiles", sum.tiles, "chip", chip, "bytes_moved", (json_int_t)sum.bytes_moved,
+                                    "first_step", first_step, "last_step", first_step + (end - first) - 1));
     return end;
 }
 
@@ -142,7 +143,7 @@ static G_GNUC_PRINTF(2, 3) void advise(json_t *advice, const char *format, ...) 
 static int count_serial_ops(const Collector *c) {
     int count = 0;
     for (size_t i = 0; i < json_array_size(c->ops); i++)
-        count += json_integer_value(json_object_get(json_array_get(c->ops, i), "phases")) > 1;
+        count += g_str_has_suffix(json_string_value(json_object_get(json_array_get(c->ops, i), "name")), SERIAL_SUFFIX);
     return count;
 }
 
@@ -154,6 +155,9 @@ static json_t *list_advice(const Collector *c) {
     if (total == 0)
         return advice;
     const char *halve = c->half_flops * 2 < c->flops ? "--precision fp16, " : "";
+    if (c->has_jumps)
+        advise(advice,
+               "The model has If or Loop on the device. Each branch and body is counted once, however often it runs.");
     if (cost->streamed_bytes > 0)
         advise(advice,
                "%.1f MB of weights are streamed from the host in every run. To keep them on the tiles, try %smore "

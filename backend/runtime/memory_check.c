@@ -87,12 +87,12 @@ static bool are_panels_written(const Kernel *kernel, View shadow) {
     int64_t columns = kernel->op.primitive == &gemm_primitive
                           ? ((const GemmAttrs *)kernel->op.attrs)->columns
                           : ((const PackedConvAttrs *)kernel->op.attrs)->columns / groups;
-    if (type_count(&shadow.type) == 0 || shadow.type.dims[3] != PANEL)
+    if (type_count(&shadow.type) == 0)
         return is_written(shadow);
     View last = shadow;
     last.data += (panels - 1) * shadow.strides[1] * dtype_size(shadow.type.dtype);
     last.type.dims[1] = 1;
-    last.type.dims[3] = columns - (panels - 1) * PANEL;
+    last.type.dims[3] = (columns - (panels - 1) * PANEL) * (shadow.type.dims[3] / PANEL); // or pairs
     shadow.type.dims[1]--;
     return is_written(shadow) && is_written(last);
 }

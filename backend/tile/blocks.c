@@ -14,6 +14,10 @@ Dims linear_block(Dims extents, Dims order, int64_t parts) {
 
 Dims compact_block(Dims extents, int inner, int64_t parts) {
     Dims block = extents, counts = dims_filled(extents.count, 1);
+    if (extents.count > 2 && inner != 0) { // a batch, whose members are seldom wanted together
+        block.at[0] = block_length(extents.at[0], parts, 1);
+        counts.at[0] = MAX(ceil_div(extents.at[0], block.at[0]), 1);
+    }
     for (;;) {
         // The innermost axis counts in grains, which keeps its runs long.
         int longest = -1;

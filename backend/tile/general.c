@@ -1,17 +1,13 @@
 // Lowers any primitive, and chains, from their region maps alone. Two kinds of split compete on modelled cycles: one
 // that follows an input's pieces, so that only halos move, and a fresh grid, which may also cut one summed axis.
 #include "backend/cycle_model.h"
+#include "backend/tile/contraction.h"
 #include "backend/tile/job.h"
+#include "ir/flops.h"
 #include "ir/ops.h"
 
 #include <math.h>
 #include <string.h>
-
-// An axis along which an op can be cut into partial results.
-typedef struct {
-    int axes[2];      // of the first two inputs; -1 where an input lacks it
-    ScalarOp combine; // OP_COPY if there is no such axis
-} Contraction;
 
 typedef struct {
     Job job; // first, so that the hooks can find the rest
@@ -32,35 +28,6 @@ typedef struct {
     int follows; // the feed whose pieces give the tasks, or -1 for a grid of `block`
 } Choice;
 
-static int longest_reduced_axis(const Node *node) {
-    const Dims *axes = &((const ReduceAttrs *)node->op.attrs)->axes;
-    int longest = -1;
-    for (int i = 0; i < axes->count; i++)
-        if (longest < 0 || dim_of(node->inputs[0], axes->at[i]) > dim_of(node->inputs[0], longest))
-            longest = (int)axes->at[i];
-    return longest;
-}
-
-// Narrow floats are summed in one piece, since their partial sums would be rounded.
-static Contraction find_contraction(const Node *node) {
-    const Primitive *primitive = node->op.primitive;
-    DType dtype = dtype_of(node->outputs);
-    bool sums = !dtype_is_float(dtype) || dtype_size(dtype) >= 4;
-    int rank = rank_of(node->outputs);
-    if (rank == MAX_RANK || !primitive->reads)
-        return (Contraction){.combine = OP_COPY};
-    if (primitive == &gather_primitive && dtype_size(dtype) <= 8) // a tile that lacks a row gives zero bits
-        return (Contraction){{1, -1}, OP_OR};
-    if (primitive == &matmul_primitive && sums)
-        return (Contraction){{rank - 1, rank - 2}, OP_ADD};
-    if (primitive == &reduce_primitive && longest_reduced_axis(node) >= 0) {
-        ScalarOp op = ((const ReduceAttrs *)node->op.attrs)->op;
-        if (sums || (op != OP_ADD && op != OP_MUL))
-            return (Contraction){{longest_reduced_axis(node), -1}, op};
-    }
-    return (Contraction){.combine = OP_COPY};
-}
-
 static Box output_region(const General *g, const Box *task) {
     Box box = *task;
     box.rank = g->type->rank;
@@ -70,15 +37,9 @@ static Box output_region(const General *g, const Box *task) {
 static Box general_reads(const Job *job, int feed, const Box *task) {
     const General *g = (const General *)job;
     Box region = output_region(g, task);
-    if (!g->node)
-        return region;
-    Box box = node_reads(g->node, feed, &region);
-    int axis = task->rank > region.rank && feed < 2 ? g->contraction.axes[feed] : -1;
-    if (axis >= 0) {
-        box.begin[axis] = task->begin[region.rank];
-        box.end[axis] = task->end[region.rank];
-    }
-    return box;
+    if (task->rank > region.rank)
+        return contraction_reads(g->node, feed, &region, task->begin[region.rank], task->end[region.rank]);
+    return g->node ? node_reads(g->node, feed, &region) : region;
 }
 
 static Op localized(const General *g, const Box *task) {
@@ -87,10 +48,10 @@ static Op localized(const General *g, const Box *task) {
         return op;
     op.attrs = memcpy(g->attrs, op.attrs, op.primitive->attrs_size);
     Box region = output_region(g, task);
-    if (op.primitive->localize)
+    if (task->rank > region.rank)
+        contraction_localize(g->node, &region, task->begin[region.rank], task->end[region.rank], g->attrs);
+    else if (op.primitive->localize)
         op.primitive->localize(g->node, &region, g->attrs);
-    if (op.primitive == &gather_primitive && task->rank > region.rank)
-        ((GatherAttrs *)g->attrs)->origin += task->begin[region.rank] - node_reads(g->node, 0, &region).begin[1];
     return op;
 }
 
@@ -100,17 +61,7 @@ static void general_emit(const Job *job, Assembler *assembler, int tile, const B
 }
 
 static void general_combine(const Job *job, Assembler *assembler, int tile, Operand *operands) {
-    const General *g = (const General *)job;
-    operands[1] = operand_as(&operands[1], DIMS(1, operands[0].view.type.dims[1]));
-    if (g->op.primitive == &gather_primitive) {
-        int size = dtype_size(g->type->dtype);
-        operands[0].view.type.dtype = operands[1].view.type.dtype = size == 1   ? DT_U8
-                                                                    : size == 2 ? DT_U16
-                                                                    : size == 4 ? DT_U32
-                                                                                : DT_U64;
-    }
-    ReduceAttrs attrs = {g->contraction.combine, DIMS(0)};
-    assembler_vertex(assembler, tile, &(Op){&reduce_primitive, &attrs, 1, 1}, operands);
+    emit_reduction(assembler, tile, ((const General *)job)->contraction.combine, operands);
 }
 
 // The bytes of a box, counting repeated elements once.
@@ -150,7 +101,7 @@ static TaskCost task_cost(const General *g, const unsigned *repeats, const Box *
         g->views[job->feed_count + i].type = type_make(job->outputs[i]->type.dtype, box_dims(&region));
         cost.bytes += type_bytes(&g->views[job->feed_count + i].type);
     }
-    cost.cycles += vertex_cycles(device, &(Kernel){g->op, g->views});
+    cost.cycles += vertex_cycles(device, &(Kernel){task->rank > region.rank ? localized(g, task) : g->op, g->views});
     return cost;
 }
 
@@ -263,7 +214,6 @@ static bool can_follow(const General *g, int feed, unsigned repeats) {
 
 static Choice follow_choice(const General *g, const unsigned *repeats, int feed) {
     const Mapping *mapping = g->job.feeds[feed].mapping;
-    const Device *device = g->m->device;
     g_autoptr(GHashTable) costs = g_hash_table_new(NULL, NULL); // tile -> TaskCost *
     g_autofree TaskCost *totals = g_new0(TaskCost, mapping->pieces->len);
     TaskCost worst = {0};
@@ -279,7 +229,7 @@ static Choice follow_choice(const General *g, const unsigned *repeats, int feed)
         *total = (TaskCost){total->cycles + cost.cycles, total->bytes + cost.bytes};
         worst = (TaskCost){MAX(worst.cycles, total->cycles), MAX(worst.bytes, total->bytes)};
     }
-    return (Choice){plan_score(worst.cycles, g_hash_table_size(costs), device), worst.bytes, NO_DIMS, feed};
+    return (Choice){worst.cycles, worst.bytes, NO_DIMS, feed};
 }
 
 static Choice choose_split(General *g) {
@@ -335,10 +285,9 @@ static void describe_space(General *g) {
         if (!type_same_shape(g->type, &job->outputs[i]->type))
             for (int axis = 0; axis < g->grain.count; axis++)
                 g->grain.at[axis] = MAX(g->extents.at[axis], 1);
-    g->contraction = g->node ? find_contraction(g->node) : (Contraction){.combine = OP_COPY};
-    int64_t summed = g->contraction.combine == OP_COPY ? 0 : dim_of(g->node->inputs[0], g->contraction.axes[0]);
-    if (summed > 1) {
-        g->extents.at[g->extents.count++] = summed;
+    g->contraction = g->node && g->type->rank < MAX_RANK ? find_contraction(g->node) : (Contraction){0};
+    if (g->contraction.length > 1) {
+        g->extents.at[g->extents.count++] = g->contraction.length;
         g->grain.at[g->grain.count++] = 1;
     }
 }
@@ -389,7 +338,7 @@ static void lower_split(General *g, Mapping **inputs) {
     g_autofree void *attrs = g->attrs = g_malloc(g->op.primitive->attrs_size);
     job->feeds = feeds;
     job->feed_count = count;
-    job->flops = (double)type_count(g->type);
+    job->flops = g->node ? node_flops(g->node) : 0;
     job->parts = 1;
     job->partial_dtype = g->type->dtype;
     job->reads = general_reads;

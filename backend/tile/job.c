@@ -3,18 +3,30 @@
 // by a second exchange, and combined by a second compute set.
 #include "backend/tile/job.h"
 
+#include "ir/ops/reduce.h"
+
 #include <string.h>
 
 typedef struct {
     Mapper *m;
     const Job *job;
-    int *tiles;      // for each task
-    Piece *partials; // for each task, if there are several parts
+    const char *name; // of its steps
+    int *tiles;       // for each task
+    Piece *partials;  // for each task, if there are several parts
 } Run;
 
 Operand operand_as(const Operand *operand, Dims dims) {
     Type type = type_make(operand->view.type.dtype, dims);
     return (Operand){view_dense(&type, NULL), operand->buffer, operand->offset};
+}
+
+void emit_reduction(Assembler *assembler, int tile, ScalarOp op, Operand *operands) {
+    static const DType bits_of_size[] = {[1] = DT_U8, [2] = DT_U16, [4] = DT_U32, [8] = DT_U64};
+    operands[1] = operand_as(&operands[1], DIMS(1, operands[0].view.type.dims[1]));
+    if (op == OP_OR)
+        operands[0].view.type.dtype = operands[1].view.type.dtype =
+            bits_of_size[dtype_size(operands[0].view.type.dtype)];
+    assembler_vertex(assembler, tile, &(Op){&reduce_primitive, &(ReduceAttrs){op, DIMS(0)}, 1, 1}, operands);
 }
 
 static const Box *task_at(const Job *job, int index) {
@@ -73,10 +85,10 @@ static void compute_phase(const Run *run, int first, int count) {
     const Job *job = run->job;
     Assembler *assembler = run->m->assembler;
     int feeds = job->feed_count - (job->parts > 1 ? job->late_feeds : 0);
-    assembler_step(assembler, STEP_EXCHANGE, job->name, job->origin, 0);
+    assembler_step(assembler, STEP_EXCHANGE, run->name, job->origin, 0);
     g_autofree Need *needs = deliver_feeds(run, 0, feeds, task_at(job, first), run->tiles + first, count);
 
-    assembler_step(assembler, STEP_COMPUTE, job->name, job->origin, job->flops * count / job->tasks->len);
+    assembler_step(assembler, STEP_COMPUTE, run->name, job->origin, job->flops * count / job->tasks->len);
     g_autofree Operand *operands = g_new(Operand, feeds + job->output_count);
     for (int task = first; task < first + count; task++) {
         for (int feed = 0; feed < feeds; feed++)
@@ -115,7 +127,7 @@ static void combine_phase(const Run *run, int first, int end) {
     g_autofree int *tiles = g_new(int, end - first);
     g_autofree Operand *collected = g_new(Operand, end - first);
     int count = 0;
-    assembler_step(assembler, STEP_EXCHANGE, job->name, job->origin, 0);
+    assembler_step(assembler, STEP_EXCHANGE, run->name, job->origin, 0);
     for (int task = first; task < end; task += job->parts) {
         const Box *box = &run->partials[task].box;
         int64_t sharers = worthwhile_parts(box_count(box) * dtype_size(job->partial_dtype), job->parts);
@@ -129,7 +141,7 @@ static void combine_phase(const Run *run, int first, int end) {
     int first_late = job->feed_count - job->late_feeds;
     g_autofree Need *needs = deliver_feeds(run, first_late, job->feed_count, shares, tiles, count);
 
-    assembler_step(assembler, STEP_COMPUTE, job->name, job->origin, 0);
+    assembler_step(assembler, STEP_COMPUTE, run->name, job->origin, 0);
     g_autofree Operand *operands = g_new(Operand, job->late_feeds + 2);
     for (int i = 0; i < count; i++) {
         operands[0] = collected[i];
@@ -145,9 +157,11 @@ void lower_job(Mapper *m, const Job *job) {
     int total = (int)job->tasks->len, tiles = m->device->tiles;
     g_autofree int *assigned = g_new(int, total);
     g_autofree Piece *partials = g_new(Piece, job->parts > 1 ? total : 0);
-    Run run = {m, job, assigned, partials};
     // A phase holds whole boxes of the output, where it can.
     int per_phase = job->tiles ? total : job->parts <= tiles ? tiles - tiles % job->parts : tiles;
+    int phases = (int)ceil_div(total, per_phase);
+    g_autofree char *serial_name = phases > 1 ? g_strdup_printf("%s in %d" SERIAL_SUFFIX, job->name, phases) : NULL;
+    Run run = {m, job, serial_name ? serial_name : job->name, assigned, partials};
     for (int first = 0, combined = 0; first < total; first += per_phase) {
         int count = MIN(per_phase, total - first);
         if (job->tiles)

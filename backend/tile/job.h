@@ -35,6 +35,8 @@ struct Job {
 
 void lower_job(Mapper *m, const Job *job);
 
+// An `emit_combine` for a job with no late feeds. OP_OR joins the bits of elements of any type.
+void emit_reduction(Assembler *assembler, int tile, ScalarOp op, Operand *operands);
 // The same dense memory under another shape.
 Operand operand_as(const Operand *operand, Dims dims);
 

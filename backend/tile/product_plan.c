@@ -86,7 +86,8 @@ static void consider(Search *s) {
     int64_t taps = product_of(block, AXIS_TAP, AXIS_CHANNEL), parts = product_of(s->counts, AXIS_TAP, PRODUCT_AXES);
     bool depthwise = shape->form == FORM_DEPTHWISE;
     double pieces;
-    int64_t x = input_elements(shape, block, &pieces) * size, y = groups * rows * columns * size;
+    int64_t x = input_elements(shape, block, &pieces) * size,
+            y = groups * rows * columns * (dtype == DT_I16 ? 4 : size);
     int64_t weights = groups * (depthwise ? 1 : round_up(columns, PANEL)) * taps * block[AXIS_CHANNEL] * size;
     bool weights_stay =
         shape->constant_weights && s->counts[AXIS_BATCH] * product_of(s->counts, AXIS_SPACE, AXIS_COLUMN) == 1;
@@ -142,7 +143,7 @@ static void prepare(Search *s, bool fine) {
             s->grain[axis] = shape->extents[axis];
     }
     s->grain[AXIS_COLUMN] = PANEL;
-    s->grain[AXIS_CHANNEL] = fine ? 1 : VECTOR_GRAIN;
+    s->grain[AXIS_CHANNEL] = !fine ? VECTOR_GRAIN : shape->dtype == DT_I16 ? 2 : 1;
     s->axis_count = 0;
     s->grain[AXIS_GROUP] = shape->form == FORM_DEPTHWISE ? VECTOR_GRAIN : 1;
     for (int i = 0; i < PRODUCT_AXES; i++)

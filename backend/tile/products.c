@@ -18,11 +18,11 @@ typedef struct {
 } Product;
 
 bool is_planned_product(const Node *node) {
-    if (!product_has_codelet(node))
+    if (!product_has_codelet(node) || count_of(node->outputs) == 0 || count_of(node->inputs[0]) == 0 ||
+        count_of(node->inputs[1]) == 0)
         return false;
-    DType dtype = dtype_of(node->outputs);
-    return (dtype == DT_F32 || dtype == DT_F16) && count_of(node->outputs) > 0 && count_of(node->inputs[0]) > 0 &&
-           count_of(node->inputs[1]) > 0;
+    DType dtype = dtype_of(node->inputs[0]);
+    return dtype == DT_F32 || dtype == DT_F16 || (dtype == DT_I16 && dim_of(node->inputs[0], -1) % 2 == 0);
 }
 
 static Mapping *permuted(Mapper *m, const Mapping *mapping, Dims axes) {
@@ -196,6 +196,11 @@ static Box weight_box(const ProductShape *shape, const Box *task) {
     box.begin[1] /= PANEL;
     box.end[1] = ceil_div(box.end[1], PANEL);
     box.end[2] = PANEL;
+    if (shape->dtype == DT_I16) { // the channels are in pairs
+        box.begin[PRODUCT_RANK] /= 2;
+        box.end[PRODUCT_RANK] /= 2;
+        box.end[box.rank++] = 2;
+    }
     return box;
 }
 
@@ -245,7 +250,7 @@ static bool is_pointwise(const Window *window, const Type *x) {
 
 static void product_emit(const Job *job, Assembler *assembler, int tile, const Box *task, Operand *operands) {
     const Product *p = (const Product *)job;
-    Epilogue epilogue = job->parts > 1 ? (Epilogue){.wide = p->shape.dtype != DT_F32} : p->group->epilogue;
+    Epilogue epilogue = job->parts > 1 ? (Epilogue){.wide = p->shape.dtype == DT_F16} : p->group->epilogue;
     Dims size = box_dims(task);
     Type x = operands[FEED_X].view.type;
     Window window = task_window(&p->shape, task);
@@ -253,9 +258,9 @@ static void product_emit(const Job *job, Assembler *assembler, int tile, const B
     int64_t taps = dims_product(window.kernel), rows = size.at[AXIS_BATCH] * dims_product(window.size);
     int inputs = 2 + epilogue.bias + epilogue.residual;
     bool depthwise = p->shape.form == FORM_DEPTHWISE;
-    operands[FEED_WEIGHTS] =
-        operand_as(&operands[FEED_WEIGHTS],
-                   depthwise ? DIMS(taps, groups) : DIMS(groups, ceil_div(columns, PANEL), taps * channels, PANEL));
+    int pairs = p->shape.dtype == DT_I16;
+    Dims panels = DIMS(groups, ceil_div(columns, PANEL), taps * channels >> pairs, PANEL << pairs);
+    operands[FEED_WEIGHTS] = operand_as(&operands[FEED_WEIGHTS], depthwise ? DIMS(taps, groups) : panels);
     if (p->shape.form == FORM_MATMUL || (!depthwise && groups == 1 && is_pointwise(&window, &x))) {
         operands[FEED_X] = operand_as(&operands[FEED_X], DIMS(groups, rows, channels));
         shape_results(&epilogue, operands, 2, DIMS(groups, rows, columns));
@@ -273,12 +278,26 @@ static void product_emit(const Job *job, Assembler *assembler, int tile, const B
 
 static void product_combine(const Job *job, Assembler *assembler, int tile, Operand *operands) {
     const Product *p = (const Product *)job;
+    if (p->shape.dtype == DT_I16) {
+        emit_reduction(assembler, tile, OP_ADD, operands);
+        return;
+    }
     SumPartialsAttrs attrs = {(DType)p->shape.dtype, p->group->epilogue};
     int64_t elements = operands[0].view.type.dims[1];
     int64_t columns = attrs.epilogue.bias ? type_count(&operands[1].view.type) : elements;
     operands[0] = operand_as(&operands[0], DIMS(job->parts, elements / columns, columns));
     shape_results(&attrs.epilogue, operands, 1, DIMS(elements / columns, columns));
     assembler_vertex(assembler, tile, &(Op){&sum_partials_primitive, &attrs, 1 + job->late_feeds, 1}, operands);
+}
+
+// Panels are only a view of the weights and an order of its axes, so delivering a block is what packs it.
+static Feed weight_feed(const Product *p) {
+    if (p->shape.form == FORM_DEPTHWISE)
+        return (Feed){p->weights, order_with_inner(PRODUCT_RANK, 0)};
+    Mapping *panels = mapper_keep(p->m, mapping_split_axis(p->weights, 1, PANEL));
+    if (p->shape.dtype != DT_I16)
+        return (Feed){panels, order_with_inner(PRODUCT_RANK + 1, 2)};
+    return (Feed){mapper_keep(p->m, mapping_split_axis(panels, PRODUCT_RANK, 2)), DIMS(0, 1, 3, 4, 5, 6, 2, 7)};
 }
 
 // Fills `feeds` and returns how many there are.
@@ -288,9 +307,7 @@ static int list_feeds(Product *p, const Type *y, Feed *feeds) {
     bool is_matmul = p->shape.form == FORM_MATMUL;
     int count = 0;
     feeds[count++] = (Feed){p->x, p->job.order};
-    feeds[count++] = p->shape.form == FORM_DEPTHWISE ? (Feed){p->weights, order_with_inner(PRODUCT_RANK, 0)}
-                                                     : (Feed){mapper_keep(m, mapping_split_axis(p->weights, 1, PANEL)),
-                                                              order_with_inner(PRODUCT_RANK + 1, 2)};
+    feeds[count++] = weight_feed(p);
     if (group->bias) {
         Dims dims = DIMS(is_matmul ? 1 : y->dims[AXIS_GROUP], y->dims[AXIS_COLUMN]);
         feeds[count++] = (Feed){reshaped(m, mapping_of(m, group->bias), dims), dims_iota(2)};
@@ -315,13 +332,13 @@ static void define_result(const Product *p, Mapping *y) {
 }
 
 void lower_product(Mapper *m, const Group *group) {
-    Product p = {{group->name, group->origin, .overwrites = -1, .partial_dtype = DT_F32}, m, group};
+    Product p = {{group->name, group->origin, .overwrites = -1}, m, group};
     Job *job = &p.job;
     pose(&p);
     Box space = {PRODUCT_AXES};
     memcpy(space.end, p.shape.extents, sizeof p.shape.extents);
     Dims extents = box_dims(&space), block = plan_product(m, &p.shape);
-    Type type = type_make((DType)p.shape.dtype, dims_range(extents, 0, PRODUCT_RANK));
+    Type type = type_make(dtype_of(group->head->outputs), dims_range(extents, 0, PRODUCT_RANK));
     job->order = product_order(&p.shape);
     Mapping *y =
         mapper_keep(m, mapping_new(&type, tensor_name(group->last->outputs), (int)job->order.at[PRODUCT_RANK - 1]));
@@ -329,6 +346,7 @@ void lower_product(Mapper *m, const Group *group) {
     Feed feeds[4];
 
     job->flops = 2 * (double)type_count(&type) * (double)dims_product(dims_range(extents, PRODUCT_RANK, PRODUCT_AXES));
+    job->partial_dtype = dtype_is_float(type.dtype) ? DT_F32 : type.dtype;
     job->tasks = tasks;
     job->parts = (int)block_count(dims_range(extents, PRODUCT_RANK, PRODUCT_AXES),
                                   dims_range(block, PRODUCT_RANK, PRODUCT_AXES));

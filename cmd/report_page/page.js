@@ -103,7 +103,6 @@ function showOps() {
     { title: "share", value: (op) => op.cycles.total, show: (part) => percent(part, cycles.total) },
     ...Object.keys(PHASES).map((phase) => ({ title: phase, value: (op) => op.cycles[phase], show: whole })),
     { title: "tiles", value: (op) => op.tiles, show: whole },
-    { title: "phases", value: (op) => op.phases },
     { title: "moved", value: (op) => op.bytes_moved, show: bytes },
     ...(device.chips > 1 ? [{ title: "chip", value: (op) => op.chip }] : []),
   ];

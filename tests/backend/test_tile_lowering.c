@@ -35,6 +35,8 @@ static const char *const texts[] = {
     // Halos, split reductions, and a table that is spread over the tiles.
     "%x: f32[1,20,31,29] = input  %y = pool(%x) kind=max" WINDOW("[3,3]", "[2,2]", "[1,1]", "[1,1]",
                                                                  "[16,15]") " output %y",
+    "%x: f32[1,2,90,40] = input  %y = pool(%x) kind=max" WINDOW("[30,5]", "[40,9]", "[3,2]", "[7,1]",
+                                                                "[2,4]") " output %y",
     "%x: f32[3,5000] = input  %y = reduce(%x) op=add axes=[0,1]  output %y",
     "%x: i32[4000,3] = input  %y = reduce(%x) op=max axes=[0]  output %y",
     "%t: f32[1,3000,20] = constant random(1)  %i: i64[1,5] = constant [0, 2999, 1500, 17, 1500]  %x: i64[1,5] = input"
