@@ -45,7 +45,7 @@ static Value *byte_matmul_up_to(Sweep *s, int largest) {
             span = ONE_OF(s, 255, 255, 9001);
     Tensor *w = build_tensor(s->b, DT_I16, DIMS(depth, columns));
     for (int64_t i = 0; i < depth * columns; i++)
-        tensor_set_int(w, i, i % columns == 0 ? largest : CLAMP(between(s, -100, 100), -64, 64));
+        tensor_set_int(w, i, i % columns == 0 ? largest : ONE_OF(s, -64, 64, between(s, -64, 64)));
     Value *a = any_input(s, DT_I16, DIMS(ONE_OF(s, 1, 2, 3, 6, 11, 70), depth));
     a = build_binary_number(s->b, OP_MUL, build_binary_number(s->b, OP_AND, a, 1), (double)span);
     return build_widening_matmul(s->b, build_binary_number(s->b, OP_SUB, a, 77), build_constant(s->b, w));
