@@ -81,7 +81,7 @@ static bool attempt_step(Trainer *t, const int64_t *rows, GError **error) {
     for (int64_t batch = ranks->rank; batch < batches_in_step(t); batch += ranks->count) {
         dataset_fill(t->plan->data, rows + batch * t->plan->batch);
         set_random_keys(t, t->position.draws + batch);
-        workspace_set(t->workspace, FIRST_INPUT, batch == ranks->rank);
+        workspace_set(t->workspace, ADDS_INPUT, batch != ranks->rank);
         if (!bound_program_run(t->first, error))
             return false;
         t->loss += tensor_double(workspace_find(t->workspace, LOSS_OUTPUT_NAME), 0);

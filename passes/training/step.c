@@ -6,7 +6,7 @@
 
 #include "ir/constant.h"
 #include "ir/gradient.h"
-#include "ir/ops.h"
+#include "passes/match.h"
 
 #include <float.h>
 #include <math.h>
@@ -66,7 +66,9 @@ static void differentiate(Builder *b, StepBuilder *s, Value *loss) {
         if (constant_scalar(gradients[i], &number) && number == 0)
             continue;
         s->weights[i].readiness = gradients[i]->id;
-        s->weights[i].gradient = build_widened(b, gradients[i]);
+        Value *narrow = map_operand(gradients[i], OP_CAST, 0);
+        bool was_widened = narrow && dtype_of(narrow) == DT_F16 && dtype_of(gradients[i]) == DT_F32;
+        s->weights[i].gradient = was_widened ? narrow : gradients[i];
         s->reached[s->reached_count++] = &s->weights[i];
     }
     build_require(b, s->reached_count > 0, "the loss depends on none of the weights that are to be trained");
@@ -74,24 +76,22 @@ static void differentiate(Builder *b, StepBuilder *s, Value *loss) {
     note_unreached(s);
 }
 
+// The type of a weight's sums and updates.
+static DType wide_dtype(const Weight *weight) {
+    return dtype_of(weight->gradient) == DT_F64 ? DT_F64 : DT_F32;
+}
+
 static int sum_state(Builder *b, const Weight *weight) {
-    return build_state(b, graph_input(b->graph, weight->input)->name, SUM_ROLE, &weight->gradient->type);
+    Type type = type_make(wide_dtype(weight), dims_of(weight->gradient));
+    return build_state(b, graph_input(b->graph, weight->input)->name, SUM_ROLE, &type);
 }
 
 static void accumulate(Builder *b, const StepBuilder *s) {
-    Value *first = scalar_input(b, FIRST_INPUT, DT_BOOL);
+    Value *adds = scalar_input(b, ADDS_INPUT, DT_BOOL);
     for (int i = 0; i < s->reached_count; i++) {
         int state = sum_state(b, s->reached[i]);
-        Value *sum = graph_input(b->graph, state);
-        sum = build_select(b, first, build_number(b, sum, 0), sum);
-        build_new_state(b, state, build_add(b, sum, s->reached[i]->gradient));
-    }
-}
-
-static void scale_gradients(Builder *b, const StepBuilder *s, Value *factor) {
-    for (int i = 0; i < s->reached_count; i++) {
-        Value **gradient = &s->reached[i]->gradient;
-        *gradient = build_mul(b, *gradient, build_cast(b, factor, dtype_of(*gradient)));
+        Value *sum = graph_input(b->graph, state), *gradient = build_widened(b, s->reached[i]->gradient);
+        build_new_state(b, state, build_select(b, adds, build_add(b, sum, gradient), gradient));
     }
 }
 
@@ -103,21 +103,37 @@ static Value *sum_of_all(Builder *b, Value *x) {
     return build_reshape(b, rank_of(x) ? build_reduce(b, OP_ADD, x, dims_iota(rank_of(x))) : x, NO_DIMS);
 }
 
-// A probe is the sum of a gradient or, where its length is wanted too, of its squares. Returns the sum of them all.
-static Value *build_probes(Builder *b, const StepBuilder *s) {
+// The sum of a gradient or, where its length is wanted too, of its squares. A narrow one is widened by way of its
+// magnitude, or this cast would be merged with the update's, and the wide form would wait for the update.
+static void build_probe(Builder *b, const StepBuilder *s, Weight *weight) {
+    Value *terms = weight->gradient;
+    if (dtype_of(terms) != wide_dtype(weight))
+        terms = build_widened(b, build_unary(b, OP_ABS, terms));
+    terms = s->options->clip_norm > 0 ? build_mul(b, terms, terms) : terms;
+    weight->probe = build_cast(b, sum_of_all(b, terms), DT_F32);
+}
+
+static Value *sum_of_probes(Builder *b, const StepBuilder *s) {
     Value **parts = build_alloc(b, s->reached_count, sizeof(Value *));
     for (int i = 0; i < s->reached_count; i++) {
-        Weight *weight = s->reached[i];
-        Value *terms = s->options->clip_norm > 0 ? build_mul(b, weight->gradient, weight->gradient) : weight->gradient;
-        weight->probe = build_cast(b, sum_of_all(b, terms), DT_F32);
-        parts[i] = build_reshape(b, weight->probe, DIMS(1));
+        build_probe(b, s, s->reached[i]);
+        parts[i] = build_reshape(b, s->reached[i]->probe, DIMS(1));
     }
     return sum_of_all(b, build_concat(b, parts, s->reached_count, 0));
 }
 
-static Value *clipping_factor(Builder *b, Value *sum_of_squares, double limit) {
-    Value *norm = build_binary_number(b, OP_ADD, build_unary(b, OP_SQRT, sum_of_squares), 1e-6);
-    return build_binary_number(b, OP_MIN, build_div(b, build_number(b, norm, limit), norm), 1);
+static bool unscales(const TrainingOptions *options) {
+    return options->scales_loss || options->part == PART_UPDATE;
+}
+
+// What multiplies every gradient, to undo the scaling and then to clip.
+static Value *gradient_factor(Builder *b, const TrainingOptions *options, Value *sum_of_squares) {
+    Value *unscale = unscales(options) ? scalar_input(b, UNSCALE_INPUT, DT_F32) : build_scalar(b, DT_F32, 1);
+    if (options->clip_norm == 0)
+        return unscale;
+    Value *norm = build_binary_number(b, OP_ADD, build_mul(b, build_unary(b, OP_SQRT, sum_of_squares), unscale), 1e-6);
+    Value *share = build_div(b, build_number(b, norm, options->clip_norm), norm);
+    return build_mul(b, unscale, build_binary_number(b, OP_MIN, share, 1));
 }
 
 // `loss` may be NULL.
@@ -126,29 +142,28 @@ static Value *either_is_not_finite(Builder *b, Value *probe, Value *loss) {
     return build_unary(b, OP_NOT, build_binary_number(b, OP_LESS_EQUAL, build_unary(b, OP_ABS, sum), FLT_MAX));
 }
 
-static void update_weight(Update *update, const Weight *weight) {
+static void update_weight(Update *update, const Weight *weight, Value *factor) {
     Builder *b = update->b;
     const Value *value = graph_input(b->graph, weight->input);
     b->origin = update->name = value->name;
     graph_add_output(b->graph, graph_printf(b->graph, "%s$" PROBE_ROLE, value->name), weight->probe);
-    if (dtype_of(value) == dtype_of(weight->gradient)) {
-        build_update(update, weight->input, weight->gradient);
+    Value *gradient = build_widened(b, weight->gradient);
+    if (factor)
+        gradient = build_mul(b, gradient, build_cast(b, factor, dtype_of(gradient)));
+    if (dtype_of(value) == dtype_of(gradient)) {
+        build_update(update, weight->input, gradient);
         return;
     }
-    int master = build_state(b, value->name, MASTER_ROLE, &weight->gradient->type);
-    build_new_state(b, weight->input, build_cast(b, build_update(update, master, weight->gradient), dtype_of(value)));
+    int master = build_state(b, value->name, MASTER_ROLE, &gradient->type);
+    build_new_state(b, weight->input, build_cast(b, build_update(update, master, gradient), dtype_of(value)));
 }
 
 // Where all gradients are at hand anyway, or an overflow is to be expected, all weights move or none does. Otherwise
 // each looks at its own gradient alone, which can then be used and freed as soon as it is complete.
 static void update_weights(Builder *b, const StepBuilder *s, Value *loss) {
     const TrainingOptions *options = s->options;
-    bool rescales = options->scales_loss || options->part == PART_UPDATE;
-    if (rescales)
-        scale_gradients(b, s, scalar_input(b, UNSCALE_INPUT, DT_F32));
-    Value *total = build_probes(b, s);
-    if (options->clip_norm > 0)
-        scale_gradients(b, s, clipping_factor(b, total, options->clip_norm));
+    Value *total = unscales(options) || options->clip_norm > 0 ? sum_of_probes(b, s) : NULL;
+    Value *factor = total ? gradient_factor(b, options, total) : NULL;
 
     Update update = {b, &options->optimizer, .rate = scalar_input(b, RATE_INPUT, DT_F32)};
     if (!isnan(options->optimizer.beta1)) {
@@ -156,9 +171,35 @@ static void update_weights(Builder *b, const StepBuilder *s, Value *loss) {
         update.root_gain = scalar_input(b, ROOT_GAIN_INPUT, DT_F32);
     }
     for (int i = 0; i < s->reached_count; i++) {
-        update.skip = either_is_not_finite(b, rescales || options->clip_norm > 0 ? total : s->reached[i]->probe, loss);
-        update_weight(&update, s->reached[i]);
+        if (!total)
+            build_probe(b, s, s->reached[i]);
+        update.skip = either_is_not_finite(b, total ? total : s->reached[i]->probe, loss);
+        update_weight(&update, s->reached[i], factor);
     }
+}
+
+// Merges the nodes from `first` on into the backward sweep. Each follows the nodes that make its operands and the last
+// that reads its weight, so a gradient is used while it is in the cache, and its memory serves the next.
+static void interleave_updates(Graph *graph, int first) {
+    int count = (int)graph->nodes->len, swept = 0;
+    g_autofree int *free_from = g_new0(int, graph->value_count); // by id: the position after the last use in the sweep
+    g_autofree Node **nodes = g_memdup2(graph->nodes->pdata, count * sizeof(Node *));
+    for (int position = 0; position < first; position++) {
+        for (int i = 0; i < nodes[position]->op.output_count; i++)
+            free_from[nodes[position]->outputs[i].id] = position + 1;
+        for (int i = 0; i < nodes[position]->op.input_count; i++)
+            if (made_by(view_root(nodes[position]->inputs[i]), &input_primitive))
+                free_from[view_root(nodes[position]->inputs[i])->id] = position + 1;
+    }
+    g_ptr_array_set_size(graph->nodes, 0);
+    for (int position = first; position < count; position++) {
+        for (int i = 0; i < nodes[position]->op.input_count; i++)
+            while (swept < free_from[nodes[position]->inputs[i]->id])
+                graph_append(graph, nodes[swept++]);
+        graph_append(graph, nodes[position]);
+    }
+    while (swept < first)
+        graph_append(graph, nodes[swept++]);
 }
 
 static void build_step(Builder *b, void *data) {
@@ -191,10 +232,12 @@ static void build_step(Builder *b, void *data) {
     graph_add_output(graph, LOSS_OUTPUT_NAME, loss);
     for (guint i = 1; i < given->len; i++)
         build_new_state(b, input_named(s, options->statistics[i - 1]), g_array_index(given, GraphOutput, i).value);
+    int swept = (int)graph->nodes->len;
     if (options->part == PART_GRADIENTS)
         accumulate(b, s);
     else
         update_weights(b, s, loss);
+    interleave_updates(graph, swept);
 }
 
 bool build_training_step(Graph *graph, const PassOptions *options, GError **error) {

@@ -11,7 +11,7 @@
 #define ROOT_GAIN_INPUT "$root_gain"
 #define SCALE_INPUT "$scale"     // multiplies the loss before it is differentiated
 #define UNSCALE_INPUT "$unscale" // multiplies each gradient before it is used
-#define FIRST_INPUT "$first"     // true where the sums of gradients start afresh
+#define ADDS_INPUT "$adds"       // false where the sums of gradients start afresh
 #define TARGET_INPUT "$target"
 
 // A weight's ports are named WEIGHT$ROLE. These are the roles that the optimiser does not choose.
