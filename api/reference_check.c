@@ -150,7 +150,8 @@ static bool probe(const Search *search, int last, ReferenceVerdict *verdict, boo
 
 static bool find_first_node(Search *search, ReferenceVerdict *verdict, GError **error) {
     g_autoptr(GArray) values = search->values = g_array_new(false, false, sizeof(Slot));
-    g_autofree int *last_reader = search->last_reader = g_new0(int, search->session->model->values->len);
+    g_autofree int *last_reader = g_new0(int, search->session->model->values->len);
+    search->last_reader = last_reader;
     list_values(search);
     if (values->len == 0)
         return true;

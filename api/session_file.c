@@ -52,7 +52,8 @@ static bool save_program(const Session *session, const char *path, GError **erro
     const Stage *stage = session->whole;
     g_autoptr(GArray) inputs = declared_array_new(), outputs = declared_array_new();
     g_autoptr(GPtrArray) defaults = g_ptr_array_new();
-    for (const Feed *feed = stage->feeds; feed < stage->feeds + stage->feed_count; feed++) {
+    for (int i = 0; i < stage->feed_count; i++) {
+        const Feed *feed = &stage->feeds[i];
         append_settled(inputs, &g_array_index(session->inputs, Declared, feed->input), &feed->type);
         g_ptr_array_add(defaults, feed->fallback);
     }

@@ -111,7 +111,8 @@ static bool run_whole(Session *session, Stage *stage, Datum *outputs, GError **e
 // A new array of the tensors for a stage's inputs.
 static GPtrArray *gather_inputs(Session *session, const Stage *stage, GError **error) {
     g_autoptr(GPtrArray) inputs = g_ptr_array_new_full(stage->feed_count, (GDestroyNotify)tensor_unref);
-    for (const Feed *feed = stage->feeds; feed < stage->feeds + stage->feed_count; feed++) {
+    for (int i = 0; i < stage->feed_count; i++) {
+        const Feed *feed = &stage->feeds[i];
         Tensor *tensor;
         if (feed->slot == NO_SLOT) {
             if (!(tensor = tensor_new(&feed->type, error)))

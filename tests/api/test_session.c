@@ -13,8 +13,10 @@ static GHashTable *table_of(const char *name, void *value, GDestroyNotify destro
 
 TEST(dim_and_shape_fix_open_dimensions) {
     CompileOptions by_dim = test_options("host"), by_shape = by_dim;
-    g_autoptr(GHashTable) dims = by_dim.dims = table_of("n", &(int64_t){2}, NULL);
-    g_autoptr(GHashTable) shapes = by_shape.shapes = table_of("x", &DIMS(2), NULL);
+    g_autoptr(GHashTable) dims = table_of("n", &(int64_t){2}, NULL);
+    by_dim.dims = dims;
+    g_autoptr(GHashTable) shapes = table_of("x", &DIMS(2), NULL);
+    by_shape.shapes = shapes;
     for (int i = 0; i < 2; i++) {
         g_autoptr(Session) source = session_of(affine, i ? &by_dim : &by_shape), session = saved_and_reopened(source);
         ck_assert(!session_deferral(source));
@@ -28,7 +30,8 @@ TEST(dim_and_shape_fix_open_dimensions) {
 TEST(const_removes_an_input_and_output_cuts_the_model) {
     CompileOptions options = test_options("host");
     g_autoptr(GArray) shape = datums_from_text("i64[2] {2, 1}");
-    g_autoptr(GHashTable) constants = options.constants = table_of("s", g_array_index(shape, Datum, 0).tensor, NULL);
+    g_autoptr(GHashTable) constants = table_of("s", g_array_index(shape, Datum, 0).tensor, NULL);
+    options.constants = constants;
     options.outputs = (char *[]){"r", "a", NULL};
     g_autoptr(Session) source =
         session_of("(s: i64[2], x: f32[?]) -> (y) { a = Neg(x); r = Reshape(a, s); y = Wobble(r); }", &options);
@@ -50,7 +53,8 @@ TEST(a_value_inside_a_function_can_be_an_output_and_one_inside_a_branch_cannot) 
 TEST(options_that_name_nothing_are_refused) {
     CompileOptions plain = test_options("host"), options = plain;
     g_autoptr(GHashTable) misnamed = table_of("xx", &DIMS(2), NULL), misfit = table_of("x", &DIMS(2, 2), NULL);
-    g_autoptr(GHashTable) dims = options.dims = table_of("batch", &(int64_t){2}, NULL);
+    g_autoptr(GHashTable) dims = table_of("batch", &(int64_t){2}, NULL);
+    options.dims = dims;
     assert_model_refused(affine, &options, "", "--dim names \"batch\"");
     options = plain;
     options.shapes = misnamed;
@@ -80,7 +84,8 @@ TEST(an_input_with_an_initializer_may_be_given) {
 
 REPEATED_TEST(gradients_have_default_seeds_and_weights, 2) {
     CompileOptions options = test_options("host");
-    g_autoptr(GHashTable) dims = options.dims = _i ? table_of("n", &(int64_t){2}, NULL) : NULL;
+    g_autoptr(GHashTable) dims = _i ? table_of("n", &(int64_t){2}, NULL) : NULL;
+    options.dims = dims;
     options.passes.grad = (char *[]){"w", "b", "x", NULL};
     g_autoptr(Session) source = session_of(affine, &options), session = saved_and_reopened(source);
     const char *names[] = {"x", "b", "w", "y_grad"};

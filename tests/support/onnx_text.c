@@ -65,10 +65,12 @@ static bool has_entry(Cursor at, const char *close) {
     return !accept(at, close);
 }
 
+// The text lasts as long as the test.
 static const char *take(Cursor at, size_t length) {
-    g_autofree char *text = g_strndup(*at, length);
+    static GStringChunk *words;
+    words = words ? words : g_string_chunk_new(4096);
     *at += length;
-    return g_intern_string(text);
+    return g_string_chunk_insert_len(words, *at - length, (gssize)length);
 }
 
 static const char *word(Cursor at) {
