@@ -4,6 +4,7 @@
 #include "api/gradient_check.h"
 
 #include "ir/evaluate.h"
+#include "ir/ops.h"
 #include "ir/random.h"
 #include "ir/widen.h"
 
@@ -313,6 +314,24 @@ static double gradient_size(const GArray *probes) {
     return size > 0 ? fmax(size, SMALLEST_SIZE) : 1;
 }
 
+static int64_t count_branches(const Graph *graph) {
+    int64_t count = 0;
+    FOR_EACH_NODE (node, graph) {
+        const Value *y = node->outputs;
+        bool pools = made_by(y, &pool_primitive) && ((const PoolAttrs *)node->op.attrs)->kind == POOL_MAX;
+        if (pools || is_map(y, OP_RELU) || is_map(y, OP_CLAMP) || is_map(y, OP_MAX) || is_map(y, OP_MIN))
+            count += count_of(y);
+    }
+    return count;
+}
+
+// Rounding tips about one ReLU or maximum in a million the other way, and one is enough to move a gradient by a
+// percent.
+static double tolerance_of(const Checker *c) {
+    double least = count_branches(c->graph) > 100000 ? 0.03 : 0.002;
+    return CLAMP(fmax(32 * epsilon_of(c->compiled), cbrt(epsilon_of(c->narrowest))), least, 0.25);
+}
+
 static void judge(const GArray *probes, GradientVerdict *verdict) {
     double size = gradient_size(probes);
     for (guint i = 0; i < probes->len; i++) {
@@ -351,7 +370,7 @@ static bool check_name(Checker *c, const Tensor *gradient, GradientVerdict *verd
             return false;
     }
     verdict->dtype = c->narrowest;
-    verdict->tolerance = CLAMP(fmax(32 * epsilon_of(c->compiled), cbrt(epsilon_of(c->narrowest))), 2e-3, 0.25);
+    verdict->tolerance = tolerance_of(c);
     judge(probes, verdict);
     return true;
 }

@@ -1,7 +1,14 @@
-// Walks and rows. Float32 has loops of its own, since whole models run through these; all else goes by scalar_load.
+// Walks and rows. Whole models run through these, in float32 and, to check gradients, in float64, so those types have
+// loops of their own where it counts. All else goes by scalar_load.
 #include "ir/ops/loops.h"
 
 #include <math.h>
+
+static double load_f64(const char *element) {
+    double value;
+    memcpy(&value, element, sizeof value);
+    return value;
+}
 
 static bool continues(const Axis *outer, const Axis *inner) {
     for (int lane = 0; lane < WALK_LANES; lane++)
@@ -98,6 +105,9 @@ void row_add_scaled(Row row, int64_t count, Scalar factor, Scalar *sums) {
     if (row.dtype == DT_F32)
         for (int64_t i = 0; i < count; i++)
             sums[i].f += factor.f * load_f32(row.data + i * row.step);
+    else if (row.dtype == DT_F64)
+        for (int64_t i = 0; i < count; i++)
+            sums[i].f += factor.f * load_f64(row.data + i * row.step);
     else if (dtype_is_float(row.dtype))
         for (int64_t i = 0; i < count; i++)
             sums[i].f += factor.f * scalar_load(row.dtype, row.data + i * row.step).f;
@@ -143,6 +153,11 @@ static Scalar row_dot(Axis row, DType dtype, const char *x, const char *y, Scala
         double total = sum.f;
         for (int64_t i = 0; i < row.count; i++)
             total += (double)load_f32(x + i * x_step) * load_f32(y + i * y_step);
+        sum.f = total;
+    } else if (dtype == DT_F64) {
+        double total = sum.f;
+        for (int64_t i = 0; i < row.count; i++)
+            total += load_f64(x + i * x_step) * load_f64(y + i * y_step);
         sum.f = total;
     } else if (dtype_is_float(dtype)) {
         for (int64_t i = 0; i < row.count; i++)
