@@ -29,14 +29,14 @@ static Value *with_bias(Builder *b, Value *y, Value *bias) {
     return build_named(build_add_bias(b, y, bias), "AddBias");
 }
 
-Value *onnx_convolve(OnnxCall *c, Value *x, Value *weights, Value *bias, bool widen) {
+Value *onnx_convolve(OnnxCall *c, Value *x, Value *weights, Value *bias) {
     Dims kernel = read_kernel(c, x, weights);
-    ConvAttrs attrs = {read_window(c, spatial_dims(x), kernel), read_groups(c), widen};
+    ConvAttrs attrs = {read_window(c, spatial_dims(x), kernel), read_groups(c)};
     return with_bias(c->b, build_named(BUILD(c->b, &conv_primitive, &attrs, x, weights), "Conv"), bias);
 }
 
 static void import_conv(OnnxCall *c) {
-    c->out[0] = onnx_convolve(c, c->in[0], c->in[1], c->in[2], false);
+    c->out[0] = onnx_convolve(c, c->in[0], c->in[1], c->in[2]);
 }
 
 static void import_conv_transpose(OnnxCall *c) {

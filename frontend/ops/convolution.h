@@ -3,6 +3,5 @@
 
 #include "frontend/op.h"
 
-// Convolves with the node's group, kernel_shape and window attributes. `bias` may be NULL. If `widen`, the operands
-// are i16, and the result and the bias are i32.
-Value *onnx_convolve(OnnxCall *c, Value *x, Value *weights, Value *bias, bool widen);
+// Convolves with the node's group, kernel_shape and window attributes. `bias` may be NULL.
+Value *onnx_convolve(OnnxCall *c, Value *x, Value *weights, Value *bias);

@@ -100,7 +100,7 @@ static void import_fused_gemm(OnnxCall *c) {
 
 static void import_fused_conv(OnnxCall *c) {
     Builder *b = c->b;
-    Value *y = joined(b, OP_ADD, onnx_convolve(c, c->in[0], c->in[1], c->in[2], false), c->in[3]);
+    Value *y = joined(b, OP_ADD, onnx_convolve(c, c->in[0], c->in[1], c->in[2]), c->in[3]);
     const char *name = attr_text(c, "activation", "");
     FloatList given = attr_floats(c, "activation_params");
     const Activation *activation = !*name || g_str_equal(name, "Clip") ? NULL : activation_named(b, name);

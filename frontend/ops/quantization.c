@@ -211,7 +211,7 @@ static Value *convolved_integers(OnnxCall *c, Quantized x, Quantized weights) {
     Value *image = centred(b, x, 0, 1), *filters = centred(b, weights, 0, rank_of(weights.values));
     // This also checks the shapes. It is exact for a depthwise convolution, whose sums are too short to make a product.
     Value *in_floats = build_cast(b, image, DT_F32);
-    in_floats = onnx_convolve(c, in_floats, build_cast(b, filters, DT_F32), NULL, false);
+    in_floats = onnx_convolve(c, in_floats, build_cast(b, filters, DT_F32), NULL);
     Dims kernel = spatial_dims(filters);
     bool depthwise = dim_of(filters, 1) == 1 && dim_of(image, 1) > 1 && dims_product(kernel) <= MAX_EXACT_TERMS;
     if (depthwise || !count_of(in_floats) || !count_of(image))

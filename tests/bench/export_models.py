@@ -95,13 +95,24 @@ class Keywords(nn.Module):
 
 
 def whisper() -> Example:
-    model = transformers.WhisperForConditionalGeneration.from_pretrained("openai/whisper-tiny", attn_implementation="eager")
+    model = transformers.WhisperForConditionalGeneration.from_pretrained(
+        "openai/whisper-tiny", attn_implementation="eager"
+    )
     model.config.use_cache = False
     data_sets = [
-        {"input_features": torch.randn(1, 80, 3000) / 2, "decoder_input_ids": torch.randint(0, 50000, (1, length)), "decoder_attention_mask": torch.ones(1, length, dtype=torch.int64)}
+        {
+            "input_features": torch.randn(1, 80, 3000) / 2,
+            "decoder_input_ids": torch.randint(0, 50000, (1, length)),
+            "decoder_attention_mask": torch.ones(1, length, dtype=torch.int64),
+        }
         for length in (4, 9)
     ]
-    return Example(Keywords(model, list(data_sets[0]), "logits"), data_sets, ["logits"], {name: {1: "tokens"} for name in ("decoder_input_ids", "decoder_attention_mask")})
+    return Example(
+        Keywords(model, list(data_sets[0]), "logits"),
+        data_sets,
+        ["logits"],
+        {name: {1: "tokens"} for name in ("decoder_input_ids", "decoder_attention_mask")},
+    )
 
 
 def wav2vec2() -> Example:
@@ -166,7 +177,9 @@ def lstm_tagger() -> Example:
         {"words": torch.randint(0, 5000, (len(lengths), lengths[0])), "lengths": torch.tensor(lengths)}
         for lengths in ([12, 7], [40, 33, 2], [1])
     ]
-    return Example(Tagger(), data_sets, ["tags", "state"], {"words": {0: "batch", 1: "length"}, "lengths": {0: "batch"}})
+    return Example(
+        Tagger(), data_sets, ["tags", "state"], {"words": {0: "batch", 1: "length"}, "lengths": {0: "batch"}}
+    )
 
 
 def deeplab() -> Example:

@@ -97,11 +97,23 @@ def agree(got: np.ndarray, want: np.ndarray) -> bool:
     return np.allclose(got, want, tolerance, tolerance, equal_nan=True)
 
 
-def judge(args: argparse.Namespace, folder: Path, model: onnx.ModelProto, feeds: dict[str, np.ndarray]) -> tuple[str, str]:
+def judge(
+    args: argparse.Namespace, folder: Path, model: onnx.ModelProto, feeds: dict[str, np.ndarray]
+) -> tuple[str, str]:
     onnx.save(model, folder / "model.onnx")
     for index, (name, x) in enumerate(feeds.items()):
         onnx.save_tensor(numpy_helper.from_array(x, name), folder / f"input_{index}.pb")
-    command = [args.tessera, "run", folder / "model.onnx", "-i", folder, "-o", folder / "y.npz", "--device", args.device]
+    command = [
+        args.tessera,
+        "run",
+        folder / "model.onnx",
+        "-i",
+        folder,
+        "-o",
+        folder / "y.npz",
+        "--device",
+        args.device,
+    ]
     try:
         done = subprocess.run(command, capture_output=True, text=True, errors="replace", timeout=20, check=False)
     except subprocess.TimeoutExpired:
@@ -138,7 +150,8 @@ def main() -> int:
     onnxruntime.set_default_logger_severity(4)
 
     counts: Counter[str] = Counter()
-    for op, version, number in ((op, v, n) for op in args.ops for v in versions_of(op) for n in range(args.count)):
+    trials = [(op, v, n) for op in args.ops for v in versions_of(op) for n in range(args.count)]
+    for op, version, number in trials:
         name = f"{op}-{version}-{number}"
         random.seed(f"{name} {args.seed}")
         node, known = MAKERS[op](op, version), onnx.defs.get_schema(op, version).attributes

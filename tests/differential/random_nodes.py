@@ -85,7 +85,9 @@ def unary(op: str, version: int) -> Node:
         x.flat[0] = pick([np.inf, -np.inf, np.nan, 100, -100])
     floats = {name: pick([0.3, 1.0, 1.7]) for name in ("alpha", "beta", "gamma", "lambd", "bias")}
     flags = {name: between(0, 1) for name in ("detect_negative", "detect_positive")}
-    return Node([x], maybe(**floats, **flags, approximate=pick(["none", "tanh"]), start=between(-6, 6), end=between(-6, 6)))
+    return Node(
+        [x], maybe(**floats, **flags, approximate=pick(["none", "tanh"]), start=between(-6, 6), end=between(-6, 6))
+    )
 
 
 @makes("""Add Sub Mul Div Pow Mod And Or Xor Equal Less Greater LessOrEqual GreaterOrEqual BitwiseAnd BitwiseOr
@@ -123,7 +125,9 @@ def clip(op: str, version: int) -> Node:
 @makes("Cast")
 def cast(op: str, version: int) -> Node:
     to = pick(["FLOAT", "DOUBLE", "FLOAT16", "INT8", "INT32", "INT64", "BOOL"])
-    return Node([tensor(shape(), some_dtype(op, version))], {"to": to if version < 6 else getattr(onnx.TensorProto, to)})
+    return Node(
+        [tensor(shape(), some_dtype(op, version))], {"to": to if version < 6 else getattr(onnx.TensorProto, to)}
+    )
 
 
 @makes("Reshape")
@@ -176,7 +180,9 @@ def expand(op: str, version: int) -> Node:
 def blocks(op: str, _version: int) -> Node:
     block = between(1, 3)
     factors = [1, block * block, 1, 1] if op == "DepthToSpace" else [1, 1, block, block]
-    return Node([tensor([between(1, 3) * factor for factor in factors])], {"blocksize": block, "mode": pick(["DCR", "CRD"])})
+    return Node(
+        [tensor([between(1, 3) * factor for factor in factors])], {"blocksize": block, "mode": pick(["DCR", "CRD"])}
+    )
 
 
 @makes("Slice")
@@ -279,7 +285,9 @@ def tensor_scatter(_op: str, _version: int) -> Node:
 @makes("ReverseSequence")
 def reverse_sequence(_op: str, _version: int) -> Node:
     x, time = tensor(shape(2, empty=False)), between(0, 1)
-    return Node([x, 1 + indices([x.shape[1 - time]], x.shape[time], False)], {"time_axis": time, "batch_axis": 1 - time})
+    return Node(
+        [x, 1 + indices([x.shape[1 - time]], x.shape[time], False)], {"time_axis": time, "batch_axis": 1 - time}
+    )
 
 
 @makes("""ReduceSum ReduceProd ReduceMax ReduceMin ReduceMean ReduceL1 ReduceL2 ReduceSumSquare ReduceLogSum
@@ -310,7 +318,9 @@ def top_k(op: str, version: int) -> Node:
 @makes("MatMul")
 def matmul(op: str, version: int) -> Node:
     batch, (m, k, n), dtype = shape(0, 3), shape(3, 3), some_dtype(op, version)
-    return Node([tensor(pick([[k], narrower(batch) + dims, narrower(batch) + dims]), dtype) for dims in ([m, k], [k, n])])
+    return Node(
+        [tensor(pick([[k], narrower(batch) + dims, narrower(batch) + dims]), dtype) for dims in ([m, k], [k, n])]
+    )
 
 
 @makes("Gemm")
@@ -318,7 +328,9 @@ def gemm(_op: str, version: int) -> Node:
     (m, k, n), flips = shape(3, 3), [between(0, 1), between(0, 1)]
     inputs: list[Operand] = [tensor(dims[:: 1 - 2 * flip]) for dims, flip in zip(([m, k], [k, n]), flips)]
     inputs += [tensor(narrower([m, n]))] * (version < 11 or between(0, 1))
-    return Node(inputs, {"transA": flips[0], "transB": flips[1], "broadcast": 1} | maybe(alpha=0.5, beta=pick([0.0, 2.0])))
+    return Node(
+        inputs, {"transA": flips[0], "transB": flips[1], "broadcast": 1} | maybe(alpha=0.5, beta=pick([0.0, 2.0]))
+    )
 
 
 @makes("Einsum")
@@ -373,7 +385,9 @@ def pool(op: str, version: int) -> Node:
 
 @makes("Col2Im")
 def col2im(_op: str, _version: int) -> Node:
-    image, kernel, strides, dilations = (np.array([between(*ends), between(*ends)]) for ends in ((5, 7), (1, 3), (1, 2), (1, 2)))
+    image, kernel, strides, dilations = (
+        np.array([between(*ends), between(*ends)]) for ends in ((5, 7), (1, 3), (1, 2), (1, 2))
+    )
     pads = np.array([between(0, 2) for _ in range(4)])
     counts = (image + pads[:2] + pads[2:] - (kernel - 1) * dilations - 1) // strides + 1
     attributes = {"strides": strides.tolist(), "dilations": dilations.tolist(), "pads": pads.tolist()}
@@ -387,7 +401,10 @@ def resize(op: str, version: int) -> Node:
     scales = np.array([1, 1, pick(factors), pick(factors)], np.float32)
     mode = pick(["nearest", "linear", *["cubic"] * (version >= 11)])
     if version < 11:
-        return Node([x, *[scales] * (version >= 9)], {"mode": mode, "scales": scales.tolist(), "height_scale": 2.0, "width_scale": 3.0})
+        return Node(
+            [x, *[scales] * (version >= 9)],
+            {"mode": mode, "scales": scales.tolist(), "height_scale": 2.0, "width_scale": 3.0},
+        )
     grids = ["half_pixel", "pytorch_half_pixel", "align_corners", "asymmetric", "tf_crop_and_resize"]
     grid = pick(grids + ["tf_half_pixel_for_nn"] * (version < 13) + ["half_pixel_symmetric"] * (version >= 19))
     antialias = int(version >= 18 and mode != "nearest" and between(0, 1))
