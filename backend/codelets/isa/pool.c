@@ -102,7 +102,7 @@ static bool plan_windows(const Kernel *kernel, const Window *window, int threads
     memcpy(s->views, views, count * sizeof *views);
     const Type *y = &views[count - 1].type;
     int64_t pixels = type_count(y) / y->dims[4];
-    plan->parts = parts_for(pixels, (double)pixels * (double)taps->count * (double)(4 + y->dims[4] / 4), threads);
+    plan->parts = parts_for(pixels, (double)pixels * (double)taps->count * (4 + (double)y->dims[4] / 4), threads);
     plan->scratch_bytes = taps->count * sizeof(Cover);
     plan->state = s;
     return true;

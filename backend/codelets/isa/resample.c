@@ -129,7 +129,7 @@ static bool plan_resample(const Kernel *kernel, int threads, Plan *plan) {
     }
     int64_t pixels = type_count(&y->type) / s.channels;
     plan->parts = parts_for(pixels / s.dims[s.rank - 1],
-                            (double)pixels * (double)s.most_taps * (double)(4 + s.channels / 8), threads);
+                            (double)pixels * (double)s.most_taps * (4 + (double)s.channels / 8), threads);
     plan->scratch_bytes = 2 * s.most_taps * sizeof(Tap);
     plan->state = g_memdup2(&s, sizeof s);
     plan->run = run_resample;
