@@ -104,3 +104,11 @@ TEST(a_staged_executable_keeps_its_options) {
     assert_shell(0, "y: f32\\[2,2\\]\n  \\[1, 4, 3, 8\\]\nx_grad.*\\[1, 2, 1, 2\\]",
                  "rm open.onnx && tessera run m.tsx -i x=1,2,3,4");
 }
+
+// The demo model, compiled with --device host, with --tiles 2, and for the host with its batch size left open. If one
+// of these no longer runs, the format has changed and needs a new version.
+REPEATED_TEST(files_of_format_version_1_still_run, 3) {
+    static const char *const kinds[] = {"host", "tiled", "staged"};
+    assert_shell(0, "shifted: f32\\[1,2,2,2\\]\n  \\[74, 226, 1738, 2754, 37, 18, 353, 18\\]",
+                 "tessera run " SOURCE_ROOT "/tests/data/version-1-%s.tsx -i image=$(seq -s, 16)", kinds[_i]);
+}
