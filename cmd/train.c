@@ -103,7 +103,8 @@ static bool check_paths(const Run *run, GError **error) {
         if (tries && !trial)
             return false;
     }
-    return true;
+    g_autofree char *large_tensors = g_strconcat(out_path, ".data", NULL);
+    return runner_check_output_path(run->runner, large_tensors, error);
 }
 
 static void print_start(const Run *run) {
@@ -115,6 +116,8 @@ static void print_start(const Run *run) {
         note("resuming from %s, after step %" PRId64, run->checkpoint, t->position.step);
     else if (resume)
         note("there is nothing to resume in %s, so this starts from the beginning", run->checkpoint);
+    else if (checkpoint_path && g_file_test(checkpoint_path, G_FILE_TEST_IS_REGULAR))
+        note("%s will be replaced; --resume would go on from it", checkpoint_path);
     if (t->plan->compile.device.kind == DEVICE_TILED && !flag_given("device"))
         note("this trains on a simulated %s; --device host is much faster", t->plan->compile.device.name);
     printf("training %s numbers in %u tensors, for %" PRId64 " steps of %" PRId64 " examples\n", count_text(numbers),
@@ -146,7 +149,7 @@ static bool start(Run *run, GError **error) {
 }
 
 static void show_progress(Run *run) {
-    enum { BAR_WIDTH = 16 };
+    enum { BAR_WIDTH = 12 };
     const Trainer *t = run->trainer;
     int64_t step = t->position.step;
     run->smooth_loss += (t->loss - run->smooth_loss) / (double)MIN(step - run->first_step, 20);
@@ -156,9 +159,8 @@ static void show_progress(Run *run) {
     run->shown_at = now;
     int filled = (int)(BAR_WIDTH * step / t->total_steps);
     int64_t left = llround((double)(t->total_steps - step) / rate);
-    progress("[%.*s%*s] %" PRId64 "/%" PRId64 "  loss %.4g  %.1f steps/s  %" PRId64 ":%02" PRId64 " left", filled,
-             "################", BAR_WIDTH - filled, "", step, t->total_steps, run->smooth_loss, rate, left / 60,
-             left % 60);
+    progress("[%.*s%*s] %d%%  loss %.4g  %.4g steps/s  %" PRId64 ":%02" PRId64 " left", filled, "############",
+             BAR_WIDTH - filled, "", (int)(100 * step / t->total_steps), run->smooth_loss, rate, left / 60, left % 60);
 }
 
 static bool validate(const Run *run, Scores *scores, GError **error) {

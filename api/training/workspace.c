@@ -1,3 +1,4 @@
+// A port is bound to the tensor of its name, and an output that updates an input to that input's.
 #include "api/training/workspace.h"
 
 #include "backend/weights.h"

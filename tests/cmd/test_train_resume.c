@@ -52,7 +52,8 @@ TEST(only_a_sound_checkpoint_of_this_run_resumes) {
 }
 
 #ifdef HAVE_MPI
-#define MPIRUN "mpirun --allow-run-as-root --oversubscribe --mca btl self,vader -n 2 "
+// Open MPI does not free all that it allocates.
+#define MPIRUN "LSAN_OPTIONS=detect_leaks=0 mpirun --allow-run-as-root --oversubscribe --mca btl self,vader -n 2 "
 
 TEST(two_ranks_are_one_with_twice_the_batch) {
     enter_scratch_folder();
