@@ -28,6 +28,7 @@ struct Assembler {
     GByteArray *key;     // the kernel being looked up
     Step next;           // begun, but not in the program until it has work
     bool step_is_open;
+    uint32_t last_name;
     guint first_alike; // the latest copies, from this one on, have the same receivers
     RecentCopy recent_copies[RECENT_COPIES];
 };
@@ -107,12 +108,15 @@ static bool is_tiled(const Assembler *a) {
 
 static uint32_t intern_name(Assembler *a, const char *name) {
     GPtrArray *names = a->program->names;
+    if (names->len && strcmp(names->pdata[a->last_name], name) == 0) // a tensor's buffers come together
+        return a->last_name;
     void *index;
-    if (g_hash_table_lookup_extended(a->names, name, NULL, &index))
-        return GPOINTER_TO_UINT(index);
-    g_ptr_array_add(names, g_strdup(name));
-    g_hash_table_insert(a->names, names->pdata[names->len - 1], GUINT_TO_POINTER(names->len - 1));
-    return names->len - 1;
+    if (!g_hash_table_lookup_extended(a->names, name, NULL, &index)) {
+        index = GUINT_TO_POINTER(names->len);
+        g_ptr_array_add(names, g_strdup(name));
+        g_hash_table_insert(a->names, names->pdata[names->len - 1], index);
+    }
+    return a->last_name = GPOINTER_TO_UINT(index);
 }
 
 BufferId assembler_buffer(Assembler *a, int tile, int64_t bytes, BufferKind kind, const char *name) {
@@ -276,6 +280,17 @@ void assembler_copy(Assembler *a, const Operand *from, const Operand *to) {
     Step *step = open_step(a, STEP_EXCHANGE, copies->len);
     if (!append_copy(a, copies, from, to, step->count++ > 0))
         a->first_alike = copies->len - 1;
+}
+
+void assembler_copy_alike(Assembler *a, BufferId from, int64_t further) {
+    GArray *copies = a->program->copies;
+    Copy copy = *program_copy(a->program, copies->len - 1);
+    g_assert(a->step_is_open && copy.receiver_count == 1);
+    open_step(a, STEP_EXCHANGE, copies->len)->count++;
+    touch(a, from, is_tiled(a));
+    copy.from = address_make(from, address_offset(copy.from));
+    copy.offset += (uint32_t)further;
+    g_array_append_val(copies, copy);
 }
 
 void assembler_preload(Assembler *a, const Operand *from, const Operand *to) {

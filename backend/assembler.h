@@ -41,6 +41,8 @@ void assembler_retarget(Assembler *assembler, int jump, int label);
 BufferId assembler_floating_buffer(Assembler *assembler, int chip, int64_t bytes, const char *name);
 // A copy that belongs to the setup, whichever step is current.
 void assembler_preload(Assembler *assembler, const Operand *from, const Operand *to);
+// Repeats the latest copy, from the same place in another buffer to `further` bytes along its target.
+void assembler_copy_alike(Assembler *assembler, BufferId from, int64_t further);
 // The latest copies, all those in a row that went into one buffer, also land in this one.
 void assembler_add_receiver(Assembler *assembler, BufferId buffer);
 

@@ -108,6 +108,21 @@ static int compare_keys(const void *left, const void *right) {
     return a->index < b->index ? -1 : a->index > b->index;
 }
 
+// Buffers are made in nearly the order of their steps, so insertion is tried first, for as long as it stays linear.
+static void sort_keys(SortKey *keys, guint count) {
+    enum { MOVES_A_KEY = 8 };
+    int64_t moves_left = (int64_t)count * MOVES_A_KEY;
+    for (guint i = 1; i < count && moves_left >= 0; i++) {
+        SortKey key = keys[i];
+        guint at = i;
+        for (; at > 0 && compare_keys(&key, &keys[at - 1]) < 0; at--, moves_left--)
+            keys[at] = keys[at - 1];
+        keys[at] = key;
+    }
+    if (moves_left < 0)
+        qsort(keys, count, sizeof *keys, compare_keys);
+}
+
 // Places one tile's buffers, and returns the extent that they take.
 static int64_t sweep(const GPtrArray *members, int alignment) {
     guint count = members->len;
@@ -120,8 +135,8 @@ static int64_t sweep(const GPtrArray *members, int alignment) {
         births[i] = (SortKey){buffers[i]->first_step, -buffers[i]->bytes, i};
         deaths[i] = (SortKey){buffers[i]->last_step, 0, i};
     }
-    qsort(births, count, sizeof *births, compare_keys);
-    qsort(deaths, count, sizeof *deaths, compare_keys);
+    sort_keys(births, count);
+    sort_keys(deaths, count);
 
     g_autofree Block *storage = g_new(Block, 2 * (size_t)count);
     g_autofree Block **blocks = g_new0(Block *, count);

@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { SLICE_BYTES = 4096 };
+enum { SLICE_BYTES = 8192 };
 
 typedef struct {
     Mapper *m;

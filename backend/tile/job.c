@@ -111,12 +111,11 @@ static Operand collect_partials(const Run *run, int first_task, const Box *share
     Operand row = {view_ordered(&type, job->order, NULL),
                    assembler_buffer(run->m->assembler, tile, job->parts * type_bytes(&type), BUFFER_EXCHANGE,
                                     job->outputs[0]->name)};
-    Operand all = operand_as(&row, DIMS(job->parts, type_count(&type)));
-    for (int part = 0; part < job->parts; part++, row.offset += type_bytes(&type)) {
-        Operand from = piece_operand(&run->partials[first_task + part], type.dtype, share);
-        assembler_copy(run->m->assembler, &from, &row);
-    }
-    return all;
+    Operand first = piece_operand(&run->partials[first_task], type.dtype, share);
+    assembler_copy(run->m->assembler, &first, &row);
+    for (int part = 1; part < job->parts; part++)
+        assembler_copy_alike(run->m->assembler, run->partials[first_task + part].buffer, type_bytes(&type));
+    return operand_as(&row, DIMS(job->parts, type_count(&type)));
 }
 
 // Combines the partial results of tasks [first, end).

@@ -31,13 +31,18 @@ void mapping_add(Mapping *mapping, const Box *box, int tile, const Operand *oper
 }
 
 Operand piece_operand(const Piece *piece, DType dtype, const Box *part) {
-    Operand operand = {.view.type = {dtype, part->rank}, .buffer = piece->buffer};
+    Operand operand; // set field by field: this is hot, and zeroing it first is slow
     int64_t elements = 0;
-    for (int axis = 0; axis < part->rank; axis++) {
-        operand.view.type.dims[axis] = part->end[axis] - part->begin[axis];
-        operand.view.strides[axis] = piece->strides[axis];
+    for (int axis = 0; axis < part->rank; axis++)
         elements += (part->begin[axis] - piece->box.begin[axis]) * piece->strides[axis];
+    for (int axis = 0; axis < MAX_RANK; axis++) {
+        operand.view.type.dims[axis] = axis < part->rank ? part->end[axis] - part->begin[axis] : 0;
+        operand.view.strides[axis] = axis < part->rank ? piece->strides[axis] : 0;
     }
+    operand.view.type.dtype = dtype;
+    operand.view.type.rank = part->rank;
+    operand.view.data = NULL;
+    operand.buffer = piece->buffer;
     operand.offset = piece->offset + elements * dtype_size(dtype);
     return operand;
 }

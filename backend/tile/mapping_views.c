@@ -17,16 +17,16 @@ static void set_axis(Piece *piece, int axis, int64_t begin, int64_t end, int64_t
     piece->strides[axis] = stride;
 }
 
-static Piece select_piece_axes(const Piece *piece, const Dims *axes) {
-    Piece result = {{axes->count}, piece->tile, piece->buffer, piece->offset};
+static void select_piece_axes(Piece *result, const Piece *piece, const Dims *axes) {
+    *result = *piece;
+    result->box.rank = axes->count;
     for (int i = 0; i < axes->count; i++) {
         int64_t from = axes->at[i];
         if (from < 0)
-            set_axis(&result, i, 0, 1, 1);
+            set_axis(result, i, 0, 1, 1);
         else
-            set_axis(&result, i, piece->box.begin[from], piece->box.end[from], piece->strides[from]);
+            set_axis(result, i, piece->box.begin[from], piece->box.end[from], piece->strides[from]);
     }
-    return result;
 }
 
 Mapping *mapping_select_axes(const Mapping *mapping, Dims axes) {
@@ -39,7 +39,7 @@ Mapping *mapping_select_axes(const Mapping *mapping, Dims axes) {
     Mapping *result = mapping_like(mapping, dims, inner);
     g_array_set_size(result->pieces, mapping->pieces->len);
     for (guint i = 0; i < mapping->pieces->len; i++)
-        *mapping_piece(result, i) = select_piece_axes(mapping_piece(mapping, i), &axes);
+        select_piece_axes(mapping_piece(result, i), mapping_piece(mapping, i), &axes);
     return result;
 }
 
@@ -65,7 +65,8 @@ Mapping *mapping_split_axis(const Mapping *mapping, int axis, int64_t length) {
         for (int64_t at = begin; at < end;) {
             int64_t within = at % length, width = MIN(length - within, end - at);
             int64_t runs = width == length ? (end - at) / length : 1;
-            Piece part = select_piece_axes(piece, &axes);
+            Piece part;
+            select_piece_axes(&part, piece, &axes);
             set_axis(&part, axis, at / length, at / length + runs, stride * length);
             set_axis(&part, axis + 1, within, within + width, stride);
             part.offset += (at - begin) * stride * size;
@@ -92,7 +93,8 @@ static Mapping *merge_axes(const Mapping *mapping, int axis, int64_t most_pieces
         if (result->pieces->len + (end[0] - begin[0]) / rows > most_pieces)
             return NULL;
         for (int64_t row = begin[0]; row < end[0]; row += rows) {
-            Piece part = select_piece_axes(piece, &axes);
+            Piece part;
+            select_piece_axes(&part, piece, &axes);
             set_axis(&part, axis, row * length + begin[1], (row + rows - 1) * length + end[1], strides[1]);
             part.offset += (row - begin[0]) * strides[0] * size;
             g_array_append_val(result->pieces, part);
