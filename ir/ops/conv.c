@@ -4,8 +4,7 @@
 #include "ir/ops/common.h"
 #include "ir/ops/loops.h"
 
-static const Field conv_fields[] = {
-    WINDOW_FIELDS(ConvAttrs), FIELD(ConvAttrs, groups, INT), FIELD(ConvAttrs, widen, BOOL), {0}};
+static const Field conv_fields[] = {WINDOW_FIELDS(ConvAttrs), FIELD(ConvAttrs, groups, INT), {0}};
 
 typedef enum { IMAGE, WEIGHTS, WINDOWS, ROLE_COUNT } Role;
 
@@ -26,7 +25,7 @@ static Roles roles_of(const Op *op) {
 
 static bool expect_operands(const Op *op, const Type *inputs, DType *dtype, GError **error) {
     const ConvAttrs *conv = op->attrs;
-    if (!expect_factors(&inputs[0], &inputs[1], conv->widen, dtype, error) ||
+    if (!expect_factors(&inputs[0], &inputs[1], false, dtype, error) ||
         !expect_rank(&inputs[0], 3, MAX_RANK, "the input", error) ||
         !expect_rank(&inputs[1], inputs[0].rank, inputs[0].rank, "the second operand", error))
         return false;

@@ -10,7 +10,6 @@
 typedef struct {
     Window window;
     int64_t groups;
-    bool widen; // as for matmul
 } ConvAttrs;
 
 // add_bias is (data [N, C, ...], bias [C]), with no attributes.
