@@ -1,5 +1,6 @@
 // Ops that move elements without changing them: views, slices, pads, gathers and scatters, and the patterns.
 #include "tests/frontend/nodes.h"
+#include "tests/support/sessions.h"
 
 #define RAMP "i32[4] 0,1,2,3"
 
@@ -81,4 +82,11 @@ TEST(negative_classes_count_from_the_end_from_opset_11) {
 
 TEST(a_triangle_hides_what_is_not_finite) {
     assert_node_gives("Trilu 14 upper=0", "f32[2,2] nan,inf,3,4; i64[] -1", "f32[2,2] 0,0,3,0");
+}
+
+TEST(expanded_element_indices_move_whole_rows) {
+    assert_model_gives("opset 17 (x: i32[2,2,2], i: i64[2,1,1]) -> (g, s) { d = i64[3] {2, 1, 2}; e = Expand(i, d);"
+                       "g = GatherElements(x, e) axis=1; s = ScatterElements(x, e, g) axis=1 reduction=\"add\"; }",
+                       "i32[2,2,2] {1, 2, 3, 4, 5, 6, 7, 8}; i64[2,1,1] {-1, 0}",
+                       "i32[2,1,2] {3, 4, 5, 6}; i32[2,2,2] {1, 2, 6, 8, 10, 12, 7, 8}");
 }

@@ -1,5 +1,6 @@
 // Pools and convolutions: window geometry, padding, and the names that dumps show.
 #include "tests/frontend/nodes.h"
+#include "tests/support/sessions.h"
 
 #define RAMP "f32[1,1,5] 1,2,3,4,5"
 
@@ -96,4 +97,10 @@ TEST(bad_windows_are_refused) {
     assert_node_refused("MaxPool 12 kernel_shape=[2] dilations=[9223372036854775807]", RAMP, "dilations");
     assert_node_refused("Conv 11", RAMP "; f32[2,1,1]; f32[3]", "bias");
     assert_node_refused("Conv 11 kernel_shape=[2]", RAMP "; f32[2,1,1]", "kernel_shape");
+}
+
+TEST(unpooling_puts_a_pools_maxima_back_where_they_were) {
+    assert_model_gives("opset 17 (x: f32[1,2,3]) -> (y) { p, i = MaxPool(x) kernel_shape=[2] strides=[2]; s = Shape(x);"
+                       "y = MaxUnpool(p, i, s) kernel_shape=[2] strides=[2]; }",
+                       "f32[1,2,3] {1, 2, 9, 4, 3, 9}", "f32[1,2,3] {0, 2, 0, 4, 0, 0}");
 }
