@@ -110,14 +110,15 @@ static Value *input_by_head(OnnxCall *c, int input, const char *heads, const cha
     return rank_of(x) == 4 ? x : split_heads(c->b, x, attr_positive(c, heads), what);
 }
 
-// The mask input as a bias. Keys beyond its last axis are blocked.
+// The mask input as a bias. From opset 24, keys beyond its last axis are blocked, even if that has one element.
 static Value *given_bias(OnnxCall *c, int64_t keys, DType dtype) {
     Builder *b = c->b;
     Value *mask = c->in[MASK];
     if (!mask)
         return NULL;
     Value *bias = dtype_of(mask) == DT_BOOL ? mask_bias(b, mask, dtype, -INFINITY) : build_cast(b, mask, dtype);
-    bool is_short = rank_of(bias) > 0 && dim_of(bias, -1) < keys;
+    bool broadcasts = rank_of(bias) == 0 || (c->opset < 24 && dim_of(bias, -1) == 1);
+    bool is_short = !broadcasts && dim_of(bias, -1) < keys;
     return is_short ? fitted(b, bias, -1, keys, build_number(b, bias, -INFINITY)) : bias;
 }
 

@@ -34,6 +34,7 @@ TEST(a_query_that_sees_no_key_gives_zeros_and_has_a_finite_gradient) {
 
 TEST(keys_beyond_a_short_mask_are_blocked) {
     assert_node_gives("Attention 24", TWO_QUERIES "; f32[2,2]", "f32[1,1,2,1] 4.5,4.5");
+    assert_node_gives("Attention 23", TWO_QUERIES "; f32[2,1]", "f32[1,1,2,1] 7,7");
 }
 
 TEST(padding_is_given_as_lengths_or_as_flags) {
