@@ -153,7 +153,7 @@ static void deliver_weights(const Delivery *d, Need **needs, int count) {
     if (!home && bytes <= room) {
         // A block that would swell one tile far past the others floats too.
         bool shared = needs[0]->tile != needs[count - 1]->tile ||
-                      m->weight_bytes[needs[0]->tile] + bytes > m->strategy->resident_bytes;
+                      m->weight_bytes[needs[0]->tile] + bytes > m->strategy->pinned_bytes;
         home = make_home(d, needs[0], shared);
         g_hash_table_insert(m->homes, g_memdup2(&key, sizeof key), home);
     }

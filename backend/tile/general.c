@@ -77,6 +77,12 @@ typedef struct {
     int64_t bytes;
 } TaskCost;
 
+// A block of a constant table that has only one reader is stored with it, and takes no working memory.
+static bool stays_in_place(const General *g, int feed, const Box *task) {
+    return g->job.pins_weights && feed == 0 && !g->m->strategy->streams &&
+           task->end[1] - task->begin[1] == g->extents.at[1];
+}
+
 // What one task costs, if it already has `local` and must receive the rest.
 static TaskCost task_cost(const General *g, const unsigned *repeats, const Box *task, int follows, const Box *local) {
     const Job *job = &g->job;
@@ -93,7 +99,7 @@ static TaskCost task_cost(const General *g, const unsigned *repeats, const Box *
         }
         if (at_hand < bytes) {
             cost.cycles += receive_cycles(device, bytes - at_hand, 1) + local_copy_cycles(at_hand);
-            cost.bytes += bytes;
+            cost.bytes += stays_in_place(g, feed, task) ? 0 : bytes;
         }
     }
     Box region = output_region(g, task);

@@ -8,7 +8,8 @@
 #include "ir/control.h"
 #include "ir/ops.h"
 
-enum { MAX_TASKS = 1 << 17 }; // of one op, over all its phases
+// Of one op, over all its phases; and the same when the program is wanted only for the figures of a refusal.
+enum { MAX_TASKS = 1 << 17, FEW_TASKS = 1 << 11 };
 
 // Shares of a tile's memory: for resident weights, and of what those leave, for one task.
 typedef struct {
@@ -16,9 +17,16 @@ typedef struct {
     bool depth_first;
 } Attempt;
 
+// Small tasks have much vertex state, so the third is only for models whose weights leave room for that.
 static const Attempt attempts[] = {
-    {0.9, 0.7, false}, {0.9, 0.25, false}, {0.9, 0.12, true}, {0.5, 0.3, true}, {0, 0.25, true}, {0, 0.04, true},
+    {0.9, 0.7, false}, {0.9, 0.45, false}, {0.5, 0.2, true}, {0.65, 0.55, true}, {0, 0.25, true}, {0, 0.04, true},
 };
+
+// A refusal gives the figures of the last attempt but one. In the last, the state of so many vertices hides the cause.
+enum { FIRST_STREAMING_ATTEMPT = 3, REPORTED_ATTEMPT = 4 };
+
+// Pinned weights and a task take at most this share of a tile, which leaves room for activations and for levelling.
+#define PINNED_AND_WORKING 0.85
 
 typedef struct {
     Graph *graph;
@@ -115,10 +123,14 @@ static Program *try_strategy(const Problem *problem, const Strategy *strategy, b
 static Strategy make_strategy(const Problem *problem, const Attempt *attempt, bool hopeless) {
     const Device *device = problem->device;
     double usable = (double)(device->bytes_per_tile - device_code_bytes(device));
-    double weights =
-        MIN((double)problem->schedules[attempt->depth_first].weight_bytes / device->tiles, attempt->resident * usable);
-    return (Strategy){(int64_t)(attempt->working * (usable - weights)), (int64_t)(attempt->resident * usable),
-                      hopeless ? 1 : MAX(MAX_TASKS / device->tiles, 1), attempt->depth_first};
+    double weights = (double)problem->schedules[attempt->depth_first].weight_bytes / device->tiles;
+    double resident = attempt->resident * usable, working = attempt->working * (usable - MIN(weights, resident));
+    return (Strategy){.working_bytes = (int64_t)working,
+                      .resident_bytes = (int64_t)resident,
+                      .pinned_bytes = (int64_t)(PINNED_AND_WORKING * usable - working),
+                      .max_phases = MAX((hopeless ? FEW_TASKS : MAX_TASKS) / device->tiles, 1),
+                      .streams = weights > resident,
+                      .depth_first = attempt->depth_first};
 }
 
 static Program *try_attempts(const Problem *problem, GError **error) {
@@ -127,12 +139,18 @@ static Program *try_attempts(const Problem *problem, GError **error) {
     bool hopeless = problem->schedules[0].largest_tensor > device->tiles * device->bytes_per_tile;
     g_autoptr(GError) failure = NULL;
     bool overflowed = true;
-    for (size_t i = 0; i < (hopeless ? 1 : G_N_ELEMENTS(attempts)) && overflowed; i++) {
-        g_clear_error(&failure);
+    for (size_t i = 0; i < G_N_ELEMENTS(attempts) && overflowed; i++) {
         Strategy strategy = make_strategy(problem, &attempts[i], hopeless);
-        Program *program = try_strategy(problem, &strategy, &overflowed, &failure);
+        if (hopeless ? i != REPORTED_ATTEMPT : strategy.streams && i < FIRST_STREAMING_ATTEMPT)
+            continue;
+        g_autoptr(GError) found = NULL;
+        Program *program = try_strategy(problem, &strategy, &overflowed, &found);
         if (program)
             return program;
+        if (i <= REPORTED_ATTEMPT || !overflowed) {
+            g_clear_error(&failure);
+            failure = g_steal_pointer(&found);
+        }
     }
     if (!overflowed)
         g_propagate_error(error, g_steal_pointer(&failure));

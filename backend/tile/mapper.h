@@ -18,7 +18,9 @@
 typedef struct {
     int64_t working_bytes;  // for one task's operands and results; an op that needs more runs in serial phases
     int64_t resident_bytes; // for weights, on average; the rest are streamed from the host whenever they are used
+    int64_t pinned_bytes;   // for the weights that stay on their reader's tile; further ones go where there is room
     int max_phases;
+    bool streams;     // not all weights can be resident
     bool depth_first; // finish one branch of the graph before starting the next
 } Strategy;
 
