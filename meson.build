@@ -28,12 +28,13 @@ deps = [
   dependency('libxxhash'),
 ]
 
-find_c = ['-name', '*.c', '-not', '-path', 'backend/codelets/isa/*']
-sources = files(run_command('find', 'ir', 'frontend', 'passes', 'backend', 'api', find_c, check: true).stdout().split())
+# Each folder adds its files to `sources`, and any library that only it needs to `deps`.
+sources = []
 codelet_libraries = []
-# These add generated files to `sources`, and libraries to `deps`.
+subdir('ir')
 subdir('frontend')
-subdir('backend/codelets')
+subdir('passes')
+subdir('backend')
 subdir('api')
 
 core = static_library(

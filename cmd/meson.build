@@ -1,3 +1,31 @@
-command_sources = files(run_command('find', '.', '-name', '*.c', check: true).stdout().split())
+command_sources = files(
+  'bench.c',
+  'case.c',
+  'check.c',
+  'command.c',
+  'compile.c',
+  'dump.c',
+  'flags.c',
+  'help.c',
+  'info.c',
+  'inputs.c',
+  'main.c',
+  'manual.c',
+  'ops.c',
+  'outputs.c',
+  'picture.c',
+  'profile.c',
+  'report.c',
+  'report_page.c',
+  'report_text.c',
+  'run.c',
+  'runner.c',
+  'terminal.c',
+  'train.c',
+  'train_flags.c',
+  'train_log.c',
+  'train_ranks.c',
+  'values.c',
+)
 subdir('report_page')
 tessera = executable('tessera', command_sources, dependencies: core_dep, install: true)

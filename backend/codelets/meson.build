@@ -10,7 +10,27 @@ endif
 # gcc would otherwise gather a loop's loads ahead of their uses until it ran out of registers, and leave plain loops
 # scalar. Floating-point traps are never enabled, and allowing for them keeps comparisons from being vectorised.
 tuning = cc.get_supported_arguments('-fno-tree-ter', '-fvect-cost-model=dynamic', '-fno-trapping-math')
-codelet_sources = files(run_command('find', 'isa', '-name', '*.c', check: true).stdout().split())
+codelet_sources = files(
+  'isa/attention.c',
+  'isa/byte_gemm.c',
+  'isa/chain.c',
+  'isa/conv.c',
+  'isa/copy.c',
+  'isa/depthwise.c',
+  'isa/gather.c',
+  'isa/gemm.c',
+  'isa/lines.c',
+  'isa/links.c',
+  'isa/multiply.c',
+  'isa/partials.c',
+  'isa/pool.c',
+  'isa/reduce.c',
+  'isa/resample.c',
+  'isa/rows.c',
+  'isa/table.c',
+  'isa/weight_grad.c',
+  'isa/winograd.c',
+)
 
 foreach name, flags : instruction_sets
   codelet_libraries += static_library(
