@@ -340,8 +340,10 @@ static void lower_split(General *g, Mapping **inputs) {
         feeds[i] = (Feed){inputs[i], rank == g->type->rank ? job->order : dims_iota(rank), true};
         job->pins_weights |= inputs[i]->constant && g->op.primitive == &gather_primitive && i == 0;
     }
-    g_autofree View *views = g->views = g_new0(View, count + job->output_count);
-    g_autofree void *attrs = g->attrs = g_malloc(g->op.primitive->attrs_size);
+    g_autofree View *views = g_new0(View, count + job->output_count);
+    g_autofree void *attrs = g_malloc(g->op.primitive->attrs_size);
+    g->views = views;
+    g->attrs = attrs;
     job->feeds = feeds;
     job->feed_count = count;
     job->flops = g->node ? node_flops(g->node) : 0;

@@ -158,8 +158,10 @@ static void cut_evenly(const Planner *p, const int64_t *weights, int chips) {
             1 + (double)weights[i] + (double)type_bytes(&turn_at(p, i)->group.last->outputs->type) / RESULTS_PER_WEIGHT;
         total += loads[i];
     }
-    for (int i = 0; i < count; before += loads[i++])
+    for (int i = 0; i < count; i++) {
         turn_at(p, i)->chip = MIN((int)((before + loads[i] / 2) / total * chips), chips - 1);
+        before += loads[i];
+    }
 }
 
 // The turn after which the named value exists, or -1.
