@@ -1,0 +1,96 @@
+// Keeps each execution small. A valid file may ask for hours of work or gigabytes of memory, so the linker routes the
+// calls that spend those through here (--wrap), and they fail as the product's own limits do. Large shapes still reach
+// import, the passes and the host's lowering, where their arithmetic is worth testing.
+#include "backend/codelets/codelet.h"
+#include "tests/fuzz/fuzz.h"
+
+#include <sys/mman.h>
+
+enum { MOST_ELEMENTS = 1 << 13, MOST_MAPPED_BYTES = 1 << 20, WORK_BUDGET = 1 << 17, WORK_OF_A_CALL = 128 };
+
+#define WRAP(name)              \
+    typeof(name) __real_##name; \
+    typeof(name) __wrap_##name
+
+WRAP(mmap);
+WRAP(tensor_new);
+WRAP(op_evaluate);
+WRAP(plan_kernel);
+WRAP(lower_for_tiles);
+
+static int64_t work_left;
+static GHashTable *runs; // Kernel * -> its plan's own `run`
+
+void budget_reset(void) {
+    work_left = WORK_BUDGET;
+    if (!runs)
+        runs = g_hash_table_new(NULL, NULL);
+    g_hash_table_remove_all(runs);
+}
+
+// An empty tensor's other axes count too, since loops may walk them.
+static int64_t extent_of(const Type *type) {
+    int64_t extent = 1;
+    for (int axis = 0; axis < type->rank; axis++)
+        extent *= MAX(type->dims[axis], 1);
+    return extent;
+}
+
+static bool is_small(const Type *type, GError **error) {
+    return extent_of(type) <= MOST_ELEMENTS || fail(error, "a tensor is too large for fuzzing");
+}
+
+static bool spend(const View *views, int count, GError **error) {
+    work_left -= WORK_OF_A_CALL;
+    for (int i = 0; i < count; i++) {
+        if (!is_small(&views[i].type, error))
+            return false;
+        work_left -= extent_of(&views[i].type);
+    }
+    return work_left > 0 || fail(error, "it is too much work for fuzzing");
+}
+
+void *__wrap_mmap(void *address, size_t size, int protection, int flags, int file, off_t offset) {
+    return size > MOST_MAPPED_BYTES ? MAP_FAILED : __real_mmap(address, size, protection, flags, file, offset);
+}
+
+Tensor *__wrap_tensor_new(const Type *type, GError **error) {
+    bool large = type_check(type, NULL) && type_count(type) > 2 * MOST_ELEMENTS;
+    return large && !is_small(type, error) ? NULL : __real_tensor_new(type, error);
+}
+
+bool __wrap_op_evaluate(const Op *op, const View *inputs, const View *outputs, GError **error) {
+    return spend(inputs, op->input_count, error) && spend(outputs, op->output_count, error) &&
+           __real_op_evaluate(op, inputs, outputs, error);
+}
+
+static void run_metered(const Plan *plan, char *const *operands, int part, Worker *worker) {
+    typeof(plan->run) run = g_hash_table_lookup(runs, plan->kernel);
+    int count = part == 0 ? kernel_operand_count(plan->kernel) : 0;
+    if (!worker->error && spend(plan->kernel->operands, count, &worker->error))
+        run(plan, operands, part, worker);
+}
+
+bool __wrap_plan_kernel(const Kernel *kernel, int threads, Plan *plan, GError **error) {
+    for (int i = 0; i < kernel_operand_count(kernel); i++)
+        if (!is_small(&kernel->operands[i].type, error))
+            return false;
+    if (!__real_plan_kernel(kernel, threads, plan, error))
+        return false;
+    g_hash_table_insert(runs, (void *)kernel, plan->run);
+    plan->run = run_metered;
+    return true;
+}
+
+Program *__wrap_lower_for_tiles(Graph *graph, const Device *device, const LowerOptions *options, WeightStore *store,
+                                GError **error) {
+    FOR_EACH_NODE (node, graph)
+        for (int i = 0; i < node->op.output_count; i++)
+            if (!is_small(&node->outputs[i].type, error))
+                return NULL;
+    return __real_lower_for_tiles(graph, device, options, store, error);
+}
+
+// Nearly all 64-bit comparisons are loop bounds and UBSan's own checks, and tracing them takes a third of the time.
+void __wrap___sanitizer_cov_trace_cmp8(void) {}
+void __wrap___sanitizer_cov_trace_const_cmp8(void) {}

@@ -1,0 +1,42 @@
+// Fuzzes an ONNX model from import to a run, on the host or a small simulated device, with options that vary.
+#include "tests/fuzz/fuzz.h"
+
+#include <string.h>
+
+// These come from the compiler's checks on itself, so no model may cause them.
+static void check_fault(const GError *error) {
+    static const char *const faults[] = {"invalid program", " pass: ", "nobody wrote", "no codelet runs"};
+    for (size_t i = 0; error && i < G_N_ELEMENTS(faults); i++)
+        if (strstr(error->message, faults[i]))
+            g_error("%s", error->message);
+}
+
+static bool configure(Session *session, GRand *choices, GError **error) {
+    CompileOptions options;
+    compile_options_init(&options);
+    options.device = choose_device(choices);
+    options.passes.optimize = options.lowering.fuse = !one_in(choices, 6);
+    options.passes.half_precision = one_in(choices, 8);
+    options.passes.verify = true;
+    if (!session_configure(session, &options, error))
+        return false;
+    const GArray *inputs = session_inputs(session);
+    if (inputs->len == 0 || !one_in(choices, 6))
+        return true;
+    g_autofree char *name = g_strdup(g_array_index(inputs, Declared, 0).name);
+    options.passes.grad = (char *[]){name, NULL};
+    return session_configure(session, &options, error);
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
+    budget_reset();
+    g_autoptr(GRand) choices = choices_for(data, size);
+    g_autoptr(GError) error = NULL;
+    RunOptions options = {.threads = 1, .machine.check_memory = one_in(choices, 2)};
+    g_autoptr(Session) session = session_open(memory_file(data, size), &options, &error);
+    bool ran = session && configure(session, choices, &error) &&
+               (!one_in(choices, 8) || session_compile(session, &error)) && run_session(session, choices, &error);
+    check_outcome(ran, error);
+    check_fault(error);
+    return 0;
+}

@@ -1,0 +1,119 @@
+// Makes the seeds of every target, in the current folder. The models are those in models.txt, and those of the cases
+// that cases.txt lists: folders with a model.onnx, as in the ONNX suite. Each is also compiled, for seeds of the
+// executables and of the IR's text.
+#include "api/training/checkpoint.h"
+#include "frontend/files.h"
+#include "frontend/npy.h"
+#include "ir/random.h"
+#include "ir/text.h"
+#include "tests/fuzz/fuzz.h"
+#include "tests/fuzz/mutator.h"
+#include "tests/harness.h"
+#include "tests/support/onnx_text.h"
+
+#include <string.h>
+
+enum { MOST_SEED_BYTES = 6000 };
+
+// Valid until the next call.
+static const char *new_seed_path(const char *target) {
+    static char *path;
+    static int count;
+    g_free(path);
+    return path = g_strdup_printf("%s/%d", target, count++);
+}
+
+static void write_seed(const char *target, const void *bytes, size_t size) {
+    if (size <= MOST_SEED_BYTES)
+        g_file_set_contents_full(new_seed_path(target), bytes, (gssize)size, G_FILE_SET_CONTENTS_NONE, 0644, NULL);
+}
+
+static void take_seed(const char *target, GBytes *bytes) {
+    if (bytes)
+        write_seed(target, g_bytes_get_data(bytes, NULL), g_bytes_get_size(bytes));
+    g_bytes_unref(bytes);
+}
+
+static bool write_graph(G_GNUC_UNUSED const Pass *pass, const Graph *graph, G_GNUC_UNUSED void *data) {
+    g_autofree char *text = graph_to_text(graph);
+    write_seed("ir_text", text, strlen(text));
+    return false;
+}
+
+static void compile_seed(const void *model, size_t size, const char *device) {
+    budget_reset();
+    CompileOptions options;
+    compile_options_init(&options);
+    device_find(device, &options.device, NULL);
+    options.device.tiles = MIN(options.device.tiles, 3);
+    g_autoptr(Session) session = session_open(memory_file(model, size), &(RunOptions){.threads = 1}, NULL);
+    if (session && session_configure(session, &options, NULL) && session_save(session, new_seed_path("tsx"), NULL))
+        session_observe(session, write_graph, NULL, NULL);
+}
+
+// A case's inputs become initializers, where the mutator can reach their contents.
+static void add_case(const char *path, const char *device) {
+    g_auto(Mutator) m = mutator_new(0);
+    g_autofree char *model_path = g_build_filename(path, "model.onnx", NULL);
+    g_autoptr(GBytes) file = read_file(model_path, NULL);
+    size_t size = 0;
+    const void *bytes = file ? g_bytes_get_data(file, &size) : NULL;
+    Onnx__ModelProto *model =
+        size && size <= MOST_SEED_BYTES ? mutator_unpack(&m, &onnx__model_proto__descriptor, bytes, size) : NULL;
+    if (!model || !model->graph)
+        return;
+    Onnx__GraphProto *graph = model->graph;
+    for (size_t i = 0; i < graph->n_input; i++) {
+        g_autofree char *input_path = g_strdup_printf("%s/test_data_set_0/input_%zu.pb", path, i);
+        g_autoptr(GBytes) input = read_file(input_path, NULL);
+        Onnx__TensorProto *tensor = input && g_bytes_get_size(input) <= MOST_SEED_BYTES
+                                        ? mutator_unpack(&m, &onnx__tensor_proto__descriptor,
+                                                         g_bytes_get_data(input, NULL), g_bytes_get_size(input))
+                                        : NULL;
+        const Onnx__TypeProto *type = graph->input[i]->type;
+        if (!tensor || !type || type->value_case != ONNX__TYPE_PROTO__VALUE_TENSOR_TYPE)
+            continue;
+        tensor->name = graph->input[i]->name;
+        graph->initializer = mutator_grow(&m, graph->initializer, &graph->n_initializer, sizeof tensor);
+        graph->initializer[graph->n_initializer - 1] = tensor;
+    }
+    uint8_t packed[MOST_SEED_BYTES];
+    size_t packed_size = pack_within(model, packed, sizeof packed);
+    write_seed("onnx", packed_size ? packed : bytes, packed_size ? packed_size : size);
+    compile_seed(bytes, size, device);
+}
+
+static void add_tensors(void) {
+    g_autoptr(GArray) arrays = named_tensors_new();
+    for (DType dtype = 1; dtype < DT_COUNT; dtype++) {
+        Type type = type_make(dtype, DIMS(2, 3));
+        g_auto(Datum) datum = {.tensor = tensor_random_small(&type, dtype, NULL)};
+        if (!datum.tensor)
+            continue;
+        take_seed("tensors", npy_write(datum.tensor, NULL));
+        take_seed("tensors", datum_to_proto(&datum, &(Declared){"x"}, NULL));
+        if (arrays->len < 2) {
+            named_tensors_add(arrays, type_text(&type).text, datum.tensor);
+            take_seed("tensors", npz_write(arrays, NULL));
+        }
+    }
+}
+
+// It is a test because the writer of models asserts with Check.
+TEST(make_seeds) {
+    g_autofree char *text = NULL, *list = NULL;
+    ck_assert(g_file_get_contents("models.txt", &text, NULL, NULL) &&
+              g_file_get_contents("cases.txt", &list, NULL, NULL));
+    g_auto(GStrv) models = g_strsplit(text, "\n\n", -1), cases = g_strsplit(list, "\n", -1);
+    for (char **model = models; *model; model++) {
+        GBytes *bytes = onnx_from_text(*model);
+        compile_seed(g_bytes_get_data(bytes, NULL), g_bytes_get_size(bytes), "host");
+        compile_seed(g_bytes_get_data(bytes, NULL), g_bytes_get_size(bytes), "mk2");
+        take_seed("onnx", bytes);
+    }
+    for (int i = 0; cases[i] && *cases[i]; i++)
+        add_case(cases[i], i % 3 ? "host" : "mk2");
+    add_tensors();
+    g_autoptr(GArray) state = checkpoint_state();
+    ck_assert(checkpoint_write(new_seed_path("checkpoint"), CHECKPOINT_RUN, &(Position){.loss_scale = 1}, state, NULL));
+}

@@ -1,0 +1,31 @@
+// Fuzzes .npy, .npz and .pb files. What can be read must convert or be refused, and must survive being saved as .npy.
+#include "frontend/npy.h"
+#include "frontend/npz.h"
+#include "frontend/tensor_file.h"
+#include "tests/fuzz/fuzz.h"
+
+static void check_tensor(Tensor *tensor, GRand *choices) {
+    g_autoptr(GError) error = NULL;
+    g_autoptr(Tensor) converted = tensor_convert(tensor, g_rand_int_range(choices, 1, DT_COUNT), &error);
+    check_outcome(converted, error);
+    g_autoptr(GBytes) saved = npy_write(tensor, NULL);
+    g_autoptr(Tensor) again = saved ? npy_read(saved, NULL) : NULL;
+    if (again && npy_stored_dtype(tensor->type.dtype) == tensor->type.dtype && !tensor_equal(tensor, again))
+        g_error("%s changed when it was saved", type_text(&tensor->type).text);
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
+    g_autoptr(GRand) choices = choices_for(data, size);
+    g_autoptr(GBytes) file = g_bytes_new(data, size);
+    g_autoptr(GError) error = NULL;
+    g_autoptr(GArray) arrays = npz_recognise(file) ? npz_read(file, NULL) : NULL;
+    for (guint i = 0; arrays && i < arrays->len; i++)
+        check_tensor(g_array_index(arrays, NamedTensor, i).tensor, choices);
+    Declared declared = {"x", .sequence = one_in(choices, 4), .optional = one_in(choices, 4), .type.dtype = DT_F32};
+    g_auto(Datum) datum = {0};
+    bool read = datum_from_file(file, one_in(choices, 2) ? &declared : NULL, &datum, &error);
+    check_outcome(read, error);
+    for (int i = 0; read && i < datum_count(&datum); i++)
+        check_tensor(datum_tensor(&datum, i), choices);
+    return 0;
+}
