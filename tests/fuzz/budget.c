@@ -4,6 +4,8 @@
 #include "backend/codelets/codelet.h"
 #include "tests/fuzz/fuzz.h"
 
+#include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
 
 enum { MOST_ELEMENTS = 1 << 13, MOST_MAPPED_BYTES = 1 << 20, WORK_BUDGET = 1 << 17, WORK_OF_A_CALL = 128 };
@@ -64,11 +66,35 @@ bool __wrap_op_evaluate(const Op *op, const View *inputs, const View *outputs, G
            __real_op_evaluate(op, inputs, outputs, error);
 }
 
+// Each operand, and the scratch, gets an allocation of exactly its reach, so that ASan sees a codelet that strays into
+// its neighbours in the arena or the tile.
+static void run_apart(const Plan *plan, char *const *operands, int part, Worker *worker) {
+    const Kernel *kernel = plan->kernel;
+    int count = kernel_operand_count(kernel);
+    g_autofree char **apart = g_new(char *, count);
+    g_autofree int64_t *low = g_new0(int64_t, count), *high = g_new0(int64_t, count);
+    for (int i = 0; i < count; i++) {
+        if (type_count(&kernel->operands[i].type) > 0)
+            view_reach(&kernel->operands[i], &low[i], &high[i]);
+        apart[i] = high[i] ? (char *)g_memdup2(operands[i] + low[i], high[i] - low[i]) - low[i] : operands[i];
+    }
+    Worker own = {0};
+    if (posix_memalign(&own.scratch, 64, plan->scratch_bytes) == 0)
+        ((typeof(plan->run))g_hash_table_lookup(runs, kernel))(plan, apart, part, &own);
+    free(own.scratch);
+    worker->error = own.error;
+    for (int i = 0; i < count; i++) {
+        if (high[i] && i >= kernel->op.input_count)
+            memcpy(operands[i] + low[i], apart[i] + low[i], high[i] - low[i]);
+        if (high[i])
+            g_free(apart[i] + low[i]);
+    }
+}
+
 static void run_metered(const Plan *plan, char *const *operands, int part, Worker *worker) {
-    typeof(plan->run) run = g_hash_table_lookup(runs, plan->kernel);
     int count = part == 0 ? kernel_operand_count(plan->kernel) : 0;
     if (!worker->error && spend(plan->kernel->operands, count, &worker->error))
-        run(plan, operands, part, worker);
+        run_apart(plan, operands, part, worker);
 }
 
 bool __wrap_plan_kernel(const Kernel *kernel, int threads, Plan *plan, GError **error) {

@@ -1,14 +1,11 @@
 // Fuzzes an ONNX model from import to a run, on the host or a small simulated device, with options that vary.
 #include "tests/fuzz/fuzz.h"
 
-#include <string.h>
-
 // These come from the compiler's checks on itself, so no model may cause them.
 static void check_fault(const GError *error) {
-    static const char *const faults[] = {"invalid program", " pass: ", "nobody wrote", "no codelet runs"};
-    for (size_t i = 0; error && i < G_N_ELEMENTS(faults); i++)
-        if (strstr(error->message, faults[i]))
-            g_error("%s", error->message);
+    static const char faults[] = "invalid program|after the \\w+ pass: |nobody wrote|no codelet runs";
+    if (error && g_regex_match_simple(faults, error->message, G_REGEX_RAW, 0))
+        g_error("%s", error->message);
 }
 
 static bool configure(Session *session, GRand *choices, GError **error) {

@@ -67,8 +67,11 @@ static void mutate_model(Mutator *m, Model *model, Model *donor) {
     Onnx__NodeProto *node = PICK(m, model, node);
     Onnx__TensorProto *tensor = PICK(m, model, tensor);
     Onnx__AttributeProto *attribute = PICK(m, model, attribute);
+    Onnx__AttributeProto *borrowed = donor != model ? PICK(m, donor, attribute) : NULL;
     int action = pick(m, 16);
-    if (action == 0 && node)
+    if (borrowed && node && pick(m, 2))
+        APPEND(m, node, attribute, borrowed);
+    else if (action == 0 && node)
         change_op(m, node);
     else if (action == 1 && node)
         change_edge(m, model, node);
@@ -80,6 +83,8 @@ static void mutate_model(Mutator *m, Model *model, Model *donor) {
         mutate_dimension(m, model);
     else if (action <= 7 && tensor)
         change_contents(m, tensor);
+    else if (action == 8 && tensor && tensor->n_dims)
+        tensor->dims[pick(m, tensor->n_dims)] = pick(m, 2);
     else if (action <= 9 && tensor)
         mutate_field(m, tensor, donor);
     else if (action <= 12 && attribute && attribute->n_ints)
@@ -90,19 +95,20 @@ static void mutate_model(Mutator *m, Model *model, Model *donor) {
         mutate_field(m, action == 13 && attribute ? attribute : pick_message(m, model, NULL), donor);
 }
 
-// Repeats or cuts raw data to the size of its type.
-static void repair_data(Mutator *m, Onnx__TensorProto *tensor) {
+// Repeats or cuts raw data to the size of its type, if that is small.
+static bool repair_data(Mutator *m, Onnx__TensorProto *tensor) {
     if (!tensor->has_raw_data || tensor->n_dims > MAX_RANK || tensor->data_type < 0 || tensor->data_type >= DT_COUNT)
-        return;
+        return false;
     Type type = {tensor->data_type, (int)tensor->n_dims};
     for (int axis = 0; axis < type.rank; axis++)
         type.dims[axis] = tensor->dims[axis];
     if (!type_check(&type, NULL) || type_bytes(&type) > MOST_DATA_BYTES)
-        return;
+        return false;
     ProtobufCBinaryData old = tensor->raw_data, new = {type_bytes(&type), mutator_alloc(m, type_bytes(&type))};
     for (size_t i = 0; old.len && i < new.len; i++)
         new.data[i] = old.data[i % old.len];
     tensor->raw_data = new;
+    return true;
 }
 
 // Gives an input the type of its initializer, and drops an initializer that has grown too long to hold its data.
@@ -123,7 +129,7 @@ static void repair_input(Mutator *m, Onnx__GraphProto *graph, Onnx__ValueInfoPro
             dim->dim_value = tensor->dims[axis];
             APPEND(m, type->shape, dim, dim);
         }
-        if (tensor->n_dims && tensor->dims[0] > MOST_DATA_BYTES)
+        if (!repair_data(m, tensor) && tensor->has_raw_data)
             graph->initializer[i] = graph->initializer[--graph->n_initializer];
         return;
     }

@@ -1,7 +1,8 @@
-// Fuzzes an executable from loading to a run. The mutator changes the description or the data and then writes valid
-// checksums, as someone who crafts a file would.
+// Fuzzes an executable from loading to a run and a report. The mutator changes the description or the data and then
+// writes valid checksums, as someone who crafts a file would.
 #include "api/container.h"
 #include "api/executable.pb-c.h"
+#include "backend/report.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/fuzz/mutator.h"
 
@@ -18,6 +19,13 @@ static bool may_loop(const Session *session) {
     return false;
 }
 
+static void build_report(const Session *session) {
+    g_autoptr(GPtrArray) programs = session_programs(session);
+    const Program *program = programs->len ? programs->pdata[0] : NULL;
+    if (program)
+        json_decref(report_build(&(ReportRequest){"input", &program->device, programs, .with_maps = true}));
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     budget_reset();
     g_autoptr(GRand) choices = choices_for(data, size);
@@ -27,6 +35,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     bool ran =
         session && (!session_is_executable(session) || may_loop(session) || run_session(session, choices, &error));
     check_outcome(ran, error);
+    if (session && one_in(choices, 3))
+        build_report(session);
     return 0;
 }
 
