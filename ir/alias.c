@@ -52,7 +52,7 @@ static void add_uses(Aliases *aliases, const Graph *graph) {
 
 Aliases *aliases_new(const Graph *graph) {
     Aliases *aliases = g_new0(Aliases, 1);
-    aliases->values = g_new0(AliasInfo, graph->value_count);
+    aliases->values = g_new0(AliasInfo, graph->value_count + 1);
     find_roots(aliases, graph);
     add_uses(aliases, graph);
     int total = 0;

@@ -11,6 +11,11 @@ static Graph *chain(void) {
     return parsed("%s", "%x: f32[2,3] = input  %a = neg(%x)  %b = exp(%a)  output %b");
 }
 
+TEST(an_empty_graph_is_valid) {
+    g_autoptr(Graph) graph = graph_new();
+    ck_assert(graph_verify(graph, NULL));
+}
+
 TEST(a_use_before_its_definition) {
     g_autoptr(Graph) graph = chain();
     graph_node(graph, 1)->inputs[0] = graph_node(graph, 2)->outputs;
