@@ -105,12 +105,16 @@ static bool check_kernel(Verifier *v, const Kernel *kernel, GError **error) {
     return true;
 }
 
+static bool check_exists(const Verifier *v, uint32_t memory, GError **error) {
+    return memory < v->memory_bytes->len || fail(error, "there is no memory %u", memory);
+}
+
 static bool check_access(const Verifier *v, Address address, const Reach *reach, bool written, GError **error) {
     const Program *program = v->program;
     uint32_t memory = address_memory(address);
     int64_t offset = (int64_t)address_offset(address);
-    if (memory >= v->memory_bytes->len)
-        return fail(error, "there is no memory %u", memory);
+    if (!check_exists(v, memory, error))
+        return false;
     int64_t bytes = g_array_index(v->memory_bytes, int64_t, memory);
     if (offset + reach->low < 0 || offset + reach->high > bytes)
         return fail(error, "it reaches bytes %" PRId64 " to %" PRId64 ", outside a memory of %" PRId64,
@@ -213,6 +217,10 @@ static bool check_program(Verifier *v, GError **error) {
         return false;
     if (program->setup_steps > program->steps->len)
         return fail(error, "its setup is longer than it is");
+    // Loading resolves every address, whether or not anything uses it.
+    for (guint i = 0; i < program->addresses->len; i++)
+        if (!check_exists(v, address_memory(g_array_index(program->addresses, Address, i)), error))
+            return fail_at("address", i, error);
     for (guint i = 0; i < program->kernels->len; i++)
         if (!check_kernel(v, program_kernel(program, i), error))
             return fail_at("kernel", i, error);

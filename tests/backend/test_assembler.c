@@ -66,6 +66,17 @@ TEST(what_a_loop_reads_stays_live_all_the_way_round) {
     ck_assert_int_eq(g_array_index(program->tile_bytes, int64_t, 0), 3072);
 }
 
+TEST(an_address_that_nothing_uses_is_verified_too) {
+    Device host = test_device("host", 0);
+    g_autoptr(Assembler) a = assembler_for(&host);
+    negate_alone(a, floats(assembler_input(a, 0), 256), new_floats(a, 0, 256));
+    g_autoptr(Program) program = finished(a);
+    g_array_append_vals(program->addresses, &(Address){address_make(3, 0)}, 1); // after the arena, x and y
+    g_autoptr(GError) error = NULL;
+    ck_assert(!program_verify(program, &error));
+    assert_error_matches(error, "address 2: there is no memory 3");
+}
+
 REPEATED_TEST(buffers_that_are_live_together_never_overlap, 4) {
     enum { COUNT = 400 };
     Device device = test_device("mk2", 1);
