@@ -1,5 +1,6 @@
 #include "tests/harness.h"
 
+#include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -9,10 +10,22 @@ static SRunner *runner;
 static TCase *current_case;
 static const char *current_file;
 
+// TEST_SHARE=1/4 takes every fourth test, starting from the second, so that several processes can share them.
+static bool takes_next_test(void) {
+    static uint64_t count;
+    const char *share = g_getenv("TEST_SHARE");
+    char *slash = NULL;
+    uint64_t first = share ? g_ascii_strtoull(share, &slash, 10) : 0;
+    uint64_t stride = slash && *slash ? g_ascii_strtoull(slash + 1, NULL, 10) : 1;
+    return count++ % MAX(stride, 1) == first;
+}
+
 // A file's constructors run one after another, so a new file name begins a new suite.
 void register_test(const char *file, const TTest *test, int repeats) {
     if (!runner)
         runner = srunner_create(NULL);
+    if (!takes_next_test())
+        return;
     if (g_strcmp0(file, current_file) != 0) {
         const char *path = g_strrstr(file, "tests/") + strlen("tests/");
         g_autofree char *name = g_strndup(path, strlen(path) - strlen(".c"));

@@ -46,7 +46,9 @@ def race(args: argparse.Namespace, case: Path, scratch: str) -> None:
     subprocess.run([args.tessera, "compile", model, "-i", data, "--device", "host", "-o", executable], check=True)
     ours, peaks, theirs = [], [], []
     for index in range(args.rounds):
-        seconds, peak = time_process([args.tessera, "run", executable, "-i", data, *threads, "-o", f"{scratch}/{index}/"])
+        seconds, peak = time_process(
+            [args.tessera, "run", executable, "-i", data, *threads, "-o", f"{scratch}/{index}/"]
+        )
         ours.append(seconds)
         peaks.append(peak)
         theirs.append(float(subprocess.check_output([sys.executable, __file__, case, *threads, "--peer"])))
