@@ -1,6 +1,6 @@
 // Keeps each execution small. A valid file may ask for hours of work or gigabytes of memory, so the linker routes the
 // calls that spend those through here (--wrap), and they fail as the product's own limits do. Large shapes still reach
-// import, the passes and the host's lowering, where their arithmetic is worth testing.
+// import, the passes, the host's lowering and the codelets' planning, where their arithmetic is worth testing.
 #include "backend/codelets/codelet.h"
 #include "tests/fuzz/fuzz.h"
 
@@ -98,11 +98,11 @@ static void run_metered(const Plan *plan, char *const *operands, int part, Worke
 }
 
 bool __wrap_plan_kernel(const Kernel *kernel, int threads, Plan *plan, GError **error) {
+    if (!__real_plan_kernel(kernel, threads, plan, error))
+        return false;
     for (int i = 0; i < kernel_operand_count(kernel); i++)
         if (!is_small(&kernel->operands[i].type, error))
             return false;
-    if (!__real_plan_kernel(kernel, threads, plan, error))
-        return false;
     g_hash_table_insert(runs, (void *)kernel, plan->run);
     plan->run = run_metered;
     return true;

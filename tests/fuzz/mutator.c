@@ -245,7 +245,7 @@ void mutate_dimension(Mutator *m, void *message) {
     if (numbers->len == 0)
         return;
     int64_t old = *(int64_t *)numbers->pdata[pick(m, numbers->len)], new = pick_number(m, old);
-    new = new < 0 ? 0 : new;
+    new = new < 0 ? (int64_t)1 << pick(m, 35) : new;
     for (guint i = 0; i < numbers->len; i++)
         if (*(int64_t *)numbers->pdata[i] == old)
             *(int64_t *)numbers->pdata[i] = new;
