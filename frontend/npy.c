@@ -114,26 +114,34 @@ bool npy_peek(GBytes *head, Type *type, size_t *file_bytes, GError **error) {
     return true;
 }
 
-// Strings are padded with zeros to the width of the longest.
+// Strings are padded with zeros to the width of the longest. NULL for one that a string element cannot hold.
 static char *read_string(const Header *header, const char *item) {
-    if (!header->unicode)
-        return g_strndup(item, header->item_bytes);
-    GString *text = g_string_new(NULL);
-    for (int64_t at = 0; at < header->item_bytes; at += CODE_POINT_BYTES) {
-        gunichar character;
-        memcpy(&character, item + at, CODE_POINT_BYTES);
-        character = header->big_endian ? GUINT32_FROM_BE(character) : character;
+    g_autoptr(GString) text = g_string_new(NULL);
+    bool ended = false;
+    for (int64_t at = 0; at < header->item_bytes; at += header->unicode ? CODE_POINT_BYTES : 1) {
+        gunichar character = (uint8_t)item[at];
+        if (header->unicode) {
+            memcpy(&character, item + at, CODE_POINT_BYTES);
+            character = header->big_endian ? GUINT32_FROM_BE(character) : character;
+        }
         if (!character)
-            break;
-        g_string_append_unichar(text, g_unichar_validate(character) ? character : 0xFFFD);
+            ended = true;
+        else if (ended || !g_unichar_validate(character))
+            return NULL;
+        else if (header->unicode)
+            g_string_append_unichar(text, character);
+        else
+            g_string_append_c(text, item[at]);
     }
-    return g_string_free(text, FALSE);
+    return g_strdup(text->str);
 }
 
-static void read_element(const Header *header, const char *item, char *element) {
+static bool read_element(const Header *header, const char *item, char *element, GError **error) {
     DType dtype = header->type.dtype;
     if (dtype == DT_STRING) {
         g_autofree char *text = read_string(header, item);
+        if (!text)
+            return fail(error, "a string holds a NUL character, or a number that is no Unicode character");
         *(uint32_t *)element = string_element(text);
     } else if (dtype == DT_BOOL) {
         *element = *item ? 1 : 0;
@@ -143,6 +151,7 @@ static void read_element(const Header *header, const char *item, char *element) 
         for (int64_t at = 0; at < header->item_bytes; at++)
             element[at] = item[at ^ (word - 1)];
     }
+    return true;
 }
 
 // The elements as they are held in memory, but still in the file's order.
@@ -150,11 +159,12 @@ static Tensor *read_elements(const Header *header, GBytes *data, GError **error)
     DType dtype = header->type.dtype;
     if (dtype != DT_STRING && dtype != DT_BOOL && !header->big_endian)
         return tensor_from_bytes(&header->type, data, error);
-    Tensor *tensor = tensor_new(&header->type, error);
+    g_autoptr(Tensor) tensor = tensor_new(&header->type, error);
     const char *items = g_bytes_get_data(data, NULL);
     for (int64_t i = 0, count = tensor ? type_count(&tensor->type) : 0; i < count; i++)
-        read_element(header, items + i * header->item_bytes, (char *)tensor->data + i * dtype_size(dtype));
-    return tensor;
+        if (!read_element(header, items + i * header->item_bytes, (char *)tensor->data + i * dtype_size(dtype), error))
+            return NULL;
+    return g_steal_pointer(&tensor);
 }
 
 Tensor *npy_read(GBytes *file, GError **error) {
@@ -185,17 +195,19 @@ DType npy_stored_dtype(DType dtype) {
     return dtype_is_float(dtype) ? DT_F32 : dtype_kind(dtype) == KIND_SIGNED ? DT_I8 : DT_U8;
 }
 
-static char *valid_text(const Tensor *strings, int64_t index) {
-    return g_utf8_make_valid(string_text(((const uint32_t *)strings->data)[index]), -1);
+static const char *string_at(const Tensor *strings, int64_t index) {
+    return string_text(((const uint32_t *)strings->data)[index]);
 }
 
-static int64_t longest_string(const Tensor *strings) {
-    int64_t longest = 1;
+// In characters, and at least 1.
+static bool measure_strings(const Tensor *strings, int64_t *longest, GError **error) {
+    *longest = 1;
     for (int64_t i = 0; i < type_count(&strings->type); i++) {
-        g_autofree char *text = valid_text(strings, i);
-        longest = MAX(longest, g_utf8_strlen(text, -1));
+        if (!g_utf8_validate(string_at(strings, i), -1, NULL))
+            return fail(error, "a string is not UTF-8, so an .npy file cannot hold it as text");
+        *longest = MAX(*longest, g_utf8_strlen(string_at(strings, i), -1));
     }
-    return longest;
+    return true;
 }
 
 static GString *write_header(const Type *type, const char *code) {
@@ -218,9 +230,8 @@ static void write_elements(const Tensor *tensor, DType stored, int64_t item_byte
     int64_t count = type_count(&tensor->type);
     if (stored == DT_STRING) {
         for (int64_t i = 0; i < count; i++) {
-            g_autofree char *text = valid_text(tensor, i);
             glong length;
-            g_autofree gunichar *characters = g_utf8_to_ucs4_fast(text, -1, &length);
+            g_autofree gunichar *characters = g_utf8_to_ucs4_fast(string_at(tensor, i), -1, &length);
             memcpy(items + i * item_bytes, characters, length * CODE_POINT_BYTES);
         }
     } else if (stored != tensor->type.dtype) {
@@ -233,7 +244,9 @@ static void write_elements(const Tensor *tensor, DType stored, int64_t item_byte
 
 GBytes *npy_write(const Tensor *tensor, GError **error) {
     DType stored = npy_stored_dtype(tensor->type.dtype);
-    int64_t characters = stored == DT_STRING ? longest_string(tensor) : 0;
+    int64_t characters = 0;
+    if (stored == DT_STRING && !measure_strings(tensor, &characters, error))
+        return NULL;
     int64_t item_bytes = characters ? characters * CODE_POINT_BYTES : dtype_size(stored);
     g_autofree char *code = characters ? g_strdup_printf("U%" PRId64, characters) : g_strdup(type_codes[stored]);
     g_autoptr(GString) header = write_header(&tensor->type, code);

@@ -61,6 +61,17 @@ TEST(strings_survive_a_round_trip) {
     ck_assert(tensor_equal(read, again));
 }
 
+TEST(a_string_that_would_change_is_refused) {
+    assert_refused(npy_file(1, "'<U1'", "False", "(1,)", "\0\xd8\0\0", 4), "no Unicode character");
+    assert_refused(npy_file(1, "'|S3'", "False", "(1,)", "a\0b", 3), "NUL");
+    g_autoptr(GBytes) file = npy_file(1, "'|S3'", "False", "(1,)", "a\xff\0", 3);
+    g_autoptr(Tensor) bytes = npy_read(file, NULL);
+    ck_assert_str_eq(string_text(((uint32_t *)bytes->data)[0]), "a\xff");
+    g_autoptr(GError) error = NULL;
+    ck_assert_ptr_null(npy_write(bytes, &error));
+    assert_error_matches(error, "not UTF-8");
+}
+
 TEST(bad_files_are_refused_with_the_reason) {
     assert_refused(npy_file(1, "'|O'", "False", "(1,)", "", 0), "pickle");
     assert_refused(npy_file(1, "[('a', '<f4')]", "False", "(1,)", "abcd", 4), "records");
