@@ -3,9 +3,8 @@
 #include "backend/runtime/machine.h"
 
 #include "backend/codelets/codelet.h"
+#include "backend/runtime/clock.h"
 #include "backend/runtime/simulator.h"
-
-#include <time.h>
 
 // A step whose vertices are each in one part, and write less than this in all, is not worth waking threads for.
 enum { SMALL_STEP_BYTES = 32 << 10 };
@@ -197,12 +196,6 @@ static bool run_job(Machine *machine, Job *job, const Step *step, GError **error
         }
     }
     return !failed;
-}
-
-static double seconds_now(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
 }
 
 bool machine_run(Machine *machine, void *const *inputs, void *const *outputs, double *step_seconds, GError **error) {

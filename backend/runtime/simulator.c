@@ -3,13 +3,13 @@
 #include "backend/runtime/simulator.h"
 
 #include "backend/codelets/codelet.h"
+#include "backend/runtime/clock.h"
 #include "backend/runtime/memory_check.h"
 #include "backend/runtime/move.h"
 #include "backend/runtime/rounds.h"
 
 #include <stdalign.h>
 #include <string.h>
-#include <time.h>
 
 enum {
     PARTS_A_THREAD = 16,
@@ -177,12 +177,6 @@ static bool run_round(Simulator *s, guint index, bool joined, GError **error) {
         g_clear_error(found);
     }
     return !failed;
-}
-
-static double seconds_now(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
 }
 
 static bool run_steps(Simulator *s, guint first, guint end, double *step_seconds, GError **error) {
