@@ -1,6 +1,5 @@
 // tessera bench: the wall time of whole warm runs.
 #include "backend/cycle_account.h"
-#include "backend/runtime/clock.h"
 #include "cmd/inputs.h"
 #include "cmd/profile.h"
 #include "cmd/terminal.h"

@@ -1,7 +1,6 @@
 #include "cmd/profile.h"
 
 #include "backend/codelets/codelet.h"
-#include "backend/runtime/clock.h"
 #include "cmd/terminal.h"
 #include "frontend/files.h"
 

@@ -4,6 +4,7 @@
 
 #include <string.h>
 #include <sys/ioctl.h>
+#include <time.h>
 #include <unistd.h>
 
 enum { PROGRESS_DELAY_US = 500000, PROGRESS_PERIOD_US = 100000 };
@@ -59,6 +60,14 @@ void note(const char *format, ...) {
 
 void print_error(const char *message) {
     print_message(STYLE_BAD, "error", message);
+}
+
+double seconds_now(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    static time_t origin; // keeps the double small, and so its nanoseconds exact
+    origin = origin ? origin : now.tv_sec;
+    return (double)(now.tv_sec - origin) + (double)now.tv_nsec * 1e-9;
 }
 
 // A thread redraws the line, so that it stays alive through one long call.

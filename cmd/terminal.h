@@ -24,3 +24,6 @@ void print_error(const char *message);
 // progress_end. The seconds spent count up beside it. Call progress_end before printing results.
 void progress(const char *format, ...) G_GNUC_PRINTF(1, 2);
 void progress_end(void);
+
+// Seconds from a fixed moment, to the nanosecond.
+double seconds_now(void);

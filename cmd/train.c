@@ -2,7 +2,6 @@
 #include "cmd/train.h"
 
 #include "api/session_state.h"
-#include "backend/runtime/clock.h"
 #include "cmd/profile.h"
 #include "cmd/terminal.h"
 #include "frontend/files.h"
