@@ -28,6 +28,7 @@ sources += files(
   'program_verify.c',
   'report.c',
   'report_memory.c',
+  'runtime/jumps.c',
   'runtime/machine.c',
   'runtime/memory_check.c',
   'runtime/move.c',

@@ -179,16 +179,25 @@ static bool check_setup_step(const Program *program, const Step *step, GError **
     return true;
 }
 
+// A loop is a conditional jump past its end, the body, and a jump back to the first. No other jump goes back.
+static bool check_jump(const Verifier *v, guint index, GError **error) {
+    const Program *program = v->program;
+    const Step *step = program_step(program, index);
+    if (index < program->setup_steps || step->first < program->setup_steps || step->first > program->steps->len ||
+        step->count > 1)
+        return fail(error, "it jumps out of the program");
+    const Step *test = step->first <= index ? program_step(program, step->first) : NULL;
+    if (test && (test->kind != STEP_JUMP || test->count != 1 || test->first != index + 1))
+        return fail(error, "it jumps back, and not to the test of a loop");
+    return step->count == 0 || check_access(v, step->condition, &(Reach){0, 1, 1}, false, error);
+}
+
 // `claimed` counts the vertices and the copies that earlier steps have named: none is run by two steps.
 static bool check_step(const Verifier *v, guint index, uint64_t claimed[2], GError **error) {
     const Program *program = v->program;
     const Step *step = program_step(program, index);
-    if (step->kind == STEP_JUMP) {
-        if (index < program->setup_steps || step->first < program->setup_steps || step->first > program->steps->len ||
-            step->count > 1)
-            return fail(error, "it jumps out of the program");
-        return step->count == 0 || check_access(v, step->condition, &(Reach){0, 1, 1}, false, error);
-    }
+    if (step->kind == STEP_JUMP)
+        return check_jump(v, index, error);
     if (step->kind != STEP_COMPUTE && step->kind != STEP_EXCHANGE)
         return fail(error, "it is of no known kind");
     guint available = step->kind == STEP_COMPUTE ? program->vertices->len : program->copies->len;

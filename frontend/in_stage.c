@@ -40,7 +40,7 @@ static Value *goes_on(Builder *b, Value *condition, Value *trip, Value *trips) {
 static Value *limited(OnnxCall *c, Value *trip) {
     const char *origin = c->b->origin;
     c->b->origin = graph_printf(c->b->graph, "%s (the limit on a loop's iterations)", origin);
-    Value *checked = build_checked_indices(c->b, trip, MAX_BODY_RUNS);
+    Value *checked = build_checked_indices(c->b, trip, MAX_LOOP_ROUNDS);
     c->b->origin = origin;
     return checked;
 }

@@ -9,7 +9,7 @@ enum {
     MAX_EXPANSION = 1 << 21,     // nodes, operands and attributes that function calls may add
     MAX_UNROLLED = 1 << 13,      // nodes that a loop may unroll to before the session drives it instead
     MAX_FORCED_UNROLL = 1 << 18, // the same where the model must be one stage
-    MAX_BODY_RUNS = 1 << 22,     // of one loop in a program, and of all driven subgraphs in one run of a model
+    MAX_BODY_RUNS = 1 << 22,     // of all driven subgraphs in one run of a model
     MAX_SEQUENCE_LENGTH = 1 << 16,
     NEWEST_OPSET = 27,
 };

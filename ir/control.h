@@ -18,7 +18,10 @@ typedef struct {
     Graph *bodies[2]; // owned by an enclosing graph
 } ControlAttrs;
 
-enum { MAX_CONTROL_DEPTH = 32 }; // whatever reaches into bodies may recurse
+enum {
+    MAX_CONTROL_DEPTH = 32, // whatever reaches into bodies may recurse
+    MAX_LOOP_ROUNDS = 1 << 22,
+};
 
 extern const Primitive if_primitive, loop_primitive;
 

@@ -4,6 +4,7 @@
 
 #include "backend/codelets/codelet.h"
 #include "backend/runtime/clock.h"
+#include "backend/runtime/jumps.h"
 #include "backend/runtime/simulator.h"
 
 // A step whose vertices are each in one part, and write less than this in all, is not worth waking threads for.
@@ -203,12 +204,14 @@ bool machine_run(Machine *machine, void *const *inputs, void *const *outputs, do
         return simulator_run(machine->simulator, inputs, outputs, step_seconds, error);
     bind_ports(machine, inputs, outputs);
     const GArray *steps = machine->program->steps;
+    Loops loops = {0};
     for (guint next = 0; next < steps->len;) {
         guint index = next++;
         const Step *step = &g_array_index(steps, Step, index);
         double start = step_seconds ? seconds_now() : 0;
-        if (step->kind == STEP_JUMP && (step->count == 0 || !*resolve(machine, step->condition)))
-            next = step->first;
+        if (step->kind == STEP_JUMP && (step->count == 0 || !*resolve(machine, step->condition)) &&
+            !take_jump(&loops, machine->program, index, &next, error))
+            return false;
         if (step->kind == STEP_COMPUTE && !run_job(machine, &machine->jobs[index], step, error))
             return false;
         if (step_seconds)

@@ -4,6 +4,7 @@
 
 #include "backend/codelets/codelet.h"
 #include "backend/runtime/clock.h"
+#include "backend/runtime/jumps.h"
 #include "backend/runtime/memory_check.h"
 #include "backend/runtime/move.h"
 #include "backend/runtime/rounds.h"
@@ -180,11 +181,14 @@ static bool run_round(Simulator *s, guint index, bool joined, GError **error) {
 }
 
 static bool run_steps(Simulator *s, guint first, guint end, double *step_seconds, GError **error) {
+    Loops loops = {0};
     for (guint next = first; next < end;) {
         guint index = next++;
         const Step *step = program_step(s->program, index);
         if (step->kind == STEP_JUMP) {
-            next = step->count == 0 || !*resolve(s, step->condition) ? step->first : next;
+            if ((step->count == 0 || !*resolve(s, step->condition)) &&
+                !take_jump(&loops, s->program, index, &next, error))
+                return false;
             continue;
         }
         bool joined = s->rounds.by_step[index].joined && !step_seconds && !s->check;

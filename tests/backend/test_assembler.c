@@ -58,10 +58,11 @@ TEST(what_a_loop_reads_stays_live_all_the_way_round) {
     g_autoptr(Assembler) a = assembler_for(&host);
     Operand outer = new_floats(a, 0, 256), first = new_floats(a, 0, 256), second = new_floats(a, 0, 256);
     negate_alone(a, floats(assembler_input(a, 0), 256), outer);
-    int top = assembler_label(a);
+    int top = assembler_label(a), to_end = assembler_jump(a, &outer, 0);
     negate_alone(a, outer, first);
     negate_alone(a, first, second); // without the jump, this could take the place of `outer`
-    assembler_jump(a, &second, top);
+    assembler_jump(a, NULL, top);
+    assembler_retarget(a, to_end, assembler_label(a));
     g_autoptr(Program) program = finished(a);
     ck_assert_int_eq(g_array_index(program->tile_bytes, int64_t, 0), 3072);
 }

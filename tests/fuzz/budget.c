@@ -2,6 +2,7 @@
 // calls that spend those through here (--wrap), and they fail as the product's own limits do. Large shapes still reach
 // import, the passes, the host's lowering and the codelets' planning, where their arithmetic is worth testing.
 #include "backend/codelets/codelet.h"
+#include "backend/runtime/jumps.h"
 #include "tests/fuzz/fuzz.h"
 
 #include <stdlib.h>
@@ -18,6 +19,7 @@ WRAP(mmap);
 WRAP(tensor_new);
 WRAP(op_evaluate);
 WRAP(plan_kernel);
+WRAP(take_jump);
 WRAP(lower_for_tiles);
 
 static int64_t work_left;
@@ -64,6 +66,10 @@ Tensor *__wrap_tensor_new(const Type *type, GError **error) {
 bool __wrap_op_evaluate(const Op *op, const View *inputs, const View *outputs, GError **error) {
     return spend(inputs, op->input_count, error) && spend(outputs, op->output_count, error) &&
            __real_op_evaluate(op, inputs, outputs, error);
+}
+
+bool __wrap_take_jump(Loops *loops, const Program *program, uint32_t index, uint32_t *next, GError **error) {
+    return spend(NULL, 0, error) && __real_take_jump(loops, program, index, next, error);
 }
 
 // Each operand, and the scratch, gets an allocation of exactly its reach, so that ASan sees a codelet that strays into

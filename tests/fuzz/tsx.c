@@ -9,16 +9,6 @@
 #include <string.h>
 #include <xxhash.h>
 
-// A program may loop for ever, and need not compute anything that the budget would count.
-static bool may_loop(const Session *session) {
-    g_autoptr(GPtrArray) programs = session_programs(session);
-    const Program *program = programs->len ? programs->pdata[0] : NULL;
-    for (guint i = 0; program && i < program->steps->len; i++)
-        if (program_step(program, i)->kind == STEP_JUMP && program_step(program, i)->first <= i)
-            return true;
-    return false;
-}
-
 static void build_report(const Session *session) {
     g_autoptr(GPtrArray) programs = session_programs(session);
     const Program *program = programs->len ? programs->pdata[0] : NULL;
@@ -32,8 +22,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     g_autoptr(GError) error = NULL;
     RunOptions options = {.threads = 1, .machine.check_memory = one_in(choices, 4)};
     g_autoptr(Session) session = session_open(memory_file(data, size), &options, &error);
-    bool ran =
-        session && (!session_is_executable(session) || may_loop(session) || run_session(session, choices, &error));
+    bool ran = session && (!session_is_executable(session) || run_session(session, choices, &error));
     check_outcome(ran, error);
     if (session && one_in(choices, 3))
         build_report(session);
