@@ -1,11 +1,9 @@
 // tessera train: an .onnx file and data in, the same file with better weights out.
 #include "cmd/train.h"
 
-#include "api/session_state.h"
 #include "cmd/profile.h"
 #include "cmd/terminal.h"
 #include "frontend/files.h"
-#include "frontend/model_write.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -43,6 +41,7 @@ typedef struct {
     char *checkpoint; // the flag's or, for a run that is interrupted without one, a name beside the output
     double start, smooth_loss, shown_at;
     int64_t first_step;
+    int64_t saved_step; // of this run's last checkpoint, or 0
 } Run;
 
 static volatile sig_atomic_t stop;
@@ -134,7 +133,7 @@ static bool start(Run *run, GError **error) {
     if (!runner_finish_step(run->runner, run->trainer != NULL, error) ||
         !trainer_start(run->trainer, resumes ? run->checkpoint : NULL, error))
         return false;
-    run->first_step = run->trainer->position.step;
+    run->first_step = run->saved_step = run->trainer->position.step;
     if (!run->leads)
         return true;
     print_start(run);
@@ -177,6 +176,13 @@ static bool validate(const Run *run, Scores *scores, GError **error) {
     return true;
 }
 
+static bool save_checkpoint(Run *run, GError **error) {
+    if (!trainer_save(run->trainer, run->checkpoint, error))
+        return false;
+    run->saved_step = run->trainer->position.step;
+    return true;
+}
+
 // The log is written before the checkpoint, so that it never lacks a step that a resumed run will not take again.
 static bool take_step(Run *run, GError **error) {
     Trainer *t = run->trainer;
@@ -194,35 +200,66 @@ static bool take_step(Run *run, GError **error) {
     show_progress(run);
     bool saves = checkpoint_path && (step % checkpoint_every == 0 || step == t->total_steps);
     return (!run->log || log_step(run->log, log_path, t, epoch + 1, seconds, &scores, scored ? error : NULL)) &&
-           scored && (!saves || trainer_save(t, checkpoint_path, error));
+           scored && (!saves || save_checkpoint(run, error));
 }
 
 static bool write_model(const Run *run, GError **error) {
     progress("writing %s", out_path);
-    return model_write(run->runner->session->model, run->trainer->trained, out_path, error);
+    return trainer_write_model(run->trainer, out_path, error);
 }
 
-static void add_to_error(GError **error, const char *text, const char *detail) {
+G_GNUC_PRINTF(2, 3) static void add_to_error(GError **error, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    g_autofree char *line = g_strdup_vprintf(format, arguments);
+    va_end(arguments);
     g_autoptr(GError) cause = g_steal_pointer(error);
-    fail(error, "%s\n%s%s", cause->message, text, detail);
+    fail(error, "%s\n%s", cause->message, line);
+}
+
+// The name of a tensor that holds a NaN or an infinity, or NULL. An update may overflow though its gradient is finite.
+static const char *find_non_finite(const GArray *tensors) {
+    for (guint i = 0; i < tensors->len; i++) {
+        const NamedTensor *named = &g_array_index(tensors, NamedTensor, i);
+        for (int64_t k = 0, count = type_count(&named->tensor->type); k < count; k++)
+            if (!isfinite(tensor_double(named->tensor, k)))
+                return named->name;
+    }
+    return NULL;
+}
+
+static void salvage_weights(const Run *run, GError **error) {
+    const char *overflowed = find_non_finite(run->trainer->trained);
+    g_autoptr(GError) failure = NULL;
+    if (overflowed)
+        add_to_error(error, "the weights were not saved, since '%s' is not finite", overflowed);
+    else if (!write_model(run, &failure))
+        add_to_error(error, "the weights were not saved: %s", failure->message);
+    else
+        add_to_error(error, "the last good weights are in %s%s", out_path,
+                     run->trainer->partly_updated ? "; those with finite gradients have taken this step" : "");
+}
+
+// A state that is not finite, or is between two steps, never replaces one that the run saved while it was sound.
+static void salvage_checkpoint(Run *run, GError **error) {
+    const Trainer *t = run->trainer;
+    bool keeps = t->diverged && run->saved_step > 0 && (t->partly_updated || find_non_finite(t->state));
+    g_autoptr(GError) failure = NULL;
+    if (keeps || save_checkpoint(run, &failure))
+        add_to_error(error, "--resume goes on from %s, after step %" PRId64, run->checkpoint, run->saved_step);
+    else
+        add_to_error(error, "no checkpoint was saved: %s", failure->message);
 }
 
 // Saves what a failed run has, and says where. Any rank may be the last one alive, so each writes the checkpoint.
-static void salvage(const Run *run, GError **error) {
-    g_autoptr(GError) model_failure = NULL, failure = NULL;
+static void salvage(Run *run, GError **error) {
     bool diverged = run->trainer->diverged;
     if (diverged && !run->leads)
         return;
-    if (diverged && write_model(run, &model_failure))
-        add_to_error(error, "the last good weights are in ", out_path);
-    else if (diverged)
-        add_to_error(error, "the weights were not saved: ", model_failure->message);
-    if (!checkpoint_path && (diverged || run->trainer->position.step == 0))
-        return;
-    if (trainer_save(run->trainer, run->checkpoint, &failure))
-        add_to_error(error, "--resume goes on from ", run->checkpoint);
-    else
-        add_to_error(error, "no checkpoint was saved: ", failure->message);
+    if (diverged)
+        salvage_weights(run, error);
+    if (checkpoint_path || (!diverged && run->trainer->position.step > 0))
+        salvage_checkpoint(run, error);
 }
 
 static bool run_steps(Run *run, GError **error) {

@@ -20,6 +20,6 @@ bool ranks_join(Ranks *ranks, GError **error);
 
 // Opens the log for steps after the first `kept`, whose lines stay.
 FILE *log_open(const char *path, int64_t kept, GError **error);
-// Adds the trainer's last step. `scores` may be NULL.
+// Adds the trainer's last step. A score that is NaN is left out.
 bool log_step(FILE *log, const char *path, const Trainer *trainer, int64_t epoch, double seconds, const Scores *scores,
               GError **error);

@@ -45,8 +45,8 @@ bool log_step(FILE *log, const char *path, const Trainer *trainer, int64_t epoch
     json_object_set_new(row, "epoch", json_integer(epoch));
     add_number(row, "lr", trainer->rate);
     add_number(row, "loss_scale", trainer->plan->training.scales_loss ? trainer->position.loss_scale : NAN);
-    add_number(row, "validation_loss", scores ? scores->loss : NAN);
-    add_number(row, "validation_accuracy", scores ? scores->accuracy : NAN);
+    add_number(row, "validation_loss", scores->loss);
+    add_number(row, "validation_accuracy", scores->accuracy);
     return (json_dumpf(row, log, 0) == 0 && fputc('\n', log) != EOF && fflush(log) == 0) ||
            fail(error, "cannot write %s: %s", path, g_strerror(errno));
 }

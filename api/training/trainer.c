@@ -3,6 +3,7 @@
 #include "api/training/trainer.h"
 
 #include "api/session_state.h"
+#include "frontend/model_write.h"
 #include "ir/constant.h"
 
 #include <inttypes.h>
@@ -160,6 +161,10 @@ void trainer_free(Trainer *t) {
 
 bool trainer_save(const Trainer *t, const char *path, GError **error) {
     return checkpoint_write(path, t->description, &t->position, t->state, error);
+}
+
+bool trainer_write_model(const Trainer *t, const char *path, GError **error) {
+    return model_write(t->plan->session->model, t->trained, path, error);
 }
 
 // Ranks that read different files would go wrong silently, or wait for each other for ever.

@@ -35,6 +35,7 @@ typedef struct {
     int64_t *order, order_epoch; // the rows, as that epoch takes them
     double loss, rate;           // of the last step
     bool diverged;               // a step failed for its numbers, as it then has on every rank
+    bool partly_updated; // and the weights with finite gradients took it all the same
 } Trainer;
 
 // The session must be configured, and outlive the trainer. It receives the notes.
@@ -43,10 +44,12 @@ void trainer_free(Trainer *trainer);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Trainer, trainer_free)
 
 bool trainer_save(const Trainer *trainer, const char *path, GError **error);
+// The model's file, with the weights as they are now.
+bool trainer_write_model(const Trainer *trainer, const char *path, GError **error);
 // Settles where the run starts: at a checkpoint or, if `path` is NULL, at the beginning.
 bool trainer_start(Trainer *trainer, const char *path, GError **error);
 
-// A step that fails leaves the position as it was, and all state finite.
+// A step that fails leaves the position as it was, and the state too unless it sets `partly_updated`.
 bool trainer_step(Trainer *trainer, GError **error);
 
 typedef struct {

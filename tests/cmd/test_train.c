@@ -232,3 +232,26 @@ TEST(a_gradient_that_is_not_finite_stops_the_run) {
     assert_shell(1, "step 1: the gradient of 'first.b' is NaN", CLASSIFY "-O0");
     ck_assert(!moved("first.w") && !moved("first.b"));
 }
+
+// Only the last example makes |h| zero, where its root has no slope. The second layer's gradient is still finite.
+TEST(a_partial_update_does_not_replace_a_checkpoint) {
+    enter_scratch_folder();
+    write_classifier(4, "\"p\" = MatMul(\"x\", \"first.w\") \"s\" = Mul(\"p\", \"p\") \"r\" = Sqrt(\"s\") "
+                        "\"g\" = Add(\"r\", \"h\")");
+    double x[4 * 6] = {0};
+    memcpy(x, numbers(1, 18), 18 * sizeof *x);
+    save_array("data", "x", DT_F32, DIMS(4, 6), x);
+    const char *run = CLASSIFY "-O0 --batch 1 --no-shuffle --checkpoint-every 2 --checkpoint";
+    assert_shell(0, "", "%s good --steps 2", run);
+    assert_shell(1, "step 4: the gradient of 'first.w'.*have taken this step.*from last, after step 2", "%s last", run);
+    assert_shell(0, "", "cmp good last");
+}
+
+TEST(weights_that_have_overflowed_replace_nothing) {
+    enter_scratch_folder();
+    write_classifier(4, PLAIN);
+    assert_shell(0, "", CLASSIFY "--steps 1 --checkpoint last && cp last good && cp out.onnx good.onnx");
+    assert_shell(1, "step 3: .*is not finite\n.*from last, after step 1",
+                 CLASSIFY "--steps 5 --checkpoint last --resume --lr 1e39");
+    assert_shell(0, "", "cmp good last && cmp good.onnx out.onnx");
+}
