@@ -87,6 +87,11 @@ static bool borrow(Datum *datum, const Type *type, const void *data, GError **er
     return true;
 }
 
+void library_bind_input(TesseraSession *session, int index, const Datum *datum) {
+    make_bindings(session);
+    session->bound_inputs[index] = datum;
+}
+
 bool tessera_bind_input(TesseraSession *session, const char *name, const TesseraArray *array) {
     make_bindings(session);
     GError *error = NULL;
@@ -148,8 +153,12 @@ bool tessera_run(TesseraSession *session) {
     return true;
 }
 
+const Datum *library_result(const TesseraSession *session, int index) {
+    return session->outputs && tessera_output_name(session, index) ? &session->outputs[index] : NULL;
+}
+
 TesseraArray tessera_result(const TesseraSession *session, int index) {
-    const Datum *result = session->outputs && tessera_output_name(session, index) ? &session->outputs[index] : NULL;
+    const Datum *result = library_result(session, index);
     if (!result || result->kind != DATUM_TENSOR || !result->tensor || result->tensor->type.dtype == DT_STRING)
         return (TesseraArray){0};
     return array_of(&result->tensor->type, result->tensor->data);

@@ -1,3 +1,4 @@
+// CompileOptions as a value: its defaults, a deep copy, and freeing what it owns.
 #include "api/session.h"
 
 void compile_options_init(CompileOptions *options) {

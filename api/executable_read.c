@@ -4,6 +4,7 @@
 
 #include "api/container.h"
 #include "api/executable.pb-c.h"
+#include "api/interface.h"
 
 #include <string.h>
 
@@ -19,10 +20,6 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Tsx__Executable, free_description)
 static void clear_tensor(void *tensor) {
     if (tensor)
         tensor_unref(tensor);
-}
-
-static void clear_declared(void *declared) {
-    g_free(((Declared *)declared)->name);
 }
 
 // NULL for an empty list.
@@ -318,10 +315,8 @@ static bool get_contents(GBytes *data, const Tsx__Executable *message, Executabl
 
 static Executable *executable_new(const Tsx__Executable *message) {
     Executable *executable = g_new0(Executable, 1);
-    executable->inputs = g_array_new(FALSE, FALSE, sizeof(Declared));
-    executable->outputs = g_array_new(FALSE, FALSE, sizeof(Declared));
-    g_array_set_clear_func(executable->inputs, clear_declared);
-    g_array_set_clear_func(executable->outputs, clear_declared);
+    executable->inputs = declared_array_new();
+    executable->outputs = declared_array_new();
     executable->defaults = g_ptr_array_new_with_free_func(clear_tensor);
     executable->tensors = g_ptr_array_new_with_free_func(clear_tensor);
     executable->plugins = get_strings(message->plugins, message->n_plugins);

@@ -3,6 +3,7 @@
 // inputs: along single elements, and along a random direction through all the elements at once.
 #include "api/gradient_check.h"
 
+#include "api/interface.h"
 #include "ir/evaluate.h"
 #include "ir/ops.h"
 #include "ir/random.h"
@@ -12,6 +13,7 @@
 
 // A name gets as many probes of single elements as this many computed elements pay for, within the limits.
 enum { PROBE_BUDGET = 1 << 22, FEWEST_PROBES = 1, MOST_PROBES = 256 };
+// An output of this size or more counts as masked.
 #define MASKED 1e8
 // Below this, a tolerance's share of a gradient would be less than float32's rounding of a seed.
 #define SMALLEST_SIZE 1e-4
@@ -153,10 +155,6 @@ static bool choose_inputs(Checker *c, GHashTable *given, GError **error) {
     return true;
 }
 
-static void clear_datum(void *datum) {
-    datum_clear(datum);
-}
-
 // The session's outputs (Datum), of which the gradients are the last.
 static GArray *run_compiled(const Checker *c, GError **error) {
     const GArray *declared = session_inputs(c->session);
@@ -166,9 +164,7 @@ static GArray *run_compiled(const Checker *c, GError **error) {
         data[i].tensor = g_hash_table_lookup(c->values, declared_at(declared, i)->name);
         inputs[i] = data[i].tensor ? &data[i] : NULL;
     }
-    g_autoptr(GArray) outputs = g_array_new(false, true, sizeof(Datum));
-    g_array_set_clear_func(outputs, clear_datum);
-    g_array_set_size(outputs, session_outputs(c->session)->len);
+    g_autoptr(GArray) outputs = datum_array_new(session_outputs(c->session)->len);
     return session_run(c->session, inputs, (Datum *)outputs->data, error) ? g_steal_pointer(&outputs) : NULL;
 }
 
@@ -404,6 +400,8 @@ static bool prepare(Checker *c, const CompileOptions *options, GHashTable *given
         g_propagate_error(error, c->error);
         return false;
     }
+    if (c->narrowest == DT_F8E8M0)
+        return fail(error, "the model rounds to f8e8m0, whose steps are too wide for differences");
     if (options->passes.half_precision && epsilon_of(c->compiled) < epsilon_of(DT_F16))
         c->compiled = DT_F16;
     return choose_inputs(c, given, error) &&

@@ -2,9 +2,9 @@
 // result.
 #include "api/interface.h"
 
+#include "frontend/tensor_file.h"
 #include "ir/suggest.h"
 
-#include <inttypes.h>
 #include <string.h>
 
 static void declared_clear(void *declared) {
@@ -17,6 +17,12 @@ GArray *declared_array_new(void) {
     return array;
 }
 
+GArray *datum_array_new(guint count) {
+    GArray *array = g_array_sized_new(false, true, sizeof(Datum), count + 1);
+    g_array_set_clear_func(array, (GDestroyNotify)datum_clear);
+    return g_array_set_size(array, count);
+}
+
 void interface_free(Interface *interface) {
     g_clear_pointer(&interface->env, environment_free);
     g_array_unref(interface->inputs);
@@ -27,40 +33,18 @@ void interface_free(Interface *interface) {
     g_free(interface);
 }
 
-static char *shape_text(const Declared *declared) {
-    GString *text = g_string_new(declared->type.dtype == DT_NONE ? "" : dtype_name(declared->type.dtype));
-    for (int axis = 0; axis < declared->type.rank; axis++) {
-        g_string_append_c(text, axis ? ',' : '[');
-        if (declared->type.dims[axis] >= 0)
-            g_string_append_printf(text, "%" PRId64, declared->type.dims[axis]);
-        else
-            g_string_append(text, declared->symbols[axis] ? declared->symbols[axis] : "?");
-    }
-    g_string_append(text, !declared->ranked ? "[...]" : declared->type.rank ? "]" : "[]");
-    return g_string_free(text, false);
-}
-
-static bool shape_fits(const Declared *declared, Dims dims) {
-    if (!declared->ranked)
-        return true;
-    for (int axis = 0; axis < MIN(dims.count, declared->type.rank); axis++)
-        if (declared->type.dims[axis] >= 0 && declared->type.dims[axis] != dims.at[axis])
-            return false;
-    return dims.count == declared->type.rank;
-}
-
 // The tensors of a sequence may differ in shape, so files rarely state it truly, and only their elements are checked.
 static bool check_tensor(const Declared *declared, const Tensor *tensor, GError **error) {
     if ((declared->type.dtype == DT_NONE || declared->type.dtype == tensor->type.dtype) &&
-        (declared->sequence || shape_fits(declared, type_dims(&tensor->type))))
+        declared_check_shape(declared, &tensor->type, NULL))
         return true;
-    g_autofree char *expected = shape_text(declared);
+    g_autofree char *expected = declared_text(declared);
     return fail(error, "the input \"%s\" is %s, expected %s", declared->name, type_text(&tensor->type).text, expected);
 }
 
 static bool check_input(const Declared *declared, const Datum *datum, GError **error) {
     if (!datum || (datum->kind == DATUM_TENSOR && !datum->tensor)) {
-        g_autofree char *expected = shape_text(declared);
+        g_autofree char *expected = declared_text(declared);
         return (!datum && (declared->has_default || declared->optional)) ||
                fail(error, "the input \"%s\" (%s) is not given", declared->name, expected);
     }
@@ -116,13 +100,14 @@ static void apply_dims(Declared *declared, GHashTable *dims, GHashTable *symbols
 }
 
 static bool apply_shape(Declared *declared, const Dims *shape, GError **error) {
-    if (declared->sequence || !shape_fits(declared, *shape)) {
-        g_autofree char *expected = shape_text(declared);
-        return fail(error, "the input \"%s\" is given the shape %s, expected %s%s", declared->name,
-                    dims_text(*shape).text, declared->sequence ? "a sequence of " : "", expected);
+    Type type = type_make(declared->type.dtype, *shape);
+    if (declared->sequence || !declared_check_shape(declared, &type, NULL)) {
+        g_autofree char *expected = declared_text(declared);
+        return fail(error, "the input \"%s\" is given the shape %s, expected %s", declared->name,
+                    dims_text(*shape).text, expected);
     }
     declared->ranked = true;
-    declared->type = type_make(declared->type.dtype, *shape);
+    declared->type = type;
     memset(declared->symbols, 0, sizeof declared->symbols);
     return true;
 }
@@ -227,6 +212,8 @@ static bool add_gradient(Interface *interface, const char *name, GHashTable *inp
     if (input->sequence || (input->type.dtype != DT_NONE && !dtype_is_float(input->type.dtype)))
         return fail(error, "--grad names \"%s\", which is %s, and only floating-point tensors have gradients", name,
                     input->sequence ? "a sequence" : dtype_name(input->type.dtype));
+    if (input->type.dtype == DT_F8E8M0)
+        return fail(error, "--grad names \"%s\", which is f8e8m0, a type with no sign or zero for a gradient", name);
     interface->env->at[slot].constant = false;
     Declared gradient = gradient_of(input, false);
     g_array_append_val(interface->outputs, gradient);
@@ -325,17 +312,14 @@ static char *describe_open(const Declared *input) {
                                input->sequence   ? "is a sequence"
                                : input->optional ? "is optional"
                                                  : "has no declared type");
-    g_autofree char *shape = shape_text(input);
+    g_autofree char *shape = declared_text(input);
     for (int axis = 0; axis < input->type.rank; axis++)
         if (input->symbols[axis])
             return g_strdup_printf("the input \"%s\" has the open shape %s; --dim %s=N, --shape or -i would fix it",
                                    input->name, shape, input->symbols[axis]);
-    bool open = !input->ranked;
-    for (int axis = 0; axis < input->type.rank; axis++)
-        open |= input->type.dims[axis] < 0;
-    return open ? g_strdup_printf("the input \"%s\" has the open shape %s; --shape or -i would fix it", input->name,
-                                  shape)
-                : NULL;
+    if (declared_is_static(input))
+        return NULL;
+    return g_strdup_printf("the input \"%s\" has the open shape %s; --shape or -i would fix it", input->name, shape);
 }
 
 bool interface_bind_declared(Interface *interface, char **open, GError **error) {

@@ -31,6 +31,9 @@ void interface_unbind(Interface *interface);
 // Makes any values of the main graph the only outputs, with nothing declared of them. For before anything is compiled.
 void interface_expose(Interface *interface, const GArray *slots);
 
+// These arrays own their elements' contents. The second starts with `count` empty ones.
 GArray *declared_array_new(void);
+GArray *datum_array_new(guint count);
+
 // Checks a run's inputs against their declarations.
 bool inputs_check(const GArray *declared, const Datum *const *inputs, GError **error);

@@ -1,5 +1,5 @@
-// What lies behind tessera.h. The command line opens, compiles and saves through the public calls, and comes here for
-// what they do not reach: strings and sequences, dumps, and profiles.
+// What lies behind tessera.h. The command line sets options, opens, compiles, runs and saves through the public calls,
+// and comes here for what they do not reach: strings and sequences, dumps, and profiles.
 #pragma once
 
 #include "api/options.h"
@@ -30,6 +30,10 @@ bool library_compile_options(const TesseraSession *session, const TesseraOptions
                              GError **error);
 // Applies the options again, once they have gained shapes. Nothing may have been compiled or bound.
 bool library_configure(TesseraSession *session, const TesseraOptions *options, GError **error);
+
+// As tessera_bind_input and tessera_result, for a value of any kind. `datum` is borrowed, and NULL unbinds the input.
+void library_bind_input(TesseraSession *session, int index, const Datum *datum);
+const Datum *library_result(const TesseraSession *session, int index);
 
 // Between GError and the public calls' last error. Both return false.
 bool library_set_error(GError *error); // takes the error

@@ -4,6 +4,7 @@
 #include "ir/suggest.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <string.h>
 
 enum { MAX_THREADS = 1024 };
@@ -19,6 +20,12 @@ bool usage_error(GError **error, const char *format, ...) {
 bool parse_integer(const char *text, int64_t low, int64_t high, int64_t *number, GError **error) {
     return g_ascii_string_to_signed(text, 10, low, high, number, NULL) ||
            usage_error(error, "'%s' is not a whole number from %" PRId64 " to %" PRId64, text, low, high);
+}
+
+bool parse_number(const char *text, double *number, GError **error) {
+    char *end;
+    *number = g_ascii_strtod(text, &end);
+    return (end != text && !*end && isfinite(*number)) || usage_error(error, "'%s' is not a number", text);
 }
 
 void strv_append(char ***list, const char *text) {

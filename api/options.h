@@ -18,8 +18,9 @@ bool options_set(TesseraOptions *options, const char *name, const char *value, G
 void options_set_shape(TesseraOptions *options, const char *input, Dims dims);
 bool options_device(const TesseraOptions *options, Device *device, GError **error);
 
-// Reads a whole number within bounds, or sets an ERROR_USAGE.
+// These read a whole number within bounds, or any finite number, or set an ERROR_USAGE.
 bool parse_integer(const char *text, int64_t low, int64_t high, int64_t *number, GError **error);
+bool parse_number(const char *text, double *number, GError **error);
 // Appends a copy of `text` to a list that may be NULL.
 void strv_append(char ***list, const char *text);
 // Sets an ERROR_USAGE and returns false.

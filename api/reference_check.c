@@ -91,9 +91,7 @@ static GArray *run_clone(const Search *search, bool reference, const GArray *slo
         g_clear_pointer(&clone->options.passes.grad, g_strfreev);
         interface_expose(clone->interface, slots);
     }
-    g_autoptr(GArray) outputs = g_array_new(false, true, sizeof(Datum));
-    g_array_set_clear_func(outputs, (GDestroyNotify)datum_clear);
-    g_array_set_size(outputs, clone->outputs->len);
+    g_autoptr(GArray) outputs = datum_array_new(clone->outputs->len);
     return session_run(clone, search->inputs, &g_array_index(outputs, Datum, 0), error) ? g_steal_pointer(&outputs)
                                                                                         : NULL;
 }

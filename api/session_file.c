@@ -10,9 +10,6 @@ static bool adopt_executable(Session *session, const Executable *executable, GEr
         OnnxModel *model = model_from_stored(executable->model, executable->tensors, error);
         return model && session_adopt_model(session, model, &executable->options, error);
     }
-    if (executable->inputs->len != executable->program->inputs->len ||
-        executable->outputs->len != executable->program->outputs->len)
-        return fail(error, "the file is damaged: its inputs and outputs are not those of its program");
     session->summary = model_summary_copy(&executable->summary);
     session->inputs = g_array_ref(executable->inputs);
     session->outputs = g_array_ref(executable->outputs);

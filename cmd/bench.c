@@ -28,7 +28,7 @@ static bool time_runs(Runner *runner, Timing *timing, GError **error) {
     progress("timing %s", runner->path);
     for (double now = seconds_now(), end = now + seconds; now < end || times->len < MIN_RUNS;) {
         double start = seconds_now();
-        if (!session_run(runner->session, runner->inputs, runner->outputs, error))
+        if (!runner_run_again(runner, error))
             return false;
         now = seconds_now();
         g_array_append_vals(times, &(double){(now - start) * 1e3}, 1);

@@ -126,7 +126,7 @@ static bool compare_outputs(const Runner *runner, const char *data_set, const Se
         g_autoptr(GBytes) file = read_file(path, error);
         g_auto(Datum) want = {0};
         if (!file || !datum_from_proto(file, runner_output(runner, i), &want, NULL, error) ||
-            !compare_data(&runner->outputs[i], &want, settings, error)) {
+            !compare_data(runner_result(runner, i), &want, settings, error)) {
             g_prefix_error(error, "output '%s': ", runner_output(runner, i)->name);
             return false;
         }

@@ -70,7 +70,8 @@ static bool check_against_reference(Runner *runner, GError **error) {
         return false;
     progress("evaluating %s", runner->path);
     g_auto(ReferenceVerdict) verdict = {0};
-    if (!runner_finish_step(runner, reference_check(runner->session, runner->inputs, &verdict, error), error))
+    if (!runner_finish_step(runner, reference_check(runner->session, runner->handle->bound_inputs, &verdict, error),
+                            error))
         return false;
     g_autofree char *detail =
         verdict.agrees
@@ -101,8 +102,7 @@ COMMAND(.name = "check", .usage = "CASE_DIR... | --gradients MODEL | --against-r
         .description =
             "Runs every case at or below the folders, and compares its outputs with the expected ones. A case has "
             "model.onnx, test_data_set_N/ with input_N.pb and output_N.pb, and perhaps a case.json with rtol, atol, "
-            "flags, and "
-            "refuse, a pattern that the error must match. Given a MODEL instead, it makes up the inputs that -i does "
-            "not give.",
+            "flags, and refuse, a pattern that the error must match. Given a MODEL instead, it makes up the inputs "
+            "that -i does not give.",
         .flags = flags, .groups = {&input_flags, &compiler_flags, &run_time_flags}, .min_operands = 1,
         .max_operands = -1, .run = check)

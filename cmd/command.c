@@ -1,9 +1,9 @@
 // The list of commands, and the parsing of their flags, which GLib does from the same tables that help is made of.
 #include "cmd/command.h"
 
+#include "api/library.h"
 #include "ir/suggest.h"
 
-#include <math.h>
 #include <string.h>
 
 typedef struct {
@@ -30,8 +30,12 @@ void command_register(const Command *command) {
     g_ptr_array_sort(commands, compare_commands);
 }
 
-const GPtrArray *command_list(void) {
-    return commands;
+guint command_count(void) {
+    return commands->len;
+}
+
+const Command *command_at(guint index) {
+    return g_ptr_array_index(commands, index);
 }
 
 GArray *command_groups(const Command *command) {
@@ -132,16 +136,12 @@ static bool check_choice(const Flag *flag, const char *value, GError **error) {
 
 static bool store_setting(const Setting *setting, GError **error) {
     const Flag *flag = setting->flag;
-    char *end;
     switch (flag->kind) {
     case FLAG_SWITCH: *(bool *)flag->target = true; break;
     case FLAG_TEXT: *(char **)flag->target = setting->value; break;
     case FLAG_LIST: strv_append(flag->target, setting->value); break;
     case FLAG_INTEGER: return parse_integer(setting->value, flag->low, flag->high, flag->target, error);
-    case FLAG_NUMBER:
-        *(double *)flag->target = g_ascii_strtod(setting->value, &end);
-        return (end != setting->value && !*end && isfinite(*(double *)flag->target)) ||
-               usage_error(error, "'%s' is not a number", setting->value);
+    case FLAG_NUMBER: return parse_number(setting->value, flag->target, error);
     case FLAG_OPTION: break;
     }
     return check_choice(flag, setting->value, error);
@@ -178,8 +178,8 @@ bool flag_given(const char *name) {
 static bool apply_settings(const GArray *settings, TesseraOptions *options, GError **error) {
     for (guint i = 0; i < settings->len; i++) {
         const Setting *setting = &g_array_index(settings, Setting, i);
-        if (setting->flag->kind == FLAG_OPTION && !options_set(options, setting->flag->name, setting->value, error))
-            return false;
+        if (setting->flag->kind == FLAG_OPTION && !tessera_options_set(options, setting->flag->name, setting->value))
+            return library_get_error(error);
     }
     return true;
 }

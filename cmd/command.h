@@ -50,8 +50,9 @@ typedef struct {
         command_register(&command);                                   \
     }
 void command_register(const Command *command);
-// Every command, by name: const Command *.
-const GPtrArray *command_list(void);
+// The commands, in the order of their names.
+guint command_count(void);
+const Command *command_at(guint index);
 // The command's own flags as a group, and then the shared groups: FlagGroup.
 GArray *command_groups(const Command *command);
 

@@ -52,11 +52,17 @@ void print_command_help(const Command *command) {
 
 void print_overview(FILE *stream) {
     fprintf(stream, "tessera: %s\n\nUsage: tessera COMMAND [OPERAND]... [FLAG]...\n\n", program_summary);
-    const GPtrArray *commands = command_list();
-    for (guint i = 0; i < commands->len; i++) {
-        const Command *command = g_ptr_array_index(commands, i);
+    for (guint i = 0; i < command_count(); i++) {
+        const Command *command = command_at(i);
         fprintf(stream, "  %s%-10s%s%s\n", style(stream, STYLE_BOLD), command->name, style(stream, STYLE_PLAIN),
                 command->summary);
     }
     fputs("\n`tessera COMMAND --help` lists a command's flags, and `tessera --version` prints the version.\n", stream);
+}
+
+const char *replaced(const char *text, const char *const *pairs) {
+    g_autoptr(GString) result = g_string_new(text);
+    for (; *pairs; pairs += 2)
+        g_string_replace(result, pairs[0], pairs[1], 0);
+    return g_intern_string(result->str);
 }

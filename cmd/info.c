@@ -28,10 +28,9 @@ static bool count_flops(G_GNUC_UNUSED const Pass *pass, const Graph *graph, void
 
 // Returns whether there were any.
 static bool set_open_dimensions_to_one(Runner *runner) {
-    const GArray *inputs = session_inputs(runner->session);
     bool open = false;
-    for (guint i = 0; i < inputs->len; i++) {
-        const Declared *input = &g_array_index(inputs, Declared, i);
+    for (int i = 0; i < runner_input_count(runner); i++) {
+        const Declared *input = runner_input(runner, i);
         if (!input->ranked || input->sequence || input->has_default || declared_is_static(input))
             continue;
         Dims dims = type_dims(&input->type);

@@ -1,19 +1,18 @@
+// Works out which input each argument is for, reads it, and converts it to that input's element type.
 #include "cmd/inputs.h"
 
 #include "cmd/picture.h"
 #include "cmd/terminal.h"
 #include "frontend/files.h"
+#include "frontend/image.h"
 #include "frontend/npz.h"
 #include "frontend/tensor_file.h"
 
 #include <string.h>
 
-static const Declared *input_at(const Runner *runner, int position) {
-    return position < 0 ? NULL : &g_array_index(session_inputs(runner->session), Declared, position);
-}
-
 static const Declared *input_named(const Runner *runner, const char *name) {
-    return input_at(runner, declared_position(session_inputs(runner->session), name));
+    int position = declared_position(session_inputs(runner->session), name);
+    return position < 0 ? NULL : runner_input(runner, position);
 }
 
 static bool is_constant(const Runner *runner, const char *name) {
@@ -33,13 +32,12 @@ static bool give(Runner *runner, const Declared *input, Datum *datum, const char
 
 // The one input that a value with no name can be for.
 static const Declared *only_input(const Runner *runner, const char *source, GError **error) {
-    const GArray *inputs = session_inputs(runner->session);
-    const Declared *only = inputs->len == 1 ? input_at(runner, 0) : NULL;
+    const Declared *only = runner_input_count(runner) == 1 ? runner_input(runner, 0) : NULL;
     g_autoptr(GString) names = g_string_new(NULL);
     int count = 0;
-    for (int i = 0; i < (int)inputs->len; i++) {
-        if (!input_at(runner, i)->has_default) {
-            only = input_at(runner, i);
+    for (int i = 0; i < runner_input_count(runner); i++) {
+        if (!runner_input(runner, i)->has_default) {
+            only = runner_input(runner, i);
             g_string_append_printf(names, "%s%s", count++ ? ", " : " (", only->name);
         }
     }
@@ -52,9 +50,10 @@ static const Declared *only_input(const Runner *runner, const char *source, GErr
 
 static bool read_file_for(Runner *runner, const Declared *input, GBytes *file, const char *path, GError **error) {
     g_auto(Datum) datum = {0};
-    runner->has_picture |= picture_recognise(file);
-    bool read = picture_recognise(file) ? picture_read(file, input, given_inputs.normalize, &datum, error)
-                                        : datum_from_file(file, input, &datum, error);
+    bool is_picture = image_format(file) != NULL;
+    runner->has_picture |= is_picture;
+    bool read = is_picture ? picture_read(file, input, given_inputs.normalize, &datum, error)
+                           : datum_from_file(file, input, &datum, error);
     if (!read)
         g_prefix_error(error, "%s: input '%s': ", path, input->name);
     return read && give(runner, input, &datum, path, error);
@@ -76,7 +75,10 @@ static const Declared *input_for_array(const Runner *runner, const char *name, G
     // numpy.savez calls an array with no name arr_0.
     bool nameless = g_str_equal(name, "arr_0") && !input_named(runner, name);
     const Declared *only = nameless ? only_input(runner, name, NULL) : NULL;
-    return only ? only : input_at(runner, declared_find(session_inputs(runner->session), name, "input", error));
+    if (only)
+        return only;
+    int position = declared_find(session_inputs(runner->session), name, "input", error);
+    return position < 0 ? NULL : runner_input(runner, position);
 }
 
 static bool admit_array(const char *name, const Type *type, const void *runner, GError **error) {
@@ -118,10 +120,9 @@ static bool read_numbered(Runner *runner, const char *path, guint position, GErr
     g_autoptr(GBytes) file = read_file(path, error);
     if (!file)
         return false;
-    const GArray *inputs = session_inputs(runner->session);
     bool tried[2][2] = {0};
-    for (int i = 0; i < (int)inputs->len; i++) {
-        Declared kind = {"", input_at(runner, i)->sequence, input_at(runner, i)->optional};
+    for (int i = 0; i < runner_input_count(runner); i++) {
+        Declared kind = {"", runner_input(runner, i)->sequence, runner_input(runner, i)->optional};
         g_auto(Datum) datum = {0};
         g_autofree char *name = NULL;
         if (!tried[kind.sequence][kind.optional] && read_if_named(runner, file, &kind, &datum, &name))
@@ -177,8 +178,8 @@ bool inputs_read_all(Runner *runner, GError **error) {
 
 // A named dimension takes the size that a given input has for it.
 static int64_t open_size(const Runner *runner, const char *symbol) {
-    for (int i = 0; symbol && i < (int)session_inputs(runner->session)->len; i++) {
-        const Declared *input = input_at(runner, i);
+    for (int i = 0; symbol && i < runner_input_count(runner); i++) {
+        const Declared *input = runner_input(runner, i);
         const Datum *datum = g_hash_table_lookup(runner->given, input->name);
         for (int axis = 0; datum && datum->kind == DATUM_TENSOR && input->ranked && axis < input->type.rank; axis++)
             if (input->symbols[axis] == symbol)
@@ -207,8 +208,8 @@ static bool make_up(Runner *runner, const Declared *input, GRand *random, GError
 
 bool inputs_make_up(Runner *runner, GError **error) {
     g_autoptr(GRand) random = g_rand_new_with_seed((guint32)runner->options->run.seed);
-    for (int i = 0; i < (int)session_inputs(runner->session)->len; i++) {
-        const Declared *input = input_at(runner, i);
+    for (int i = 0; i < runner_input_count(runner); i++) {
+        const Declared *input = runner_input(runner, i);
         bool needed = !input->has_default && !input->optional && !g_hash_table_contains(runner->given, input->name);
         if (needed && !make_up(runner, input, random, error))
             return false;

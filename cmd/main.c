@@ -9,12 +9,11 @@
 enum { STATUS_OK, STATUS_REFUSED, STATUS_USAGE };
 
 static const Command *find_command(const char *name, GError **error) {
-    const GPtrArray *commands = command_list();
-    g_autofree const char **names = g_new0(const char *, commands->len + 3);
+    g_autofree const char **names = g_new0(const char *, command_count() + 3);
     names[0] = "--help";
     names[1] = "--version";
-    for (guint i = 0; i < commands->len; i++) {
-        const Command *command = g_ptr_array_index(commands, i);
+    for (guint i = 0; i < command_count(); i++) {
+        const Command *command = command_at(i);
         if (g_str_equal(command->name, name))
             return command;
         names[i + 2] = command->name;

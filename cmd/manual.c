@@ -1,21 +1,7 @@
 // tessera manual: the manual page and the shells' completions, from the same tables as --help.
+#include "cmd/completions.h"
 #include "cmd/help.h"
 #include "ir/suggest.h"
-
-#include <string.h>
-
-static const Command *command_at(guint index) {
-    return g_ptr_array_index(command_list(), index);
-}
-
-// `pairs` holds each text to replace and then its replacement, and ends with NULL. Interned.
-static const char *replaced(const char *text, const char *const *pairs) {
-    g_autoptr(GString) result = g_string_new(text);
-    for (; *pairs; pairs += 2)
-        g_string_replace(result, pairs[0], pairs[1], 0);
-    return g_intern_string(result->str);
-}
-#define REPLACED(text, ...) replaced((text), (const char *const[]){__VA_ARGS__, NULL})
 
 // A reference lists each command with its own flags, and then each group that commands share.
 typedef struct {
@@ -27,7 +13,7 @@ typedef struct {
 
 static int users_of(const Flag *flags, GString *names) {
     int users = 0;
-    for (guint i = 0; i < command_list()->len; i++)
+    for (guint i = 0; i < command_count(); i++)
         for (int g = 0; g < MAX_FLAG_GROUPS && command_at(i)->groups[g]; g++)
             if (command_at(i)->groups[g]->flags == flags)
                 g_string_append_printf(names, "%s%s", users++ ? ", " : "For ", command_at(i)->name);
@@ -37,7 +23,7 @@ static int users_of(const Flag *flags, GString *names) {
 
 static void print_reference(const Markup *markup) {
     g_autoptr(GPtrArray) shared = g_ptr_array_new();
-    for (guint i = 0; i < command_list()->len; i++) {
+    for (guint i = 0; i < command_count(); i++) {
         const Command *command = command_at(i);
         markup->heading(command->name);
         markup->command(command);
@@ -64,8 +50,8 @@ static void print_reference(const Markup *markup) {
 
 static const char conventions[] =
     "MODEL is an .onnx or a .tsx file. Given an .onnx file, a command compiles it first and takes the compiler's "
-    "flags; "
-    "with a .tsx file they are a usage error. Results go to standard output; progress, notes and errors go to standard "
+    "flags; with a .tsx file they are a usage error. Results go to standard output; progress, notes and errors go to "
+    "standard "
     "error. Every file is written atomically, and -o never replaces the model that is being read.";
 static const char exit_statuses[] =
     "0 for success; 1 for a refused model or input, or a failed check; 2 for wrong usage.";
@@ -136,115 +122,10 @@ static void print_markdown(void) {
     print_manual(&(Markup){markdown_heading, markdown_command, markdown_paragraph, markdown_flags});
 }
 
-static void for_each_flag(const Command *command, void (*print)(const Command *command, const Flag *flag)) {
-    g_autoptr(GArray) groups = command_groups(command);
-    for (guint i = 0; i < groups->len; i++)
-        for (const Flag *flag = g_array_index(groups, FlagGroup, i).flags; flag->name; flag++)
-            print(command, flag);
-}
-
-static bool takes_path(const Flag *flag) {
-    return strstr(flag->value, "FILE") || strstr(flag->value, "DIR");
-}
-
-// The literal words among a flag's alternatives, separated by spaces. Interned.
-static const char *value_words(const Flag *flag) {
-    g_auto(GStrv) alternatives = g_strsplit(flag->value, "|", -1);
-    g_autoptr(GString) words = g_string_new(NULL);
-    for (char **word = alternatives; *word; word++) {
-        if (!strpbrk(*word, G_CSET_A_2_Z))
-            g_string_append_printf(words, " %s", *word);
-        for (const Pass *pass = passes; g_str_equal(*word, "PASS") && pass->name; pass++)
-            if (pass_named(pass->name) == pass)
-                g_string_append_printf(words, " %s", pass->name);
-    }
-    return g_intern_string(g_strchug(words->str));
-}
-
-static void bash_value(const Command *command, const Flag *flag) {
-    if (flag->value && *value_words(flag))
-        printf("        \"%s %s\") words='%s' ;;\n", command->name, flag_spelling(flag), value_words(flag));
-}
-
-static void bash_name(G_GNUC_UNUSED const Command *command, const Flag *flag) {
-    printf(" %s", flag_spelling(flag));
-}
-
-// Where nothing is offered, bash completes a path.
-static void print_bash(void) {
-    puts("_tessera() {\n    local typed=${COMP_WORDS[COMP_CWORD]} words=\n    if ((COMP_CWORD == 1)); then");
-    fputs("        words='--help --version", stdout);
-    for (guint i = 0; i < command_list()->len; i++)
-        printf(" %s", command_at(i)->name);
-    puts("'\n    elif [[ $typed == -* ]]; then\n        case ${COMP_WORDS[1]} in");
-    for (guint i = 0; i < command_list()->len; i++) {
-        printf("        %s) words='--help", command_at(i)->name);
-        for_each_flag(command_at(i), bash_name);
-        puts("' ;;");
-    }
-    puts("        esac\n    else\n        case \"${COMP_WORDS[1]} ${COMP_WORDS[COMP_CWORD - 1]}\" in");
-    for (guint i = 0; i < command_list()->len; i++)
-        for_each_flag(command_at(i), bash_value);
-    puts("        esac\n    fi\n    mapfile -t COMPREPLY < <(compgen -W \"$words\" -- \"$typed\")\n}");
-    puts("complete -o default -F _tessera tessera");
-}
-
-static const char *zsh_quoted(const char *text) {
-    return REPLACED(text, "'", "'\\''", "[", "\\[", "]", "\\]", ":", "\\:", "`", "");
-}
-
-static void zsh_flag(G_GNUC_UNUSED const Command *command, const Flag *flag) {
-    fputs(" \\\n        '*'", stdout);
-    if (flag->letter)
-        printf("{-%c,%s}", flag->letter, flag_spelling(flag));
-    else
-        fputs(flag_spelling(flag), stdout);
-    printf("'[%s]", zsh_quoted(flag->help));
-    if (flag->value && *value_words(flag))
-        printf(":value:(%s)", value_words(flag));
-    else if (flag->value)
-        printf(":%s:%s", zsh_quoted(flag->value), takes_path(flag) ? "_files" : "");
-    putchar('\'');
-}
-
-static void print_zsh(void) {
-    puts("#compdef tessera\nif ((CURRENT == 2)); then\n    local -a subcommands=(");
-    for (guint i = 0; i < command_list()->len; i++)
-        printf("        '%s:%s'\n", command_at(i)->name, zsh_quoted(command_at(i)->summary));
-    puts("    )\n    _describe command subcommands\n    return\nfi\nshift words\n((CURRENT--))\ncase $words[1] in");
-    for (guint i = 0; i < command_list()->len; i++) {
-        printf("%s)\n    _arguments '--help[list the flags]' '*:file:_files'", command_at(i)->name);
-        for_each_flag(command_at(i), zsh_flag);
-        puts(" ;;");
-    }
-    puts("esac");
-}
-
-static const char *fish_quoted(const char *text) {
-    return REPLACED(text, "\\", "\\\\", "'", "\\'");
-}
-
-static void fish_flag(const Command *command, const Flag *flag) {
-    printf("complete -c tessera -n '__fish_seen_subcommand_from %s' -%c %s", command->name,
-           flag_spelling(flag)[1] == '-' ? 'l' : 'o', flag->name);
-    if (flag->letter)
-        printf(" -s %c", flag->letter);
-    if (flag->value)
-        printf(" %s -a '%s'", takes_path(flag) ? "-r" : "-x", value_words(flag));
-    printf(" -d '%s'\n", fish_quoted(flag->help));
-}
-
-static void print_fish(void) {
-    for (guint i = 0; i < command_list()->len; i++) {
-        printf("complete -c tessera -n __fish_use_subcommand -f -a %s -d '%s'\n", command_at(i)->name,
-               fish_quoted(command_at(i)->summary));
-        for_each_flag(command_at(i), fish_flag);
-    }
-}
-
 static bool manual(char **operands, GError **error) {
     static const char *const forms[] = {"man", "markdown", "bash", "zsh", "fish", NULL};
-    static void (*const printers[])(void) = {print_man, print_markdown, print_bash, print_zsh, print_fish};
+    static void (*const printers[])(void) = {print_man, print_markdown, print_bash_completions, print_zsh_completions,
+                                             print_fish_completions};
     for (int i = 0; forms[i]; i++) {
         if (g_str_equal(operands[0], forms[i])) {
             printers[i]();

@@ -2,8 +2,10 @@ command_sources = files(
   'bench.c',
   'case.c',
   'check.c',
+  'classes.c',
   'command.c',
   'compile.c',
+  'completions.c',
   'dump.c',
   'flags.c',
   'help.c',
@@ -28,4 +30,4 @@ command_sources = files(
   'values.c',
 )
 subdir('report_page')
-tessera = executable('tessera', command_sources, dependencies: core_dep, install: true)
+tessera = executable('tessera', command_sources, dependencies: [core_dep, dependency('libexif')], install: true)

@@ -35,9 +35,8 @@ static bool continues(const OnnxOp *op, const OnnxOp *next) {
 static void print_all_ops(void) {
     if (as_markdown)
         puts("# Supported ops\n\n`./dev docs` generates this page from the importer's table; `tessera ops MODEL` shows "
-             "the "
-             "part that a model uses.\nA gradient is for floating inputs. A host step runs between stages, outside the "
-             "device's program.\n");
+             "the part that a model uses.\nA gradient is for floating inputs. A host step runs between stages, outside "
+             "the device's program.\n");
     print_row("op", "opsets", "gradient", "tile form");
     if (as_markdown)
         print_row("---", "---", "---", "---");

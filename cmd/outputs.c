@@ -1,3 +1,4 @@
+// The extension chooses an encoder, which makes the whole file in memory before anything is written.
 #include "cmd/outputs.h"
 
 #include "cmd/picture.h"
@@ -28,8 +29,8 @@ static bool write_bytes(const char *path, GBytes *bytes, GError **error) {
 }
 
 static Tensor *only_tensor(const Runner *runner, GError **error) {
-    if (runner->outputs[0].kind == DATUM_TENSOR)
-        return runner->outputs[0].tensor;
+    if (runner_result(runner, 0)->kind == DATUM_TENSOR)
+        return runner_result(runner, 0)->tensor;
     fail(error, "output '%s' is not a tensor; write it with -o DIR/", runner_output(runner, 0)->name);
     return NULL;
 }
@@ -58,7 +59,7 @@ static GBytes *encode_png(const Runner *runner, GError **error) {
 }
 
 static GBytes *encode_pb(const Runner *runner, GError **error) {
-    return datum_to_proto(&runner->outputs[0], runner_output(runner, 0), error);
+    return datum_to_proto(runner_result(runner, 0), runner_output(runner, 0), error);
 }
 
 static void add_array(GArray *arrays, const char *name, Tensor *tensor) {
@@ -73,7 +74,7 @@ static void add_array(GArray *arrays, const char *name, Tensor *tensor) {
 static GBytes *encode_npz(const Runner *runner, GError **error) {
     g_autoptr(GArray) arrays = named_tensors_new();
     for (int i = 0; i < runner_output_count(runner); i++) {
-        const Datum *output = &runner->outputs[i];
+        const Datum *output = runner_result(runner, i);
         if (output->kind == DATUM_TENSOR)
             add_array(arrays, runner_output(runner, i)->name, output->tensor);
         for (guint item = 0; output->kind == DATUM_SEQUENCE && item < output->items->len; item++) {
@@ -126,7 +127,7 @@ static bool write_folder(const Runner *runner, const char *folder, GError **erro
     int count = runner_output_count(runner);
     g_autoptr(GPtrArray) files = g_ptr_array_new_with_free_func((GDestroyNotify)g_bytes_unref);
     for (int i = 0; i < count; i++) {
-        GBytes *file = datum_to_proto(&runner->outputs[i], runner_output(runner, i), error);
+        GBytes *file = datum_to_proto(runner_result(runner, i), runner_output(runner, i), error);
         if (!file)
             return false;
         g_ptr_array_add(files, file);

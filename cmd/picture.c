@@ -1,9 +1,11 @@
+// A picture is resized one axis at a time, as the file stores it. Only the small result is then turned upright.
 #include "cmd/picture.h"
 
 #include "api/options.h"
 #include "frontend/image.h"
 #include "frontend/tensor_file.h"
 
+#include <libexif/exif-data.h>
 #include <math.h>
 #include <png.h>
 
@@ -19,9 +21,37 @@ typedef struct {
     double mean[MAX_CHANNELS], deviation[MAX_CHANNELS];
 } Normalization;
 
-bool picture_recognise(GBytes *file) {
-    const char *format = image_format(file);
-    return g_strcmp0(format, "PNG") == 0 || g_strcmp0(format, "JPEG") == 0;
+// What turns a stored picture upright: the axes are swapped first, and then reversed.
+typedef struct {
+    bool swaps, reverses[2];
+} Orientation;
+
+// A camera stores its sensor's rows, and says in the EXIF data which way up it was held.
+static Orientation read_orientation(GBytes *file) {
+    static const Orientation by_tag[] = {
+        [2] = {false, {false, true}}, [3] = {false, {true, true}}, [4] = {false, {true, false}},
+        [5] = {true, {false, false}}, [6] = {true, {false, true}}, [7] = {true, {true, true}},
+        [8] = {true, {true, false}},
+    };
+    ExifData *exif = exif_data_new_from_data(g_bytes_get_data(file, NULL), MIN(g_bytes_get_size(file), INT_MAX));
+    const ExifEntry *entry = exif ? exif_content_get_entry(exif->ifd[EXIF_IFD_0], EXIF_TAG_ORIENTATION) : NULL;
+    bool stated = entry && entry->format == EXIF_FORMAT_SHORT && entry->size >= sizeof(ExifShort);
+    ExifShort tag = stated ? exif_get_short(entry->data, exif_data_get_byte_order(exif)) : 0;
+    exif_data_unref(exif);
+    return by_tag[tag < G_N_ELEMENTS(by_tag) ? tag : 0];
+}
+
+static View upright(const Tensor *pixels, const Orientation *orientation) {
+    View view = tensor_view(pixels);
+    if (orientation->swaps)
+        view = view_transposed(&view, DIMS(COLUMNS, ROWS, CHANNELS));
+    for (int axis = ROWS; axis <= COLUMNS; axis++) {
+        if (orientation->reverses[axis]) {
+            view.data += (view.type.dims[axis] - 1) * view.strides[axis] * dtype_size(view.type.dtype);
+            view.strides[axis] = -view.strides[axis];
+        }
+    }
+    return view;
 }
 
 static bool is_channel_count(int64_t size) {
@@ -62,12 +92,9 @@ static View picture_view(const Tensor *tensor, const Layout *layout) {
 static bool parse_channels(const char *text, double values[MAX_CHANNELS]) {
     g_auto(GStrv) words = g_strsplit(text, ",", -1);
     guint count = g_strv_length(words);
-    for (guint i = 0; is_channel_count(count) && i < MAX_CHANNELS; i++) {
-        char *end;
-        values[i] = g_ascii_strtod(words[i % count], &end);
-        if (end == words[i % count] || *end || !isfinite(values[i]))
+    for (guint i = 0; is_channel_count(count) && i < MAX_CHANNELS; i++)
+        if (!parse_number(words[i % count], &values[i], NULL))
             return false;
-    }
     return is_channel_count(count);
 }
 
@@ -83,49 +110,73 @@ static bool parse_normalization(const char *text, Normalization *n, GError **err
                        text);
 }
 
+// `source` is u8 or f32.
+static void add_weighted(float *sums, const Tensor *source, int64_t first, int64_t length, float weight) {
+    if (source->type.dtype == DT_U8)
+        for (int64_t i = 0; i < length; i++)
+            sums[i] += weight * (float)((const uint8_t *)source->data)[first + i];
+    else
+        for (int64_t i = 0; i < length; i++)
+            sums[i] += weight * ((const float *)source->data)[first + i];
+}
+
 // Linear interpolation along one axis. When shrinking, the triangle widens to cover every source pixel.
 static Tensor *resample(const Tensor *source, int axis, int64_t size, GError **error) {
     Type type = type_make(DT_F32, type_dims(&source->type));
     type.dims[axis] = size;
     Tensor *result = tensor_new(&type, error);
-    if (!result)
-        return NULL;
-    View from = tensor_view(source);
-    double scale = (double)source->type.dims[axis] / (double)size, radius = fmax(scale, 1);
-    float *out = result->data;
-    FOR_EACH_INDEX (index, type.dims, 3) {
-        double centre = ((double)index[axis] + 0.5) * scale, sum = 0, total = 0;
-        int64_t at[3] = {index[0], index[1], index[2]};
-        int64_t end = MIN(source->type.dims[axis], (int64_t)ceil(centre + radius));
-        for (at[axis] = MAX(0, (int64_t)(centre - radius)); at[axis] < end; at[axis]++) {
-            double weight = fmax(0, 1 - fabs((double)at[axis] + 0.5 - centre) / radius);
-            int64_t offset = view_offset(&from, at);
-            sum += weight *
-                   (from.type.dtype == DT_U8 ? (float)((uint8_t *)from.data)[offset] : ((float *)from.data)[offset]);
+    int64_t old_size = source->type.dims[axis], lines = axis == ROWS ? 1 : type.dims[ROWS];
+    int64_t length = tensor_view(source).strides[axis];
+    double scale = (double)old_size / (double)size, radius = fmax(scale, 1);
+    for (int64_t i = 0; result && i < lines * size; i++) {
+        float *sums = (float *)result->data + i * length;
+        double centre = ((double)(i % size) + 0.5) * scale, total = 0;
+        int64_t end = MIN(old_size, (int64_t)ceil(centre + radius));
+        for (int64_t at = MAX(0, (int64_t)(centre - radius)); at < end; at++) {
+            float weight = (float)fmax(0, 1 - fabs((double)at + 0.5 - centre) / radius);
+            add_weighted(sums, source, (i / size * old_size + at) * length, length, weight);
             total += weight;
         }
-        *out++ = (float)(sum / total);
+        for (int64_t k = 0; k < length; k++)
+            sums[k] /= (float)total;
     }
     return result;
 }
 
-static Tensor *lay_out(const Tensor *pixels, const Type *type, const Layout *layout, const Normalization *n,
-                       GError **error) {
-    g_autoptr(Tensor) shorter = resample(pixels, ROWS, type->dims[layout->axes[ROWS]], error);
-    g_autoptr(Tensor) resized = shorter ? resample(shorter, COLUMNS, type->dims[layout->axes[COLUMNS]], error) : NULL;
-    Tensor *tensor = resized ? tensor_new(type, error) : NULL;
-    if (!tensor)
-        return NULL;
-    View view = picture_view(tensor, layout);
-    const float *level = resized->data;
-    FOR_EACH_INDEX (index, view.type.dims, 3) {
+// To the size that `target` has once it is upright.
+static Tensor *resize(const Tensor *pixels, const View *target, const Orientation *orientation, GError **error) {
+    const int64_t *dims = target->type.dims;
+    g_autoptr(Tensor) shorter = resample(pixels, ROWS, dims[orientation->swaps ? COLUMNS : ROWS], error);
+    return shorter ? resample(shorter, COLUMNS, dims[orientation->swaps ? ROWS : COLUMNS], error) : NULL;
+}
+
+static bool fill(View target, const Tensor *pixels, const Orientation *orientation, const Normalization *n,
+                 GError **error) {
+    if (type_count(&target.type) == 0)
+        return true;
+    g_autoptr(Tensor) resized = resize(pixels, &target, orientation, error);
+    if (!resized)
+        return false;
+    View levels = upright(resized, orientation);
+    DType dtype = target.type.dtype;
+    FOR_EACH_INDEX (index, target.type.dims, 3) {
         int64_t channel = index[CHANNELS];
-        double value = dtype_is_float(type->dtype) ? (*level / (double)WHITE - n->mean[channel]) / n->deviation[channel]
-                                                   : roundf(*level);
-        element_from_double(type->dtype, view_at(&view, index), value);
-        level++;
+        double level = *(const float *)view_at(&levels, index);
+        double value =
+            dtype_is_float(dtype) ? (level / WHITE - n->mean[channel]) / n->deviation[channel] : round(level);
+        element_from_double(dtype, view_at(&target, index), value);
     }
-    return tensor;
+    return true;
+}
+
+// An open height, width or number of channels is the picture's, and any other open axis is 1.
+static Type settled_type(Type type, const Layout *layout, const Type *picture) {
+    for (int i = 0; i < 3; i++)
+        if (layout->axes[i] >= 0 && type.dims[layout->axes[i]] < 0)
+            type.dims[layout->axes[i]] = picture->dims[i];
+    for (int axis = 0; axis < type.rank; axis++)
+        type.dims[axis] = type.dims[axis] < 0 ? 1 : type.dims[axis];
+    return type;
 }
 
 bool picture_read(GBytes *file, const Declared *input, const char *normalize, Datum *datum, GError **error) {
@@ -145,15 +196,14 @@ bool picture_read(GBytes *file, const Declared *input, const char *normalize, Da
     g_autoptr(Tensor) pixels = image_decode(file, gray ? PIXELS_GRAY : PIXELS_RGB, error);
     if (!pixels)
         return false;
-    for (int i = 0; i < 3; i++)
-        if (layout.axes[i] >= 0 && type.dims[layout.axes[i]] < 0)
-            type.dims[layout.axes[i]] = pixels->type.dims[i];
-    for (int axis = 0; axis < type.rank; axis++)
-        type.dims[axis] = type.dims[axis] < 0 ? 1 : type.dims[axis];
-    Tensor *tensor = lay_out(pixels, &type, &layout, &normalization, error);
-    if (tensor)
-        *datum = datum_of_tensor(tensor);
-    return tensor != NULL;
+    Orientation orientation = read_orientation(file);
+    View seen = upright(pixels, &orientation);
+    type = settled_type(type, &layout, &seen.type);
+    g_autoptr(Tensor) tensor = tensor_new(&type, error);
+    if (!tensor || !fill(picture_view(tensor, &layout), pixels, &orientation, &normalization, error))
+        return false;
+    *datum = datum_of_tensor(g_steal_pointer(&tensor));
+    return true;
 }
 
 static GBytes *encode_png(const Tensor *pixels, GError **error) {

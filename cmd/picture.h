@@ -4,7 +4,6 @@
 
 #include "frontend/datum.h"
 
-bool picture_recognise(GBytes *file);
 // Resizes and lays out a picture to fit the input; an open height or width keeps the picture's. Floating values run
 // from 0 to 1 before `normalize` (--normalize, or NULL) is applied, and integers from 0 to 255.
 bool picture_read(GBytes *file, const Declared *input, const char *normalize, Datum *datum, GError **error);

@@ -34,7 +34,7 @@ static bool measure(Runner *runner, double seconds, GArray *times, GError **erro
     bool ran = runner_run(runner, error);
     guint steps = times->len, runs = 1;
     while (ran && runs < MAX_RUNS && seconds_now() < end) {
-        ran = session_run(runner->session, runner->inputs, runner->outputs, error);
+        ran = runner_run_again(runner, error);
         if (times->len != (runs + 1) * steps)
             break;
         runs++;

@@ -1,4 +1,5 @@
 // tessera run: one run, or one for each of many input files.
+#include "cmd/classes.h"
 #include "cmd/inputs.h"
 #include "cmd/outputs.h"
 #include "cmd/profile.h"
@@ -65,7 +66,7 @@ static bool open_probe(Job *job, GError **error) {
 
 static bool print_classes(const Job *job, GError **error) {
     for (int i = 0; i < runner_output_count(job->runner); i++) {
-        const Datum *output = &job->runner->outputs[i];
+        const Datum *output = runner_result(job->runner, i);
         if (output->kind == DATUM_TENSOR && dtype_kind(output->tensor->type.dtype) & KIND_NUMBER)
             return print_top(runner_output(job->runner, i)->name, output->tensor, top ? top : DEFAULT_TOP, job->labels,
                              error);
@@ -75,12 +76,12 @@ static bool print_classes(const Job *job, GError **error) {
 
 static bool run_once(const Job *job, const char *path, GError **error) {
     if (given_inputs.normalize && !job->runner->has_picture)
-        return usage_error(error, "--normalize applies to a PNG or JPEG input, and there is none");
+        return usage_error(error, "--normalize applies to an input that is a picture, and there is none");
     // The probe goes first: it can show a value even if a later node fails.
     if (job->probe && !runner_run(job->probe, error))
         return false;
     for (int i = 0; job->probe && i < runner_output_count(job->probe); i++)
-        print_value(runner_output(job->probe, i)->name, &job->probe->outputs[i]);
+        print_value(runner_output(job->probe, i)->name, runner_result(job->probe, i));
     if (!runner_run(job->runner, error))
         return false;
 
@@ -88,7 +89,7 @@ static bool run_once(const Job *job, const char *path, GError **error) {
     for (int i = 0; i < runner_output_count(job->runner); i++) {
         const char *name = runner_output(job->runner, i)->name;
         if ((!path && !classify) || (shown && g_strv_contains((const char *const *)shown, name)))
-            print_value(name, &job->runner->outputs[i]);
+            print_value(name, runner_result(job->runner, i));
     }
     return (!classify || print_classes(job, error)) && (!path || outputs_write(job->runner, path, error));
 }

@@ -55,10 +55,9 @@ Runner *runner_open_with(const char *path, TesseraOptions *options, GError **err
 bool runner_fix_shapes(Runner *runner, GError **error) {
     if (session_is_executable(runner->session))
         return true;
-    const GArray *inputs = session_inputs(runner->session);
     bool changed = false;
-    for (guint i = 0; i < inputs->len; i++) {
-        const Declared *input = &g_array_index(inputs, Declared, i);
+    for (int i = 0; i < runner_input_count(runner); i++) {
+        const Declared *input = runner_input(runner, i);
         const Datum *datum = g_hash_table_lookup(runner->given, input->name);
         // A shape also tells the compiler that an input's initializer is not to be folded. A gradient's seed has the
         // shape of its output.
@@ -79,10 +78,6 @@ Runner *runner_open(const char *path, GError **error) {
 }
 
 void runner_free(Runner *runner) {
-    for (int i = 0; runner->outputs && i < runner_output_count(runner); i++)
-        datum_clear(&runner->outputs[i]);
-    g_free(runner->outputs);
-    g_free(runner->inputs);
     g_hash_table_unref(runner->given);
     tessera_close(runner->handle);
     tessera_options_free(runner->options);
@@ -95,16 +90,12 @@ bool runner_compile(Runner *runner, GError **error) {
 }
 
 bool runner_bind(Runner *runner, GError **error) {
-    const GArray *inputs = session_inputs(runner->session);
-    if (!runner->inputs) {
-        runner->inputs = g_new0(const Datum *, inputs->len + 1);
-        runner->outputs = g_new0(Datum, runner_output_count(runner) + 1);
-    }
     g_autoptr(GString) missing = g_string_new(NULL);
-    for (guint i = 0; i < inputs->len; i++) {
-        const Declared *input = &g_array_index(inputs, Declared, i);
-        runner->inputs[i] = g_hash_table_lookup(runner->given, input->name);
-        if (!runner->inputs[i] && !input->has_default && !input->optional) {
+    for (int i = 0; i < runner_input_count(runner); i++) {
+        const Declared *input = runner_input(runner, i);
+        const Datum *datum = g_hash_table_lookup(runner->given, input->name);
+        library_bind_input(runner->handle, i, datum);
+        if (!datum && !input->has_default && !input->optional) {
             g_autofree char *type = declared_text(input);
             g_string_append_printf(missing, "%sinput '%s' (%s)", missing->len ? ", " : "", input->name, type);
         }
@@ -112,11 +103,15 @@ bool runner_bind(Runner *runner, GError **error) {
     return !missing->len || fail(error, "%s: missing %s; give it with -i NAME=FILE", runner->path, missing->str);
 }
 
+bool runner_run_again(const Runner *runner, GError **error) {
+    return tessera_run(runner->handle) || library_get_error(error);
+}
+
 bool runner_run(Runner *runner, GError **error) {
     if (!runner_bind(runner, error))
         return false;
     progress("running %s", runner->path);
-    return runner_finish_step(runner, session_run(runner->session, runner->inputs, runner->outputs, error), error);
+    return runner_finish_step(runner, runner_run_again(runner, error), error);
 }
 
 GPtrArray *runner_programs(Runner *runner, GError **error) {

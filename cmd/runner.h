@@ -19,10 +19,6 @@ typedef struct {
     Session *session; // the handle's
     bool has_picture;
     GHashTable *given; // input name -> Datum *
-
-    // These follow the session's inputs and outputs, once runner_bind has been called.
-    const Datum **inputs;
-    Datum *outputs;
 } Runner;
 
 // Opens a model with the command line's flags, reads every -i, and fixes open dimensions from their shapes.
@@ -37,19 +33,30 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Runner, runner_free)
 bool runner_compile(Runner *runner, GError **error);
 // Lines the given values up with the session's inputs. Fails if one is missing that the model needs.
 bool runner_bind(Runner *runner, GError **error);
-// Binds, and runs into runner->outputs.
+// Binds, and runs.
 bool runner_run(Runner *runner, GError **error);
+// Only runs, with nothing added that would show in a timing.
+bool runner_run_again(const Runner *runner, GError **error);
 // A new array of every Program that the model runs. A model of several stages is run once to find them.
 GPtrArray *runner_programs(Runner *runner, GError **error);
 
 // Prints the notes so far. If `succeeded` is false, makes sure that the error names the model's file.
 bool runner_finish_step(Runner *runner, bool succeeded, GError **error);
 
+static inline int runner_input_count(const Runner *runner) {
+    return tessera_input_count(runner->handle);
+}
 static inline int runner_output_count(const Runner *runner) {
-    return (int)session_outputs(runner->session)->len;
+    return tessera_output_count(runner->handle);
+}
+static inline const Declared *runner_input(const Runner *runner, int index) {
+    return &g_array_index(session_inputs(runner->session), Declared, index);
 }
 static inline const Declared *runner_output(const Runner *runner, int index) {
     return &g_array_index(session_outputs(runner->session), Declared, index);
+}
+static inline const Datum *runner_result(const Runner *runner, int index) {
+    return library_result(runner->handle, index);
 }
 // The program of an executable that holds one, or NULL. Borrowed.
 const Program *runner_stored_program(const Runner *runner);

@@ -19,6 +19,8 @@ int main(int argc, char **argv) {
     require(session != NULL);
 
     TesseraArray input = tessera_input(session, 0);
+    for (int axis = 0; axis < input.rank; axis++)
+        input.dims[axis] = input.dims[axis] < 0 ? 1 : input.dims[axis]; // an open dimension
     float *ones = malloc(tessera_array_bytes(&input));
     for (size_t i = 0; i < tessera_array_bytes(&input) / sizeof(float); i++)
         ones[i] = 1;

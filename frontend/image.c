@@ -296,6 +296,8 @@ static const Format formats[] = {
     {"TIFF", "II[*+]\\x00|MM\\x00[*+]", NULL},
     {"WebP", "RIFF....WEBP", NULL},
     {"JPEG 2000", "\\x00\\x00\\x00\\x0cjP|\\xff\\x4f\\xff\\x51", NULL},
+    {"HEIF", "....ftyp(hei[cx]|mif1)", NULL},
+    {"AVIF", "....ftypavif", NULL},
     {"GIF", "GIF8", NULL},
 };
 enum { SIGNATURE_BYTES = 12 };

@@ -14,7 +14,7 @@ typedef struct {
 } PluginRow;
 
 static GSList *plugins; // const TesseraPlugin *, the latest first. Links never change once they are in it.
-static GSList *rows;    // PluginRow *
+static GSList *rows;    // PluginRow *, which live as long as the process
 static GMutex registering;
 
 // ---- importing a node

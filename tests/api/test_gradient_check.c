@@ -71,8 +71,8 @@ REPEATED_TEST(a_wrong_gradient_fails, G_N_ELEMENTS(wrong)) {
 }
 
 static const char *const uncheckable[][3] = {
-    {"Sqrt 13", "f32[20]", "is NaN at these inputs"},
-    {"Neg 13", "i32[2]", "no floating input"},
+    {"Sqrt 13", "f32[20]", "is NaN at these inputs"},        {"Neg 13", "i32[2]", "no floating input"},
+    {"Cast 24 to=24", "f32[2]", "too wide for differences"}, {"Cast 24 to=1", "f8e8m0[2]", "no sign or zero"},
     {"RandomUniformLike 1", "f32[2]", "random numbers"},
 };
 

@@ -1,6 +1,7 @@
 // `tessera run`: the forms of -i and -o.
 #include "frontend/files.h"
 #include "frontend/image.h"
+#include "frontend/npy.h"
 #include "frontend/npz.h"
 #include "tests/support/shell.h"
 
@@ -178,6 +179,42 @@ TEST(pictures_go_out_and_come_back_resized_and_laid_out) {
     write_identity("flat.onnx", "f32[6]");
     assert_shell(1, "picture cannot fill f32\\[6\\]", "tessera run flat.onnx -i p.png");
     assert_shell(1, "not one image", "tessera run flat.onnx -i x=1,2,3,4,5,6 -o p.png");
+}
+
+// The examples' photograph, with nothing added but an EXIF orientation.
+static Tensor *photograph_as(int tag) {
+    assert_shell(0, "",
+                 "{ printf '\\xff\\xd8\\xff\\xe1\\0\\x22Exif\\0\\0MM\\0*\\0\\0\\0\\x08\\0\\x01'; "
+                 "printf '\\x01\\x12\\0\\x03\\0\\0\\0\\x01\\0\\x0%d\\0\\0\\0\\0\\0\\0'; "
+                 "tail -c +3 " SOURCE_ROOT "/examples/coffee.jpg; } >p.jpg && "
+                 "tessera run m.onnx --device host -i p.jpg -o p.npy",
+                 tag);
+    g_autoptr(GBytes) file = read_file("p.npy", NULL);
+    return npy_read(file, NULL);
+}
+
+// EXIF says, for each tag from 1 to 8, at which side of the picture the first stored row and column belong.
+REPEATED_TEST(a_photograph_is_turned_upright, 7) {
+    static const char *const sides[] = {"TR", "BR", "BL", "LT", "RT", "RB", "LB"};
+    enter_scratch_folder();
+    write_identity("m.onnx", "u8[H,W]");
+    g_autoptr(Tensor) stored = photograph_as(1), seen = photograph_as(_i + 2);
+    int vertical = strchr("LR", sides[_i][0]) != NULL; // the stored axis that runs down the picture
+    int64_t height = stored->type.dims[vertical], width = stored->type.dims[!vertical], wrong = 0;
+    ck_assert(height != width && seen->type.dims[0] == height && seen->type.dims[1] == width);
+    FOR_EACH_INDEX (at, stored->type.dims, 2) {
+        int64_t y = strchr(sides[_i], 'T') ? at[vertical] : height - 1 - at[vertical];
+        int64_t x = strchr(sides[_i], 'L') ? at[!vertical] : width - 1 - at[!vertical];
+        wrong += tensor_int(seen, y * width + x) != tensor_int(stored, at[0] * stored->type.dims[1] + at[1]);
+    }
+    ck_assert_int_eq(wrong, 0);
+}
+
+TEST(other_kinds_of_picture_are_read_or_named) {
+    enter_scratch_folder();
+    write_identity("m.onnx", "u8[H,W]");
+    assert_shell(0, "u8\\[1,2\\]\n  \\[7, 9\\]", "tessera run m.onnx -i <(echo P2 2 1 255 7 9)");
+    assert_shell(1, "HEIF images are not decoded", "tessera run m.onnx -i <(printf '\\0\\0\\0\\x18ftypheic')");
 }
 
 TEST(a_name_cannot_drive_the_terminal) {

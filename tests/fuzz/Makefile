@@ -2,7 +2,7 @@
 # has only the baseline codelets, unoptimised and without coverage: the others take minutes under the sanitizers.
 OUT := build-fuzz
 ONNX_PROTO := /usr/include/onnx/onnx.proto
-PACKAGES := glib-2.0 gmodule-no-export-2.0 jansson libprotobuf-c libxxhash libpng libjpeg libzip
+PACKAGES := glib-2.0 gmodule-no-export-2.0 jansson libprotobuf-c libxxhash libpng libjpeg libexif libzip
 
 CC := clang -std=gnu11 -D_GNU_SOURCE -ffp-contract=off -fno-math-errno -gline-tables-only -I. -I$(OUT) \
 	-I$(OUT)/frontend -I$(OUT)/api $(patsubst -I%,-isystem %,$(shell pkg-config --cflags $(PACKAGES)))
@@ -24,6 +24,7 @@ $(OUT)/fuzz-%: $(OUT)/tests/fuzz/%.o $(SHARED) $(LIBRARY)
 	$(CC) $(SANITIZE) -fsanitize=fuzzer $^ $(LINK) $(LIBS) -o $@
 
 $(OUT)/fuzz-onnx: $(OUT)/tests/fuzz/onnx_mutator.o
+$(OUT)/fuzz-tensors: $(OUT)/cmd/picture.o
 
 $(OUT)/make-seeds: $(addprefix $(OUT)/tests/,fuzz/seeds.o harness.o support/onnx_text.o) $(SHARED) $(LIBRARY)
 	$(CC) $(SANITIZE) $^ $(LINK) -Wl,--defsym=LLVMFuzzerMutate=0 $(LIBS) $(shell pkg-config --libs check) -o $@

@@ -1,5 +1,6 @@
 #include "tests/fuzz/fuzz.h"
 
+#include "api/interface.h"
 #include "frontend/npz.h"
 #include "ir/constant.h"
 #include "ir/random.h"
@@ -66,15 +67,9 @@ static Datum make_input(Session *session, int index, GRand *choices, int open_si
     return sequence;
 }
 
-static GArray *datums_new(guint count) {
-    GArray *datums = g_array_sized_new(false, true, sizeof(Datum), count + 1);
-    g_array_set_clear_func(datums, (GDestroyNotify)datum_clear);
-    return g_array_set_size(datums, count);
-}
-
 bool run_session(Session *session, GRand *choices, GError **error) {
-    g_autoptr(GArray) inputs = datums_new(session_inputs(session)->len);
-    g_autoptr(GArray) outputs = datums_new(session_outputs(session)->len);
+    g_autoptr(GArray) inputs = datum_array_new(session_inputs(session)->len);
+    g_autoptr(GArray) outputs = datum_array_new(session_outputs(session)->len);
     g_autofree const Datum **given = g_new0(const Datum *, inputs->len + 1);
     int open_size = g_rand_int_range(choices, 0, 5);
     for (int i = 0; i < (int)inputs->len; i++) {

@@ -1,4 +1,7 @@
-// Fuzzes .npy, .npz and .pb files. What can be read must convert or be refused, and must survive being saved as .npy.
+// Fuzzes .npy, .npz and .pb files, and pictures. What can be read must convert or be refused, and must survive being
+// saved as .npy.
+#include "cmd/picture.h"
+#include "frontend/image.h"
 #include "frontend/npy.h"
 #include "frontend/npz.h"
 #include "frontend/tensor_file.h"
@@ -14,9 +17,20 @@ static void check_tensor(Tensor *tensor, GRand *choices) {
         g_error("%s changed when it was saved", type_text(&tensor->type).text);
 }
 
+static void check_picture(GBytes *file, GRand *choices) {
+    Dims dims = DIMS(one_in(choices, 2) ? 1 : 3, g_rand_int_range(choices, -1, 9), g_rand_int_range(choices, -1, 9));
+    Declared declared = {"x", .ranked = true, .type = type_make(one_in(choices, 2) ? DT_U8 : DT_F32, dims)};
+    g_autoptr(GError) error = NULL;
+    g_auto(Datum) datum = {0};
+    bool read = picture_read(file, &declared, NULL, &datum, &error);
+    check_outcome(read, error);
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     g_autoptr(GRand) choices = choices_for(data, size);
     g_autoptr(GBytes) file = g_bytes_new(data, size);
+    if (image_format(file))
+        check_picture(file, choices);
     g_autoptr(GError) error = NULL;
     g_autoptr(GArray) arrays = npz_recognise(file) ? npz_read(file, NULL) : NULL;
     for (guint i = 0; arrays && i < arrays->len; i++)
