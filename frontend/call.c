@@ -10,14 +10,14 @@ enum { INPUTS_SHOWN = 6 };
 void importer_init(Importer *importer, const Environment *env, Graph *graph) {
     *importer = (Importer){.env = env,
                            .b = builder_new(graph),
-                           .operands = g_hash_table_new(NULL, NULL),
+                           .operands = graph_alloc(graph, (env->count / OPERAND_PAGE + 1) * sizeof(Operand **)),
                            .memo = memo_table_new(),
                            .assumed = g_hash_table_new(NULL, NULL)};
 }
 
 void importer_clear(Importer *importer) {
     g_clear_pointer(&importer->b, builder_free);
-    g_clear_pointer(&importer->operands, g_hash_table_unref);
+
     g_clear_pointer(&importer->memo, g_hash_table_unref);
     g_clear_pointer(&importer->assumed, g_hash_table_unref);
 }
@@ -25,7 +25,7 @@ void importer_clear(Importer *importer) {
 static void name_node(const Importer *importer, const ModelNode *node, GError **error) {
     g_autoptr(GString) text = g_string_new(node->op_name);
     for (int i = 0, shown = 0; i < node->input_count && shown < INPUTS_SHOWN; i++) {
-        const Operand *input = g_hash_table_lookup(importer->operands, GINT_TO_POINTER(node->reads[i]));
+        const Operand *input = bound_operand(importer, node->reads[i]);
         if (!input)
             continue;
         g_string_append(text, shown++ == 0 ? " of " : ", ");

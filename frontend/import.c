@@ -113,7 +113,8 @@ static bool import_nodes(Sweep *sweep, GError **error) {
     const ModelGraph *graph = importer->request->graph;
     for (int position = 0; position < (int)graph->nodes->len; position++) {
         const ModelNode *node = sweep->node = model_node(graph, position);
-        if (!node_set_has(sweep->needed, node) || node_is_constant(importer->env, node) || !is_ready(importer, node))
+        if (!node_set_has_position(sweep->needed, position) || node_is_constant(importer->env, node) ||
+            !is_ready(importer, node))
             continue;
         g_autoptr(GError) failure = NULL;
         if (importer_guard(importer, import_next, sweep, &failure)) {
@@ -209,6 +210,7 @@ ImportedStage *import_stage(const ImportRequest *request, GError **error) {
     sweep.importer.stage = stage;
     bool imported = importer_guard(&sweep.importer, bind_inputs, &sweep.importer, error) &&
                     import_nodes(&sweep, error) && importer_guard(&sweep.importer, collect_results, &sweep, error);
+    stage->graph->tidy = sweep.importer.b->tidy;
     importer_clear(&sweep.importer);
     if (!imported)
         return NULL;

@@ -4,12 +4,14 @@
 #include "frontend/control.h"
 #include "frontend/import.h"
 
+enum { OPERAND_PAGE = 256 };
+
 typedef struct {
     const Environment *env;
     Builder *b;
-    GHashTable *operands;  // slot -> Operand *
-    GHashTable *memo;      // see frontend/memo.h
-    const ModelNode *node; // the innermost one that is being imported; after a failure, the one that failed
+    const Operand ***operands; // by slot, in pages, since an import of one node binds only a few
+    GHashTable *memo;          // see frontend/memo.h
+    const ModelNode *node;     // the innermost one that is being imported; after a failure, the one that failed
 
     // When importing a stage:
     const ImportRequest *request;
@@ -46,6 +48,7 @@ const ModelAttribute *find_attribute(const OnnxCall *c, const char *name); // NU
 
 // From operands.c: the value of a slot, fetched from the model or the environment if this is its first use.
 const Operand *operand_of(Importer *importer, Slot slot);
+const Operand *bound_operand(const Importer *importer, Slot slot); // NULL until that first use
 void bind_operand(Importer *importer, Slot slot, const Operand *operand);
 const Operand *operand_from_datum(Builder *b, const Datum *datum);
 void datum_from_operand(Builder *b, const Operand *operand, Datum *datum); // which must be known

@@ -1,5 +1,6 @@
 #include "frontend/memo.h"
 
+#include "frontend/order.h"
 #include "frontend/wire.h"
 #include "ir/constant.h"
 
@@ -30,6 +31,7 @@ static bool append_attribute(GByteArray *bytes, const OnnxModel *model, const Mo
         return false;
     switch (proto->type) {
     case ONNX__ATTRIBUTE_PROTO__ATTRIBUTE_TYPE__INT: return append(bytes, &proto->i, sizeof proto->i);
+    case ONNX__ATTRIBUTE_PROTO__ATTRIBUTE_TYPE__FLOAT: return append(bytes, &proto->f, sizeof proto->f);
     case ONNX__ATTRIBUTE_PROTO__ATTRIBUTE_TYPE__INTS:
         return append(bytes, proto->ints, proto->n_ints * sizeof(int64_t));
     case ONNX__ATTRIBUTE_PROTO__ATTRIBUTE_TYPE__TENSOR: return proto->t && append_tensor(bytes, model, proto->t);
@@ -49,18 +51,50 @@ static void find_meaning(const OnnxModel *model, ModelNode *node, GByteArray *by
     node->meaning = key_of_bytes(bytes->data, bytes->len);
 }
 
+static bool has_meaning(const ModelNode *node) {
+    return node->meaning.low || node->meaning.high;
+}
+
+static guint hash_node(gconstpointer data) {
+    const ModelNode *node = data;
+    return (guint)key_derive(node->meaning, node->reads, node->input_count * sizeof(Slot)).low;
+}
+
+static gboolean same_node(gconstpointer first, gconstpointer second) {
+    const ModelNode *a = first, *b = second;
+    return key_equal(&a->meaning, &b->meaning) &&
+           (a->input_count == 0 || memcmp(a->reads, b->reads, a->input_count * sizeof(Slot)) == 0);
+}
+
+// Those who read a repeated node read the first of its kind instead. `first_of` holds that slot plus one.
+static void prepare_graph(const OnnxModel *model, const ModelGraph *graph, Slot *first_of, GByteArray *bytes) {
+    g_autoptr(GHashTable) seen = g_hash_table_new(hash_node, same_node);
+    for (int position = 0; position < (int)graph->nodes->len; position++) {
+        ModelNode *node = model_node(graph, position);
+        for (int i = 0; i < node->input_count; i++)
+            if (producer_in(model, graph, node->reads[i]) && first_of[node->reads[i]])
+                node->reads[i] = first_of[node->reads[i]] - 1;
+        find_meaning(model, node, bytes);
+        if (!has_meaning(node))
+            continue;
+        const ModelNode *first = g_hash_table_lookup(seen, node);
+        if (first)
+            first_of[node->outputs[0]] = first->outputs[0] + 1;
+        else
+            g_hash_table_add(seen, node);
+    }
+}
+
 void memo_prepare(OnnxModel *model) {
     g_autoptr(GByteArray) bytes = g_byte_array_new();
-    for (guint i = 0; i < model->graphs->len; i++) {
-        const ModelGraph *graph = g_ptr_array_index(model->graphs, i);
-        for (int position = 0; position < (int)graph->nodes->len; position++)
-            find_meaning(model, model_node(graph, position), bytes);
-    }
+    g_autofree Slot *first_of = g_new0(Slot, model->values->len + 1);
+    for (guint i = 0; i < model->graphs->len; i++)
+        prepare_graph(model, g_ptr_array_index(model->graphs, i), first_of, bytes);
 }
 
 // The builder merges equal constants, so a known value's address stands for its contents.
 bool memo_key(const ModelNode *node, Value *const *inputs, MemoKey *key) {
-    if (!node->meaning.low && !node->meaning.high)
+    if (!has_meaning(node))
         return false;
     *key = (MemoKey){node->meaning};
     for (int i = 0; i < node->input_count; i++) {

@@ -4,7 +4,8 @@
 
 #include "frontend/model.h"
 
-// Sets `meaning` for each node of the model that may be remembered.
+// Sets `meaning` for each node of the model that may be remembered. Of nodes with one meaning and the same operands,
+// only the first keeps its readers, so no import visits the others.
 void memo_prepare(OnnxModel *model);
 
 enum { MEMO_INPUTS = 6 };

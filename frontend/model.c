@@ -6,6 +6,7 @@
 #include "frontend/memo.h"
 #include "frontend/tensor_proto.h"
 #include "frontend/wire.h"
+#include "ir/constant.h"
 
 #include <sys/mman.h>
 
@@ -24,6 +25,7 @@ static OnnxModel *model_new(void) {
     model->graphs = g_ptr_array_new_with_free_func(graph_destroy);
     model->values = g_array_new(false, true, sizeof(ModelValue));
     model->memory = g_ptr_array_new_with_free_func(g_free);
+    model->words = g_string_chunk_new(1024);
     model->tensors = g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)tensor_unref);
     g_mutex_init(&model->lock);
     return model;
@@ -35,6 +37,7 @@ static void model_clear(void *data) {
     g_clear_pointer(&model->external, external_files_free);
     g_mutex_clear(&model->lock);
     g_ptr_array_unref(model->memory);
+    g_string_chunk_free(model->words);
     g_clear_pointer(&model->names, g_hash_table_unref);
     g_array_unref(model->values);
     g_ptr_array_unref(model->graphs);
@@ -114,10 +117,12 @@ Tensor *model_tensor(OnnxModel *model, const Onnx__TensorProto *proto, GError **
         return tensor;
     GBytes *raw = raw_data(model, proto, error);
     tensor = raw ? tensor_from_proto(proto, raw, error) : NULL;
-    if (tensor)
-        g_hash_table_insert(model->tensors, (void *)proto, tensor);
-    else
+    if (!tensor) {
         name_tensor(proto, error);
+        return NULL;
+    }
+    tensor_freeze(tensor);
+    g_hash_table_insert(model->tensors, (void *)proto, tensor);
     return tensor;
 }
 

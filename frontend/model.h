@@ -56,10 +56,11 @@ typedef struct {
     Tessera__Model *proto;
 
     ModelGraph *graph;
-    GPtrArray *graphs; // all of them
-    GArray *values;    // ModelValue, by slot
-    GHashTable *names; // in the main graph: name -> slot
-    GPtrArray *memory; // what the nodes point to
+    GPtrArray *graphs;   // all of them
+    GArray *values;      // ModelValue, by slot
+    GHashTable *names;   // in the main graph: name -> slot
+    GPtrArray *memory;   // what the nodes point to
+    GStringChunk *words; // the names of ops and attributes
 
     GMutex lock; // over what follows, which is filled in on demand
     struct ExternalFiles *external;

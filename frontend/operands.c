@@ -54,13 +54,17 @@ void datum_from_operand(Builder *b, const Operand *operand, Datum *datum) {
 }
 
 void bind_operand(Importer *importer, Slot slot, const Operand *operand) {
-    g_hash_table_insert(importer->operands, GINT_TO_POINTER(slot), (Operand *)operand);
+    const Operand ***page = &importer->operands[slot / OPERAND_PAGE];
+    if (!*page)
+        *page = build_alloc(importer->b, OPERAND_PAGE, sizeof(Operand *));
+    (*page)[slot % OPERAND_PAGE] = operand;
     if (operand->kind == DATUM_TENSOR && !operand->items[0]->name)
         operand->items[0]->name = model_value(importer->env->model, slot)->name;
 }
 
-static const Operand *bound_operand(const Importer *importer, Slot slot) {
-    return g_hash_table_lookup(importer->operands, GINT_TO_POINTER(slot));
+const Operand *bound_operand(const Importer *importer, Slot slot) {
+    const Operand **page = slot == NO_SLOT ? NULL : importer->operands[slot / OPERAND_PAGE];
+    return page ? page[slot % OPERAND_PAGE] : NULL;
 }
 
 static Assumption *assumption_at(const Importer *importer, int index) {

@@ -59,7 +59,7 @@ uint8_t *nodes_needed(const OnnxModel *model, const ModelGraph *graph, const GAr
         need(model, graph, slot_at(outputs, i), done, needed);
     for (int position = (int)graph->nodes->len - 1; position >= 0; position--) {
         const ModelNode *node = model_node(graph, position);
-        for (int i = 0; node_set_has(needed, node) && i < node->read_count; i++)
+        for (int i = 0; node_set_has_position(needed, position) && i < node->read_count; i++)
             need(model, graph, node->reads[i], done, needed);
     }
     return needed;

@@ -12,8 +12,11 @@ void subgraph_finish(const OnnxModel *model, ModelGraph *graph);
 static inline size_t node_set_bytes(const ModelGraph *graph) {
     return graph->nodes->len / 8 + 1;
 }
+static inline bool node_set_has_position(const uint8_t *set, int position) {
+    return set[position / 8] >> (position % 8) & 1;
+}
 static inline bool node_set_has(const uint8_t *set, const ModelNode *node) {
-    return set[node->position / 8] >> (node->position % 8) & 1;
+    return node_set_has_position(set, node->position);
 }
 static inline void node_set_add(uint8_t *set, const ModelNode *node) {
     set[node->position / 8] |= 1 << (node->position % 8);

@@ -48,6 +48,10 @@ static void *own(Resolver *r, void *memory) {
     return memory;
 }
 
+static const char *shared(Resolver *r, const char *text) {
+    return g_string_chunk_insert_const(r->model->words, text_or_empty(text));
+}
+
 static ModelValue *value_at(Resolver *r, Slot slot) {
     return &g_array_index(r->model->values, ModelValue, slot);
 }
@@ -107,12 +111,13 @@ static bool define(Resolver *r, const Scope *scope, const char *name, Slot *slot
                : fail(r->error, "the value \"%s\" is defined twice", value.name);
 }
 
+// Every import walks the nodes, so each lies beside its operands, and they share the few names of ops and attributes.
 static ModelNode *new_node(Resolver *r, const char *name, const char *op_name, int inputs, int outputs) {
-    ModelNode *node = own(r, g_new(ModelNode, 1));
-    *node = (ModelNode){.name = name, .op_name = op_name, .id = r->node_count++, .output_count = outputs};
+    ModelNode *node = own(r, g_malloc(sizeof *node + ((size_t)inputs + outputs) * sizeof(Slot)));
+    *node = (ModelNode){.name = name, .op_name = shared(r, op_name), .id = r->node_count++, .output_count = outputs};
     node->input_count = node->read_count = inputs;
-    node->reads = own(r, g_new(Slot, inputs));
-    node->outputs = own(r, g_new(Slot, outputs));
+    node->reads = (Slot *)(node + 1);
+    node->outputs = node->reads + inputs;
     return node;
 }
 
@@ -172,12 +177,12 @@ static bool resolve_attributes(Resolver *r, const Scope *scope, const Onnx__Node
     node->attributes = own(r, g_new(ModelAttribute, proto->n_attribute + 1)); // one more for Gradient's body
     for (size_t i = 0; i < proto->n_attribute; i++) {
         Argument argument = argument_of(scope, proto->attribute[i]);
-        if (!charge(r, proto->attribute[i]->ref_attr_name))
+        if (!charge(r, proto->attribute[i]->ref_attr_name) || !charge(r, proto->attribute[i]->name))
             return false;
         if (!argument.proto)
             continue;
         ModelAttribute *attribute = &node->attributes[node->attribute_count++];
-        *attribute = (ModelAttribute){text_or_empty(proto->attribute[i]->name), argument.proto};
+        *attribute = (ModelAttribute){shared(r, proto->attribute[i]->name), argument.proto};
         if (argument.proto->g && !attach_subgraph(r, node, attribute, argument.scope))
             return false;
     }
@@ -324,8 +329,8 @@ static bool resolve_node(Resolver *r, const Scope *scope, size_t index) {
     const Onnx__NodeProto *proto = scope->nodes[index];
     const char *op_type = text_or_empty(proto->op_type);
     const char *name = *text_or_empty(proto->name) ? proto->name : own(r, g_strdup_printf("%s#%zu", op_type, index));
-    ModelNode *node = new_node(r, prefixed(r, scope, name), own(r, qualified_name(proto->domain, op_type)),
-                               (int)proto->n_input, (int)proto->n_output);
+    g_autofree char *op_name = qualified_name(proto->domain, op_type);
+    ModelNode *node = new_node(r, prefixed(r, scope, name), op_name, (int)proto->n_input, (int)proto->n_output);
     if (!charge(r, name) || !charge(r, node->op_name) || !resolve_operands(r, scope, proto, node))
         return false;
     const Tessera__Function *function = function_called(r, proto, node->op_name);

@@ -10,7 +10,9 @@
 // In elements. Results up to EAGER_LIMIT are computed at once and named by their contents. Larger ones become
 // recipes, as long as they are no bigger than FOLD_LIMIT or twice what they are made from: the rest would bloat the
 // executable, and are left to run time. A broadcast past SPREAD_LIMIT stays a view for the same reason.
-enum { SPREAD_LIMIT = 16, EAGER_LIMIT = 4096, FOLD_LIMIT = 1 << 22 };
+enum { SPREAD_LIMIT = 16, FOLD_LIMIT = 1 << 22 };
+// A view of a constant that is longer than this is not read again, but named after its source.
+enum { RENAME_LIMIT = 64 };
 #define SCRATCH_LIMIT ((int64_t)4 << 30)
 
 static guint node_hash(gconstpointer data) {
@@ -32,13 +34,20 @@ static gboolean node_equal(gconstpointer first, gconstpointer second) {
 
 Builder *builder_new(Graph *graph) {
     Builder *b = g_new0(Builder, 1);
-    *b = (Builder){.graph = graph, .folds = true, .merges = true, .seen = g_hash_table_new(node_hash, node_equal)};
+    *b = (Builder){.graph = graph,
+                   .folds = true,
+                   .merges = true,
+                   .tidy = graph->nodes->len == 0,
+                   .seen = g_hash_table_new(node_hash, node_equal),
+                   .key_bytes = g_byte_array_new()};
     return b;
 }
 
 void builder_free(Builder *b) {
-    if (b)
-        g_hash_table_unref(b->seen);
+    if (!b)
+        return;
+    g_hash_table_unref(b->seen);
+    g_byte_array_unref(b->key_bytes);
     g_free(b);
 }
 
@@ -89,17 +98,28 @@ static Tensor *own_tensor(Builder *b, Tensor *tensor, GError *error) {
     return graph_own(b->graph, tensor, (GDestroyNotify)tensor_unref);
 }
 
-// Appends the node, unless there is an equal one, which it then returns.
-static Node *insert(Builder *b, Node *node) {
-    if (node->op.output_count > 0) {
-        Node *earlier = g_hash_table_lookup(b->seen, node);
-        if (earlier && b->merges)
-            return earlier;
-        if (!earlier)
-            g_hash_table_add(b->seen, node);
+static Node *find_equal(Builder *b, const Node *node) {
+    for (; b->unlisted > 0; b->unlisted--) {
+        Node *kept = graph_node(b->graph, b->unlisted - 1);
+        if (kept->op.primitive != &input_primitive && kept->op.output_count > 0)
+            g_hash_table_add(b->seen, kept);
     }
+    return g_hash_table_lookup(b->seen, node);
+}
+
+// Appends the node, unless it merges with `earlier`, an equal one or NULL, which it then returns.
+static Node *append_or_merge(Builder *b, Node *node, Node *earlier) {
+    if (earlier && b->merges)
+        return earlier;
+    b->tidy &= !earlier;
+    if (!earlier && node->op.output_count > 0)
+        g_hash_table_add(b->seen, node);
     graph_append(b->graph, node);
     return node;
+}
+
+static Node *insert(Builder *b, Node *node) {
+    return append_or_merge(b, node, node->op.output_count > 0 ? find_equal(b, node) : NULL);
 }
 
 static Node *new_leaf(Builder *b, const Primitive *primitive, const Type *type) {
@@ -109,37 +129,38 @@ static Node *new_leaf(Builder *b, const Primitive *primitive, const Type *type) 
     return node;
 }
 
-static Key tensor_key(const Tensor *tensor) {
-    if (type_count(&tensor->type) > EAGER_LIMIT)
-        return (Key){tensor->serial, 0};
-    return key_derive(key_of_bytes(&tensor->type, sizeof tensor->type), tensor->data, type_bytes(&tensor->type));
+// Most constants have been seen before, so the search comes before a node is made.
+static Value *keyed_constant(Builder *b, Tensor *tensor, Key key) {
+    Node *earlier = find_equal(b, &(Node){.outputs = &(Value){.known = true, .key = key}});
+    if (earlier && b->merges)
+        return earlier->outputs;
+    Node *node = new_leaf(b, &constant_primitive, &tensor->type);
+    node->tensor = own_tensor(b, tensor_ref(tensor), NULL);
+    node->outputs[0].key = key;
+    return append_or_merge(b, node, earlier)->outputs;
 }
 
 Value *build_constant(Builder *b, Tensor *tensor) {
-    Node *node = new_leaf(b, &constant_primitive, &tensor->type);
-    node->tensor = own_tensor(b, tensor_ref(tensor), NULL);
-    node->outputs[0].key = tensor_key(tensor);
-    return insert(b, node)->outputs;
+    return keyed_constant(b, tensor, tensor_key(tensor));
 }
 
-// If all inputs are known then so are the outputs, and their keys follow from the op and the inputs' keys.
-static bool mark_known(Node *node) {
+static bool reads_only_known(const Node *node) {
     for (int i = 0; i < node->op.input_count; i++)
         if (!node->inputs[i]->known)
             return false;
-    if (node->op.input_count == 0)
-        return false;
-    g_autoptr(GByteArray) bytes = g_byte_array_sized_new(256);
+    return node->op.input_count > 0;
+}
+
+// The outputs' keys follow from the op and the inputs' keys.
+static void derive_keys(Builder *b, Node *node) {
+    GByteArray *bytes = g_byte_array_set_size(b->key_bytes, 0);
     g_byte_array_append(bytes, (const guint8 *)&node->op.primitive, sizeof(Primitive *));
     fields_serialize(node->op.primitive->fields, node->op.attrs, bytes);
     for (int i = 0; i < node->op.input_count; i++)
         g_byte_array_append(bytes, (const guint8 *)&node->inputs[i]->key, sizeof(Key));
     Key key = key_of_bytes(bytes->data, bytes->len);
-    for (int i = 0; i < node->op.output_count; i++) {
-        node->outputs[i].known = true;
+    for (int i = 0; i < node->op.output_count; i++)
         node->outputs[i].key = key_derive(key, (int[]){i, node->op.output_count}, 2 * sizeof(int));
-    }
-    return true;
 }
 
 static bool worth_folding(const Node *node) {
@@ -172,8 +193,13 @@ static Value *fold(Builder *b, Node *node, int output) {
     if (is_cheap(node) || node->op.output_count > 1) {
         GError *error = NULL;
         Tensor *tensor = constant_tensor(value, &error);
-        return build_constant(b, own_tensor(b, tensor, error));
+        own_tensor(b, tensor, error);
+        if (!op_is_view(&node->op) || count_of(value) <= RENAME_LIMIT)
+            return build_constant(b, tensor);
+        derive_keys(b, node);
+        return keyed_constant(b, tensor, value->key);
     }
+    derive_keys(b, node);
     Node *constant = new_leaf(b, &constant_primitive, &value->type);
     constant->recipe = node;
     constant->outputs[0].key = value->key;
@@ -182,11 +208,21 @@ static Value *fold(Builder *b, Node *node, int output) {
 
 // Sets `outputs` to the values that stand for the node's.
 static void settle(Builder *b, Node *node, Value **outputs) {
-    bool folds =
-        mark_known(node) && b->folds && node->op.output_count > 0 && worth_folding(node) && !spreads_one_number(node);
-    Node *settled = folds ? NULL : insert(b, node);
+    bool known = reads_only_known(node);
+    for (int i = 0; known && i < node->op.output_count; i++)
+        node->outputs[i].known = true;
+    bool could_fold = known && node->op.output_count > 0 && worth_folding(node) && !spreads_one_number(node);
+    if (could_fold && b->folds) {
+        for (int i = 0; i < node->op.output_count; i++)
+            outputs[i] = fold(b, node, i);
+        return;
+    }
+    b->tidy &= !could_fold;
+    if (known)
+        derive_keys(b, node);
+    Node *settled = insert(b, node);
     for (int i = 0; i < node->op.output_count; i++)
-        outputs[i] = folds ? fold(b, node, i) : &settled->outputs[i];
+        outputs[i] = &settled->outputs[i];
 }
 
 void build_op(Builder *b, const Op *op, Value *const *inputs, Value **outputs) {
@@ -221,6 +257,14 @@ void build_keep(Builder *b, Node *node) {
     for (int i = 0; i < node->op.output_count; i++)
         if (outputs[i] != &node->outputs[i])
             node->outputs[i].replacement = outputs[i];
+}
+
+bool build_keep_untouched(Builder *b, Node *node) {
+    if (b->unlisted != (int)b->graph->nodes->len)
+        return false;
+    graph_append(b->graph, node);
+    b->unlisted++;
+    return true;
 }
 
 Value *build_named(Value *value, const char *display) {
@@ -307,8 +351,9 @@ Dims dims_append(Builder *b, Dims dims, int64_t value) {
 }
 
 Dims dims_join(Builder *b, Dims first, Dims second) {
+    build_require(b, first.count + second.count <= MAX_RANK, "the rank would pass the limit of %d", MAX_RANK);
     for (int i = 0; i < second.count; i++)
-        first = dims_append(b, first, second.at[i]);
+        first.at[first.count++] = second.at[i];
     return first;
 }
 

@@ -14,7 +14,11 @@ struct Builder {
     const char *origin; // given to each new node
     bool folds;         // both are on unless a caller turns them off
     bool merges;
-    GHashTable *seen;
+    bool tidy; // nothing has been left unfolded or unmerged: see Graph
+
+    GHashTable *seen;      // Node *
+    int unlisted;          // the graph's first nodes, which enter `seen` only once it is searched
+    GByteArray *key_bytes; // scratch
     jmp_buf *escape;
     GError *error;
 };
@@ -65,3 +69,6 @@ Dims dims_remove(Dims dims, int position);
 // Puts a node whose inputs are in the graph back into it, as a rewrite does with the nodes that it keeps. If it
 // folds, or equals an earlier node, its outputs get replacements instead.
 void build_keep(Builder *b, Node *node);
+// The same for a node of a tidy graph whose inputs are unchanged, at almost no cost. False, and nothing is done, once
+// the builder has built or kept anything in another way.
+bool build_keep_untouched(Builder *b, Node *node);

@@ -21,6 +21,18 @@ gboolean key_equal(gconstpointer a, gconstpointer b) {
     return memcmp(a, b, sizeof(Key)) == 0;
 }
 
+Key tensor_key(const Tensor *tensor) {
+    if (tensor->key.low || tensor->key.high)
+        return tensor->key;
+    if (type_count(&tensor->type) > EAGER_LIMIT)
+        return (Key){tensor->serial, 0};
+    return key_derive(key_of_bytes(&tensor->type, sizeof tensor->type), tensor->data, type_bytes(&tensor->type));
+}
+
+void tensor_freeze(Tensor *tensor) {
+    tensor->key = tensor_key(tensor);
+}
+
 // The node that computes a known value, or NULL if its tensor is at hand.
 static const Node *source_of(const Value *value) {
     const Node *node = value->node;
@@ -53,7 +65,7 @@ static Entry *entry_for(GHashTable *entries, const Value *value) {
     return entry;
 }
 
-// Lists what `value` needs, operands first. The stack is explicit because a chain of recipes may be very long.
+// Lists what must be computed for `value`, operands first. The stack is explicit: a chain of recipes may be very long.
 static GPtrArray *list_needs(GHashTable *entries, const Value *value) {
     GPtrArray *needs = g_ptr_array_new();
     g_autoptr(GPtrArray) stack = g_ptr_array_new();
@@ -69,7 +81,9 @@ static GPtrArray *list_needs(GHashTable *entries, const Value *value) {
         }
         entry->expanded = true;
         const Node *source = source_of(entry->value);
-        for (int i = 0; source && i < source->op.input_count; i++) {
+        for (int i = 0; i < source->op.input_count; i++) {
+            if (!source_of(source->inputs[i]))
+                continue;
             Entry *operand = entry_for(entries, source->inputs[i]);
             operand->unread++;
             if (!operand->expanded)
@@ -79,21 +93,21 @@ static GPtrArray *list_needs(GHashTable *entries, const Value *value) {
     return needs;
 }
 
-static bool restride_entry(Entry *entry, const Op *op, const Entry *operand) {
+static bool restride_entry(Entry *entry, const Op *op, const View *operand, Tensor *tensor) {
     int64_t offset = 0;
-    entry->view = operand->view;
-    if (!op_is_view(op) || !op->primitive->restride(op, &entry->view, &offset))
+    entry->view = *operand;
+    if (!op->primitive->restride(op, &entry->view, &offset))
         return false;
     entry->view.data += offset;
-    entry->tensor = tensor_ref(operand->tensor);
+    entry->tensor = tensor_ref(tensor);
     return true;
 }
 
-static bool evaluate_entry(GHashTable *entries, Entry *entry, const Node *source, GError **error) {
+// `views` holds the operands, and has room for the results. `first` is the tensor behind the first operand.
+static bool evaluate_entry(Entry *entry, const Node *source, View *views, Tensor *first, GError **error) {
     const Op *op = &source->op;
-    g_autofree View *views = g_new(View, op->input_count + op->output_count);
-    for (int i = 0; i < op->input_count; i++)
-        views[i] = entry_for(entries, source->inputs[i])->view;
+    if (op_is_view(op) && restride_entry(entry, op, views, first))
+        return true;
     g_autoptr(GPtrArray) results = g_ptr_array_new_with_free_func((GDestroyNotify)tensor_unref);
     for (int i = 0; i < op->output_count; i++) {
         Tensor *result = tensor_new(&source->outputs[i].type, error);
@@ -110,23 +124,38 @@ static bool evaluate_entry(GHashTable *entries, Entry *entry, const Node *source
     return true;
 }
 
+// An operand that has its tensor needs no entry, so `entries` may be NULL if all do.
 static bool compute_entry(GHashTable *entries, Entry *entry, GError **error) {
     const Node *source = source_of(entry->value);
-    if (!source) {
-        entry->tensor = tensor_ref(entry->value->node->tensor);
-        entry->view = tensor_view(entry->tensor);
-        return true;
-    }
-    bool is_view =
-        source->op.input_count == 1 && restride_entry(entry, &source->op, entry_for(entries, source->inputs[0]));
-    if (!is_view && !evaluate_entry(entries, entry, source, error))
+    Value *const *inputs = source->inputs;
+    g_autofree View *views = g_new(View, source->op.input_count + source->op.output_count);
+    for (int i = 0; i < source->op.input_count; i++)
+        views[i] = source_of(inputs[i]) ? entry_for(entries, inputs[i])->view : tensor_view(inputs[i]->node->tensor);
+    Tensor *first = source_of(inputs[0]) ? entry_for(entries, inputs[0])->tensor : inputs[0]->node->tensor;
+    if (!evaluate_entry(entry, source, views, first, error))
         return false;
     for (int i = 0; i < source->op.input_count; i++) {
-        Entry *operand = entry_for(entries, source->inputs[i]);
-        if (--operand->unread == 0)
+        Entry *operand = source_of(inputs[i]) ? entry_for(entries, inputs[i]) : NULL;
+        if (operand && --operand->unread == 0)
             g_clear_pointer(&operand->tensor, tensor_unref);
     }
     return true;
+}
+
+static bool reads_only_tensors(const Node *source) {
+    for (int i = 0; i < source->op.input_count; i++)
+        if (source_of(source->inputs[i]))
+            return false;
+    return true;
+}
+
+static bool compute_with_needs(Entry *result, GError **error) {
+    g_autoptr(GHashTable) entries = g_hash_table_new_full(NULL, NULL, NULL, entry_free);
+    g_autoptr(GPtrArray) needs = list_needs(entries, result->value);
+    for (guint i = 0; i + 1 < needs->len; i++) // the last is the result itself
+        if (!compute_entry(entries, g_ptr_array_index(needs, i), error))
+            return false;
+    return compute_entry(entries, result, error);
 }
 
 Tensor *constant_view(const Value *value, View *view, GError **error) {
@@ -135,14 +164,12 @@ Tensor *constant_view(const Value *value, View *view, GError **error) {
         *view = tensor_view(value->node->tensor);
         return tensor_ref(value->node->tensor);
     }
-    g_autoptr(GHashTable) entries = g_hash_table_new_full(NULL, NULL, NULL, entry_free);
-    g_autoptr(GPtrArray) needs = list_needs(entries, value);
-    for (guint i = 0; i < needs->len; i++)
-        if (!compute_entry(entries, g_ptr_array_index(needs, i), error))
-            return NULL;
-    Entry *result = entry_for(entries, value);
-    *view = result->view;
-    return tensor_ref(result->tensor);
+    Entry result = {value};
+    if (!(reads_only_tensors(source_of(value)) ? compute_entry(NULL, &result, error)
+                                               : compute_with_needs(&result, error)))
+        return NULL;
+    *view = result.view;
+    return result.tensor;
 }
 
 Tensor *constant_tensor(const Value *value, GError **error) {
@@ -152,8 +179,7 @@ Tensor *constant_tensor(const Value *value, GError **error) {
         return NULL;
     if (!view_is_dense(&view) || type_count(&view.type) != type_count(&tensor->type) || type_count(&view.type) == 0)
         return tensor_from_view(&view, error);
-    return type_equal(&view.type, &tensor->type) ? tensor_ref(tensor)
-                                                 : tensor_from_bytes(&view.type, tensor->bytes, error);
+    return tensor_reshaped(tensor, &view.type, error);
 }
 
 bool constant_scalar(const Value *value, double *number) {

@@ -11,6 +11,13 @@ Tensor *constant_view(const Value *value, View *view, GError **error);
 // Whether a value is one known number, however it is broadcast or reshaped.
 bool constant_scalar(const Value *value, double *number);
 
+// In elements: up to this many, a constant is computed at once and named by its contents.
+enum { EAGER_LIMIT = 4096 };
+
+Key tensor_key(const Tensor *tensor);
+// Works out the key once and for all, for a tensor that will never change and that no other thread has yet.
+void tensor_freeze(Tensor *tensor);
+
 // A key for something computed from the bytes, or from `key` and the bytes.
 Key key_of_bytes(const void *bytes, size_t size);
 Key key_derive(Key key, const void *bytes, size_t size);

@@ -17,7 +17,7 @@ struct Arena {
     size_t left;
 };
 
-enum { CHUNK_BYTES = 64 << 10, ARENA_ALIGNMENT = 16 };
+enum { CHUNK_BYTES = 32 << 10, ARENA_ALIGNMENT = 16 };
 
 Graph *graph_new(void) {
     Graph *graph = g_new0(Graph, 1);
@@ -92,6 +92,7 @@ Node *graph_new_node(Graph *graph, const Op *op, Value *const *inputs, const Typ
 void graph_append(Graph *graph, Node *node) {
     node->position = (int)graph->nodes->len;
     g_ptr_array_add(graph->nodes, node);
+    graph->tidy = false;
     if (op_is_view(&node->op) && node->op.input_count == 1)
         node->outputs->root = view_root(node->inputs[0]);
 }

@@ -7,11 +7,6 @@
 
 typedef struct Graph Graph;
 
-// Names the contents of a constant within one process, without reading them.
-typedef struct {
-    uint64_t low, high;
-} Key;
-
 struct Value {
     Type type;
     Node *node;       // its producer
@@ -58,6 +53,7 @@ struct Graph {
     GPtrArray *inputs; // Value *
     GArray *outputs;   // GraphOutput
     int value_count;
+    bool tidy; // no node would fold or merge, so a rewrite need not try; adding a node clears it
     struct Arena *arena;
 };
 

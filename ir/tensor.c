@@ -5,7 +5,7 @@
 #include <string.h>
 #include <sys/mman.h>
 
-enum { ALIGNMENT = 64, MAPPED_FROM = 256 << 10, HUGE_PAGE = 2 << 20 };
+enum { ALIGNMENT = 64, INLINE_BYTES = 128, MAPPED_FROM = 256 << 10, HUGE_PAGE = 2 << 20 };
 
 typedef struct {
     void *start;
@@ -55,16 +55,35 @@ GBytes *bytes_allocate_dense(int64_t size, GError **error) {
     return allocate(size, true, error);
 }
 
-static Tensor *adopt(const Type *type, GBytes *bytes) {
+static Tensor *new_header(const Type *type, size_t room) {
     static _Atomic uint64_t serials;
-    Tensor *tensor = g_atomic_rc_box_new0(Tensor);
-    *tensor =
-        (Tensor){type_make(type->dtype, type_dims(type)), (void *)g_bytes_get_data(bytes, NULL), bytes, ++serials};
+    Tensor *tensor = g_atomic_rc_box_alloc0(sizeof(Tensor) + room);
+    tensor->type = type_make(type->dtype, type_dims(type));
+    tensor->serial = ++serials;
+    return tensor;
+}
+
+static Tensor *adopt(const Type *type, GBytes *bytes) {
+    Tensor *tensor = new_header(type, 0);
+    tensor->bytes = bytes;
+    tensor->data = (void *)g_bytes_get_data(bytes, NULL);
+    return tensor;
+}
+
+// Shape arithmetic makes tiny tensors by the thousand, so each takes one allocation.
+static Tensor *new_inline(const Type *type) {
+    Tensor *tensor = new_header(type, ALIGNMENT + round_up(MAX(type_bytes(type), 1), ALIGNMENT));
+    char *room = (char *)(tensor + 1);
+    tensor->data = room + -(uintptr_t)room % ALIGNMENT;
     return tensor;
 }
 
 Tensor *tensor_new(const Type *type, GError **error) {
-    GBytes *bytes = type_check(type, error) ? bytes_allocate_dense(type_bytes(type), error) : NULL;
+    if (!type_check(type, error))
+        return NULL;
+    if (type_bytes(type) <= INLINE_BYTES)
+        return new_inline(type);
+    GBytes *bytes = bytes_allocate_dense(type_bytes(type), error);
     return bytes ? adopt(type, bytes) : NULL;
 }
 
@@ -92,6 +111,16 @@ Tensor *tensor_from_view(const View *view, GError **error) {
         view_copy(&dense, view);
     }
     return tensor;
+}
+
+Tensor *tensor_reshaped(Tensor *tensor, const Type *type, GError **error) {
+    if (type_equal(type, &tensor->type))
+        return tensor_ref(tensor);
+    if (tensor->bytes)
+        return tensor_from_bytes(type, tensor->bytes, error);
+    Tensor *copy = new_inline(type);
+    memcpy(copy->data, tensor->data, type_bytes(type));
+    return copy;
 }
 
 Tensor *tensor_ref(Tensor *tensor) {

@@ -3,11 +3,17 @@
 
 #include "ir/view.h"
 
+// Names the contents of a constant within one process, without reading them.
+typedef struct {
+    uint64_t low, high;
+} Key;
+
 typedef struct {
     Type type;
-    void *data; // aligned to 64 bytes when owned, to the element size when borrowed
-    GBytes *bytes;
-    uint64_t serial; // unique in the process: names the contents without reading them
+    void *data;      // aligned to 64 bytes when owned, to the element size when borrowed
+    GBytes *bytes;   // NULL if the elements are so few that they follow this header
+    uint64_t serial; // unique in the process
+    Key key;         // zero, unless tensor_freeze has worked it out
 } Tensor;
 
 // Zero-filled. Fails, saying how much was asked for, on a bad type or when memory runs out.
@@ -15,6 +21,8 @@ Tensor *tensor_new(const Type *type, GError **error);
 // Borrows `bytes`, which must have the type's size; copies them only if they are misaligned.
 Tensor *tensor_from_bytes(const Type *type, GBytes *bytes, GError **error);
 Tensor *tensor_from_view(const View *view, GError **error);
+// The same elements under a type of the same size. They may be shared or copied.
+Tensor *tensor_reshaped(Tensor *tensor, const Type *type, GError **error);
 Tensor *tensor_ref(Tensor *tensor);
 void tensor_unref(Tensor *tensor);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Tensor, tensor_unref)

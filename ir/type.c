@@ -62,16 +62,22 @@ Label dims_text(Dims dims) {
     return label;
 }
 
-Type type_make(DType dtype, Dims dims) {
-    Type type = {dtype, dims.count};
-    memcpy(type.dims, dims.at, dims.count * sizeof *dims.at);
-    return type;
+// The loops here and below have a fixed length, which costs far less than a call of memcpy.
+Dims type_dims(const Type *type) {
+    Dims dims;
+    dims.count = type->rank;
+    for (int axis = 0; axis < MAX_RANK; axis++)
+        dims.at[axis] = axis < type->rank ? type->dims[axis] : 0;
+    return dims;
 }
 
-Dims type_dims(const Type *type) {
-    Dims dims = {type->rank};
-    memcpy(dims.at, type->dims, type->rank * sizeof *dims.at);
-    return dims;
+Type type_make(DType dtype, Dims dims) {
+    Type type;
+    type.dtype = dtype;
+    type.rank = dims.count;
+    for (int axis = 0; axis < MAX_RANK; axis++)
+        type.dims[axis] = axis < dims.count ? dims.at[axis] : 0;
+    return type;
 }
 
 int64_t type_count(const Type *type) {

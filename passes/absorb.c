@@ -66,7 +66,7 @@ static int channel_axis(const Value *value) {
 // Moving extreme numbers past a sum would change what overflows or cancels.
 static bool is_moderate(const Value *vector, double smallest, double largest) {
     g_autoptr(Tensor) tensor = count_of(vector) <= MAX_CHANNELS ? constant_tensor(vector, NULL) : NULL;
-    for (int64_t i = 0; tensor && i < count_of(vector); i++) {
+    for (int64_t i = 0, count = tensor ? count_of(vector) : 0; i < count; i++) {
         double magnitude = fabs(tensor_double(tensor, i));
         if (!(magnitude >= smallest && magnitude <= largest))
             return false;
@@ -128,20 +128,25 @@ static Value *build_scaled(Builder *b, const Value *value, ScalarOp op, Value *f
     return scaled ? build_shift(b, value->node, scaled, build_binary(b, op, shift, factors), axis) : NULL;
 }
 
+// A shift joins a convolution as its bias, or an earlier shift.
+static bool takes_shift(const Value *value) {
+    return is_convolution(value) || (!made_by(value, &reshape_primitive) && beneath(value));
+}
+
 static Value *absorb_shift(Builder *b, Value *value, Value *shift, int axis) {
     if (is_convolution(value))
         return build_named(build_add_bias(b, value, shift), "AddBias");
-    Value *base = made_by(value, &reshape_primitive) ? NULL : beneath(value);
-    Value *earlier = base ? shift_of(b, value, base, axis) : NULL;
+    Value *base = beneath(value), *earlier = shift_of(b, value, base, axis);
     return earlier ? build_shift(b, value->node, base, build_add(b, earlier, shift), axis) : NULL;
 }
 
 static Value *absorb_map(Builder *b, ScalarOp op, Value *value, Value *constant) {
-    int axis = constant->known && !value->known ? channel_axis(value) : -1;
+    bool shifts = op == OP_ADD || op == OP_SUB;
+    int axis = constant->known && !value->known && (!shifts || takes_shift(value)) ? channel_axis(value) : -1;
     Value *vector = axis >= 0 ? build_axis_vector(b, constant, axis) : NULL;
     if (!vector || !is_moderate(vector, op == OP_DIV ? 0x1p-20 : 0, 0x1p20))
         return NULL;
-    if (op == OP_ADD || op == OP_SUB)
+    if (shifts)
         return absorb_shift(b, value, op == OP_SUB ? build_unary(b, OP_NEG, vector) : vector, axis);
     // Scaled 16-bit weights could leave their narrow range.
     return dtype_size(dtype_of(value)) >= 4 ? build_scaled(b, value, op, vector, axis) : NULL;

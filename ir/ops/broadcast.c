@@ -65,12 +65,15 @@ const Primitive broadcast_primitive = {
 };
 
 Value *build_broadcast(Builder *b, Value *x, Dims dims) {
+    if (dims_equal(dims, dims_of(x)))
+        return x;
     GError *error = NULL;
     if (!expect_broadcast(&x->type, dims, &error))
         build_throw(b, error);
-    if (!dims_equal(dims, dims_of(x)) && made_by(x, &broadcast_primitive))
+    if (made_by(x, &broadcast_primitive))
         x = x->node->inputs[0];
-    x = build_reshape(b, x, dims_join(b, dims_filled(dims.count - rank_of(x), 1), dims_of(x)));
+    if (rank_of(x) < dims.count)
+        x = build_reshape(b, x, dims_join(b, dims_filled(dims.count - rank_of(x), 1), dims_of(x)));
     return dims_equal(dims, dims_of(x)) ? x : BUILD(b, &broadcast_primitive, &(ShapeAttrs){dims}, x);
 }
 

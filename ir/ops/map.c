@@ -103,7 +103,7 @@ static bool map_evaluate(const Op *op, const View *inputs, const View *outputs, 
 }
 
 // hard_swish gives HardSwishInplace, and add with the side "Lhs" gives AddLhsInplace.
-static const char *variant_name(ScalarOp op, const char *side) {
+static const char *spell_variant(ScalarOp op, const char *side) {
     g_autoptr(GString) name = g_string_new(NULL);
     const char *spelling = scalar_op_name(op);
     for (const char *c = spelling; *c; c++)
@@ -113,17 +113,23 @@ static const char *variant_name(ScalarOp op, const char *side) {
     return g_intern_string(name->str);
 }
 
+// The pass asks often, so each name is spelled once.
+static const char *variant_name(ScalarOp op, int side, int sides) {
+    static const char *_Atomic names[SCALAR_OP_COUNT][2];
+    if (!names[op][side])
+        names[op][side] = spell_variant(op, sides == 1 ? "" : side == 0 ? "Lhs" : "Rhs");
+    return names[op][side];
+}
+
 static int map_inplace(const Node *node, InplaceVariant *variants) {
     ScalarOp op = ((const MapAttrs *)node->op.attrs)->op;
     int first = op == OP_SELECT ? 1 : 0;
     int sides = node->op.input_count == 1 || op == OP_CLAMP ? 1 : 2;
     int count = 0;
-    for (int side = 0; side < sides; side++) {
-        const char *side_name = side == 0 ? "Lhs" : "Rhs";
+    for (int side = 0; side < sides; side++)
         if (dtype_of(node->inputs[first + side]) == dtype_of(&node->outputs[0]))
-            variants[count++] = (InplaceVariant){variant_name(op, sides == 1 ? "" : side_name), first + side, 0,
-                                                 INPLACE_PRIORITY - side};
-    }
+            variants[count++] =
+                (InplaceVariant){variant_name(op, side, sides), first + side, 0, INPLACE_PRIORITY - side};
     return count;
 }
 
