@@ -1,5 +1,5 @@
 // The body (header, description and data) is cut into chunks, and the file ends with each one's XXH3 hash. So the
-// chunks can be checked at once on several threads, which also share the cost of mapping the pages in.
+// chunks can be hashed at once on several threads, which also share the cost of getting their pages.
 #include "api/container.h"
 
 #include "frontend/files.h"
@@ -12,7 +12,7 @@
 
 G_STATIC_ASSERT(G_BYTE_ORDER == G_LITTLE_ENDIAN);
 
-enum { MAGIC_BYTES = 8, CHUNK_BYTES = 1 << 20 };
+enum { MAGIC_BYTES = 8, CHUNK_BYTES = 1 << 20, BATCH_BYTES = 8 * CHUNK_BYTES };
 
 // As in PNG, the first byte is not text, and the rest show a transfer that changed line endings.
 #define MAGIC "\x89TSX\r\n\x1a\n"
@@ -28,6 +28,10 @@ static uint64_t data_offset(const Header *header) {
     return round_up((int64_t)(sizeof *header + header->description_bytes), CONTAINER_ALIGNMENT);
 }
 
+static int64_t chunk_count(const Header *header) {
+    return ceil_div((int64_t)header->body_bytes, CHUNK_BYTES);
+}
+
 bool container_recognise(GBytes *file) {
     size_t size, matches = 0;
     const char *bytes = g_bytes_get_data(file, &size);
@@ -36,50 +40,76 @@ bool container_recognise(GBytes *file) {
     return matches >= MAGIC_BYTES - 1 || (size && matches == size);
 }
 
+// A stretch of the body. Zeros fill the gap between one and the next.
 typedef struct {
+    const char *bytes;
+    int64_t start, end;
+} Span;
+
+typedef struct {
+    const GArray *spans;
     OutputFile *file;
-    GByteArray *chunk; // the bytes that are not yet written
-    GArray *hashes;    // uint64_t
-} Stream;
+    uint64_t *hashes; // by chunk
+    char *batch;      // the chunks that are written next
+    int64_t batch_start, batch_end;
+} Writer;
 
-static bool flush_chunk(Stream *stream, GError **error) {
-    uint64_t hash = XXH3_64bits(stream->chunk->data, stream->chunk->len);
-    g_array_append_val(stream->hashes, hash);
-    bool written = output_file_write(stream->file, stream->chunk->data, stream->chunk->len, error);
-    g_byte_array_set_size(stream->chunk, 0);
-    return written;
+static void add_span(GArray *spans, const void *bytes, size_t size, int alignment) {
+    int64_t start = spans->len ? round_up(g_array_index(spans, Span, spans->len - 1).end, alignment) : 0;
+    g_array_append_vals(spans, &(Span){bytes, start, start + (int64_t)size}, 1);
 }
 
-static bool put_padded(Stream *stream, GBytes *block, GError **error) {
-    static const uint8_t zeros[CONTAINER_ALIGNMENT];
-    size_t size;
-    const uint8_t *bytes = g_bytes_get_data(block, &size);
-    for (size_t done = 0, part; done < size; done += part) {
-        if (stream->chunk->len == CHUNK_BYTES && !flush_chunk(stream, error))
-            return false;
-        part = MIN(size - done, CHUNK_BYTES - stream->chunk->len);
-        g_byte_array_append(stream->chunk, bytes + done, part);
+// Copies bytes [start, end) of the body.
+static void gather(const GArray *spans, int64_t start, int64_t end, char *to) {
+    guint low = 0;
+    for (guint high = spans->len; high - low > 1;) {
+        guint middle = low + (high - low) / 2;
+        *(g_array_index(spans, Span, middle).start <= start ? &low : &high) = middle;
     }
-    g_byte_array_append(stream->chunk, zeros, -stream->chunk->len % CONTAINER_ALIGNMENT);
-    return true;
+    for (int64_t at = start; at < end; low++) {
+        const Span *span = &g_array_index(spans, Span, low);
+        int64_t filled = CLAMP(span->end, at, end), next = low + 1 < spans->len ? MIN(span[1].start, end) : end;
+        if (filled > at)
+            memcpy(to + (at - start), span->bytes + (at - span->start), filled - at);
+        memset(to + (filled - start), 0, next - filled);
+        at = next;
+    }
 }
 
-bool container_write(const char *path, GBytes *description, const GPtrArray *blocks, GError **error) {
+static void prepare_chunk(void *data, int chunk, G_GNUC_UNUSED int thread) {
+    const Writer *w = data;
+    int64_t start = w->batch_start + (int64_t)chunk * CHUNK_BYTES, end = MIN(start + CHUNK_BYTES, w->batch_end);
+    char *bytes = w->batch + (start - w->batch_start);
+    gather(w->spans, start, end, bytes);
+    w->hashes[start / CHUNK_BYTES] = XXH3_64bits(bytes, end - start);
+    output_file_prepare(w->file, start, end - start);
+}
+
+static bool write_checksummed(OutputFile *file, Pool *pool, const Header *header, const GArray *spans, GError **error) {
+    int64_t size = (int64_t)header->body_bytes;
+    g_autofree uint64_t *hashes = g_new(uint64_t, chunk_count(header));
+    g_autofree char *batch = g_malloc(MIN(size, BATCH_BYTES));
+    for (int64_t start = 0; start < size; start += BATCH_BYTES) {
+        Writer w = {spans, file, hashes, batch, start, MIN(start + BATCH_BYTES, size)};
+        pool_run(pool, (int)ceil_div(w.batch_end - start, CHUNK_BYTES), prepare_chunk, &w);
+        if (!output_file_write(file, batch, w.batch_end - start, error))
+            return false;
+    }
+    return output_file_write(file, hashes, chunk_count(header) * sizeof *hashes, error);
+}
+
+bool container_write(const char *path, Pool *pool, GBytes *description, const GPtrArray *blocks, GError **error) {
     Header header = {MAGIC, CONTAINER_VERSION, g_bytes_get_size(description)};
-    header.body_bytes = data_offset(&header);
+    g_autoptr(GArray) spans = g_array_new(false, false, sizeof(Span));
+    add_span(spans, &header, sizeof header, 1);
+    add_span(spans, g_bytes_get_data(description, NULL), header.description_bytes, 1);
     for (guint i = 0; i < blocks->len; i++)
-        header.body_bytes += round_up((int64_t)g_bytes_get_size(g_ptr_array_index(blocks, i)), CONTAINER_ALIGNMENT);
+        add_span(spans, g_bytes_get_data(blocks->pdata[i], NULL), g_bytes_get_size(blocks->pdata[i]),
+                 CONTAINER_ALIGNMENT);
+    header.body_bytes = round_up(g_array_index(spans, Span, spans->len - 1).end, CONTAINER_ALIGNMENT);
 
     g_autoptr(OutputFile) file = output_file_open(path, error);
-    g_autoptr(GByteArray) chunk = g_byte_array_append(g_byte_array_new(), (const uint8_t *)&header, sizeof header);
-    g_autoptr(GArray) hashes = g_array_new(FALSE, FALSE, sizeof(uint64_t));
-    Stream stream = {file, chunk, hashes};
-    bool written = file && put_padded(&stream, description, error);
-    for (guint i = 0; written && i < blocks->len; i++)
-        written = put_padded(&stream, g_ptr_array_index(blocks, i), error);
-    return written && flush_chunk(&stream, error) &&
-           output_file_write(file, hashes->data, hashes->len * sizeof(uint64_t), error) &&
-           output_file_commit(file, error);
+    return file && write_checksummed(file, pool, &header, spans, error) && output_file_commit(file, error);
 }
 
 static bool read_header(GBytes *file, Header *header, GError **error) {
@@ -95,7 +125,7 @@ static bool read_header(GBytes *file, Header *header, GError **error) {
                     "or it is damaged; compile the model again, or update Tessera",
                     header->version, CONTAINER_VERSION);
     uint64_t body = header->body_bytes;
-    if (body > size || body + ceil_div((int64_t)body, CHUNK_BYTES) * sizeof(uint64_t) != size)
+    if (body > size || body + chunk_count(header) * sizeof(uint64_t) != size)
         return fail(error, "the executable is truncated or damaged: its %zu bytes are not what its header says", size);
     if (header->description_bytes > body || data_offset(header) > body)
         return fail(error, "the executable is damaged: its description does not fit in it");
@@ -121,11 +151,7 @@ bool container_read(GBytes *file, Pool *pool, GBytes **description, GBytes **dat
     if (!read_header(file, &header, error))
         return false;
     Check check = {g_bytes_get_data(file, NULL), header.body_bytes, -1};
-    int chunks = (int)ceil_div((int64_t)header.body_bytes, CHUNK_BYTES);
-    if (pool)
-        pool_run(pool, chunks, check_chunk, &check);
-    for (int chunk = 0; !pool && chunk < chunks; chunk++)
-        check_chunk(&check, chunk, 0);
+    pool_run(pool, (int)chunk_count(&header), check_chunk, &check);
     if (check.damaged >= 0)
         return fail(error, "the executable is damaged: the checksum of the MiB from byte %" PRIu64 " does not match",
                     (uint64_t)check.damaged * CHUNK_BYTES);

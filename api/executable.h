@@ -18,17 +18,15 @@ typedef struct {
     CompileOptions options;
 } Executable;
 
-// A program's largest arrays are stored as they are in memory, less the padding at each record's end. Changing one
-// of these structs changes the format.
-enum { VERTEX_RECORD_BYTES = 12, COPY_RECORD_BYTES = 24, ALLOCATION_RECORD_BYTES = 32 };
-G_STATIC_ASSERT(sizeof(Vertex) == VERTEX_RECORD_BYTES && sizeof(Allocation) == ALLOCATION_RECORD_BYTES);
-G_STATIC_ASSERT(sizeof(Copy) == 24 && offsetof(Copy, kernel) + sizeof(uint32_t) == COPY_RECORD_BYTES);
+// A program's largest arrays are stored as they are in memory. Changing one of these structs changes the format.
+G_STATIC_ASSERT(sizeof(Vertex) == 12 && sizeof(Copy) == 24 && sizeof(Allocation) == 32);
 
 // Whether the bytes begin as an executable does, of any version.
 bool executable_recognise(GBytes *file);
 
-// Writes atomically, and only borrows: the caller may fill in an Executable on its stack.
-bool executable_write(const Executable *executable, const char *path, GError **error);
+// Writes atomically, with the pool's help if there is one, and only borrows: the caller may fill in an Executable on
+// its stack.
+bool executable_write(const Executable *executable, const char *path, Pool *pool, GError **error);
 
 // Called once the file's plugins are known, before its kernels are read: fails unless those plugins are loaded.
 typedef bool (*PluginCheck)(char *const *plugins, GError **error);

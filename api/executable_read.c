@@ -39,17 +39,14 @@ static GBytes *get_block(GBytes *data, const Tsx__Extent *extent, GError **error
     return NULL;
 }
 
-static bool get_records(GBytes *data, const Tsx__Extent *extent, size_t record_bytes, GArray *array, GError **error) {
+static bool get_records(GBytes *data, const Tsx__Extent *extent, GArray *array, GError **error) {
     g_autoptr(GBytes) block = get_block(data, extent, error);
     if (!block)
         return false;
-    size_t element_bytes = g_array_get_element_size(array), count = extent->size / record_bytes;
-    if (extent->size % record_bytes || count > INT32_MAX / element_bytes)
+    size_t record_bytes = g_array_get_element_size(array);
+    if (extent->size % record_bytes || extent->size > INT32_MAX)
         return fail(error, "an array of records has an impossible size");
-    const char *records = g_bytes_get_data(block, NULL);
-    g_array_set_size(array, count);
-    for (size_t i = 0; i < count; i++)
-        memcpy(array->data + i * element_bytes, records + i * record_bytes, record_bytes);
+    g_array_append_vals(array, g_bytes_get_data(block, NULL), extent->size / record_bytes);
     return true;
 }
 
@@ -211,11 +208,11 @@ static Program *get_program(GBytes *data, const Tsx__Program *message, GError **
     bool read = get_ports(message->inputs, message->n_inputs, program->inputs, error) &&
                 get_ports(message->outputs, message->n_outputs, program->outputs, error) &&
                 get_tensors(data, message->weights, message->n_weights, false, program->weights, error) &&
-                get_records(data, message->tile_bytes, sizeof(int64_t), program->tile_bytes, error) &&
-                get_records(data, message->vertices, VERTEX_RECORD_BYTES, program->vertices, error) &&
-                get_records(data, message->addresses, sizeof(Address), program->addresses, error) &&
-                get_records(data, message->copies, COPY_RECORD_BYTES, program->copies, error) &&
-                get_records(data, message->allocations, ALLOCATION_RECORD_BYTES, program->allocations, error);
+                get_records(data, message->tile_bytes, program->tile_bytes, error) &&
+                get_records(data, message->vertices, program->vertices, error) &&
+                get_records(data, message->addresses, program->addresses, error) &&
+                get_records(data, message->copies, program->copies, error) &&
+                get_records(data, message->allocations, program->allocations, error);
     return read && program_verify(program, error) ? g_steal_pointer(&program) : NULL;
 }
 

@@ -48,13 +48,8 @@ static Tsx__Extent *put_block(Writer *w, GBytes *block) {
     return extent;
 }
 
-// Keeps the first `record_bytes` of each element, which leaves out padding at a struct's end.
-static Tsx__Extent *put_records(Writer *w, GArray *array, size_t record_bytes) {
-    size_t element_bytes = g_array_get_element_size(array);
-    char *records = g_malloc_n(array->len, record_bytes);
-    for (size_t i = 0; i < array->len; i++)
-        memcpy(records + i * record_bytes, array->data + i * element_bytes, record_bytes);
-    return put_block(w, g_bytes_new_take(records, array->len * record_bytes));
+static Tsx__Extent *put_records(Writer *w, GArray *array) {
+    return put_block(w, g_bytes_new_static(array->data, (size_t)array->len * g_array_get_element_size(array)));
 }
 
 static Tsx__Type *put_type(Writer *w, const Type *type) {
@@ -162,11 +157,11 @@ static Tsx__Program *put_program(Writer *w, const Program *program) {
     PUT_LIST(w, message, steps, program->steps->len, put_step(w, program_step(program, i)));
     PUT_LIST(w, message, names, program->names->len, g_ptr_array_index(program->names, i));
     message->setup_steps = program->setup_steps;
-    message->tile_bytes = put_records(w, program->tile_bytes, sizeof(int64_t));
-    message->vertices = put_records(w, program->vertices, VERTEX_RECORD_BYTES);
-    message->addresses = put_records(w, program->addresses, sizeof(Address));
-    message->copies = put_records(w, program->copies, COPY_RECORD_BYTES);
-    message->allocations = put_records(w, program->allocations, ALLOCATION_RECORD_BYTES);
+    message->tile_bytes = put_records(w, program->tile_bytes);
+    message->vertices = put_records(w, program->vertices);
+    message->addresses = put_records(w, program->addresses);
+    message->copies = put_records(w, program->copies);
+    message->allocations = put_records(w, program->allocations);
     return message;
 }
 
@@ -266,10 +261,10 @@ static GBytes *describe(Writer *w, const Executable *executable) {
     return g_bytes_new_take(packed, tsx__executable__pack(message, packed));
 }
 
-bool executable_write(const Executable *executable, const char *path, GError **error) {
+bool executable_write(const Executable *executable, const char *path, Pool *pool, GError **error) {
     g_autoptr(GPtrArray) memory = g_ptr_array_new_with_free_func(g_free);
     g_autoptr(GPtrArray) blocks = g_ptr_array_new_with_free_func((GDestroyNotify)g_bytes_unref);
     g_autoptr(GHashTable) placed = g_hash_table_new(NULL, NULL);
     g_autoptr(GBytes) description = describe(&(Writer){memory, blocks, 0, placed}, executable);
-    return container_write(path, description, blocks, error);
+    return container_write(path, pool, description, blocks, error);
 }

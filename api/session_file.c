@@ -36,7 +36,7 @@ static bool write_with_plugins(const Session *session, Executable *executable, c
             g_ptr_array_add(plugins, (char *)record);
     }
     executable->plugins = (char **)plugins->pdata;
-    return executable_write(executable, path, error);
+    return executable_write(executable, path, session->pool, error);
 }
 
 static void append_settled(GArray *list, const Declared *declared, const Type *type) {

@@ -1,15 +1,12 @@
-// While a program is being assembled, an address holds a buffer's number where its memory will go. Finishing places
-// the buffers and then rewrites every address.
+// While a program is being assembled, an address holds a buffer's number where its memory will go; linking puts that
+// right. Each use of a buffer stretches its life to the current step.
 #include "backend/assembler.h"
 
-#include "backend/memory_account.h"
-#include "backend/placement.h"
+#include "backend/link.h"
 #include "ir/ops/map.h"
 
 #include <string.h>
 #include <xxhash.h>
-
-enum { MAX_BUFFERS = 1 << (64 - ADDRESS_OFFSET_BITS) };
 
 // An exchange has many copies and few layouts, so the kernels of recent ones are found without simplifying them.
 enum { RECENT_COPIES = 1024 };
@@ -28,7 +25,8 @@ struct Assembler {
     GByteArray *key;     // the kernel being looked up
     Step next;           // begun, but not in the program until it has work
     bool step_is_open;
-    uint32_t last_name;
+    const char *last_name;
+    uint32_t last_name_index;
     guint first_alike; // the latest copies, from this one on, have the same receivers
     RecentCopy recent_copies[RECENT_COPIES];
 };
@@ -107,16 +105,17 @@ static bool is_tiled(const Assembler *a) {
 }
 
 static uint32_t intern_name(Assembler *a, const char *name) {
+    if (name == a->last_name) // a tensor's buffers come together
+        return a->last_name_index;
     GPtrArray *names = a->program->names;
-    if (names->len && strcmp(names->pdata[a->last_name], name) == 0) // a tensor's buffers come together
-        return a->last_name;
     void *index;
     if (!g_hash_table_lookup_extended(a->names, name, NULL, &index)) {
         index = GUINT_TO_POINTER(names->len);
         g_ptr_array_add(names, g_strdup(name));
         g_hash_table_insert(a->names, names->pdata[names->len - 1], index);
     }
-    return a->last_name = GPOINTER_TO_UINT(index);
+    a->last_name = name;
+    return a->last_name_index = GPOINTER_TO_UINT(index);
 }
 
 BufferId assembler_buffer(Assembler *a, int tile, int64_t bytes, BufferKind kind, const char *name) {
@@ -330,116 +329,6 @@ void assembler_retarget(Assembler *a, int jump, int label) {
     g_array_index(a->program->steps, Step, jump).first = label;
 }
 
-// A loop is named by the step of its backward jump. A buffer that is live both inside and outside a loop is needed in
-// every round, so it covers the whole loop.
-static void extend_over_loops(Assembler *a) {
-    const Program *program = a->program;
-    int count = (int)program->steps->len;
-    g_autofree int *innermost = g_new(int, count + 1), *parent = g_new(int, count + 1);
-    innermost[count] = -1;
-    for (int step = count - 1, loop = -1; step >= 0; step--) {
-        while (loop >= 0 && (int)program_step(program, loop)->first > step)
-            loop = parent[loop];
-        if (program_step(program, step)->kind == STEP_JUMP && (int)program_step(program, step)->first <= step) {
-            parent[step] = loop;
-            loop = step;
-        }
-        innermost[step] = loop;
-    }
-    for (guint i = 0; i < a->buffers->len; i++) {
-        Buffer *buffer = buffer_at(a, (BufferId)i);
-        int first = buffer->first_step, last = buffer->last_step;
-        if (first < 0)
-            continue;
-        for (int loop = innermost[MIN(last, count)]; loop >= 0 && (int)program_step(program, loop)->first > first;
-             loop = parent[loop])
-            buffer->last_step = loop;
-        for (int loop = innermost[first]; loop >= 0 && loop < last; loop = parent[loop])
-            buffer->first_step = (int)program_step(program, loop)->first;
-    }
-}
-
-static void prepend_setup(Assembler *a) {
-    Program *program = a->program;
-    if (a->preloads->len == 0)
-        return;
-    for (guint i = 0; i < program->steps->len; i++)
-        if (program_step(program, i)->kind == STEP_JUMP)
-            g_array_index(program->steps, Step, i).first++;
-    Step setup = {STEP_EXCHANGE, program->copies->len, a->preloads->len, 0, g_strdup("Load weights"), g_strdup("")};
-    g_array_prepend_val(program->steps, setup);
-    g_array_append_vals(program->copies, a->preloads->data, a->preloads->len);
-    program->setup_steps = 1;
-}
-
-static void resolve(const Assembler *a, Address *address) {
-    const Buffer *buffer = buffer_at(a, (BufferId)address_memory(*address));
-    *address = address_make(buffer->memory, buffer->offset + address_offset(*address));
-}
-
-static void resolve_addresses(Assembler *a) {
-    Program *program = a->program;
-    for (guint i = 0; i < program->addresses->len; i++)
-        resolve(a, &g_array_index(program->addresses, Address, i));
-    for (guint i = 0; i < program->copies->len; i++)
-        resolve(a, &g_array_index(program->copies, Copy, i).from);
-    for (guint i = 0; i < program->steps->len; i++)
-        if (program_step(program, i)->kind == STEP_JUMP && program_step(program, i)->count)
-            resolve(a, &g_array_index(program->steps, Step, i).condition);
-}
-
-static void record_allocations(Assembler *a) {
-    Program *program = a->program;
-    uint32_t shift = program->setup_steps, end = program->steps->len - 1;
-    for (guint i = 0; i < a->buffers->len; i++) {
-        const Buffer *b = buffer_at(a, (BufferId)i);
-        if (b->external || b->first_step < 0)
-            continue;
-        bool stays = b->kind == BUFFER_WEIGHT;
-        Allocation allocation = {b->bytes,
-                                 b->memory,
-                                 (uint32_t)b->offset,
-                                 stays ? 0 : b->first_step + shift,
-                                 stays ? end : MIN(b->last_step + shift, end),
-                                 b->name,
-                                 b->kind};
-        g_array_append_val(program->allocations, allocation);
-    }
-}
-
-// What each tile will reserve for code and state, as far as that is known before floating buffers have their tiles.
-static int64_t *estimate_reserved(const Assembler *a) {
-    const Program *program = a->program;
-    int64_t *bytes = g_new0(int64_t, program->tile_bytes->len);
-    for (guint i = 0; is_tiled(a) && i < program->copies->len; i++) {
-        const Copy *copy = program_copy(program, i);
-        for (uint32_t receiver = 0; receiver < copy->receiver_count; receiver++) {
-            const Buffer *to = buffer_at(a, (BufferId)address_memory(copy_target(program, copy, receiver)));
-            if (!to->external)
-                bytes[to->memory] += INSTRUCTION_BYTES;
-        }
-    }
-    return bytes;
-}
-
 Program *assembler_finish(Assembler *a, GError **error) {
-    if (a->buffers->len + a->program->tile_bytes->len > MAX_BUFFERS) {
-        fail(error, "the program needs %u buffers, and the limit is %d", a->buffers->len, MAX_BUFFERS);
-        return NULL;
-    }
-    extend_over_loops(a);
-    g_autofree int64_t *reserved = estimate_reserved(a);
-    place_buffers(a->program, a->buffers, reserved);
-    prepend_setup(a);
-    resolve_addresses(a);
-    if (is_tiled(a)) {
-        record_allocations(a);
-        if (!check_tiles_fit(a->program, error))
-            return NULL;
-    } else if (g_array_index(a->program->tile_bytes, int64_t, 0) >> ADDRESS_OFFSET_BITS) {
-        fail(error, "the model needs %.0f GB of working memory",
-             (double)g_array_index(a->program->tile_bytes, int64_t, 0) / 1e9);
-        return NULL;
-    }
-    return g_steal_pointer(&a->program);
+    return link_program(a->program, a->buffers, a->preloads, error) ? g_steal_pointer(&a->program) : NULL;
 }

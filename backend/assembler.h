@@ -21,6 +21,7 @@ void assembler_free(Assembler *assembler);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Assembler, assembler_free)
 
 // Memory on a tile, live from the first step that names it to the last. On the host it is aligned to 64 bytes.
+// Buffers are numbered in the order in which they are made. The name must outlive the assembler.
 BufferId assembler_buffer(Assembler *assembler, int tile, int64_t bytes, BufferKind kind, const char *name);
 BufferId assembler_input(Assembler *assembler, int input);
 BufferId assembler_output(Assembler *assembler, int output);

@@ -32,11 +32,11 @@ static char *temporary_name(const char *target) {
 // have no such files.
 static int open_temporary(OutputFile *file) {
     g_autofree char *folder = g_path_get_dirname(file->target);
-    int fd = access("/proc/self/fd", F_OK) == 0 ? open(folder, O_TMPFILE | O_WRONLY | O_CLOEXEC, 0666) : -1;
+    int fd = access("/proc/self/fd", F_OK) == 0 ? open(folder, O_TMPFILE | O_RDWR | O_CLOEXEC, 0666) : -1;
     if (fd >= 0)
         return fd;
     g_autofree char *name = temporary_name(file->target);
-    fd = open(name, O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, 0666);
+    fd = open(name, O_CREAT | O_EXCL | O_RDWR | O_CLOEXEC, 0666);
     if (fd >= 0)
         file->temporary = g_steal_pointer(&name);
     return fd;
@@ -62,6 +62,11 @@ OutputFile *output_file_open(const char *path, GError **error) {
     if (file->target && file->replaces)
         fchmod(file->fd, old.st_mode & ACCESSPERMS);
     return g_steal_pointer(&file);
+}
+
+void output_file_prepare(OutputFile *file, int64_t offset, int64_t size) {
+    if (file->target && fallocate(file->fd, 0, offset, size) == 0)
+        posix_fadvise(file->fd, offset, size, POSIX_FADV_WILLNEED);
 }
 
 bool output_file_write(OutputFile *file, const void *bytes, size_t size, GError **error) {

@@ -1,5 +1,7 @@
 #include "ir/constant.h"
 
+#include "ir/ops/align.h"
+
 #include <string.h>
 #include <xxhash.h>
 
@@ -170,6 +172,25 @@ Tensor *constant_view(const Value *value, View *view, GError **error) {
         return NULL;
     *view = result.view;
     return result.tensor;
+}
+
+Tensor *constant_bytes(const Value *value, View *view, GError **error) {
+    g_autoptr(GPtrArray) views = g_ptr_array_new();
+    const Node *source = source_of(value);
+    for (; source && op_is_view(&source->op); source = source_of(source->inputs[0]))
+        g_ptr_array_add(views, (void *)&source->op);
+    if (!source || source->op.primitive != &align_primitive)
+        return constant_view(value, view, error);
+    Tensor *bytes = source->inputs[0]->node->tensor;
+    int64_t offset = 0;
+    *view = view_dense(&source->outputs->type, bytes->data);
+    for (guint i = views->len; i-- > 0;) {
+        const Op *op = g_ptr_array_index(views, i);
+        if (!op->primitive->restride(op, view, &offset))
+            return constant_view(value, view, error);
+    }
+    view->data += offset;
+    return tensor_ref(bytes);
 }
 
 Tensor *constant_tensor(const Value *value, GError **error) {

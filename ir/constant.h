@@ -8,6 +8,8 @@
 Tensor *constant_tensor(const Value *value, GError **error);
 // The same, but leaves trailing views (a weight's transposition, say) as strides over the returned tensor.
 Tensor *constant_view(const Value *value, View *view, GError **error);
+// The same again, for a reader that only moves bytes: the view may be misaligned, and the tensor then has another type.
+Tensor *constant_bytes(const Value *value, View *view, GError **error);
 // Whether a value is one known number, however it is broadcast or reshaped.
 bool constant_scalar(const Value *value, double *number);
 

@@ -15,6 +15,7 @@ sources += files(
   'labels.c',
   'minifloat.c',
   'ops/add_bias.c',
+  'ops/align.c',
   'ops/broadcast.c',
   'ops/common.c',
   'ops/conv.c',

@@ -1,43 +1,7 @@
-// Control flow on tiles. Results get fixed homes, into which the bodies copy their outputs, and jumps do the rest. All
+// Control flow on tiles. Results get fixed memory, into which the bodies copy their outputs, and jumps do the rest. All
 // tiles take a jump together, on a condition that one of them holds.
 #include "ir/control.h"
 #include "backend/tile/mapper.h"
-
-// Memory for a tensor, in compact row-major blocks. Nothing is in it yet.
-static Mapping *new_home(Mapper *m, const Value *value) {
-    const Type *type = &value->type;
-    int inner = MAX(type->rank - 1, 0);
-    Mapping *home = mapping_new(type, tensor_name(value), inner);
-    Box whole = box_whole(type);
-    if (box_is_empty(&whole))
-        return home;
-    Dims block = compact_block(type_dims(type), inner, worthwhile_parts(type_bytes(type), m->device->tiles));
-    g_autoptr(GArray) blocks = list_blocks(&whole, block);
-    g_autofree int *tiles = g_new(int, blocks->len);
-    choose_tiles(m, (int)blocks->len, false, tiles);
-    for (guint i = 0; i < blocks->len; i++) {
-        const Box *box = &g_array_index(blocks, Box, i);
-        Operand memory =
-            allocate_box(m, tiles[i], type->dtype, box, dims_iota(type->rank), BUFFER_ACTIVATION, home->name);
-        mapping_add(home, box, tiles[i], &memory);
-    }
-    return home;
-}
-
-void copy_mapping(Mapper *m, Mapping *from, const Mapping *to) {
-    g_autoptr(GPtrArray) found = g_ptr_array_new();
-    for (guint i = 0; i < to->pieces->len; i++) {
-        const Piece *target = mapping_piece(to, i);
-        mapping_find(from, &target->box, found);
-        for (guint k = 0; k < found->len; k++) {
-            const Piece *source = found->pdata[k];
-            Box part = box_intersection(&source->box, &target->box);
-            Operand read = piece_operand(source, to->type.dtype, &part);
-            Operand written = piece_operand(target, to->type.dtype, &part);
-            assembler_copy(m->assembler, &read, &written);
-        }
-    }
-}
 
 static int jump_unless(Mapper *m, const Mapping *condition) {
     const Piece *piece = mapping_piece(condition, 0);
@@ -60,13 +24,13 @@ static void carry(Mapper *m, const Node *loop, Mapping *const *from, Mapping *co
         copy_mapping(m, from[i], to[i]);
 }
 
-// The body writes a second set of homes, since it may still read one carried value after another's next is ready.
+// The body writes a second set of results, since it may still read one carried value after another's next is ready.
 static void lower_loop(Mapper *m, const Node *node, Mapping **operands, Mapping *const *carried) {
     carry(m, node, operands, carried);
     g_autofree Mapping **next = g_new(Mapping *, node->op.output_count);
     for (int i = 0; i < node->op.output_count; i++) {
         operands[i] = carried[i];
-        next[i] = mapper_keep(m, new_home(m, &node->outputs[i]));
+        next[i] = mapper_keep(m, blank_mapping(m, &node->outputs[i]));
     }
     int top = assembler_label(m->assembler), to_end = jump_unless(m, carried[0]);
     lower_body(m, node_control(node)->bodies[0], operands, next);
@@ -81,7 +45,7 @@ void lower_control_flow(Mapper *m, Node *node) {
     for (int i = 0; i < node->op.input_count; i++)
         operands[i] = on_chip(m, node->inputs[i]);
     for (int i = 0; i < node->op.output_count; i++)
-        mapper_define(m, &node->outputs[i], results[i] = new_home(m, &node->outputs[i]));
+        mapper_define(m, &node->outputs[i], results[i] = blank_mapping(m, &node->outputs[i]));
     if (node->op.primitive == &if_primitive)
         lower_if(m, node, operands, results);
     else

@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { SLICE_BYTES = 8192 };
+enum { SLICE_BYTES = 8192, SLICES_A_TILE = 32 }; // slices are smaller where fewer would fill a tile
 
 typedef struct {
     Mapper *m;
@@ -29,14 +29,21 @@ static Operand allocate(const Delivery *d, int tile, const Box *box, BufferKind 
 
 typedef void (*CopyFunction)(Assembler *assembler, const Operand *from, const Operand *to);
 
-// Fills `target`, which holds `box`, from the pieces that were last found.
-static void copy_found(const Delivery *d, const Box *box, const Operand *target, CopyFunction copy) {
-    Piece whole = piece_make(box, 0, target);
+// Fills a piece from those that were last found.
+static void copy_found(const Delivery *d, const Piece *target, CopyFunction copy) {
     for (guint i = 0; i < d->found->len; i++) {
         const Piece *piece = d->found->pdata[i];
-        Box part = box_intersection(&piece->box, box);
-        Operand from = piece_operand(piece, d->dtype, &part), to = piece_operand(&whole, d->dtype, &part);
+        Box part = box_intersection(&piece->box, &target->box);
+        Operand from = piece_operand(piece, d->dtype, &part), to = piece_operand(target, d->dtype, &part);
         copy(d->m->assembler, &from, &to);
+    }
+}
+
+void copy_mapping(Mapper *m, Mapping *from, const Mapping *to) {
+    g_autoptr(GPtrArray) found = g_ptr_array_new();
+    for (guint i = 0; i < to->pieces->len; i++) {
+        mapping_find(from, &mapping_piece(to, i)->box, found);
+        copy_found(&(Delivery){m, .dtype = to->type.dtype, .found = found}, mapping_piece(to, i), assembler_copy);
     }
 }
 
@@ -81,7 +88,8 @@ static void multicast(const Delivery *d, Mapping *source, Need **needs, int coun
             continue;
         if (!first) {
             need->operand = allocate(d, need->tile, &need->box, d->kind);
-            copy_found(d, &need->box, &need->operand, assembler_copy);
+            Piece target = piece_make(&need->box, need->tile, &need->operand);
+            copy_found(d, &target, assembler_copy);
             first = need;
             continue;
         }
@@ -95,29 +103,56 @@ static void multicast(const Delivery *d, Mapping *source, Need **needs, int coun
 }
 
 static Operand preload(const Delivery *d, int tile, const Box *box) {
-    Operand home = allocate(d, tile, box, BUFFER_WEIGHT);
+    Operand operand = allocate(d, tile, box, BUFFER_WEIGHT);
+    Piece target = piece_make(box, tile, &operand);
     mapping_find(d->feed->mapping, box, d->found);
-    copy_found(d, box, &home, assembler_preload);
-    int64_t bytes = type_bytes(&home.view.type);
+    copy_found(d, &target, assembler_preload);
+    int64_t bytes = type_bytes(&operand.view.type);
     d->m->resident[d->m->chip] += bytes;
     if (tile != TILE_FLOATING)
         d->m->weight_bytes[tile] += bytes;
+    return operand;
+}
+
+// Where a block of weights is stored. A large model has very many, so the pieces are worked out again when needed.
+typedef struct {
+    Key key;
+    int tile;             // or TILE_FLOATING, if it is in slices
+    BufferId first_slice; // the others follow it
+    uint8_t order[MAX_RANK];
+} Home;
+
+static GArray *list_slices(const Delivery *d, const Box *box, Dims order, int tile) {
+    int64_t slice_bytes = MIN(SLICE_BYTES, d->m->device->bytes_per_tile / SLICES_A_TILE);
+    int64_t parts = tile == TILE_FLOATING ? ceil_div(box_count(box) * dtype_size(d->dtype), slice_bytes) : 1;
+    return list_blocks(box, linear_block(box_dims(box), order, parts));
+}
+
+static Home *make_home(const Delivery *d, Key key, const Box *box, int tile) {
+    Home *home = g_new(Home, 1);
+    *home = (Home){key, tile};
+    for (int i = 0; i < box->rank; i++)
+        home->order[i] = d->feed->order.at[i];
+    g_autoptr(GArray) slices = list_slices(d, box, d->feed->order, tile);
+    home->first_slice = preload(d, tile, &g_array_index(slices, Box, 0)).buffer;
+    for (guint i = 1; i < slices->len; i++)
+        preload(d, tile, &g_array_index(slices, Box, i));
     return home;
 }
 
-static Mapping *make_home(const Delivery *d, const Need *need, bool shared) {
-    const Mapping *mapping = d->feed->mapping;
-    Mapping *home = mapping_new(&mapping->type, mapping->name, mapping->inner);
-    int64_t slice_bytes = MIN(SLICE_BYTES, d->m->device->bytes_per_tile / 32);
-    int64_t parts = shared ? ceil_div(box_count(&need->box) * dtype_size(d->dtype), slice_bytes) : 1;
-    g_autoptr(GArray) slices = list_blocks(&need->box, linear_block(box_dims(&need->box), d->feed->order, parts));
+static Mapping *home_mapping(const Delivery *d, const Home *home, const Box *box) {
+    const Mapping *source = d->feed->mapping;
+    Mapping *mapping = mapping_new(&source->type, source->name, source->inner);
+    Dims order = {box->rank};
+    for (int i = 0; i < box->rank; i++)
+        order.at[i] = home->order[i];
+    g_autoptr(GArray) slices = list_slices(d, box, order, home->tile);
     for (guint i = 0; i < slices->len; i++) {
         const Box *slice = &g_array_index(slices, Box, i);
-        int tile = shared ? TILE_FLOATING : need->tile;
-        Operand operand = preload(d, tile, slice);
-        mapping_add(home, slice, tile, &operand);
+        Type type = type_make(d->dtype, box_dims(slice));
+        mapping_add(mapping, slice, home->tile, &(Operand){view_ordered(&type, order, NULL), home->first_slice + i});
     }
-    return home;
+    return mapping;
 }
 
 // Names the elements of a box of weights by where they lie in the program's tensors, so that a weight that is read
@@ -149,15 +184,16 @@ static void deliver_weights(const Delivery *d, Need **needs, int count) {
         return;
     }
     Key key = home_key(d, box);
-    Mapping *home = g_hash_table_lookup(m->homes, &key);
+    Home *home = g_hash_table_lookup(m->homes, &key);
     if (!home && bytes <= room) {
         // A block that would swell one tile far past the others floats too.
-        bool shared = needs[0]->tile != needs[count - 1]->tile ||
-                      m->weight_bytes[needs[0]->tile] + bytes > m->strategy->pinned_bytes;
-        home = make_home(d, needs[0], shared);
-        g_hash_table_insert(m->homes, g_memdup2(&key, sizeof key), home);
+        int tile = needs[0]->tile;
+        bool floats = tile != needs[count - 1]->tile || m->weight_bytes[tile] + bytes > m->strategy->pinned_bytes;
+        home = make_home(d, key, box, floats ? TILE_FLOATING : tile);
+        g_hash_table_add(m->homes, home);
     }
-    multicast(d, home ? home : d->feed->mapping, needs, count);
+    g_autoptr(Mapping) resident = home ? home_mapping(d, home, box) : NULL;
+    multicast(d, resident ? resident : d->feed->mapping, needs, count);
 }
 
 // By box, and then by tile.

@@ -40,30 +40,16 @@ static void mapper_init(Mapper *m, const Problem *problem, const Strategy *strat
     const Graph *graph = problem->graph;
     *m = (Mapper){problem->device, strategy, assembler_new(problem->device, graph), problem->store};
     m->fuse = problem->fuse;
-    m->mappings = g_new0(Mapping *, graph->value_count + 1);
-    m->views = g_new0(GPtrArray *, graph->value_count + 1);
     m->input_numbers = g_new0(int, graph->value_count + 1);
     for (int i = 0; i < (int)graph->inputs->len; i++)
         m->input_numbers[graph_input(graph, i)->id] = i;
-    m->scratch = g_ptr_array_new_with_free_func((GDestroyNotify)mapping_free);
     m->weight_bytes = g_new0(int64_t, device_tile_count(m->device));
     m->resident = g_new0(int64_t, m->device->chips);
-    m->homes = g_hash_table_new_full(key_hash, key_equal, g_free, (GDestroyNotify)mapping_free);
+    m->homes = g_hash_table_new_full(key_hash, key_equal, g_free, NULL);
     m->plans = g_hash_table_new_full(key_hash, key_equal, g_free, g_free);
 }
 
-static void forget_values(Mapper *m, const Graph *graph) {
-    for (int id = 0; id < graph->value_count; id++) {
-        mapping_free(m->mappings[id]);
-        g_clear_pointer(&m->views[id], g_ptr_array_unref);
-    }
-    g_free((void *)m->mappings);
-    g_free((void *)m->views);
-    g_ptr_array_unref(m->scratch);
-}
-
-static void mapper_clear(Mapper *m, const Graph *graph) {
-    forget_values(m, graph);
+static void mapper_clear(Mapper *m) {
     assembler_free(m->assembler);
     g_free(m->input_numbers);
     g_free(m->weight_bytes);
@@ -73,10 +59,9 @@ static void mapper_clear(Mapper *m, const Graph *graph) {
 }
 
 static void lower_group(Mapper *m, const Group *group) {
-    const Op *op = &group->head->op;
-    if (op_is_view(op) || op->primitive == &input_primitive || op->primitive == &constant_primitive)
+    if (group_is_lazy(group))
         return;
-    if (op->primitive == &concat_primitive)
+    if (group->head->op.primitive == &concat_primitive)
         lower_concat(m, group->head);
     else if (node_control(group->head))
         lower_control_flow(m, group->head);
@@ -104,19 +89,33 @@ static void take_turn(Mapper *m, const Graph *graph, const Turn *turn, bool *exp
     g_ptr_array_set_size(m->scratch, 0);
 }
 
+// A body is given the mappings of its `inputs`. The model's own graph has NULL, and loads them from the host.
+static void take_turns(Mapper *m, const Graph *graph, const GArray *turns, Mapping *const *inputs) {
+    g_autofree Mapping **mappings = m->mappings = g_new0(Mapping *, graph->value_count + 1);
+    g_autofree GPtrArray **views = m->views = g_new0(GPtrArray *, graph->value_count + 1);
+    g_autofree bool *expired = g_new0(bool, graph->value_count + 1);
+    m->scratch = g_ptr_array_new_with_free_func((GDestroyNotify)mapping_free);
+    for (int i = 0; inputs && i < (int)graph->inputs->len; i++)
+        mapper_define(m, graph_input(graph, i), mapping_copy(inputs[i]));
+    for (guint i = 0; i < turns->len && !m->error; i++)
+        take_turn(m, graph, &g_array_index(turns, Turn, i), expired);
+    for (int id = 0; id < graph->value_count; id++) {
+        mapping_free(mappings[id]);
+        g_clear_pointer(&views[id], g_ptr_array_unref);
+    }
+    g_ptr_array_unref(m->scratch);
+}
+
 // `overflowed` tells a failure that another strategy might avoid from one that none can.
 static Program *try_strategy(const Problem *problem, const Strategy *strategy, bool *overflowed, GError **error) {
-    const GArray *turns = problem->schedules[strategy->depth_first].turns;
-    g_autofree bool *expired = g_new0(bool, problem->graph->value_count + 1);
     Mapper m;
     mapper_init(&m, problem, strategy);
-    for (guint i = 0; i < turns->len && !m.error; i++)
-        take_turn(&m, problem->graph, &g_array_index(turns, Turn, i), expired);
+    take_turns(&m, problem->graph, problem->schedules[strategy->depth_first].turns, NULL);
     *overflowed = !m.error;
     Program *program = m.error ? NULL : assembler_finish(m.assembler, error);
     if (m.error)
         g_propagate_error(error, m.error);
-    mapper_clear(&m, problem->graph);
+    mapper_clear(&m);
     return program;
 }
 
@@ -181,16 +180,8 @@ void lower_body(Mapper *outer, Graph *body, Mapping *const *inputs, Mapping *con
                                        outer->strategy->depth_first, &outer->error))
         return;
     Mapper m = *outer;
-    m.mappings = g_new0(Mapping *, body->value_count + 1);
-    m.views = g_new0(GPtrArray *, body->value_count + 1);
-    m.scratch = g_ptr_array_new_with_free_func((GDestroyNotify)mapping_free);
     m.results = results;
-    for (int i = 0; i < (int)body->inputs->len; i++)
-        mapper_define(&m, graph_input(body, i), mapping_select_axes(inputs[i], dims_iota(inputs[i]->type.rank)));
-    g_autofree bool *expired = g_new0(bool, body->value_count + 1);
-    for (guint i = 0; i < schedule.turns->len && !m.error; i++)
-        take_turn(&m, body, &g_array_index(schedule.turns, Turn, i), expired);
-    forget_values(&m, body);
+    take_turns(&m, body, schedule.turns, inputs);
     outer->error = m.error;
 }
 

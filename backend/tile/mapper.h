@@ -3,7 +3,8 @@
 //   lower_tiles.c  tries strategies until one fits, and walks the groups
 //   schedule.c     orders the groups and shares them among chips
 //   values.c       finds each value's mapping, loading inputs and applying views as they are first needed
-//   products.c, general.c  plan a group's split into tasks, as a job
+//   products.c     makes a job of a matmul or convolution, with product_pose.c and product_plan.c
+//   general.c      makes a job of any other group, with general_plan.c
 //   control.c      lowers if and loop
 //   job.c          turns a job into exchanges and compute sets
 //   deliver.c      brings boxes of a tensor to tiles
@@ -42,7 +43,7 @@ typedef struct {
     int next_tile;         // on that chip: successive groups take tiles in turn
     int64_t *weight_bytes; // pinned to each tile
     int64_t *resident;     // weight bytes on each chip
-    GHashTable *homes;     // Key of a block of weights -> the Mapping of its home on the tiles
+    GHashTable *homes;     // a set: where each block of weights is stored
     GHashTable *plans;     // Key of a product's shape -> the Dims of its tasks
 } Mapper;
 
@@ -63,6 +64,8 @@ const char *tensor_name(const Value *value);
 // A view, for the current group. If the pieces cannot follow it, the tensor is first laid out afresh.
 Mapping *reshaped(Mapper *m, Mapping *mapping, Dims dims);
 Mapping *constant_mapping(Mapper *m, Tensor *tensor, const View *view, const char *name);
+// Memory for a value, in compact row-major blocks. Nothing is in it yet.
+Mapping *blank_mapping(Mapper *m, const Value *value);
 // A value's mapping, with every piece on a tile.
 Mapping *on_chip(Mapper *m, Value *value);
 void lower_concat(Mapper *m, Node *node);
@@ -73,8 +76,6 @@ void store_output(Mapper *m, const Graph *graph, int output);
 void lower_control_flow(Mapper *m, Node *node);
 // Lowers a body on the current chip. It leaves its inputs as they are, except those that its outputs update.
 void lower_body(Mapper *outer, Graph *body, Mapping *const *inputs, Mapping *const *results);
-// Adds to the current exchange the copies that fill `to`.
-void copy_mapping(Mapper *m, Mapping *from, const Mapping *to);
 
 // deliver.c
 
@@ -94,6 +95,8 @@ typedef struct {
 
 // Meets the needs, adding to the current exchange whatever is not already in place.
 void deliver(Mapper *m, const Feed *feed, Need *needs, int count, BufferKind kind);
+// Adds to the current exchange the copies that fill `to`.
+void copy_mapping(Mapper *m, Mapping *from, const Mapping *to);
 // A dense buffer for a box.
 Operand allocate_box(Mapper *m, int tile, DType dtype, const Box *box, Dims order, BufferKind kind, const char *name);
 // Fills `tiles` with `count` different tiles of the current chip, those with the fewest pinned weights if

@@ -47,13 +47,6 @@ Operand piece_operand(const Piece *piece, DType dtype, const Box *part) {
     return operand;
 }
 
-Dims order_with_inner(int rank, int inner) {
-    Dims order = {rank};
-    for (int i = 0; i < rank; i++)
-        order.at[i] = i == rank - 1 ? inner : i + (i >= inner);
-    return order;
-}
-
 unsigned mapping_repeats(const Mapping *mapping) {
     unsigned repeats = 0;
     for (int axis = 0; axis < mapping->type.rank; axis++) {
@@ -66,6 +59,13 @@ unsigned mapping_repeats(const Mapping *mapping) {
         repeats |= (unsigned)all << axis;
     }
     return repeats;
+}
+
+int64_t distinct_elements(const Box *box, unsigned repeats) {
+    Dims dims = box_dims(box);
+    for (int axis = 0; axis < dims.count; axis++)
+        dims.at[axis] = repeats >> axis & 1 ? MIN(dims.at[axis], 1) : dims.at[axis];
+    return dims_product(dims);
 }
 
 // The tree's node over pieces [first, end) is numbered by the place where it divides them, which no other shares.

@@ -36,6 +36,8 @@ void mapping_add(Mapping *mapping, const Box *box, int tile, const Operand *oper
 void mapping_find(Mapping *mapping, const Box *box, GPtrArray *found);
 // A bit for each axis of several elements along which every piece repeats one.
 unsigned mapping_repeats(const Mapping *mapping);
+// The elements of a box, counting once those that repeat.
+int64_t distinct_elements(const Box *box, unsigned repeats);
 
 static inline Piece *mapping_piece(const Mapping *mapping, guint index) {
     return &g_array_index(mapping->pieces, Piece, index);
@@ -44,10 +46,16 @@ Piece piece_make(const Box *box, int tile, const Operand *operand);
 // A part of a piece, given in the tensor's coordinates.
 Operand piece_operand(const Piece *piece, DType dtype, const Box *part);
 // Row-major, but with one axis moved last.
-Dims order_with_inner(int rank, int inner);
+static inline Dims order_with_inner(int rank, int inner) {
+    return dims_moved_last(dims_iota(rank), inner);
+}
+static inline int last_axis(const Type *type) {
+    return MAX(type->rank - 1, 0);
+}
 
 // Each of these returns a new mapping.
 
+Mapping *mapping_copy(const Mapping *mapping);
 // Axis i of the result is axis axes[i], or a new axis of one element where that is -1. Those left out have one element.
 Mapping *mapping_select_axes(const Mapping *mapping, Dims axes);
 // Cuts an axis into runs of `length`, as two axes. If the last run is short, no piece covers the rest of it.

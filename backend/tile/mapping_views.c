@@ -11,6 +11,12 @@ static Mapping *mapping_like(const Mapping *mapping, Dims dims, int inner) {
     return result;
 }
 
+Mapping *mapping_copy(const Mapping *mapping) {
+    Mapping *result = mapping_like(mapping, type_dims(&mapping->type), mapping->inner);
+    g_array_append_vals(result->pieces, mapping->pieces->data, mapping->pieces->len);
+    return result;
+}
+
 static void set_axis(Piece *piece, int axis, int64_t begin, int64_t end, int64_t stride) {
     piece->box.begin[axis] = begin;
     piece->box.end[axis] = end;
@@ -18,7 +24,9 @@ static void set_axis(Piece *piece, int axis, int64_t begin, int64_t end, int64_t
 }
 
 static void select_piece_axes(Piece *result, const Piece *piece, const Dims *axes) {
-    *result = *piece;
+    result->tile = piece->tile;
+    result->buffer = piece->buffer;
+    result->offset = piece->offset;
     result->box.rank = axes->count;
     for (int i = 0; i < axes->count; i++) {
         int64_t from = axes->at[i];

@@ -12,10 +12,13 @@ typedef struct {
 } Turn;
 
 typedef struct {
-    GArray *turns;        // Turn. Views, inputs and constants have one only if they are graph outputs.
+    GArray *turns;        // Turn. A lazy group has one only if it is a graph output.
     int64_t weight_bytes; // on the chip that has the most
     int64_t largest_tensor;
 } Schedule;
+
+// Views, inputs and constants emit nothing of their own: they are worked out when something reads them.
+bool group_is_lazy(const Group *group);
 
 // `groups` is what fusion gave. Fails if `cuts` do not suit the graph or the device.
 bool schedule_init(Schedule *schedule, const Graph *graph, Group *const *groups, const Device *device, char **cuts,

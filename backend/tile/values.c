@@ -10,37 +10,57 @@ const char *tensor_name(const Value *value) {
     return value->node->origin ? value->node->origin : value->node->op.primitive->name;
 }
 
-static int last_axis(const Type *type) {
-    return MAX(type->rank - 1, 0);
-}
-
-// Copies a tensor into row-major blocks of the given shape, one on each of as many tiles.
-static Mapping *spread(Mapper *m, Mapping *source, Dims block, const char *step) {
-    Box whole = box_whole(&source->type);
-    Mapping *result = mapping_new(&source->type, source->name, last_axis(&source->type));
-    if (box_is_empty(&whole))
-        return result;
-    g_autoptr(GArray) blocks = list_blocks(&whole, block);
-    int count = (int)blocks->len;
-    g_autofree int *tiles = g_new(int, count);
-    g_autofree Need *needs = g_new(Need, count);
-    choose_tiles(m, count, source->constant, tiles);
-    for (int i = 0; i < count; i++)
-        needs[i] = (Need){tiles[i], g_array_index(blocks, Box, i)};
-    assembler_step(m->assembler, STEP_EXCHANGE, step, source->name, 0);
-    deliver(m, &(Feed){source, dims_iota(whole.rank)}, needs, count, BUFFER_ACTIVATION);
-    for (int i = 0; i < count; i++)
-        mapping_add(result, &needs[i].box, needs[i].tile, &needs[i].operand);
-    return result;
-}
-
 static int64_t parts_for(const Mapper *m, const Type *type) {
     return worthwhile_parts(type_bytes(type), m->device->tiles);
 }
 
-static Mapping *bring_on_chip(Mapper *m, Mapping *source, const char *step) {
+static Dims compact_block_for(const Mapper *m, const Type *type) {
+    return compact_block(type_dims(type), last_axis(type), parts_for(m, type));
+}
+
+// Cuts a tensor into blocks, and gives each to a tile of its own: Need.
+static GArray *share_out(Mapper *m, const Type *type, Dims block, bool for_weights) {
+    GArray *needs = g_array_new(false, false, sizeof(Need));
+    Box whole = box_whole(type);
+    if (box_is_empty(&whole))
+        return needs;
+    g_autoptr(GArray) blocks = list_blocks(&whole, block);
+    g_autofree int *tiles = g_new(int, blocks->len);
+    choose_tiles(m, (int)blocks->len, for_weights, tiles);
+    g_array_set_size(needs, blocks->len);
+    for (guint i = 0; i < blocks->len; i++)
+        g_array_index(needs, Need, i) = (Need){tiles[i], g_array_index(blocks, Box, i)};
+    return needs;
+}
+
+Mapping *blank_mapping(Mapper *m, const Value *value) {
+    const Type *type = &value->type;
+    Mapping *result = mapping_new(type, tensor_name(value), last_axis(type));
+    g_autoptr(GArray) needs = share_out(m, type, compact_block_for(m, type), false);
+    for (guint i = 0; i < needs->len; i++) {
+        const Need *need = &g_array_index(needs, Need, i);
+        Operand memory = allocate_box(m, need->tile, type->dtype, &need->box, NO_DIMS, BUFFER_ACTIVATION, result->name);
+        mapping_add(result, &need->box, need->tile, &memory);
+    }
+    return result;
+}
+
+// Copies a tensor into row-major blocks of the given shape.
+static Mapping *spread(Mapper *m, Mapping *source, Dims block, const char *step) {
     const Type *type = &source->type;
-    return spread(m, source, compact_block(type_dims(type), last_axis(type), parts_for(m, type)), step);
+    Mapping *result = mapping_new(type, source->name, last_axis(type));
+    g_autoptr(GArray) needs = share_out(m, type, block, source->constant);
+    assembler_step(m->assembler, STEP_EXCHANGE, step, source->name, 0);
+    deliver(m, &(Feed){source, dims_iota(type->rank)}, (Need *)needs->data, (int)needs->len, BUFFER_ACTIVATION);
+    for (guint i = 0; i < needs->len; i++) {
+        const Need *need = &g_array_index(needs, Need, i);
+        mapping_add(result, &need->box, need->tile, &need->operand);
+    }
+    return result;
+}
+
+static Mapping *bring_on_chip(Mapper *m, Mapping *source, const char *step) {
+    return spread(m, source, compact_block_for(m, &source->type), step);
 }
 
 static Mapping *off_chip_mapping(const Operand *operand, const char *name) {
@@ -72,7 +92,7 @@ static Mapping *load_constant(Mapper *m, const Value *value) {
     g_autoptr(Tensor) tensor = value->node->recipe ? weight_store_find(m->store, key) : NULL;
     View view = view_dense(&value->type, tensor ? tensor->data : NULL);
     if (!tensor) {
-        tensor = constant_view(value, &view, m->error ? NULL : &m->error);
+        tensor = constant_bytes(value, &view, m->error ? NULL : &m->error);
         if (!tensor)
             return mapping_new(&value->type, tensor_name(value), 0);
         if (value->node->recipe && view_is_dense(&view) && view.data == tensor->data)

@@ -34,7 +34,7 @@ REPEATED_TEST(the_same_input_gives_the_same_bytes, G_N_ELEMENTS(compilations)) {
     assert_shell(0, "", "MALLOC_PERTURB_=77 tessera compile %s --threads 3 -o again.tsx && cmp m.tsx again.tsx",
                  compilations[_i]);
     g_autoptr(Executable) executable = executable_read(file, NULL, NULL, NULL);
-    ck_assert(executable_write(executable, "rewritten.tsx", NULL));
+    ck_assert(executable_write(executable, "rewritten.tsx", NULL, NULL));
     assert_shell(0, "", "cmp m.tsx rewritten.tsx");
 }
 
@@ -53,19 +53,19 @@ REPEATED_TEST(any_changed_byte_and_any_truncation_is_refused, G_N_ELEMENTS(compi
 }
 
 TEST(every_chunk_is_checked_on_the_pool) {
-    enum { MIB = 1 << 20, SIZE = 3 * MIB + 5 };
+    enum { MIB = 1 << 20, SIZE = 19 * MIB + 5 }; // more than is written at once
     enter_scratch_folder();
     g_autoptr(GBytes) description = g_bytes_new_static("abc", 3), block = bytes_allocate(SIZE, NULL);
     g_autoptr(GPtrArray) blocks = g_ptr_array_new();
     g_ptr_array_add(blocks, description);
     g_ptr_array_add(blocks, block);
-    ck_assert(container_write("c", description, blocks, NULL));
+    g_autoptr(Pool) pool = pool_new(3, NULL);
+    ck_assert(container_write("c", pool, description, blocks, NULL));
     g_autoptr(GBytes) mapped = read_file("c", NULL);
     g_autoptr(GBytes) file = g_bytes_new(g_bytes_get_data(mapped, NULL), g_bytes_get_size(mapped));
     uint8_t *bytes = (uint8_t *)g_bytes_get_data(file, NULL);
-    g_autoptr(Pool) pool = pool_new(3, NULL);
     g_autoptr(GBytes) first = NULL, data = NULL;
-    for (int at = MIB - 1; at < SIZE; at += MIB / 2 + 1) {
+    for (int at = MIB - 1; at < SIZE; at += 4 * MIB + MIB / 2 + 1) {
         bytes[at] ^= 1;
         ck_assert(!container_read(file, pool, &first, &data, NULL));
         bytes[at] ^= 1;
@@ -90,12 +90,12 @@ REPEATED_TEST(valid_checksums_do_not_excuse_a_program_that_reaches_too_far, 2) {
     g_autoptr(GBytes) file = compiled(_i);
     g_autoptr(Executable) executable = executable_read(file, NULL, NULL, NULL);
     g_array_index(executable->program->addresses, Address, 0) += 1 << 24;
-    ck_assert(executable_write(executable, "reach.tsx", NULL));
+    ck_assert(executable_write(executable, "reach.tsx", NULL, NULL));
     assert_shell(1, "reach.tsx: the executable is not valid", "tessera run reach.tsx -i image=$(seq -s, 16)");
 
     g_array_index(executable->program->addresses, Address, 0) -= 1 << 24;
     g_array_index(executable->inputs, Declared, 0).type.dims[3] = 1;
-    ck_assert(executable_write(executable, "port.tsx", NULL));
+    ck_assert(executable_write(executable, "port.tsx", NULL, NULL));
     assert_shell(1, "another type", "tessera run port.tsx -i image=1,2,3,4");
 }
 

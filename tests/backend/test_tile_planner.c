@@ -1,7 +1,11 @@
 // What the planner achieves: locality, balance, the modelled cycles of known products, and fitting into less memory.
 #include "backend/cycle_account.h"
 #include "backend/memory_account.h"
+#include "ir/ops.h"
+#include "ir/ops/align.h"
 #include "tests/support/graphs.h"
+
+#include <string.h>
 
 static Program *try_planning(const char *text, const Device *device, char **cuts, GError **error) {
     g_autoptr(Graph) graph = parsed("%s", text);
@@ -93,6 +97,46 @@ TEST(tiles_are_evenly_filled_and_weights_are_stored_once) {
     }
     ck_assert_double_le((double)fullest, 1.3 * (double)total / device.tiles);
     ck_assert_int_eq(weights, (int64_t)sizeof(float) * (256 * 256 + 256 * 16 + 16 * 4096));
+}
+
+TEST(a_weight_that_is_read_again_is_not_stored_again) {
+    Device device = test_device("mk2", 32);
+    g_autoptr(Program) program = planned("%x: f32[64,256] = input  %z: f32[64,256] = input"
+                                         "%w: f32[256,256] = constant random(1)  %a = matmul(%x, %w)"
+                                         "%b = matmul(%z, %w)  output %a  output %b",
+                                         &device, NULL);
+    g_autofree StepCost *costs = account_cycles(program);
+    ck_assert_int_eq(costs[0].bytes_moved, (int64_t)sizeof(float) * 256 * 256);
+}
+
+enum { DEPTH = 160, COLUMNS = 130 };
+
+// y = x times the transpose of all rows but the first of a [COLUMNS, DEPTH] matrix that lies in `bytes`.
+static void build_misaligned_product(Builder *b, void *bytes) {
+    Value *x = build_input(b, "x", &(Type){DT_F32, 2, {3, DEPTH}});
+    Value *w = BUILD(b, &align_primitive, (&(AlignAttrs){DT_F32, DIMS(COLUMNS, DEPTH)}), build_constant(b, bytes));
+    w = build_transpose(b, build_slice_axis(b, w, 0, 1, COLUMNS), DIMS(1, 0));
+    graph_add_output(b->graph, "y", build_matmul(b, x, w));
+}
+
+TEST(misaligned_weights_are_read_where_they_lie) {
+    enum { SIZE = COLUMNS * DEPTH * sizeof(float) };
+    g_autoptr(GBytes) file = bytes_allocate(SIZE + 1, NULL), slice = g_bytes_new_from_bytes(file, 1, SIZE);
+    g_autoptr(Tensor) bytes = tensor_from_bytes(&(Type){DT_U8, 1, {SIZE}}, slice, NULL);
+    for (int i = 0; i < COLUMNS * DEPTH; i++)
+        memcpy((char *)bytes->data + i * sizeof(float), &(float){(float)(i % 37)}, sizeof(float));
+    g_autoptr(Graph) graph = graph_new();
+    g_autoptr(Builder) b = builder_new(graph);
+    ck_assert(build_guarded(b, build_misaligned_product, bytes, NULL));
+    graph_remove_dead(graph);
+
+    Device device = test_device("mk2", 5);
+    g_autoptr(WeightStore) store = weight_store_new();
+    g_autoptr(Program) program = lower(graph, &device, &(LowerOptions){0}, store, NULL);
+    ck_assert(program->weights->len == 1 && ((Tensor *)program->weights->pdata[0])->data == bytes->data);
+    g_autoptr(GPtrArray) inputs = random_inputs(graph, 1), expected = evaluated(graph, inputs);
+    g_autoptr(GPtrArray) actual = run_on_device(graph, &device, true, inputs, NULL);
+    assert_tensors_close(expected, actual, 1e-5);
 }
 
 TEST(a_named_cut_decides_what_crosses_the_link) {
