@@ -14,9 +14,9 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+from cases import write_runtime_case
 from huggingface_hub import hf_hub_download
 from onnx import numpy_helper
-from runtime_cases import write_case
 
 LENGTHS = (7, 32, 101)
 
@@ -50,7 +50,7 @@ def check(args, name, scratch):
     folder, rng = args.folder / name, np.random.default_rng(0)
     folder.mkdir(parents=True, exist_ok=True)
     shutil.copyfile(hf_hub_download(repository, file), folder / "model.onnx")
-    write_case(folder, [make_inputs(rng, length) for length in LENGTHS], share=allowed)
+    write_runtime_case(folder, [make_inputs(rng, length) for length in LENGTHS], share=allowed)
     subprocess.run([args.tessera, "compile", folder / "model.onnx", *args.flags, "-o", scratch / "m.tsx"], check=True)
     agrees = True
     for number, length in enumerate(LENGTHS):

@@ -8,20 +8,18 @@ Runtime's. Needs torch, torchvision, transformers, timm and onnxruntime, and dow
 from __future__ import annotations
 
 import argparse
-import json
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import numpy as np
-import onnx
-import onnxruntime
 import timm
 import torch
 import torchvision.models as vision
 import transformers
+from cases import run_in_onnxruntime, write_case
 from torch import nn
+from zoo import FirstOutput, export_model, fit_batch_norms
 
 Inputs = dict[str, torch.Tensor]
 
@@ -32,17 +30,6 @@ class Example:
     data_sets: list[Inputs]  # the first one is traced
     outputs: list[str]
     open_axes: dict[str, dict[int, str]] = field(default_factory=dict)
-
-
-def fit_batch_norms(model: nn.Module, *inputs: object) -> None:
-    """Without statistics that match its activations, an untrained network's outputs fade to a constant."""
-    model.eval()
-    for layer in model.modules():
-        if isinstance(layer, nn.BatchNorm2d):
-            layer.train().momentum = None
-    with torch.no_grad():
-        model(*inputs)
-    model.eval()
 
 
 def pretrained_resnet18() -> Example:
@@ -82,18 +69,6 @@ def mask_rcnn() -> Example:
     return Example(Detections(model, outputs), images, outputs, {"image": {1: "height", 2: "width"}})
 
 
-class Keywords(nn.Module):
-    """Passes its inputs by keyword, and keeps one entry of the result."""
-
-    def __init__(self, model: nn.Module, keywords: list[str], result: str) -> None:
-        super().__init__()
-        self.model, self.keywords, self.result = model, keywords, result
-
-    def forward(self, *inputs: torch.Tensor) -> torch.Tensor:
-        result: torch.Tensor = self.model(**dict(zip(self.keywords, inputs)))[self.result]
-        return result
-
-
 def whisper() -> Example:
     model = transformers.WhisperForConditionalGeneration.from_pretrained(
         "openai/whisper-tiny", attn_implementation="eager"
@@ -108,7 +83,7 @@ def whisper() -> Example:
         for length in (4, 9)
     ]
     return Example(
-        Keywords(model, list(data_sets[0]), "logits"),
+        FirstOutput(model, *data_sets[0]),
         data_sets,
         ["logits"],
         {name: {1: "tokens"} for name in ("decoder_input_ids", "decoder_attention_mask")},
@@ -118,7 +93,7 @@ def whisper() -> Example:
 def wav2vec2() -> Example:
     config = transformers.Wav2Vec2Config(num_hidden_layers=2, attn_implementation="eager")
     data_sets = [{"input_values": torch.randn(*shape)} for shape in ((1, 16000), (2, 9001))]
-    model = Keywords(transformers.Wav2Vec2ForCTC(config), ["input_values"], "logits")
+    model = FirstOutput(transformers.Wav2Vec2ForCTC(config), "input_values")
     return Example(model, data_sets, ["logits"], {"input_values": {0: "batch", 1: "samples"}})
 
 
@@ -186,7 +161,7 @@ def deeplab() -> Example:
     model = vision.segmentation.deeplabv3_mobilenet_v3_large(weights_backbone=None)
     fit_batch_norms(model, torch.randn(8, 3, 160, 160))
     data_sets = [{"x": torch.randn(*shape)} for shape in ((1, 3, 224, 224), (2, 3, 129, 193))]
-    return Example(Keywords(model, ["x"], "out"), data_sets, ["classes"], {"x": {0: "batch", 2: "height", 3: "width"}})
+    return Example(FirstOutput(model, "x"), data_sets, ["classes"], {"x": {0: "batch", 2: "height", 3: "width"}})
 
 
 MODELS: dict[str, Callable[[], Example]] = {
@@ -201,36 +176,14 @@ MODELS: dict[str, Callable[[], Example]] = {
 }
 
 
-def write_tensors(folder: Path, kind: str, tensors: dict[str, np.ndarray]) -> None:
-    folder.mkdir(exist_ok=True)
-    for index, (name, value) in enumerate(tensors.items()):
-        onnx.save_tensor(onnx.numpy_helper.from_array(value, name), folder / f"{kind}_{index}.pb")
-
-
 def export(folder: Path, example: Example) -> None:
-    folder.mkdir(parents=True, exist_ok=True)
-    path, traced = str(folder / "model.onnx"), example.data_sets[0]
-    torch.onnx.export(
-        example.model.eval(),
-        tuple(traced.values()),
-        path,
-        input_names=list(traced),
-        output_names=example.outputs,
-        dynamic_axes=example.open_axes,
-        opset_version=17,
-        dynamo=False,
-    )
-    session = onnxruntime.InferenceSession(path)
-    scales = []
-    for number, tensors in enumerate(example.data_sets):
-        inputs = {name: tensor.numpy() for name, tensor in tensors.items()}
-        outputs = dict(zip(example.outputs, session.run(None, inputs)))
-        write_tensors(folder / f"test_data_set_{number}", "input", inputs)
-        write_tensors(folder / f"test_data_set_{number}", "output", outputs)
-        scales += [float(np.abs(value).max()) for value in outputs.values() if value.dtype.kind == "f"]
+    model, traced = example.model.eval(), example.data_sets[0]
+    export_model(folder, model, traced, output_names=example.outputs, dynamic_axes=example.open_axes)
+    feeds = [{name: tensor.numpy() for name, tensor in tensors.items()} for tensors in example.data_sets]
+    data_sets = run_in_onnxruntime(folder, feeds)
     # One tolerance serves all the outputs, so the smallest of them sets it.
-    settings = {"why": "A whole model agrees with ONNX Runtime.", "atol": 5e-4 * min(scales)}
-    (folder / "case.json").write_text(json.dumps(settings, indent=1) + "\n")
+    scale = min(float(abs(y).max()) for _, outputs in data_sets for y in outputs.values() if y.dtype.kind == "f")
+    write_case(folder, data_sets, why="A whole model agrees with ONNX Runtime.", atol=5e-4 * scale)
 
 
 def main() -> None:

@@ -9,7 +9,6 @@ Tessera took.
 """
 
 import argparse
-import importlib
 import subprocess
 import sys
 import tempfile
@@ -19,6 +18,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import torch
+import zoo
 
 ROOT = Path(__file__).resolve().parents[2]
 MODELS = ["small-cnn", "resnet18", "mobilenet-v2", "unet", "minilm"]
@@ -77,24 +77,17 @@ def worst_error(found, expected):
     return np.max([np.linalg.norm(found[k] - want) / max(np.linalg.norm(want), floor) for k, want in expected.items()])
 
 
-def export(zoo, name, folder):
-    torch.manual_seed(0)
-    model, inputs = zoo.MODELS[name]()
-    with torch.no_grad():
-        zoo.make_lifelike(model, inputs)
-        seed = torch.randn_like(model(*inputs.values()))
-    path = str(folder / "model.onnx")
-    torch.onnx.export(
-        model, tuple(inputs.values()), path, input_names=list(inputs), output_names=["output"],
-        opset_version=17, dynamo=False, do_constant_folding=False,
-    )  # fmt: skip
+def export(name, folder):
+    model, inputs = zoo.lifelike(zoo.MODELS[name])
+    seed = torch.randn_like(model(*inputs.values()))
+    zoo.export_model(folder, model, inputs, do_constant_folding=False)
     np.savez(folder / "inputs.npz", output_grad=seed.numpy(), **{key: x.numpy() for key, x in inputs.items()})
     return model, inputs, seed
 
 
-def compare(zoo, name, options, folder):
+def compare(name, options, folder):
     """Prints a row for each device, and yields its error against the pinned reference."""
-    example = export(zoo, name, folder)
+    example = export(name, folder)
     single, double = (torch_gradients(*example, dtype) for dtype in (torch.float32, torch.float64))
     for device in options.devices.split(","):
         found, activations = tessera_results([options.tessera, "--device", device], folder, list(double))
@@ -108,17 +101,14 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="*", default=MODELS)
     parser.add_argument("--tessera", default=ROOT / "build/cmd/tessera")
-    parser.add_argument("--tools", default=ROOT.parent / "shared/tools", help="the folder that holds make_zoo.py")
     parser.add_argument("--devices", default="host,mk2")
     parser.add_argument("--tolerance", type=float, default=1e-4)
     options = parser.parse_args()
-    sys.path.insert(0, str(options.tools))
-    zoo = importlib.import_module("make_zoo")
     warnings.simplefilter("ignore")
 
     print(f"{'model':14}{'device':8}{'weights':>8}{'pinned':>11}{'free':>11}{'torch f32':>11}")
     with tempfile.TemporaryDirectory() as folder:
-        errors = [error for name in options.models for error in compare(zoo, name, options, Path(folder))]
+        errors = [error for name in options.models for error in compare(name, options, Path(folder))]
     return 0 if all(error <= options.tolerance for error in errors) else 1
 
 

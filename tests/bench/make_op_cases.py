@@ -2,7 +2,7 @@
 """Write one-node models as cases, with ONNX Runtime's outputs, for what the ONNX suite leaves out: the com.microsoft
 ops, and most attributes of the recurrent, quantised, sampling and signal ops.
 
-Needs numpy, onnx and onnxruntime. Judge the cases with run_cases.py.
+Needs numpy, onnx and onnxruntime. Judge the cases with `tessera check`.
 """
 
 import argparse
@@ -13,8 +13,8 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+from cases import run_in_onnxruntime, write_case
 from onnx import helper, numpy_helper
-from runtime_cases import write_case
 
 rng = np.random.default_rng(0)
 MS = "com.microsoft::"
@@ -83,7 +83,7 @@ class Writer:
         graph = helper.make_graph(nodes, name, declared, wanted, constants)
         onnx.save(helper.make_model(graph, opset_imports=opsets, ir_version=10), folder / "model.onnx")
         try:
-            write_case(folder, [feed], atol=atol)
+            write_case(folder, run_in_onnxruntime(folder, [feed]), atol=atol)
         except Exception as error:
             print(f"ONNX Runtime refuses {folder.name} {attributes}: {str(error)[-160:]}")
             shutil.rmtree(folder)

@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Pass exported models through ONNX Runtime's optimisers and quantisers, and write what they give as cases.
 
-Needs numpy, onnx, onnx-ir and onnxruntime, and the zoo that make_zoo.py exports. Judge the cases with run_cases.py.
+Needs numpy, onnx, onnx-ir and onnxruntime, and the zoo that zoo.py exports. Judge the cases with `tessera check`.
 """
 
 import argparse
@@ -10,11 +10,10 @@ from pathlib import Path
 
 import onnx
 import onnxruntime
-from onnx import numpy_helper
+from cases import read_inputs, write_runtime_case
 from onnxruntime import quantization
 from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
 from onnxruntime.transformers import optimizer
-from runtime_cases import write_case
 
 
 class Calibration(quantization.CalibrationDataReader):
@@ -74,8 +73,7 @@ def main():
     args = parser.parse_args()
     logging.disable(logging.WARNING)
     for name, recipes in RECIPES.items():
-        tensors = map(onnx.load_tensor, sorted((args.zoo / name / "test_data_set_0").glob("input_*.pb")))
-        feed = {tensor.name: numpy_helper.to_array(tensor) for tensor in tensors}
+        feed = read_inputs(args.zoo / name / "test_data_set_0")
         for tools in recipes:
             folder = args.folder / "-".join([name, *(tool.__name__ for tool in tools)])
             folder.mkdir(parents=True, exist_ok=True)
@@ -83,7 +81,7 @@ def main():
             for tool in tools:
                 tool(model, folder / "next.onnx", feed)
                 model = (folder / "next.onnx").replace(folder / "model.onnx")
-            write_case(folder, [feed], share=0.02 if set(tools) & set(ROUNDING) else 1e-4)
+            write_runtime_case(folder, [feed], share=0.02 if set(tools) & set(ROUNDING) else 1e-4)
             print(folder.name, *sorted({node.op_type for node in onnx.load(model).graph.node if node.domain}))
 
 

@@ -7,7 +7,7 @@ import time
 from pathlib import Path
 from statistics import median
 
-import onnx
+from cases import read_inputs
 
 PEERS = ("onnxruntime", "openvino")
 
@@ -30,8 +30,7 @@ def load(peer, model, threads):
 
 def median_ms(peer, data, threads):
     """Times warm runs for a second, as `tessera bench` does."""
-    tensors = map(onnx.load_tensor, data.glob("input_*.pb"))
-    inputs = {tensor.name: onnx.numpy_helper.to_array(tensor).copy() for tensor in tensors}
+    inputs = read_inputs(data)
     run = load(peer, data.parent / "model.onnx", threads)
     for _ in range(2):
         run(inputs)

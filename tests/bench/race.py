@@ -15,7 +15,11 @@ from statistics import geometric_mean, median
 from peers import PEERS, peer_ms, tessera_ms
 
 ZOO = "small-cnn resnet18 resnet50 mobilenet-v2 unet minilm bert-base distilgpt2 vit-b16"
-GROUPS = {"zoo": ZOO.split(), "untuned": ["densenet121", "efficientnet-b0", "googlenet", "albert", "llama"]}
+GROUPS = {
+    "zoo": ZOO.split(),
+    "others": ["densenet121", "efficientnet-b0", "googlenet", "albert", "llama"],
+    "untuned": ["vgg11", "inception-v3", "r2plus1d-18", "maxvit-t", "mobilebert"],
+}
 
 
 def data_set_for(model, folder):
@@ -64,7 +68,7 @@ def plot(path, names, speedups):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("models", nargs="*", default=["zoo"], help="models, or the groups zoo and untuned")
+    parser.add_argument("models", nargs="*", default=["zoo"], help=f"models, or the groups {', '.join(GROUPS)}")
     parser.add_argument("--tessera", default="build/cmd/tessera")
     parser.add_argument("--folder", type=Path, default=Path(".cache/zoo"), help="where exported models are kept")
     parser.add_argument("--threads", type=int, nargs="+", default=[1, 2])

@@ -23,7 +23,7 @@ import numpy as np
 import torch
 import torchvision.models as vision
 from torch.nn import functional
-from zoo import image, make_lifelike, small_cnn, text
+from zoo import MODELS, export_model, image, lifelike
 
 STEPS = 12
 LOSSES = {"cross-entropy": functional.cross_entropy, "mse": functional.mse_loss}
@@ -32,17 +32,15 @@ OPTIMIZERS = {
     "sgd": (["--lr", "1e-4", "--momentum", "0.9"], partial(torch.optim.SGD, lr=1e-4, momentum=0.9)),
 }
 JOBS = {
-    "small-cnn": (lambda: image(small_cnn(), side=28, batch=64, channels=1), "cross-entropy", "adam"),
+    "small-cnn": (MODELS["small-cnn"], "cross-entropy", "adam"),
     "resnet18": (lambda: image(vision.resnet18(num_classes=10), side=128, batch=8), "cross-entropy", "sgd"),
-    "minilm": (lambda: text("bert", hidden_size=384, num_hidden_layers=6, intermediate_size=1536), "mse", "sgd"),
+    "minilm": (MODELS["minilm"], "mse", "sgd"),
 }
 
 
 def make_job(name):
-    torch.manual_seed(0)
-    model, inputs = JOBS[name][0]()
+    model, inputs = lifelike(JOBS[name][0])
     with torch.no_grad():
-        make_lifelike(model, inputs)
         output = model(*inputs.values())
     target = torch.randn_like(output) if JOBS[name][1] == "mse" else torch.randint(0, 10, output.shape[:1])
     return model, inputs, target
@@ -73,10 +71,7 @@ def measure(command, log):
 def race(args, name, scratch):
     model, inputs, target = make_job(name)
     _, loss_name, optimizer_name = JOBS[name]
-    torch.onnx.export(
-        model, tuple(inputs.values()), str(scratch / "model.onnx"), input_names=list(inputs),
-        opset_version=17, dynamo=False, do_constant_folding=False,
-    )  # fmt: skip
+    export_model(scratch, model, inputs, do_constant_folding=False)
     np.savez(scratch / "data.npz", target=target.numpy(), **{key: value.numpy() for key, value in inputs.items()})
     step = [scratch / "model.onnx", "--data", scratch / "data.npz", "--device", "host", "--threads", str(args.threads)]
     step += ["--loss", loss_name, "--optimizer", optimizer_name, *OPTIMIZERS[optimizer_name][0]]
