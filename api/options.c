@@ -112,8 +112,8 @@ static bool set_inplace_priority(TesseraOptions *options, const char *text, GErr
 static bool set_device(TesseraOptions *options, const char *name, GError **error) {
     static const char *const built_in[] = {"mk1", "mk2", "bow", "host", NULL};
     if (!g_strv_contains(built_in, name) && !strpbrk(name, "./") && !g_file_test(name, G_FILE_TEST_EXISTS))
-        return usage_error(error, "there is no device '%s'%s; choose mk1, mk2, bow, host or a JSON file", name,
-                           did_you_mean(name, built_in));
+        return usage_error(error, "there is no device '%s'%s; choose host (this CPU), mk1, mk2, bow or a JSON file",
+                           name, did_you_mean(name, built_in));
     return device_find(name, &options->compile.device, error);
 }
 

@@ -21,15 +21,23 @@ static char **labels_from_json(json_t *root) {
     }
 }
 
+// Windows programs may save text as UTF-16, or put a byte order mark before UTF-8.
+static char *file_text(GBytes *file) {
+    size_t size = g_bytes_get_size(file);
+    const char *bytes = size ? g_bytes_get_data(file, NULL) : "";
+    bool is_wide = size >= 2 && (memcmp(bytes, "\xff\xfe", 2) == 0 || memcmp(bytes, "\xfe\xff", 2) == 0);
+    char *converted = is_wide ? g_convert(bytes, (gssize)size, "UTF-8", "UTF-16", NULL, NULL, NULL) : NULL;
+    size_t mark = size >= 3 && memcmp(bytes, "\uFEFF", 3) == 0 ? 3 : 0;
+    return converted ? converted : g_strndup(bytes + mark, size - mark);
+}
+
 char **read_labels(const char *path, GError **error) {
     g_autoptr(GBytes) file = read_file(path, error);
     if (!file)
         return NULL;
-    size_t size = g_bytes_get_size(file);
-    g_autofree char *text = g_strndup(size ? g_bytes_get_data(file, NULL) : "", size);
-    char *start = g_strchomp(text) + (g_str_has_prefix(text, "\uFEFF") ? strlen("\uFEFF") : 0);
-    json_auto_t *root = json_loads(start, 0, NULL);
-    char **labels = root ? labels_from_json(root) : g_strsplit(start, "\n", -1);
+    g_autofree char *text = g_strchomp(file_text(file));
+    json_auto_t *root = json_loads(text, 0, NULL);
+    char **labels = root ? labels_from_json(root) : g_strsplit(text, "\n", -1);
     for (char **label = labels; *label; label++)
         g_strchomp(*label);
     return labels;

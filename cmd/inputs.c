@@ -141,10 +141,21 @@ static bool read_numbered(Runner *runner, const char *path, guint position, GErr
     return !input || is_constant(runner, input->name) || read_file_for(runner, input, file, path, error);
 }
 
+static char *numbered_input_path(const char *folder, guint position) {
+    g_autofree char *name = g_strdup_printf("input_%u.pb", position);
+    return g_build_filename(folder, name, NULL);
+}
+
+bool holds_numbered_inputs(const char *folder) {
+    g_autofree char *first = numbered_input_path(folder, 0);
+    return g_file_test(first, G_FILE_TEST_EXISTS);
+}
+
 static bool read_folder(Runner *runner, const char *folder, GError **error) {
+    if (!holds_numbered_inputs(folder) && runner->handle->positional[0])
+        note("%s holds no input_0.pb; `run --each` takes a folder of other files", folder);
     for (guint position = 0;; position++) {
-        g_autofree char *name = g_strdup_printf("input_%u.pb", position);
-        g_autofree char *path = g_build_filename(folder, name, NULL);
+        g_autofree char *path = numbered_input_path(folder, position);
         if (!g_file_test(path, G_FILE_TEST_EXISTS))
             return true;
         if (!read_numbered(runner, path, position, error))
@@ -166,6 +177,8 @@ bool inputs_read(Runner *runner, const char *argument, GError **error) {
     if (npz_recognise(file))
         return read_archive(runner, file, argument, error);
     input = only_input(runner, argument, error);
+    if (input && g_hash_table_contains(runner->given, input->name))
+        note("%s replaces the earlier value of input '%s'; `run --each` runs several files", argument, input->name);
     return input && read_file_for(runner, input, file, argument, error);
 }
 

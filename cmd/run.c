@@ -23,7 +23,8 @@ static const Flag flags[] = {
     {"top", 0, FLAG_INTEGER, &top, "N", "print the N best classes, with their probabilities and scores", 1, INT32_MAX},
     {"labels", 0, FLAG_TEXT, &labels_path, "FILE", "the classes' names, one a line or in JSON"},
     {"each", 0, FLAG_LIST, &each, "[NAME=]FILE...",
-     "run once for each of these files, on one load of the model; -o DIR/ then gets an .npz named after each"},
+     "run once for each of these files, or each in a folder, on one load of the model; -o DIR/ then gets an .npz named "
+     "after each"},
     {NULL},
 };
 
@@ -75,6 +76,8 @@ static bool print_classes(const Job *job, GError **error) {
 }
 
 static bool run_once(const Job *job, const char *path, GError **error) {
+    if (!runner_bind(job->runner, error))
+        return false;
     if (given_inputs.normalize && !job->runner->has_picture)
         return usage_error(error, "--normalize applies to an input that is a picture, and there is none");
     // The probe goes first: it can show a value even if a later node fails.
@@ -94,35 +97,48 @@ static bool run_once(const Job *job, const char *path, GError **error) {
     return (!classify || print_classes(job, error)) && (!path || outputs_write(job->runner, path, error));
 }
 
-// The shell does not expand NAME=*.jpg, so that is done here.
-static void add_matches(char ***arguments, const char *prefix, const char *pattern) {
+// A pattern for the files that a word stands for, or NULL if it stands for itself. The shell does not expand
+// NAME=*.jpg, and a folder that is not one set of inputs stands for what is in it.
+static char *pattern_for(const char *word) {
+    if (!g_file_test(word, G_FILE_TEST_EXISTS))
+        return g_strdup(word);
+    if (!g_file_test(word, G_FILE_TEST_IS_DIR) || holds_numbered_inputs(word))
+        return NULL;
+    g_autoptr(GString) folder = g_string_new(NULL);
+    for (; *word; word++)
+        g_string_append_printf(folder, strchr("*?[\\", *word) ? "\\%c" : "%c", *word);
+    return g_build_filename(folder->str, "*", NULL);
+}
+
+static void add_matches(GStrvBuilder *arguments, const char *prefix, const char *word) {
+    g_autofree char *pattern = pattern_for(word);
     glob_t matches = {0};
-    bool expanded = !g_file_test(pattern, G_FILE_TEST_EXISTS) && glob(pattern, 0, NULL, &matches) == 0;
+    bool expanded = pattern && glob(pattern, 0, NULL, &matches) == 0;
     for (size_t i = 0; i < (expanded ? matches.gl_pathc : 1); i++) {
-        g_autofree char *argument = g_strconcat(prefix, expanded ? matches.gl_pathv[i] : pattern, NULL);
-        strv_append(arguments, argument);
+        g_autofree char *argument = g_strconcat(prefix, expanded ? matches.gl_pathv[i] : word, NULL);
+        g_strv_builder_add(arguments, argument);
     }
     globfree(&matches);
 }
 
 // One -i argument for each run. A NAME= holds for the files that follow it.
 static char **each_argument(const Runner *runner, char **more_files, size_t *prefix_length, GError **error) {
-    g_auto(GStrv) words = g_strdupv(each);
-    for (; *more_files; more_files++)
-        strv_append(&words, *more_files);
+    g_autoptr(GStrvBuilder) given = g_strv_builder_new(), arguments = g_strv_builder_new();
+    g_strv_builder_addv(given, (const char **)each);
+    g_strv_builder_addv(given, (const char **)more_files);
+    g_auto(GStrv) words = g_strv_builder_end(given);
     const Declared *input = assigned_input(session_inputs(runner->session), words[0]);
     g_autofree char *prefix = input ? g_strconcat(input->name, "=", NULL) : g_strdup("");
     *prefix_length = strlen(prefix);
-    g_auto(GStrv) arguments = NULL;
     for (char **word = words; *word; word++) {
         const Declared *named = assigned_input(session_inputs(runner->session), *word);
         if (named && named != input) {
             usage_error(error, "--each varies one input; to vary several, give it .npz files or folders");
             return NULL;
         }
-        add_matches(&arguments, prefix, *word + (named ? *prefix_length : 0));
+        add_matches(arguments, prefix, *word + (named ? *prefix_length : 0));
     }
-    return g_steal_pointer(&arguments);
+    return g_strv_builder_end(arguments);
 }
 
 // The file in the -o folder for one input. A name that is taken gets a number.
@@ -190,7 +206,8 @@ static bool run_each(const Job *job, char **more_files, GError **error) {
 
 static bool run(char **operands, GError **error) {
     if (operands[1] && !each)
-        return usage_error(error, "unexpected operand '%s'; an input is given with -i", operands[1]);
+        return usage_error(error, "unexpected operand '%s'; give an input with -i, or several files with --each",
+                           operands[1]);
     g_auto(Job) job = {runner_open(operands[0], error)};
     if (!job.runner || !open_probe(&job, error))
         return false;

@@ -133,6 +133,16 @@ TEST(each_file_gets_a_result_even_if_another_fails) {
                  "tessera run m.onnx --each in/a.npy in/more/a.npy");
 }
 
+TEST(each_takes_a_folder_of_files) {
+    write_square();
+    assert_shell(0, "", "mkdir 'in [1]'");
+    save_npy("in [1]/a.npy", DT_F32, DIMS(1, 2), VALUES(1, 2));
+    save_npy("in [1]/b.npy", DT_F32, DIMS(1, 2), VALUES(3, 4));
+    assert_shell(0, "/a.npy\nz.*\\[1, 4\\].*/b.npy\nz.*\\[9, 16\\]", "tessera run m.onnx --each 'in [1]'");
+    assert_shell(1, "holds no input_0.pb; `run --each`.*missing input 'x'", "tessera run m.onnx -i 'in [1]'");
+    assert_matches(assert_shell(0, "\\[9, 16\\]", "tessera run m.onnx -i in*/a.npy -i in*/b.npy").err, "replaces");
+}
+
 TEST(a_result_never_replaces_an_input_of_each) {
     enter_scratch_folder();
     write_model("m.onnx", "input \"x\" f32[1] \"y\" = Neg(\"x\") output \"y\" f32[1]");
@@ -151,6 +161,8 @@ TEST(the_best_classes_are_named) {
     assert_shell(0, "^y:\n +66.5% +2 +1  bee\n +24.5% +1 +2  cat\n$",
                  "tessera run m.onnx -i x=0,2,1 --top 2 --labels labels");
     assert_shell(0, "^y:\n +70.0% +0.7 +2  c\n$", "tessera run m.onnx -i x=0.1,0.2,0.7 --top 1 --labels json");
+    assert_shell(0, " 0  ant\n$", "tessera run m.onnx -i x=2,0,1 --top 1 --labels <(iconv -t UTF-16 labels)");
+    assert_shell(0, " 0  ant\n$", "tessera run m.onnx -i x=2,0,1 --top 1 --labels <(printf '\uFEFF'; cat labels)");
     assert_shell(1, "2 names.*3 classes", "tessera run m.onnx -i x=0,2,1 --labels <(head -2 labels)");
 }
 
