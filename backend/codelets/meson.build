@@ -27,6 +27,7 @@ codelet_sources = files(
   'isa/reduce.c',
   'isa/resample.c',
   'isa/rows.c',
+  'isa/strips.c',
   'isa/table.c',
   'isa/weight_grad.c',
   'isa/winograd.c',

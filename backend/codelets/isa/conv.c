@@ -8,9 +8,9 @@ typedef struct {
     const Taps *taps;
     ProductSplit split; // its batch is the groups
     Product product;
-    int64_t block;    // the most pixels in one product
-    int64_t run;      // how many consecutive pixels lie evenly spaced in y and the residual
-    int64_t zeros_at; // in the scratch, after the table
+    int64_t block;                // the most pixels in one product
+    int64_t run;                  // how many consecutive pixels lie evenly spaced in y and the residual
+    int64_t zeros_at, packing_at; // in the scratch, after the table
     bool padded;
 } ConvState;
 
@@ -37,6 +37,7 @@ static void run_conv(const Plan *plan, char *const *operands, int part, Worker *
     if (state->padded)
         memset(zeros, 0, views[0].type.dims[4] * sizeof(float));
     p.table = table;
+    p.packing = (float *)((char *)worker->scratch + state->packing_at);
     p.columns = mine.columns.end - mine.columns.begin;
     int64_t block = MIN(rows_per_block(mine.rows.end - mine.rows.begin, p.columns, p.segments * p.depth), state->block);
 
@@ -92,12 +93,13 @@ static bool plan_conv(const Kernel *kernel, int threads, Plan *plan) {
     state->run = dims_product(dims_range(type_dims(&y->type), 4 - axes, 4));
     for (int axis = 0; axis < 3; axis++)
         state->padded |= taps->inner_begin[axis] > 0 || taps->inner_end[axis] < taps->pixels[axis + 1];
-    state->block = MIN(CLAMP(TABLE_ENTRIES / taps->count, TILE_ROWS, 264), pixels);
+    state->block = MIN(CLAMP(TABLE_ENTRIES / taps->count, TILE_ROWS, MOST_BLOCK_ROWS), pixels);
     state->zeros_at = round_up(state->block * taps->count * (int64_t)sizeof(float *), 64);
     state->split =
         (ProductSplit){groups, pixels, attrs->columns / groups, TILE_ROWS, STRIP_COLUMNS, .shares_rows = true};
     plan->parts = split_product(&state->split, w->type.dims[2], threads);
-    plan->scratch_bytes = state->zeros_at + x->type.dims[4] * sizeof(float);
+    state->packing_at = round_up(state->zeros_at + 4 * x->type.dims[4], 64);
+    plan->scratch_bytes = state->packing_at + PACKING_FLOATS * sizeof(float);
     plan->state = state;
     plan->run = run_conv;
     return true;

@@ -7,7 +7,7 @@ typedef struct {
     Product product; // all but the pointers and the extent
 } GemmState;
 
-static void run_gemm(const Plan *plan, char *const *operands, int part, G_GNUC_UNUSED Worker *worker) {
+static void run_gemm(const Plan *plan, char *const *operands, int part, Worker *worker) {
     const GemmState *state = plan->state;
     const Epilogue *epilogue = &((const GemmAttrs *)plan->kernel->op.attrs)->epilogue;
     const View *views = plan->kernel->operands;
@@ -16,6 +16,7 @@ static void run_gemm(const Plan *plan, char *const *operands, int part, G_GNUC_U
     Product p = state->product;
     bool pairs = p.elements == SHORT_PAIRS;
     int64_t column = mine.columns.begin;
+    p.packing = plan->scratch_bytes ? worker->scratch : NULL;
     p.columns = mine.columns.end - column;
     p.bias = epilogue->bias ? (const float *)operands[2] + column : NULL;
     int64_t block = rows_per_block(mine.rows.end - mine.rows.begin, p.columns, p.depth);
@@ -67,6 +68,7 @@ static bool plan_gemm(const Kernel *kernel, int threads, Plan *plan) {
     state->split =
         (ProductSplit){y->type.dims[0], rows, attrs->columns, TILE_ROWS, rows < 4 ? 4 * PANEL : STRIP_COLUMNS};
     plan->parts = split_product(&state->split, w->type.dims[2], threads);
+    plan->scratch_bytes = pairs ? 0 : PACKING_FLOATS * sizeof(float);
     plan->state = state;
     plan->run = run_gemm;
     return true;

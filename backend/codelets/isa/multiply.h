@@ -8,7 +8,11 @@
 enum { TILE_ROWS = 6, ACCUMULATORS = REGISTERS * 3 / 4, TILE_COLUMNS = ACCUMULATORS / TILE_ROWS * LANES };
 enum { STRIP_COLUMNS = (TILE_COLUMNS + PANEL - 1) / PANEL * PANEL }; // a tile's width in whole panels
 
-enum { BLOCK_FLOATS = 64 << 10 }; // half of a second-level cache
+enum {
+    BLOCK_FLOATS = 64 << 10, // half of a second-level cache
+    PACKING_FLOATS = 100 << 10,
+    MOST_BLOCK_ROWS = 264,
+};
 
 typedef struct {
     bool clamps;
@@ -21,7 +25,7 @@ typedef enum { FLOATS, SHORT_PAIRS, BYTE_QUADS } Elements;
 
 // Strides are in elements of four bytes.
 typedef struct {
-    int64_t rows, columns;
+    int64_t rows, columns; // at most MOST_BLOCK_ROWS rows
     // A row of `a` is `segments` runs of `depth` elements. With a `table`, run s of row r starts at
     // table[s * table_stride + r] + table_offset; otherwise there is one, at a + r * a_stride.
     int64_t segments, depth;
@@ -29,6 +33,7 @@ typedef struct {
     int64_t a_stride;
     const float *const *table;
     int64_t table_stride, table_offset;
+    float *packing; // NULL, or room for PACKING_FLOATS, in which a may be laid out as it is read
 
     const float *b; // in panels
     int64_t b_stride, panel_stride;
@@ -54,6 +59,11 @@ void multiply(const Product *product);
 Activation activation_of(const Epilogue *epilogue);
 // How many of `rows` to pass to one call of `multiply`, so that they stay in the cache while the panels go by.
 int64_t rows_per_block(int64_t rows, int64_t columns, int64_t depth);
+
+// Quads need two more registers than floats, and so a row less.
+INLINE int tile_rows(Elements elements) {
+    return TILE_ROWS - (elements == BYTE_QUADS);
+}
 
 // Where vector number v of a tile's columns lies among the panels.
 INLINE int64_t vector_offset(int v, int64_t panel_stride) {

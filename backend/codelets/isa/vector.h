@@ -52,6 +52,12 @@ typedef int32_t IVec __attribute__((vector_size(4 * LANES))); // also a mask: al
 typedef uint32_t UVec __attribute__((vector_size(4 * LANES)));
 typedef float UnalignedVec __attribute__((vector_size(4 * LANES), aligned(1), may_alias));
 
+// Keeps the compiler from rewriting a series of addresses into more additions, or more registers than there are.
+INLINE void *opaque(const void *pointer) {
+    __asm__("" : "+r"(pointer));
+    return (void *)pointer;
+}
+
 INLINE Vec load(const float *from) {
     return *(const UnalignedVec *)from;
 }

@@ -35,6 +35,13 @@ static Value *large_matmul(Sweep *s) {
                             : matmul_of(s, DT_F32, ONE_OF(s, 97, 270), ONE_OF(s, 16, 260), ONE_OF(s, 19, 48));
 }
 
+// Wide and deep enough for its rows to be packed.
+static Value *wide_matmul(Sweep *s) {
+    Value *a = any_input(s, DT_F32, DIMS(ONE_OF(s, 10, 11, 23), ONE_OF(s, 192, 200, 1040)));
+    Value *w = any_weights(s, DT_F32, DIMS(dim_of(a, 1), ONE_OF(s, 768, 776, 781)));
+    return with_epilogue(s, build_matmul(s->b, a, w), -1);
+}
+
 static Value *integer_matmul(Sweep *s) {
     return matmul_of(s, DT_I16, between(s, 1, 14), ONE_OF(s, 1, 2, 7, 16, 33, 2100), ONE_OF(s, 1, 9, 16, 40, 130));
 }
@@ -67,6 +74,9 @@ REPEATED_TEST(gemm_at_tile_edges, 80) {
 }
 REPEATED_TEST(gemm_in_blocks_and_chunks, 12) {
     sweep(_i, large_matmul, "gemm", 1e-5);
+}
+REPEATED_TEST(gemm_of_packed_rows, 8) {
+    sweep(_i, wide_matmul, "gemm", 1e-5);
 }
 REPEATED_TEST(gemm_of_integers, 25) {
     sweep(_i, integer_matmul, NULL, 0);
