@@ -1,4 +1,5 @@
-// From a graph to a program. Any valid graph lowers, whichever passes have run.
+// From a graph to a program. Any valid graph lowers, whichever passes have run. It may be rewritten on the way,
+// into one that computes the same.
 #pragma once
 
 #include "backend/program.h"

@@ -43,6 +43,7 @@ sources += files(
   'tile/general.c',
   'tile/general_plan.c',
   'tile/job.c',
+  'tile/long_rows.c',
   'tile/lower_tiles.c',
   'tile/mapping.c',
   'tile/mapping_views.c',

@@ -10,7 +10,7 @@ typedef struct {
     json_t *steps, *ops, *tensors;
     TileMemory *tiles;
     StepCost total, setup;
-    double flops, half_flops; // the second counts those done in f16
+    double flops, half_flops, single_flops; // all of them, and those in f16 and in f32
     int64_t vertices, copies, weight_bytes;
     bool has_jumps;
 } Collector;
@@ -37,8 +37,9 @@ static void add_step(Collector *c, const Program *program, guint index, const St
     const Vertex *vertex = first_vertex(program, step);
     c->has_jumps |= step->kind == STEP_JUMP;
     c->flops += step->flops * (double)runs;
-    if (vertex && program_kernel(program, vertex->kernel)->operands[0].type.dtype == DT_F16)
-        c->half_flops += step->flops * (double)runs;
+    DType dtype = vertex ? program_kernel(program, vertex->kernel)->operands[0].type.dtype : DT_NONE;
+    c->half_flops += dtype == DT_F16 ? step->flops * (double)runs : 0;
+    c->single_flops += dtype == DT_F32 ? step->flops * (double)runs : 0;
     json_array_append_new(c->steps, json_pack("{ss sI sI so sI}", "kind", is_setup ? "setup" : kinds[step->kind],
                                               "count", (json_int_t)step->count, "op",
                                               is_setup ? (json_int_t)-1 : (json_int_t)json_array_size(c->ops), "cycles",
@@ -62,8 +63,8 @@ static guint add_op(Collector *c, const Program *program, guint first, const Ste
             chip = (int)first_vertex(program, step)->tile / program->device.tiles;
     }
     json_array_append_new(c->ops,
-                          json_pack("{so so so so* si si sI sI sI}", "name", report_text(head->name), "nodes",
-                                    report_text(head->origin), "cycles", cycles_json(&sum), "flops", json_real(flops),
+                          json_pack("{so so so so* si si sI sI sI}", "name", report_string(head->name), "nodes",
+                                    report_string(head->origin), "cycles", cycles_json(&sum), "flops", json_real(flops),
                                     "tiles", sum.tiles, "chip", chip, "bytes_moved", (json_int_t)sum.bytes_moved,
                                     "first_step", first_step, "last_step", first_step + (end - first) - 1));
     return end;
@@ -116,9 +117,9 @@ static int add_programs(Collector *c) {
 }
 
 static json_t *device_json(const Device *device) {
-    return json_pack("{so si si sI si sf si si si si sf sf}", "name", report_text(device->name), "chips", device->chips,
-                     "tiles", device->tiles, "bytes_per_tile", (json_int_t)device->bytes_per_tile, "workers",
-                     device->workers, "ghz", device->ghz, "fp32_macs", device->fp32_macs, "fp16_macs",
+    return json_pack("{so si si sI si sf si si si si sf sf}", "name", report_string(device->name), "chips",
+                     device->chips, "tiles", device->tiles, "bytes_per_tile", (json_int_t)device->bytes_per_tile,
+                     "workers", device->workers, "ghz", device->ghz, "fp32_macs", device->fp32_macs, "fp16_macs",
                      device->fp16_macs, "exchange_bytes", device->exchange_bytes, "sync_cycles", device->sync_cycles,
                      "host_gb_per_s", device->host_gb_per_s, "link_gb_per_s", device->link_gb_per_s);
 }
@@ -154,7 +155,7 @@ static json_t *list_advice(const Collector *c) {
     double total = (double)step_cost_total(cost);
     if (total == 0)
         return advice;
-    const char *halve = c->half_flops * 2 < c->flops ? "--precision fp16, " : "";
+    const char *halve = c->single_flops * 2 > c->flops ? "--precision fp16, " : "";
     if (c->has_jumps)
         advise(advice,
                "The model has If or Loop on the device. Each branch and body is counted once, however often it runs.");
@@ -168,9 +169,10 @@ static json_t *list_advice(const Collector *c) {
             advice,
             "Host transfers take %.0f%% of the cycles. Smaller inputs and outputs (--output, --const) would save most.",
             100 * (double)cost->host / total);
-    if (count_serial_ops(c) > 0)
-        advise(advice, "%d ops run in serial phases to save memory. Try %sa smaller batch or more --tiles.",
-               count_serial_ops(c), halve);
+    int serial = count_serial_ops(c), host_steps = c->request->host_steps;
+    if (serial > 0)
+        advise(advice, "%d %s in serial phases to save memory. Try %sa smaller batch or more --tiles.", serial,
+               serial == 1 ? "op runs" : "ops run", halve);
     if ((double)cost->link > total / 10)
         advise(advice, "Links between chips take %.0f%% of the cycles. Cut where tensors are small, with --cut-at.",
                100 * (double)cost->link / total);
@@ -181,18 +183,16 @@ static json_t *list_advice(const Collector *c) {
         advise(advice,
                "Most arithmetic is in float32. --precision fp16 halves the operands and multiplies %.3g times as fast.",
                (double)c->request->device->fp16_macs / c->request->device->fp32_macs);
-    if (c->request->host_steps > 0)
-        advise(advice,
-               "%d steps run on the host, and their time is not counted. Fixing shapes (--shape, --const) may remove "
-               "them.",
-               c->request->host_steps);
+    if (host_steps > 0)
+        advise(advice, "%d %s on the host, whose time is not counted. Fixing shapes (--shape, --const) may help.",
+               host_steps, host_steps == 1 ? "step runs" : "steps run");
     return advice;
 }
 
 static json_t *summary(const Collector *c, int stages) {
     const Device *device = c->request->device;
     bool tiled = device->kind == DEVICE_TILED;
-    json_t *report = json_pack("{so so si sI si si sb so sI}", "model", report_text(c->request->model), "device",
+    json_t *report = json_pack("{so so si sI si si sb so sI}", "model", report_string(c->request->model), "device",
                                device_json(device), "tiles", device_tile_count(device), "bytes_per_tile",
                                (json_int_t)device->bytes_per_tile, "stages", stages, "host_steps",
                                c->request->host_steps, "modelled", tiled, "cycles", cycles_json(&c->total),

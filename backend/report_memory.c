@@ -1,6 +1,6 @@
 #include "backend/report_memory.h"
 
-json_t *report_text(const char *text) {
+json_t *report_string(const char *text) {
     g_autofree char *valid = g_utf8_make_valid(text ? text : "", -1);
     return json_string(valid);
 }
@@ -137,7 +137,7 @@ void report_tensors(json_t *tensors, const Program *program, int64_t first_step,
             dies = MAX(dies, part->last_step);
         }
         json_t *tensor =
-            json_pack("{so ss sI si sI sI sI}", "name", report_text(program->names->pdata[key / BUFFER_KIND_COUNT]),
+            json_pack("{so ss sI si sI sI sI}", "name", report_string(program->names->pdata[key / BUFFER_KIND_COUNT]),
                       "use", memory_use_name(kind), "bytes", bytes, "tiles", tiles, "most_on_a_tile", most,
                       "first_step", first_step + born, "last_step", first_step + dies);
         if (with_maps)

@@ -6,7 +6,7 @@
 #include <jansson.h>
 
 // Any bytes, as a valid JSON string.
-json_t *report_text(const char *text);
+json_t *report_string(const char *text);
 
 // Adds "tile_bytes" and "memory", and if `with_maps`, "tile_uses".
 void report_tiles(json_t *report, const TileMemory *tiles, int count, bool with_maps);

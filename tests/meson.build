@@ -20,6 +20,7 @@ test_sources = files(
   'backend/runtime/test_pool.c',
   'backend/test_assembler.c',
   'backend/test_device.c',
+  'backend/test_report.c',
   'backend/test_simulator.c',
   'backend/test_tile_lowering.c',
   'backend/test_tile_planner.c',

@@ -3,6 +3,7 @@
 #include "backend/lower.h"
 
 #include "backend/memory_account.h"
+#include "backend/tile/long_rows.h"
 #include "backend/tile/mapper.h"
 #include "backend/tile/schedule.h"
 #include "ir/control.h"
@@ -176,8 +177,9 @@ static Group **fuse_for_tiles(Graph *graph, bool fuse) {
 
 void lower_body(Mapper *outer, Graph *body, Mapping *const *inputs, Mapping *const *results) {
     g_auto(Schedule) schedule = {0};
-    if (outer->error || !schedule_init(&schedule, body, fuse_for_tiles(body, outer->fuse), outer->device, NULL,
-                                       outer->strategy->depth_first, &outer->error))
+    if (outer->error || !split_long_rows(body, outer->device, &outer->error) ||
+        !schedule_init(&schedule, body, fuse_for_tiles(body, outer->fuse), outer->device, NULL,
+                       outer->strategy->depth_first, &outer->error))
         return;
     Mapper m = *outer;
     m.results = results;
@@ -187,7 +189,7 @@ void lower_body(Mapper *outer, Graph *body, Mapping *const *inputs, Mapping *con
 
 Program *lower_for_tiles(Graph *graph, const Device *device, const LowerOptions *options, WeightStore *store,
                          GError **error) {
-    if (!device_check(device, error))
+    if (!device_check(device, error) || !split_long_rows(graph, device, error))
         return NULL;
     Group **groups = fuse_for_tiles(graph, options->fuse);
     Problem problem = {graph, device, store, options->fuse};

@@ -1,6 +1,7 @@
 // The state that the parts of tile lowering share while they make one attempt at a program.
 //
 //   lower_tiles.c  tries strategies until one fits, and walks the groups
+//   long_rows.c    first takes apart the ops whose rows would not spread over the tiles
 //   schedule.c     orders the groups and shares them among chips
 //   values.c       finds each value's mapping, loading inputs and applying views as they are first needed
 //   products.c     makes a job of a matmul or convolution, with product_pose.c and product_plan.c

@@ -3,6 +3,7 @@
 #include "backend/tile/schedule.h"
 
 #include "ir/ops.h"
+#include "ir/suggest.h"
 
 typedef struct {
     Schedule *schedule;
@@ -167,30 +168,39 @@ static void cut_evenly(const Scheduler *s, const int64_t *weights, int chips) {
     }
 }
 
-// The turn after which the named value exists, or -1.
-static int turn_of_name(const Scheduler *s, const char *name) {
-    const Value *found = NULL;
+// For each name that a layer computes, the number of the turns up to and including that layer's.
+static GHashTable *turns_by_name(const Scheduler *s) {
+    g_autofree int *turns = g_new0(int, s->graph->nodes->len + 1); // by the position of a group's last node
+    for (int i = 0; i < (int)s->schedule->turns->len; i++)
+        turns[turn_at(s, i)->group.last->position] = i + 1;
+    GHashTable *names = g_hash_table_new(g_str_hash, g_str_equal);
     FOR_EACH_NODE (node, s->graph)
-        for (const Value *value = node->outputs; value < node->outputs + node->op.output_count; value++)
-            found = g_strcmp0(value->name, name) == 0 ? s->roots[value->id] : found;
-    for (int i = 0; found && i < (int)s->schedule->turns->len; i++)
-        if (turn_at(s, i)->group.last == s->groups[found->node->position]->last)
-            return i;
-    return -1;
+        for (const Value *value = node->outputs; value < node->outputs + node->op.output_count; value++) {
+            int count = turns[s->groups[s->roots[value->id]->node->position]->last->position];
+            if (value->name && count > 0)
+                g_hash_table_insert(names, (void *)value->name, GINT_TO_POINTER(count));
+        }
+    return names;
+}
+
+static bool fail_unknown_cut(GHashTable *turns, const char *name, GError **error) {
+    g_autofree const char **names = (const char **)g_hash_table_get_keys_as_array(turns, NULL);
+    return fail(error,
+                "--cut-at: no layer computes a value named \"%s\"%s; `tessera dump` lists those that remain after "
+                "optimising",
+                name, did_you_mean(name, names));
 }
 
 static bool cut_at_names(const Scheduler *s, char **cuts, int chips, GError **error) {
     if ((int)g_strv_length(cuts) >= chips)
-        return fail(error, "--cut-at names %u values, which needs --chips %u", g_strv_length(cuts),
+        return fail(error, "--cut-at makes %u parts, which needs --chips %u", g_strv_length(cuts) + 1,
                     g_strv_length(cuts) + 1);
+    g_autoptr(GHashTable) turns = turns_by_name(s);
     for (char **name = cuts; *name; name++) {
-        int cut = turn_of_name(s, *name);
-        if (cut < 0)
-            return fail(error,
-                        "--cut-at: no layer computes a value named \"%s\" (`tessera dump` lists those that remain "
-                        "after optimising)",
-                        *name);
-        for (int i = cut + 1; i < (int)s->schedule->turns->len; i++)
+        int first = GPOINTER_TO_INT(g_hash_table_lookup(turns, *name));
+        if (first == 0)
+            return fail_unknown_cut(turns, *name, error);
+        for (int i = first; i < (int)s->schedule->turns->len; i++)
             turn_at(s, i)->chip++;
     }
     return true;

@@ -1,10 +1,15 @@
 // Gives each value its mapping. Inputs come onto the tiles, and views are worked out, only when something reads them.
 #include "backend/tile/mapper.h"
 
+#include "ir/ops/align.h"
 #include "ir/ops/join.h"
 #include "ir/ops/views.h"
 
 const char *tensor_name(const Value *value) {
+    // A weight that folding has reshaped or cast keeps the name that the model gives it.
+    while (!value->name && value->node->recipe && value->node->recipe->op.input_count == 1 &&
+           value->node->recipe->op.primitive != &align_primitive)
+        value = value->node->recipe->inputs[0];
     if (value->name)
         return value->name;
     return value->node->origin ? value->node->origin : value->node->op.primitive->name;

@@ -41,6 +41,20 @@ static const char *const texts[] = {
     "%x: i32[4000,3] = input  %y = reduce(%x) op=max axes=[0]  output %y",
     "%t: f32[1,3000,20] = constant random(1)  %i: i64[1,5] = constant [0, 2999, 1500, 17, 1500]  %x: i64[1,5] = input"
     "%z = sub(%x, %x)  %j = add(%i, %z)  %y = gather(%t, %j)  output %y",
+    // Rows that are few and long, and longer than a small tile.
+    "%x: f32[9000,2] = input  %y = softmax(%x) axis=0  %z = softmax(%x) axis=0 log=true  %s = mul(%y, 4000.0)"
+    "output %s  output %z",
+    "%x: f32[3,7001] = input  %g: f32[7001] = constant random(1)  %b: f32[7001] = input  %o = add(%x, 3.0)"
+    "%y = normalize(%o, %g, %b) epsilon=0.01  %z = normalize(%o) epsilon=0.5 rms=true  output %y  output %z",
+    "%x: f32[5003,2] = input  %i: i32[9001] = input  %y = scan(%x) op=add axis=0  %z = scan(%i) op=add axis=0"
+    "output %y  output %z",
+    "%x: f32[2,5003,1] = input  %l = log(%x)  %y = sort(%l) axis=1 count=70  %z = sort(%l) axis=1 count=9 "
+    "descending=true "
+    "output %y  output %z",
+    // All are ties, with each other and with what fills up the last run.
+    "%x: f32[3001] = input  %z = mul(%x, 0.0)  %l = log(%z)  %n = div(%z, %z)  %i: u8[13001] = input"
+    "%y = sort(%l) axis=0 count=300 descending=true  %u = sort(%n) axis=0 count=300  %v = sort(%i) axis=0 count=40"
+    "output %y  output %u  output %v",
     // Views and concat of pieces.
     "%x: f32[12,35,6] = input  %e = exp(%x)  %t = transpose(%e) permutation=[2,0,1]  %r = reshape(%t) dims=[9,280]"
     "%s = slice(%r) begin=[8,3] step=[-2,5] dims=[4,50]  %y = neg(%s)  output %y  output %r",
@@ -66,6 +80,12 @@ REPEATED_TEST(ops_agree_with_the_reference_on_small_tiles_and_several_chips, G_N
     g_autoptr(GPtrArray) actual = run_on_device(graph, &device, true, inputs, &error);
     assert_no_error(error);
     assert_tensors_close(expected, actual, 1e-5);
+}
+
+// The sum of the squares is far beyond f16's range.
+TEST(a_long_f16_row_is_normalised_in_f32) {
+    assert_runs_like_reference(
+        "%x: f16[1,20000] = input  %s = mul(%x, 300.0)  %y = normalize(%s) epsilon=1e-5  output %y", "mk2", 64, 2e-3);
 }
 
 // 4,096 terms of 1/8 come to 512. Added in f16, the total would stop growing at 256.

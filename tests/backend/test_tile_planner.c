@@ -109,6 +109,16 @@ TEST(a_weight_that_is_read_again_is_not_stored_again) {
     ck_assert_int_eq(costs[0].bytes_moved, (int64_t)sizeof(float) * 256 * 256);
 }
 
+TEST(a_folded_weight_keeps_its_name) {
+    Device device = test_device("mk2", 32);
+    g_autoptr(Graph) graph = parsed("%s", "%x: f32[4,256] = input  %w: f32[256,256] = constant random(1)"
+                                          "%y = matmul(%x, %w)  output %y");
+    apply_passes(graph, "precision", &(PassOptions){.half_precision = true});
+    g_autoptr(WeightStore) store = weight_store_new();
+    g_autoptr(Program) program = lower(graph, &device, &(LowerOptions){0}, store, NULL);
+    ck_assert(g_ptr_array_find_with_equal_func(program->names, "w", g_str_equal, NULL));
+}
+
 enum { DEPTH = 160, COLUMNS = 130 };
 
 // y = x times the transpose of all rows but the first of a [COLUMNS, DEPTH] matrix that lies in `bytes`.
@@ -147,8 +157,8 @@ TEST(a_named_cut_decides_what_crosses_the_link) {
     ck_assert_int_eq(cost_of(early, NULL).link_bytes, (int64_t)sizeof(float) * 64 * 256);
     ck_assert_int_eq(cost_of(late, NULL).link_bytes, (int64_t)sizeof(float) * 64 * 16);
     g_autoptr(GError) unknown = NULL, too_many = NULL;
-    ck_assert(!try_planning(LAYERS, &device, (char *[]){"c", NULL}, &unknown));
-    assert_error_matches(unknown, "--cut-at.*\"c\"");
+    ck_assert(!try_planning(LAYERS, &device, (char *[]){"B", NULL}, &unknown));
+    assert_error_matches(unknown, "--cut-at.*\"B\" \\(did you mean 'b'");
     ck_assert(!try_planning(LAYERS, &device, (char *[]){"a", "b", NULL}, &too_many));
     assert_error_matches(too_many, "--chips 3");
 }
@@ -180,10 +190,24 @@ TEST(another_schedule_is_tried_before_refusing) {
     program_unref(planned(text->str, &device, NULL));
 }
 
+TEST(a_row_is_split_where_it_would_not_fit_or_would_leave_tiles_idle) {
+    Device device = test_device("mk2", 0);
+    g_autoptr(Program) huge = planned("%x: f32[2,400000] = input  %y = softmax(%x) axis=1  output %y", &device, NULL);
+    g_autoptr(Program) few = planned("%x: f32[32,16384] = input  %y = normalize(%x)  output %y", &device, NULL);
+    g_autoptr(Program) many = planned("%x: f32[1024,512] = input  %y = normalize(%x)  output %y", &device, NULL);
+    program_unref(planned("%x: f32[400000] = input  %y = sort(%x) axis=0 count=1000  %z = scan(%x) op=add axis=0"
+                          "output %y  output %z",
+                          &device, NULL));
+    ck_assert_int_gt(cost_of(huge, NULL).tiles, 1000);
+    ck_assert_int_lt(cost_of(few, NULL).compute, 16384 / 2); // less than one pass of a tile's vector unit over a row
+    ck_assert_int_eq(cost_of(many, "normalize").compute, cost_of(many, NULL).compute);
+}
+
 TEST(a_refusal_gives_the_figures_and_the_flags) {
     Device device = test_device("mk2", 2);
     g_autoptr(GError) error = NULL;
-    ck_assert(!try_planning("%x: f32[200000] = input  %big = softmax(%x) axis=0  output %big", &device, NULL, &error));
-    assert_error_matches(
-        error, "tile \\d needs \\d+ bytes of its 638976 at step \\d+, softmax.*big \\(800000 bytes\\).*--tiles");
+    ck_assert(
+        !try_planning("%x: f32[200000] = input  %big = scan(%x) op=mul axis=0  output %big", &device, NULL, &error));
+    assert_error_matches(error,
+                         "tile \\d needs \\d+ bytes of its 638976 at step \\d+, scan.*big \\(800000 bytes\\).*--tiles");
 }
