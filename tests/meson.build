@@ -52,6 +52,7 @@ test_sources = files(
   'harness.c',
   'ir/ops/samples.c',
   'ir/ops/test_builders.c',
+  'ir/ops/test_casts.c',
   'ir/ops/test_descriptors.c',
   'ir/ops/test_values.c',
   'ir/test_control.c',

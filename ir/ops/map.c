@@ -81,6 +81,28 @@ static bool map_scalars(const MapRow *row, GError **error) {
     return true;
 }
 
+// --precision fp16 casts every weight. Within f16's normal range that only changes the exponent's bias, and rounds off
+// the mantissa's last bits, ties to even.
+static bool map_f32_to_f16(const MapRow *row) {
+    enum { DROPPED = 13, BIAS_CHANGE = (127 - 15) << 23, LOWEST = 0x38800000, HIGHEST = 0x477FE000 };
+    if ((row->op != OP_CAST && row->op != OP_CAST_SATURATE) || row->x[0].dtype != DT_F32 || row->y.dtype != DT_F16)
+        return false;
+    for (int64_t i = 0; i < row->count; i++) {
+        Row x = row_from(row->x[0], i), y = row_from(row->y, i);
+        uint32_t bits;
+        memcpy(&bits, x.data, sizeof bits);
+        uint32_t magnitude = bits & INT32_MAX, half_step = (1 << (DROPPED - 1)) - 1 + (bits >> DROPPED & 1);
+        uint16_t half = (bits >> 16 & 0x8000) | (magnitude - BIAS_CHANGE + half_step) >> DROPPED;
+        if (magnitude >= LOWEST && magnitude <= HIGHEST)
+            memcpy(y.data, &half, sizeof half);
+        else if (magnitude == 0)
+            memcpy(y.data, &(uint16_t){bits >> 16}, sizeof half);
+        else
+            map_scalars(&(MapRow){row->op, 1, 1, y, {x}}, NULL);
+    }
+    return true;
+}
+
 static bool map_evaluate(const Op *op, const View *inputs, const View *outputs, GError **error) {
     const MapAttrs *map = op->attrs;
     View views[1 + MAX_ARITY] = {outputs[0]};
@@ -96,7 +118,7 @@ static bool map_evaluate(const Op *op, const View *inputs, const View *outputs, 
         for (int k = 0; k <= op->input_count; k++)
             *(k == 0 ? &row.y : &row.x[k - 1]) =
                 (Row){views[k].type.dtype, views[k].data + steps_offset(&steps[k], index, last), steps[k].at[last]};
-        if (!map_f32_arithmetic(&row) && !map_moves(&row) && !map_scalars(&row, error))
+        if (!map_f32_arithmetic(&row) && !map_f32_to_f16(&row) && !map_moves(&row) && !map_scalars(&row, error))
             return false;
     }
     return true;
