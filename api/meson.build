@@ -39,5 +39,4 @@ deps += declare_dependency(sources: executable_messages[1])
 
 config = configuration_data()
 config.set_quoted('VERSION', meson.project_version())
-config.set_quoted('ONNX_PROTO', onnx_proto)
 configure_file(output: 'config.h', configuration: config)

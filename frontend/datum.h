@@ -1,6 +1,7 @@
 // What a model takes and gives at run time: a tensor, a sequence of them, or an optional that is empty.
 #pragma once
 
+#include "frontend/declared.h"
 #include "ir/tensor.h"
 
 typedef enum { DATUM_TENSOR, DATUM_SEQUENCE, DATUM_NOTHING } DatumKind;
@@ -10,16 +11,6 @@ typedef struct {
     Tensor *tensor;
     GPtrArray *items; // Tensor *, for a sequence
 } Datum;
-
-// An input or output as the model declares it.
-typedef struct {
-    char *name;
-    bool sequence, optional;
-    bool has_default;              // an input with an initializer, or a gradient's seed: it need not be given
-    bool ranked;                   // otherwise `type` has only its element type
-    Type type;                     // an open dimension is -1
-    const char *symbols[MAX_RANK]; // interned names of open dimensions, or NULL
-} Declared;
 
 Datum datum_of_tensor(Tensor *tensor); // takes the reference
 Datum datum_new_sequence(void);

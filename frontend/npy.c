@@ -195,17 +195,13 @@ DType npy_stored_dtype(DType dtype) {
     return dtype_is_float(dtype) ? DT_F32 : dtype_kind(dtype) == KIND_SIGNED ? DT_I8 : DT_U8;
 }
 
-static const char *string_at(const Tensor *strings, int64_t index) {
-    return string_text(((const uint32_t *)strings->data)[index]);
-}
-
 // In characters, and at least 1.
 static bool measure_strings(const Tensor *strings, int64_t *longest, GError **error) {
     *longest = 1;
     for (int64_t i = 0; i < type_count(&strings->type); i++) {
-        if (!g_utf8_validate(string_at(strings, i), -1, NULL))
+        if (!g_utf8_validate(tensor_string(strings, i), -1, NULL))
             return fail(error, "a string is not UTF-8, so an .npy file cannot hold it as text");
-        *longest = MAX(*longest, g_utf8_strlen(string_at(strings, i), -1));
+        *longest = MAX(*longest, g_utf8_strlen(tensor_string(strings, i), -1));
     }
     return true;
 }
@@ -231,7 +227,7 @@ static void write_elements(const Tensor *tensor, DType stored, int64_t item_byte
     if (stored == DT_STRING) {
         for (int64_t i = 0; i < count; i++) {
             glong length;
-            g_autofree gunichar *characters = g_utf8_to_ucs4_fast(string_at(tensor, i), -1, &length);
+            g_autofree gunichar *characters = g_utf8_to_ucs4_fast(tensor_string(tensor, i), -1, &length);
             memcpy(items + i * item_bytes, characters, length * CODE_POINT_BYTES);
         }
     } else if (stored != tensor->type.dtype) {

@@ -112,6 +112,8 @@ IntList input_ints(OnnxCall *c, int input);
 FloatList input_floats(OnnxCall *c, int input);
 Dims input_dims(OnnxCall *c, int input, Dims fallback);
 
+// Whether a node of that op makes an input, in the model, perhaps by way of Identity nodes.
+bool input_comes_from(const OnnxCall *c, int input, const char *op_name);
 // Whether the node gives output `output` a name.
 bool output_wanted(const OnnxCall *c, int output);
 // A u64 scalar for a random op to hash with element numbers. It differs by node, by run, and by --seed, or by the

@@ -12,12 +12,3 @@ Tensor *tensor_from_text(const char *text, const Declared *declared, GError **er
 Tensor *tensor_convert(Tensor *tensor, DType dtype, GError **error);
 // Converts a datum to the declared element type, and adds a note (char *) if that took anything.
 bool datum_convert(Datum *datum, const Declared *declared, GPtrArray *notes, GError **error);
-
-// "f32[batch,3,224,224]", "sequence of f32[...]".
-char *declared_text(const Declared *declared);
-bool declared_is_static(const Declared *declared);
-bool declared_check_shape(const Declared *declared, const Type *type, GError **error);
-// The position of a name in an array of Declared, or -1.
-int declared_position(const GArray *declared, const char *name);
-// The same, but a name that is missing is an error, which calls it a `role` and offers the nearest.
-int declared_find(const GArray *declared, const char *name, const char *role, GError **error);

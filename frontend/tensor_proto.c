@@ -106,7 +106,7 @@ static Tensor *from_strings(const Type *type, const Onnx__TensorProto *proto, GE
             fail(error, "string %zu holds a NUL character, which is not supported", i);
             return NULL;
         }
-        ((uint32_t *)tensor->data)[i] = string_element(text);
+        tensor_set_string(tensor, i, text);
     }
     return g_steal_pointer(&tensor);
 }
@@ -195,7 +195,7 @@ Onnx__TensorProto *tensor_to_proto(const Tensor *tensor, GPtrArray *owned) {
     proto->n_string_data = type_count(type);
     proto->string_data = allocate_owned(owned, proto->n_string_data * sizeof *proto->string_data);
     for (size_t i = 0; i < proto->n_string_data; i++) {
-        const char *text = string_text(((const uint32_t *)tensor->data)[i]);
+        const char *text = tensor_string(tensor, i);
         proto->string_data[i] = (ProtobufCBinaryData){strlen(text), (uint8_t *)text};
     }
     return proto;

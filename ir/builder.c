@@ -241,6 +241,13 @@ void build_op(Builder *b, const Op *op, Value *const *inputs, Value **outputs) {
     settle(b, node, outputs);
 }
 
+const Type *build_infer(Builder *b, const Op *op, Value *const *inputs) {
+    Type *types = build_alloc(b, op->input_count + op->output_count, sizeof(Type));
+    for (int i = 0; i < op->input_count; i++)
+        types[i] = inputs[i]->type;
+    return op_infer(op, types, types + op->input_count, NULL) ? types + op->input_count : NULL;
+}
+
 Value *build_one(Builder *b, const Primitive *primitive, const void *attrs, int input_count, Value *const *inputs) {
     Value *output = NULL;
     build_op(b, &(Op){primitive, attrs, input_count, 1}, inputs, &output);
@@ -336,6 +343,11 @@ Tensor *build_contents(Builder *b, Value *value) {
     if (made_by(value, &constant_primitive))
         value->node->tensor = tensor;
     return tensor;
+}
+
+int checked_axis(Builder *b, int64_t axis, int rank) {
+    build_require(b, axis >= -rank && axis < rank, "axis %" G_GINT64_FORMAT " is out of range for rank %d", axis, rank);
+    return (int)(axis < 0 ? axis + rank : axis);
 }
 
 Dims dims_insert(Builder *b, Dims dims, int position, int64_t value) {

@@ -38,6 +38,8 @@ void *build_alloc(Builder *b, int64_t count, size_t size);
 
 // Applies a primitive. The result may be an older value, or a constant.
 void build_op(Builder *b, const Op *op, Value *const *inputs, Value **outputs);
+// The types that the op would give, or NULL if it does not take such inputs.
+const Type *build_infer(Builder *b, const Op *op, Value *const *inputs);
 Value *build_one(Builder *b, const Primitive *primitive, const void *attrs, int input_count, Value *const *inputs);
 #define BUILD(b, primitive, attrs, ...) \
     build_one((b), (primitive), (attrs), sizeof((Value *[]){__VA_ARGS__}) / sizeof(Value *), (Value *[]){__VA_ARGS__})
@@ -60,6 +62,8 @@ Value *build_iota(Builder *b, DType dtype, Dims dims, int axis);
 // The contents of a known value, which the graph then keeps. Any other value fails with ERROR_DEFERRED.
 Tensor *build_contents(Builder *b, Value *value);
 
+// Counts a negative axis from the end, and fails if it is out of range.
+int checked_axis(Builder *b, int64_t axis, int rank);
 // Dims helpers that fail where a list would pass MAX_RANK.
 Dims dims_insert(Builder *b, Dims dims, int position, int64_t value);
 Dims dims_append(Builder *b, Dims dims, int64_t value);

@@ -10,6 +10,15 @@ const ControlAttrs *node_control(const Node *node) {
     return is_control ? node->op.attrs : NULL;
 }
 
+GPtrArray *graph_bodies(const Graph *graph) {
+    GPtrArray *bodies = g_ptr_array_new();
+    for (guint next = 0; graph; graph = next < bodies->len ? bodies->pdata[next++] : NULL)
+        FOR_EACH_NODE (node, graph)
+            for (int i = 0; node_control(node) && i < node_control(node)->body_count; i++)
+                g_ptr_array_add(bodies, node_control(node)->bodies[i]);
+    return bodies;
+}
+
 ControlAttrs control_attrs(Graph *first, Graph *second) {
     static atomic_int_fast64_t serial;
     return (ControlAttrs){++serial, second ? 2 : 1, {first, second}};

@@ -27,6 +27,8 @@ extern const Primitive if_primitive, loop_primitive;
 
 // NULL for any other node.
 const ControlAttrs *node_control(const Node *node);
+// A new array of the bodies (Graph *) of control flow, at any depth.
+GPtrArray *graph_bodies(const Graph *graph);
 ControlAttrs control_attrs(Graph *first, Graph *second); // `second` is NULL for a loop
 
 static inline int control_mark(const Builder *b) {

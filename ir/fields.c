@@ -37,16 +37,6 @@ static bool is_default(const Field *field, const void *attrs) {
     return zero && (field->kind != FIELD_ENUM || strcmp(field->enum_name(0), "none") == 0);
 }
 
-// With the fewest digits that read back exactly.
-static void print_double(double value, GString *out) {
-    static const char *const formats[] = {"%.6g", "%.9g", "%.15g", "%.17g"};
-    char text[G_ASCII_DTOSTR_BUF_SIZE];
-    for (size_t i = 0; i < G_N_ELEMENTS(formats); i++)
-        if (g_ascii_strtod(g_ascii_formatd(text, sizeof text, formats[i], value), NULL) == value)
-            break;
-    g_string_append(out, text);
-}
-
 void fields_print(const Field *fields, const void *attrs, GString *out) {
     for (const Field *field = fields; field && field->name; field++) {
         if (is_default(field, attrs))
@@ -55,7 +45,7 @@ void fields_print(const Field *fields, const void *attrs, GString *out) {
         switch (field->kind) {
         case FIELD_INT: g_string_append_printf(out, "%" PRId64, MEMBER(const int64_t, attrs, field)); break;
         case FIELD_BOOL: g_string_append(out, "true"); break;
-        case FIELD_FLOAT: print_double(MEMBER(const double, attrs, field), out); break;
+        case FIELD_FLOAT: g_string_append(out, float_text(DT_F64, MEMBER(const double, attrs, field), 6).text); break;
         case FIELD_DIMS: g_string_append(out, dims_text(MEMBER(const Dims, attrs, field)).text); break;
         case FIELD_ENUM: g_string_append(out, field->enum_name(MEMBER(const int, attrs, field))); break;
         case FIELD_TEXT: {

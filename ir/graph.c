@@ -89,6 +89,22 @@ Node *graph_new_node(Graph *graph, const Op *op, Value *const *inputs, const Typ
     return node;
 }
 
+Node *graph_copy_node(Graph *graph, const Node *node) {
+    g_autofree Type *types = g_new(Type, node->op.output_count);
+    for (int i = 0; i < node->op.output_count; i++)
+        types[i] = node->outputs[i].type;
+    Node *copy = graph_new_node(graph, &node->op, node->inputs, types);
+    copy->display = node->display;
+    copy->origin = node->origin;
+    copy->tensor = node->tensor;
+    copy->recipe = node->recipe;
+    for (int i = 0; i < node->op.output_count; i++) {
+        copy->outputs[i].known = node->outputs[i].known;
+        copy->outputs[i].key = node->outputs[i].key;
+    }
+    return copy;
+}
+
 void graph_append(Graph *graph, Node *node) {
     node->position = (int)graph->nodes->len;
     g_ptr_array_add(graph->nodes, node);

@@ -71,6 +71,8 @@ void *graph_own(Graph *graph, void *object, GDestroyNotify destroy);
 
 // Makes a node, with copies of the attributes and the input list, and without checking it. It is not yet in the graph.
 Node *graph_new_node(Graph *graph, const Op *op, Value *const *inputs, const Type *output_types);
+// The same for a node like `node`, over the same inputs, with its display name, origin and contents.
+Node *graph_copy_node(Graph *graph, const Node *node);
 void graph_append(Graph *graph, Node *node);
 void graph_add_output(Graph *graph, const char *name, Value *value);
 void graph_count_readers(Graph *graph);

@@ -66,10 +66,7 @@ static GPtrArray *find_nodes(Outline *outline, Value *const *results, int count)
 }
 
 static void copy_node(Graph *body, const Node *node, GHashTable *copies) {
-    g_autofree Type *types = g_new(Type, node->op.output_count);
-    for (int i = 0; i < node->op.output_count; i++)
-        types[i] = node->outputs[i].type;
-    Node *copy = graph_new_node(body, &node->op, node->inputs, types);
+    Node *copy = graph_copy_node(body, node);
     bool known = true;
     for (int i = 0; i < node->op.input_count; i++) {
         copy->inputs[i] = g_hash_table_lookup(copies, node->inputs[i]);
@@ -78,13 +75,9 @@ static void copy_node(Graph *body, const Node *node, GHashTable *copies) {
     for (int i = 0; i < node->op.output_count; i++) {
         copy->outputs[i].name = node->outputs[i].name;
         copy->outputs[i].known = known;
-        copy->outputs[i].key = node->outputs[i].key;
+
         g_hash_table_insert(copies, &node->outputs[i], &copy->outputs[i]);
     }
-    copy->display = node->display;
-    copy->origin = node->origin;
-    copy->tensor = node->tensor;
-    copy->recipe = node->recipe;
     graph_append(body, copy);
 }
 

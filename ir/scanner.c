@@ -28,7 +28,7 @@ static char *copy_text(Scanner *s, const char *text, size_t length) {
     return memcpy(build_alloc(s->b, (int64_t)length + 1, 1), text, length);
 }
 
-void scan_fail(Scanner *s, const char *expected) {
+static G_NORETURN void scan_fail(Scanner *s, const char *expected) {
     enum { SHOWN = 20 };
     if (!scan_peek(s))
         build_fail(s->b, "expected %s, found the end of the text", expected);

@@ -13,7 +13,6 @@ char scan_peek(Scanner *s); // the next token's first character; 0 at the end
 // Takes a word or a piece of punctuation if it comes next.
 bool scan_accept(Scanner *s, const char *token);
 void scan_expect(Scanner *s, const char *token);
-G_NORETURN void scan_fail(Scanner *s, const char *expected);
 
 const char *scan_word(Scanner *s);
 const char *scan_name(Scanner *s); // a word, or quoted text

@@ -156,6 +156,14 @@ int64_t tensor_int(const Tensor *tensor, int64_t index) {
     return scalar_convert(tensor->type.dtype, DT_I64, scalar_load(tensor->type.dtype, element_at(tensor, index))).i;
 }
 
+const char *tensor_string(const Tensor *tensor, int64_t index) {
+    return string_text(((const uint32_t *)tensor->data)[index]);
+}
+
+void tensor_set_string(Tensor *tensor, int64_t index, const char *text) {
+    ((uint32_t *)tensor->data)[index] = string_element(text);
+}
+
 void tensor_set_double(Tensor *tensor, int64_t index, double value) {
     element_from_double(tensor->type.dtype, element_at(tensor, index), value);
 }

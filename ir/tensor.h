@@ -33,6 +33,8 @@ bool tensor_equal(const Tensor *a, const Tensor *b); // the same type and bits
 // Elements by flat index, converted from or to the tensor's type.
 double tensor_double(const Tensor *tensor, int64_t index);
 int64_t tensor_int(const Tensor *tensor, int64_t index);
+const char *tensor_string(const Tensor *tensor, int64_t index);
+void tensor_set_string(Tensor *tensor, int64_t index, const char *text);
 void tensor_set_double(Tensor *tensor, int64_t index, double value);
 void tensor_set_int(Tensor *tensor, int64_t index, int64_t value);
 

@@ -5,21 +5,10 @@
 #include "ir/control.h"
 #include "ir/labels.h"
 
-#include <math.h>
-
 enum { MAX_INLINE_ELEMENTS = 32 };
 
-// The shortest decimal that gives the same element again.
 static void print_float(GString *out, DType dtype, double number) {
-    char text[G_ASCII_DTOSTR_BUF_SIZE];
-    for (int digits = 6; digits <= 17; digits++) {
-        char format[16];
-        g_snprintf(format, sizeof format, "%%.%dg", digits);
-        g_ascii_formatd(text, sizeof text, format, number);
-        if (isnan(number) || scalar_round(dtype, (Scalar){.f = g_ascii_strtod(text, NULL)}).f == number)
-            break;
-    }
-    g_string_append(out, text);
+    g_string_append(out, float_text(dtype, number, 6).text);
 }
 
 static void print_element(GString *out, DType dtype, const char *element) {

@@ -1,5 +1,6 @@
 #include "ir/type.h"
 
+#include <float.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
@@ -44,6 +45,14 @@ int64_t dims_product(Dims dims) {
 
 bool dims_equal(Dims a, Dims b) {
     return a.count == b.count && memcmp(a.at, b.at, a.count * sizeof *a.at) == 0;
+}
+
+bool dims_is_permutation(Dims dims, int rank) {
+    unsigned seen = 0;
+    for (int i = 0; i < dims.count; i++)
+        if (dims.at[i] >= 0 && dims.at[i] < rank)
+            seen |= 1U << dims.at[i];
+    return dims.count == rank && seen == (1U << rank) - 1;
 }
 
 bool dims_empty(const int64_t *dims, int rank) {
@@ -103,6 +112,18 @@ Label type_text(const Type *type) {
     Label label;
     g_snprintf(label.text, sizeof label.text, "%s%s", dtype_name(type->dtype), dims_text(type_dims(type)).text);
     return label;
+}
+
+Label float_text(DType dtype, double number, int digits) {
+    Label label;
+    for (;; digits++) {
+        char format[16];
+        g_snprintf(format, sizeof format, "%%.%dg", digits);
+        g_ascii_formatd(label.text, sizeof label.text, format, number);
+        if (digits >= DBL_DECIMAL_DIG ||
+            scalar_round(dtype, (Scalar){.f = g_ascii_strtod(label.text, NULL)}).f == number)
+            return label;
+    }
 }
 
 bool type_check(const Type *type, GError **error) {

@@ -33,6 +33,7 @@ Dims dims_range(Dims dims, int begin, int end);
 Dims dims_moved_last(Dims dims, int64_t value); // moves the entry that holds `value`
 int64_t dims_product(Dims dims);                // saturates
 bool dims_equal(Dims a, Dims b);
+bool dims_is_permutation(Dims dims, int rank);
 Label dims_text(Dims dims); // "[1,3,224,224]"
 
 Type type_make(DType dtype, Dims dims);
@@ -42,6 +43,8 @@ int64_t type_bytes(const Type *type);
 bool type_equal(const Type *a, const Type *b);
 bool type_same_shape(const Type *a, const Type *b);
 Label type_text(const Type *type); // "f32[1,3,224,224]"
+// The number in as few digits, `digits` at least, as give the same element of a floating type again.
+Label float_text(DType dtype, double number, int digits);
 // Refuses an unknown element type, a negative dimension, and a rank or size beyond the limits.
 bool type_check(const Type *type, GError **error);
 

@@ -14,14 +14,6 @@ static bool is_defined(const Graph *graph, const Value *value, int position) {
            value < value->node->outputs + value->node->op.output_count;
 }
 
-static bool is_permutation(Dims order, int rank) {
-    unsigned seen = 0;
-    for (int i = 0; i < order.count; i++)
-        if (order.at[i] >= 0 && order.at[i] < rank)
-            seen |= 1U << order.at[i];
-    return order.count == rank && seen == (1U << rank) - 1;
-}
-
 static bool verify_edges(const Graph *graph, const Node *node, GError **error) {
     for (int i = 0; i < node->op.input_count; i++)
         if (!is_defined(graph, node->inputs[i], node->position))
@@ -47,7 +39,7 @@ static bool verify_results(const Graph *graph, const Node *node, bool *id_taken,
             return false;
         if (value->known && !inputs_known)
             return fail(error, "output %d is marked as known, but depends on an input", i);
-        if (value->order.count && !is_permutation(value->order, rank_of(value)))
+        if (value->order.count && !dims_is_permutation(value->order, rank_of(value)))
             return fail(error, "the order %s is no permutation of %d axes", dims_text(value->order).text,
                         rank_of(value));
     }

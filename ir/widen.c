@@ -10,10 +10,8 @@ static DType widened(DType dtype) {
 }
 
 static bool infers_wide_results(Builder *b, const Op *op, Value *const *inputs, const Value *outputs) {
-    Type *types = build_alloc(b, op->input_count + op->output_count, sizeof(Type)), *results = types + op->input_count;
-    for (int i = 0; i < op->input_count; i++)
-        types[i] = inputs[i]->type;
-    bool wide = !is_map(outputs, OP_BITCAST) && op_infer(op, types, results, NULL);
+    const Type *results = build_infer(b, op, inputs);
+    bool wide = results && !is_map(outputs, OP_BITCAST);
     for (int i = 0; wide && i < op->output_count; i++)
         wide = results[i].dtype == widened(dtype_of(&outputs[i]));
     return wide;

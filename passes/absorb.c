@@ -135,7 +135,7 @@ static bool takes_shift(const Value *value) {
 
 static Value *absorb_shift(Builder *b, Value *value, Value *shift, int axis) {
     if (is_convolution(value))
-        return build_named(build_add_bias(b, value, shift), "AddBias");
+        return build_add_bias(b, value, shift);
     Value *base = beneath(value), *earlier = shift_of(b, value, base, axis);
     return earlier ? build_shift(b, value->node, base, build_add(b, earlier, shift), axis) : NULL;
 }

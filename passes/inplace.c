@@ -5,6 +5,7 @@
 // later reader is brought forward by moving the proposing node, with all that depends on it, behind that reader, and
 // an `after` edge keeps it there. Searches are bounded, so the pass is linear; at a bound it turns the proposal down.
 #include "ir/alias.h"
+#include "ir/control.h"
 #include "ir/labels.h"
 #include "ir/suggest.h"
 #include "passes/edges.h"
@@ -198,11 +199,18 @@ static GArray *gather_proposals(const Graph *graph, GHashTable *priorities) {
     return proposals;
 }
 
-static void note_unknown_variants(const Graph *graph, const PassOptions *options) {
+static void add_proposed_names(GHashTable *names, const Graph *graph) {
     g_autoptr(GArray) proposals = gather_proposals(graph, NULL);
-    g_autoptr(GHashTable) proposed = g_hash_table_new(g_str_hash, g_str_equal);
     for (guint i = 0; i < proposals->len; i++)
-        g_hash_table_add(proposed, (char *)g_array_index(proposals, Proposal, i).variant.name);
+        g_hash_table_add(names, (char *)g_array_index(proposals, Proposal, i).variant.name);
+}
+
+static void note_unknown_variants(const Graph *graph, const PassOptions *options) {
+    g_autoptr(GHashTable) proposed = g_hash_table_new(g_str_hash, g_str_equal);
+    g_autoptr(GPtrArray) bodies = graph_bodies(graph);
+    add_proposed_names(proposed, graph);
+    for (guint i = 0; i < bodies->len; i++)
+        add_proposed_names(proposed, bodies->pdata[i]);
     g_autofree const char **names = (const char **)g_hash_table_get_keys_as_array(proposed, NULL);
     g_autofree char **asked = (char **)g_hash_table_get_keys_as_array(options->inplace_priority, NULL);
     for (char **name = asked; *name; name++)

@@ -21,4 +21,5 @@ sources += files(
   'training/optimizer.c',
   'training/recompute.c',
   'training/step.c',
+  'trim.c',
 )

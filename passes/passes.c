@@ -11,6 +11,7 @@ const Pass passes[] = {
     {"simplify", "apply algebraic identities and collapse chains of views", false, simplify_forward_pass},
     {"absorb", "move padding, BatchNorm and other constant scales into products", false, absorb_pass},
     {"recognise", "find softmax, normalisations and activations written in pieces", false, recognise_pass},
+    {"trim", "compute only the part of a value that a slice keeps", false, trim_pass},
     {"autodiff", "add the gradients that --grad names, or a loss and an update", true, autodiff_pass},
     {"precision", "store float32 as float16, for --precision fp16", true, precision_pass},
     {"simplify", "the same again, on what the passes since have built", false, simplify_pass},
@@ -45,16 +46,6 @@ static bool is_enabled(const Pass *pass, const PassOptions *options) {
     return pass->required || (options->optimize && !disabled);
 }
 
-// The bodies of control flow, at any depth.
-static GPtrArray *find_bodies(const Graph *graph) {
-    GPtrArray *bodies = g_ptr_array_new();
-    for (guint next = 0; graph; graph = next < bodies->len ? bodies->pdata[next++] : NULL)
-        FOR_EACH_NODE (node, graph)
-            for (int i = 0; node_control(node) && i < node_control(node)->body_count; i++)
-                g_ptr_array_add(bodies, node_control(node)->bodies[i]);
-    return bodies;
-}
-
 // A pass sees each body as a graph of its own, of which no gradient is asked.
 static bool run_pass(const Pass *pass, Graph *graph, const GPtrArray *bodies, const PassOptions *options,
                      GError **error) {
@@ -77,7 +68,7 @@ static bool run_pass(const Pass *pass, Graph *graph, const GPtrArray *bodies, co
 bool run_passes(Graph *graph, const PassOptions *options, PassObserver observe, void *data, GError **error) {
     if (!pass_options_check(options, error) || (options->verify && !graph_verify(graph, error)))
         return false;
-    g_autoptr(GPtrArray) bodies = find_bodies(graph);
+    g_autoptr(GPtrArray) bodies = graph_bodies(graph);
     for (const Pass *pass = passes; pass->name; pass++) {
         if (is_enabled(pass, options) && !run_pass(pass, graph, bodies, options, error))
             return false;

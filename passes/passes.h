@@ -42,6 +42,7 @@ bool common_subexpressions_pass(Graph *graph, const PassOptions *options, GError
 bool simplify_forward_pass(Graph *graph, const PassOptions *options, GError **error);
 bool absorb_pass(Graph *graph, const PassOptions *options, GError **error);
 bool recognise_pass(Graph *graph, const PassOptions *options, GError **error);
+bool trim_pass(Graph *graph, const PassOptions *options, GError **error);
 bool autodiff_pass(Graph *graph, const PassOptions *options, GError **error);
 bool precision_pass(Graph *graph, const PassOptions *options, GError **error);
 bool simplify_pass(Graph *graph, const PassOptions *options, GError **error);

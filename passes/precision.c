@@ -54,10 +54,8 @@ static bool keeps_operand(const Node *node, int input) {
 }
 
 static bool infers_narrow_results(Builder *b, const Op *op, Value *const *inputs, const Value *old) {
-    Type *types = build_alloc(b, op->input_count + op->output_count, sizeof(Type)), *results = types + op->input_count;
-    for (int i = 0; i < op->input_count; i++)
-        types[i] = inputs[i]->type;
-    if (!op_infer(op, types, results, NULL))
+    const Type *results = build_infer(b, op, inputs);
+    if (!results)
         return false;
     for (int i = 0; i < op->output_count; i++)
         if (results[i].dtype != (is_single(&old[i]) ? DT_F16 : dtype_of(&old[i])))

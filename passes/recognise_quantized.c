@@ -33,11 +33,7 @@ static Value *revived(Builder *b, Value *value) {
         source = source && made_by(source, &constant_primitive) ? revived(b, source) : NULL;
         return source ? build_like(b, value->node, NULL, &source) : NULL;
     }
-    Node *copy = graph_new_node(b->graph, &value->node->op, NULL, &value->type);
-    copy->tensor = value->node->tensor;
-    copy->recipe = value->node->recipe;
-    copy->outputs->known = true;
-    copy->outputs->key = value->key;
+    Node *copy = graph_copy_node(b->graph, value->node);
     build_keep(b, copy);
     return copy->outputs->replacement ? copy->outputs->replacement : copy->outputs;
 }

@@ -1,5 +1,5 @@
 // Algebraic identities of elementwise maps. They hold for NaN, infinities and signed zeros too, so x + 0.0, x * 0.0
-// and x - x stay as they are. Powers are the exception: they become products and roots, as in NumPy and PyTorch.
+// and x - x stay as they are. Only powers, which become products and roots, may round differently.
 #include "passes/match.h"
 #include "passes/simplify.h"
 
@@ -42,6 +42,35 @@ static Value *simplify_division(Builder *b, Value *x, const Value *divisor) {
     return exact ? build_binary_number(b, OP_MUL, x, reciprocal) : NULL;
 }
 
+enum { MAX_SIGN_DEPTH = 8 };
+
+// Whether no element can be below zero, or be -0. Recurses at most MAX_SIGN_DEPTH deep.
+static bool lacks_sign(const Value *value, int depth) {
+    double number;
+    if (uniform_number(value, &number))
+        return !signbit(number);
+    const Node *node = value->node;
+    Value *const *in = node->inputs;
+    if (depth == MAX_SIGN_DEPTH || !dtype_is_float(dtype_of(value)))
+        return false;
+    if (is_map(value, OP_ABS) || is_map(value, OP_EXP) || (is_map(value, OP_MUL) && in[0] == in[1]))
+        return true;
+    if (is_map(value, OP_ADD) || is_map(value, OP_MUL) || is_map(value, OP_DIV))
+        return lacks_sign(in[0], depth + 1) && lacks_sign(in[1], depth + 1);
+    bool sums = (made_by(value, &reduce_primitive) && ((const ReduceAttrs *)node->op.attrs)->op == OP_ADD) ||
+                (made_by(value, &pool_primitive) && ((const PoolAttrs *)node->op.attrs)->kind != POOL_MAX);
+    return (sums || is_map(value, OP_CAST) || op_is_view(&node->op)) && lacks_sign(in[0], depth + 1);
+}
+
+// pow(x, 0.5) is sqrt(x), except that it takes -0 to 0 and -infinity to infinity. A variance needs no such care.
+static Value *build_half_power(Builder *b, Value *x) {
+    if (lacks_sign(x, 0))
+        return build_unary(b, OP_SQRT, x);
+    Value *is_lowest = build_binary_number(b, OP_EQUAL, x, -INFINITY),
+          *without_minus_zero = build_binary_number(b, OP_ADD, x, 0);
+    return build_unary(b, OP_SQRT, build_select(b, is_lowest, build_number(b, x, INFINITY), without_minus_zero));
+}
+
 static Value *simplify_power(Builder *b, Value *x, const Value *exponent) {
     double number;
     if (dtype_kind(dtype_of(x)) != KIND_FLOAT || dtype_size(dtype_of(x)) < 2 || !uniform_number(exponent, &number))
@@ -53,9 +82,9 @@ static Value *simplify_power(Builder *b, Value *x, const Value *exponent) {
     if (number == 3)
         return build_mul(b, build_mul(b, x, x), x);
     if (number == 0.5)
-        return build_unary(b, OP_SQRT, x);
+        return build_half_power(b, x);
     if (number == -0.5 || number == -1)
-        return build_div(b, build_number(b, x, 1), number == -1 ? x : build_unary(b, OP_SQRT, x));
+        return build_div(b, build_number(b, x, 1), number == -1 ? x : build_half_power(b, x));
     return NULL;
 }
 

@@ -6,16 +6,6 @@
 // Searches stop at these sizes, so that each rule takes constant time.
 enum { MAX_SEARCHED_PARTS = 256, MAX_SEARCHED_INDICES = 4096 };
 
-static Value *simplify_reshape(Builder *b, const Node *node) {
-    Value *x = node->inputs[0];
-    return made_by(x, &reshape_primitive) ? build_reshape(b, x->node->inputs[0], dims_of(node->outputs)) : NULL;
-}
-
-static Value *simplify_broadcast(Builder *b, const Node *node) {
-    Value *x = node->inputs[0];
-    return made_by(x, &broadcast_primitive) ? build_broadcast(b, x->node->inputs[0], dims_of(node->outputs)) : NULL;
-}
-
 static bool moves_only_unit_axes(const Value *x, Dims permutation) {
     int64_t previous = -1;
     for (int i = 0; i < permutation.count; i++) {
@@ -31,25 +21,9 @@ static bool moves_only_unit_axes(const Value *x, Dims permutation) {
 static Value *simplify_transpose(Builder *b, const Node *node) {
     Value *x = node->inputs[0];
     Dims permutation = ((const TransposeAttrs *)node->op.attrs)->permutation;
-    if (made_by(x, &transpose_primitive)) {
-        Dims first = ((const TransposeAttrs *)x->node->op.attrs)->permutation;
-        for (int i = 0; i < permutation.count; i++)
-            permutation.at[i] = first.at[permutation.at[i]];
-        return build_transpose(b, x->node->inputs[0], permutation);
-    }
     if (made_by(x, &broadcast_primitive))
         return build_broadcast(b, build_transpose(b, x->node->inputs[0], permutation), dims_of(node->outputs));
     return moves_only_unit_axes(x, permutation) ? build_reshape(b, x, dims_of(node->outputs)) : NULL;
-}
-
-static Value *slice_of_slice(Builder *b, SliceAttrs slice, const Node *first) {
-    const SliceAttrs *inner = first->op.attrs;
-    for (int axis = 0; axis < slice.dims.count; axis++) {
-        slice.begin.at[axis] = inner->begin.at[axis] + slice.begin.at[axis] * inner->step.at[axis];
-        // A step that is never taken may be of any size, so it is not multiplied.
-        slice.step.at[axis] = slice.dims.at[axis] > 1 ? slice.step.at[axis] * inner->step.at[axis] : 1;
-    }
-    return build_slice(b, first->inputs[0], &slice);
 }
 
 static Value *slice_of_broadcast(Builder *b, SliceAttrs slice, Value *source) {
@@ -79,8 +53,7 @@ static Value *slice_of_concat(Builder *b, SliceAttrs slice, const Node *concat) 
 static Value *simplify_slice(Builder *b, const Node *node) {
     const SliceAttrs *slice = node->op.attrs;
     const Value *x = node->inputs[0];
-    if (made_by(x, &slice_primitive))
-        return slice_of_slice(b, *slice, x->node);
+
     if (made_by(x, &broadcast_primitive))
         return slice_of_broadcast(b, *slice, x->node->inputs[0]);
     return made_by(x, &concat_primitive) ? slice_of_concat(b, *slice, x->node) : NULL;
@@ -97,6 +70,17 @@ static bool changes_nothing(const Node *node) {
     return true;
 }
 
+// The builder makes one view of two of a kind.
+static Value *build_view_again(Builder *b, const Node *node) {
+    const Primitive *primitive = node->op.primitive;
+    Value *x = node->inputs[0];
+    if (primitive == &slice_primitive)
+        return build_slice(b, x, node->op.attrs);
+    if (primitive == &transpose_primitive)
+        return build_transpose(b, x, ((const TransposeAttrs *)node->op.attrs)->permutation);
+    return (primitive == &reshape_primitive ? build_reshape : build_broadcast)(b, x, dims_of(node->outputs));
+}
+
 static Value *simplify_view(Builder *b, const Node *node) {
     const Primitive *primitive = node->op.primitive;
     if (changes_nothing(node))
@@ -106,10 +90,11 @@ static Value *simplify_view(Builder *b, const Node *node) {
         Value *single = build_reshape(b, source, dims_filled(rank_of(node->outputs), 1));
         return build_broadcast(b, single, dims_of(node->outputs));
     }
-    return primitive == &reshape_primitive     ? simplify_reshape(b, node)
-           : primitive == &broadcast_primitive ? simplify_broadcast(b, node)
-           : primitive == &transpose_primitive ? simplify_transpose(b, node)
-                                               : simplify_slice(b, node);
+    if (made_by(node->inputs[0], primitive))
+        return build_view_again(b, node);
+    if (primitive == &transpose_primitive)
+        return simplify_transpose(b, node);
+    return primitive == &slice_primitive ? simplify_slice(b, node) : NULL;
 }
 
 static Value *drop_empty_parts(Builder *b, const Node *node) {

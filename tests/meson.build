@@ -68,6 +68,7 @@ test_sources = files(
   'passes/test_recognise.c',
   'passes/test_schedule.c',
   'passes/test_simplify.c',
+  'passes/test_trim.c',
   'property/generate.c',
   'property/steps.c',
   'property/test_random_graphs.c',

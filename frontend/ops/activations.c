@@ -85,7 +85,7 @@ const Activation *activation_named(Builder *b, const char *name) {
 Value *activated(Builder *b, const Activation *activation, Value *x, const double *parameters) {
     if (!activation->formula)
         return build_unary(b, activation->op, x);
-    return build_cast(b, activation->formula(b, widened(b, x), parameters), dtype_of(x));
+    return build_cast(b, activation->formula(b, build_widened(b, x), parameters), dtype_of(x));
 }
 
 static void import_activation(OnnxCall *c) {
@@ -98,7 +98,7 @@ static void import_activation(OnnxCall *c) {
 static void import_selu(OnnxCall *c) {
     double alpha = attr_float(c, "alpha", c->opset < 6 ? 1.6732F : 1.67326319F);
     double gamma = attr_float(c, "gamma", c->opset < 6 ? 1.0507F : 1.05070102F);
-    Value *y = times(c->b, exponential_tail(c->b, widened(c->b, c->in[0]), alpha, 1), gamma);
+    Value *y = times(c->b, exponential_tail(c->b, build_widened(c->b, c->in[0]), alpha, 1), gamma);
     c->out[0] = build_cast(c->b, y, dtype_of(c->in[0]));
 }
 

@@ -44,13 +44,7 @@ static Label number_text(DType dtype, Scalar number) {
     } else if (!isfinite(number.f)) {
         g_strlcpy(label.text, isnan(number.f) ? "NaN" : number.f > 0 ? "INF" : "-INF", sizeof label.text);
     } else {
-        for (int digits = 8; digits <= 17; digits++) {
-            char format[8];
-            g_snprintf(format, sizeof format, "%%.%dg", digits);
-            g_ascii_formatd(label.text, sizeof label.text, format, number.f);
-            if (scalar_round(dtype, (Scalar){.f = g_ascii_strtod(label.text, NULL)}).f == number.f)
-                break;
-        }
+        label = float_text(dtype, number.f, 8);
     }
     return label;
 }
@@ -61,7 +55,7 @@ static Value *printed(Builder *b, const Tensor *numbers) {
     Tensor *strings = build_tensor(b, DT_STRING, type_dims(&numbers->type));
     for (int64_t i = 0; i < type_count(&numbers->type); i++) {
         Scalar number = scalar_load(dtype, (const char *)numbers->data + i * dtype_size(dtype));
-        ((uint32_t *)strings->data)[i] = string_element(number_text(dtype, number).text);
+        tensor_set_string(strings, i, number_text(dtype, number).text);
     }
     return build_constant(b, strings);
 }
@@ -83,7 +77,7 @@ static Value *parsed(Builder *b, const Tensor *strings, DType to) {
     DType dtype = dtype_kind(to) & KIND_INTEGER ? DT_I64 : DT_F64;
     Tensor *numbers = build_tensor(b, dtype, type_dims(&strings->type));
     for (int64_t i = 0; i < type_count(&strings->type); i++)
-        ((Scalar *)numbers->data)[i] = parsed_number(b, string_text(((const uint32_t *)strings->data)[i]), dtype);
+        ((Scalar *)numbers->data)[i] = parsed_number(b, tensor_string(strings, i), dtype);
     return build_constant(b, numbers);
 }
 

@@ -5,13 +5,22 @@
 
 enum { MAX_TABLE_ENTRIES = 1 << 25 };
 
-Value *widened(Builder *b, Value *x) {
-    bool narrow = x && dtype_is_float(dtype_of(x)) && dtype_bits(dtype_of(x)) < 32;
-    return narrow ? build_cast(b, x, DT_F32) : x;
+Value *float_vector(Builder *b, FloatList numbers) {
+    Tensor *tensor = build_tensor(b, DT_F32, DIMS(numbers.count));
+    for (int64_t i = 0; i < numbers.count; i++)
+        tensor_set_double(tensor, i, numbers.at[i]);
+    return build_constant(b, tensor);
+}
+
+Value *string_vector(Builder *b, TextList texts) {
+    Tensor *tensor = build_tensor(b, DT_STRING, DIMS(texts.count));
+    for (int64_t i = 0; i < texts.count; i++)
+        tensor_set_string(tensor, i, texts.at[i]);
+    return build_constant(b, tensor);
 }
 
 Value *as_real(Builder *b, Value *x) {
-    return dtype_is_float(dtype_of(x)) ? widened(b, x) : build_cast(b, x, DT_F64);
+    return dtype_is_float(dtype_of(x)) ? build_widened(b, x) : build_cast(b, x, DT_F64);
 }
 
 Value *as_scalar(Builder *b, Value *x, const char *what) {

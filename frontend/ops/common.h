@@ -3,10 +3,10 @@
 
 #include "frontend/op.h"
 
-// Floats narrower than 32 bits become f32, so that a formula of several steps rounds once, at the build_cast back.
-// Other values, and NULL, pass through.
-Value *widened(Builder *b, Value *x);
-// The same, but integers become f64: for formulas that pass through fractions.
+Value *float_vector(Builder *b, FloatList numbers); // f32
+Value *string_vector(Builder *b, TextList texts);
+
+// As build_widened, but integers become f64: for formulas that pass through fractions.
 Value *as_real(Builder *b, Value *x);
 
 // A value with one element, as a scalar. `what` names it in the error.

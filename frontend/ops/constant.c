@@ -1,19 +1,6 @@
 // Constant, in each of its spellings, and Identity.
 #include "frontend/control.h"
-
-static Value *floats_constant(Builder *b, Dims dims, const double *numbers) {
-    Tensor *tensor = build_tensor(b, DT_F32, dims);
-    for (int64_t i = 0; i < dims_product(dims); i++)
-        tensor_set_double(tensor, i, numbers[i]);
-    return build_constant(b, tensor);
-}
-
-static Value *strings_constant(Builder *b, Dims dims, const char *const *texts) {
-    Tensor *tensor = build_tensor(b, DT_STRING, dims);
-    for (int64_t i = 0; i < dims_product(dims); i++)
-        ((uint32_t *)tensor->data)[i] = string_element(texts[i]);
-    return build_constant(b, tensor);
-}
+#include "frontend/ops/common.h"
 
 static Value *constant_value(OnnxCall *c) {
     if (attr_given(c, "value"))
@@ -26,15 +13,12 @@ static Value *constant_value(OnnxCall *c) {
         return build_ints(c->b, attr_ints(c, "value_ints").at, attr_ints(c, "value_ints").count);
     if (attr_given(c, "value_float"))
         return build_scalar(c->b, DT_F32, attr_float(c, "value_float", 0));
-    if (attr_given(c, "value_floats")) {
-        FloatList list = attr_floats(c, "value_floats");
-        return floats_constant(c->b, DIMS(list.count), list.at);
-    }
+    if (attr_given(c, "value_floats"))
+        return float_vector(c->b, attr_floats(c, "value_floats"));
     if (attr_given(c, "value_string"))
-        return strings_constant(c->b, NO_DIMS, (const char *[]){attr_text(c, "value_string", "")});
+        return build_exact_scalar(c->b, DT_STRING, (Scalar){.u = string_element(attr_text(c, "value_string", ""))});
     onnx_require(c, attr_given(c, "value_strings"), "the attribute value is missing");
-    TextList list = attr_texts(c, "value_strings");
-    return strings_constant(c->b, DIMS(list.count), list.at);
+    return string_vector(c->b, attr_texts(c, "value_strings"));
 }
 
 static void import_constant(OnnxCall *c) {

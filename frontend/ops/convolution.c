@@ -26,7 +26,7 @@ static Value *with_bias(Builder *b, Value *y, Value *bias) {
     build_require(b, rank_of(bias) == 1 && count_of(bias) == dim_of(y, 1),
                   "the bias is %s, but there are %" PRId64 " output channels", type_text(&bias->type).text,
                   dim_of(y, 1));
-    return build_named(build_add_bias(b, y, bias), "AddBias");
+    return build_add_bias(b, y, bias);
 }
 
 Value *onnx_convolve(OnnxCall *c, Value *x, Value *weights, Value *bias) {

@@ -25,7 +25,7 @@ static Value *eliminate_first_column(Builder *b, Value *matrices, Value **determ
 
 static void import_det(OnnxCall *c) {
     Builder *b = c->b;
-    Value *x = widened(b, c->in[0]);
+    Value *x = build_widened(b, c->in[0]);
     int64_t n = dim_of(x, -1);
     onnx_require(c, dim_of(x, -2) == n, "the matrices must be square, but X is %s", type_text(&c->in[0]->type).text);
     require_unrollable(b, n, "rows");

@@ -75,7 +75,7 @@ static void import_is_inf(OnnxCall *c) {
 static Value *combined_inputs(OnnxCall *c, ScalarOp op, bool widen) {
     Value *result = NULL;
     for (int i = 0; i < c->input_count; i++) {
-        Value *x = widen ? widened(c->b, c->in[i]) : c->in[i];
+        Value *x = widen ? build_widened(c->b, c->in[i]) : c->in[i];
         result = result ? build_binary(c->b, op, result, x) : x;
     }
     return result;

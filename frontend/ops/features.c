@@ -15,20 +15,6 @@ static void import_binarizer(OnnxCall *c) {
     c->out[0] = build_cast(b, below(b, build_number(b, x, attr_float(c, "threshold", 0)), x), dtype_of(c->in[0]));
 }
 
-static Value *string_vector(Builder *b, TextList texts) {
-    Tensor *tensor = build_tensor(b, DT_STRING, DIMS(texts.count));
-    for (int64_t i = 0; i < texts.count; i++)
-        ((uint32_t *)tensor->data)[i] = string_element(texts.at[i]);
-    return build_constant(b, tensor);
-}
-
-static Value *float_vector(Builder *b, FloatList numbers) {
-    Tensor *tensor = build_tensor(b, DT_F32, DIMS(numbers.count));
-    for (int64_t i = 0; i < numbers.count; i++)
-        tensor_set_double(tensor, i, numbers.at[i]);
-    return build_constant(b, tensor);
-}
-
 // Whichever of the attributes PREFIX_tensor, PREFIX_strings, PREFIX_floats and PREFIX_int64s is given.
 static Value *listed_labels(OnnxCall *c, const char *prefix) {
     Builder *b = c->b;
@@ -78,7 +64,7 @@ static Value *label_codes(Builder *b, Value *labels) {
 // For each code, the index of the last key that equals it, or the number of keys: an unrolled binary search.
 static Value *key_indices(Builder *b, Value *keys, Value *codes) {
     int64_t count = count_of(keys);
-    Value *found = zeros(b, DT_I64, dims_of(codes));
+    Value *found = build_zeros(b, DT_I64, dims_of(codes));
     if (!count)
         return found;
     Value *order = build_argsort(b, keys, 0, count, false), *sorted = build_take(b, keys, order, 0);

@@ -7,10 +7,6 @@ Value *joined(Builder *b, ScalarOp op, Value *x, Value *y) {
     return x ? x : y;
 }
 
-Value *zeros(Builder *b, DType dtype, Dims dims) {
-    return build_broadcast(b, build_scalar(b, dtype, 0), dims);
-}
-
 Value *entry_at(Builder *b, Value *x, int axis, int64_t index) {
     return build_squeeze(b, build_slice_axis(b, x, axis, index, index + 1), axis);
 }

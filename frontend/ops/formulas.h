@@ -35,7 +35,7 @@ static inline Value *replaced_where(Builder *b, Value *condition, Value *x, doub
 
 // x `op` y, or whichever of them is not NULL.
 Value *joined(Builder *b, ScalarOp op, Value *x, Value *y);
-Value *zeros(Builder *b, DType dtype, Dims dims);
+
 // Entry `index` along `axis`, without that axis.
 Value *entry_at(Builder *b, Value *x, int axis, int64_t index);
 // Part `index` of `count` equal parts along `axis`.

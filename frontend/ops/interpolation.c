@@ -36,12 +36,13 @@ static int32_t clamped_index(const AxisScale *axis, double index) {
     return (int32_t)fmin(fmax(index, 0), (double)axis->length - 1);
 }
 
-static double nearest_index(NearestMode mode, double coordinate) {
+static double nearest_index(NearestMode mode, double scale, double coordinate) {
     switch (mode) {
     case NEAREST_HALF_DOWN: return ceil(coordinate - 0.5);
     case NEAREST_HALF_UP: return floor(coordinate + 0.5);
     case NEAREST_FLOOR: return floor(coordinate);
     case NEAREST_CEIL: return ceil(coordinate);
+    case NEAREST_BY_SCALE: return scale < 1 ? ceil(coordinate) : floor(coordinate);
     }
     g_assert_not_reached();
 }
@@ -49,7 +50,7 @@ static double nearest_index(NearestMode mode, double coordinate) {
 static ResampleTable nearest_table(Builder *b, const Interpolation *how, const AxisScale *axis) {
     int32_t *indices = table_indices(b, axis->length, axis->size, 1);
     for (int64_t i = 0; i < axis->size; i++)
-        indices[i] = clamped_index(axis, nearest_index(how->nearest, source_coordinate(how, axis, i)));
+        indices[i] = clamped_index(axis, nearest_index(how->nearest, axis->scale, source_coordinate(how, axis, i)));
     return (ResampleTable){.size = axis->size, .taps = 1, .indices = indices};
 }
 

@@ -4,7 +4,13 @@
 #include "frontend/op.h"
 
 typedef enum { FILTER_NEAREST, FILTER_LINEAR, FILTER_CUBIC } Filter;
-typedef enum { NEAREST_HALF_DOWN, NEAREST_HALF_UP, NEAREST_FLOOR, NEAREST_CEIL } NearestMode;
+typedef enum {
+    NEAREST_HALF_DOWN,
+    NEAREST_HALF_UP,
+    NEAREST_FLOOR,
+    NEAREST_CEIL,
+    NEAREST_BY_SCALE, // up on an axis that shrinks, and otherwise down
+} NearestMode;
 
 // Where in the input each output position lies.
 typedef enum {

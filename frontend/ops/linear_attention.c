@@ -64,14 +64,14 @@ static void import_linear_attention(OnnxCall *c) {
     require_unrollable(b, count, "tokens");
     Dims state_dims = DIMS(batch, dim_of(queries, 2), dim_of(queries, 4), value_size);
     Value *state = past ? build_cast(b, with_dims(b, past, state_dims, "past_state"), dtype_of(queries))
-                        : zeros(b, dtype_of(queries), state_dims);
+                        : build_zeros(b, dtype_of(queries), state_dims);
     Value **outputs = build_alloc(b, count, sizeof(Value *));
     for (int64_t token = 0; token < count; token++) {
         state = next_state(b, &tokens, token, state);
         outputs[token] = build_matmul(b, entry_at(b, queries, 1, token), state);
     }
     Dims dims = DIMS(batch, count, dims_product(DIMS(dim_of(queries, 2), dim_of(queries, 3), value_size)));
-    Value *y = count ? build_reshape(b, stacked(b, outputs, count, 1), dims) : zeros(b, dtype_of(queries), dims);
+    Value *y = count ? build_reshape(b, stacked(b, outputs, count, 1), dims) : build_zeros(b, dtype_of(queries), dims);
     c->out[0] = build_cast(b, times(b, y, attention_scale(c, queries)), dtype_of(c->in[QUERY]));
     c->out[1] = build_cast(b, state, dtype_of(past ? past : c->in[QUERY]));
 }
@@ -81,15 +81,15 @@ static void import_causal_conv(OnnxCall *c) {
     Builder *b = c->b;
     Value *x = c->in[0], *bias = c->in[2], *past = c->in[3];
     int64_t channels = dim_of(x, 1), length = dim_of(x, 2), taps = MAX(dim_of(c->in[1], 2), 1);
-    Value *weights = widened(b, with_dims(b, c->in[1], DIMS(channels, 1, taps), "weight"));
+    Value *weights = build_widened(b, with_dims(b, c->in[1], DIMS(channels, 1, taps), "weight"));
     Dims state_dims = DIMS(dim_of(x, 0), channels, taps - 1);
-    past = past ? with_dims(b, past, state_dims, "past_state") : zeros(b, dtype_of(x), state_dims);
+    past = past ? with_dims(b, past, state_dims, "past_state") : build_zeros(b, dtype_of(x), state_dims);
     Value *whole = build_concat(b, (Value *[]){past, x}, 2, 2);
 
     ConvAttrs attrs = {{DIMS(taps), DIMS(1), DIMS(1), DIMS(0), DIMS(0), DIMS(length)}, MAX(channels, 1)};
-    Value *y = BUILD(b, &conv_primitive, &attrs, widened(b, whole), weights);
+    Value *y = BUILD(b, &conv_primitive, &attrs, build_widened(b, whole), weights);
     if (bias)
-        y = build_add_bias(b, y, widened(b, bias));
+        y = build_add_bias(b, y, build_widened(b, bias));
     if (attr_choice(c, "activation", "none|silu|swish"))
         y = build_unary(b, OP_SILU, y);
     c->out[0] = build_cast(b, y, dtype_of(x));

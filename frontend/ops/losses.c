@@ -28,7 +28,7 @@ static Value *negative_log_likelihood(OnnxCall *c, Value *log_probabilities) {
     Value *losses = build_unary(b, OP_NEG, picked);
     Value *weights = build_broadcast(b, build_number(b, losses, 1), dims_of(losses));
     if (c->in[2]) {
-        weights = build_take(b, widened(b, with_dims(b, c->in[2], DIMS(classes), "the weight")), labels, 0);
+        weights = build_take(b, build_widened(b, with_dims(b, c->in[2], DIMS(classes), "the weight")), labels, 0);
         losses = build_mul(b, losses, weights);
     }
     if (ignored) {
@@ -44,11 +44,11 @@ static Value *negative_log_likelihood(OnnxCall *c, Value *log_probabilities) {
 }
 
 static void import_likelihood(OnnxCall *c) {
-    c->out[0] = negative_log_likelihood(c, widened(c->b, c->in[0]));
+    c->out[0] = negative_log_likelihood(c, build_widened(c->b, c->in[0]));
 }
 
 static void import_cross_entropy(OnnxCall *c) {
-    Value *log_probabilities = build_softmax(c->b, widened(c->b, c->in[0]), 1, true);
+    Value *log_probabilities = build_softmax(c->b, build_widened(c->b, c->in[0]), 1, true);
     c->out[0] = negative_log_likelihood(c, log_probabilities);
     c->out[1] = build_cast(c->b, log_probabilities, dtype_of(c->in[0]));
 }

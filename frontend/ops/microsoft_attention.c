@@ -27,8 +27,8 @@ static Value *unpadded_keys(Builder *b, Value *mask, int64_t batch, int64_t keys
 // Attention over operands that are split by head. `past` is how many keys came before the first query.
 static AttentionStages attend_masked(OnnxCall *c, Attention a, int64_t past, Value *mask) {
     Builder *b = c->b;
-    a = (Attention){widened(b, a.query), widened(b, a.key), widened(b, a.value), attention_scale(c, a.query),
-                    .bias = widened(b, a.bias)};
+    a = (Attention){build_widened(b, a.query), build_widened(b, a.key), build_widened(b, a.value),
+                    attention_scale(c, a.query), .bias = build_widened(b, a.bias)};
     DType dtype = dtype_of(a.query);
     int64_t queries = dim_of(a.query, 2), keys = dim_of(a.key, 2);
     Value *real = unpadded_keys(b, mask, dim_of(a.query, 0), keys);
@@ -161,7 +161,7 @@ static CacheLengths cache_lengths(OnnxCall *c) {
                  total, fresh, cached);
     Value *last = checked_positions(b, build_reshape(b, c->in[LAST_POSITIONS], DIMS(batch, 1, 1, 1)), total);
     CacheLengths lengths = {total, MAX(total, cached), .after = plus(b, last, 1)};
-    lengths.before = total == fresh ? zeros(b, DT_I64, dims_of(last))
+    lengths.before = total == fresh ? build_zeros(b, DT_I64, dims_of(last))
                                     : build_binary_number(b, OP_MAX, plus(b, lengths.after, (double)-fresh), 0);
     return lengths;
 }
@@ -214,7 +214,7 @@ static Value *grouped_bias(OnnxCall *c, const Attention *a, const CacheLengths *
     if (attr_int(c, "causal", 1))
         allowed = build_binary(b, OP_AND, allowed,
                                visible_keys(b, dim_of(a->query, 2), keys, lengths->before, window - 1, 0));
-    Value *added = c->in[ADDED_SCORES] ? fitted(b, widened(b, c->in[ADDED_SCORES]), 3, keys, NULL) : NULL;
+    Value *added = c->in[ADDED_SCORES] ? fitted(b, build_widened(b, c->in[ADDED_SCORES]), 3, keys, NULL) : NULL;
     return joined(b, OP_ADD, added, mask_bias(b, allowed, dtype_of(a->query), dtype_lowest(DT_F32).f / 2));
 }
 
@@ -230,14 +230,14 @@ static void import_group_query_attention(OnnxCall *c) {
     c->out[1] = updated_cache(b, c->in[CACHED_KEY], parts[KEY], &lengths);
     c->out[2] = updated_cache(b, c->in[CACHED_VALUE], parts[VALUE], &lengths);
 
-    Attention a = {widened(b, parts[QUERY]), .scale = attention_scale(c, parts[QUERY]),
+    Attention a = {build_widened(b, parts[QUERY]), .scale = attention_scale(c, parts[QUERY]),
                    .softcap = attr_float(c, "softcap", 0)};
-    a.key = widened(b, build_slice_axis(b, c->out[1], 2, 0, lengths.total));
-    a.value = widened(b, build_slice_axis(b, c->out[2], 2, 0, lengths.total));
+    a.key = build_widened(b, build_slice_axis(b, c->out[1], 2, 0, lengths.total));
+    a.value = build_widened(b, build_slice_axis(b, c->out[2], 2, 0, lengths.total));
     a.bias = grouped_bias(c, &a, &lengths);
-    a.sink = widened(b, with_dims(b, c->in[HEAD_SINK], DIMS(dim_of(a.query, 1)), "head_sink"));
+    a.sink = build_widened(b, with_dims(b, c->in[HEAD_SINK], DIMS(dim_of(a.query, 1)), "head_sink"));
     if (!a.sink && attr_int(c, "smooth_softmax", 0) == 1)
-        a.sink = zeros(b, dtype_of(a.query), DIMS(dim_of(a.query, 1)));
+        a.sink = build_zeros(b, dtype_of(a.query), DIMS(dim_of(a.query, 1)));
     onnx_require(c, !output_wanted(c, 3), "the output output_qk is not supported");
     c->out[0] = merge_heads(b, build_cast(b, attend(b, &a).output, dtype_of(c->in[QUERY])));
 }

@@ -21,7 +21,7 @@ static double read_epsilon(OnnxCall *c) {
 // 1 / sqrt(variance + epsilon) over the axes from `axis` on, where the mean counts as zero if `rms`.
 static Value *normalizing_factor(Builder *b, Value *x, int axis, double epsilon, bool rms) {
     Dims axes = dims_range(dims_iota(rank_of(x)), axis, rank_of(x));
-    x = widened(b, x);
+    x = build_widened(b, x);
     Value *variance = rms ? build_mean(b, build_mul(b, x, x), axes) : moments_over(b, x, axes).variance;
     return inverse_deviation(b, variance, epsilon);
 }
@@ -32,7 +32,7 @@ static void import_simplified_norm(OnnxCall *c) {
     int axis = attr_axis(c, "axis", -1, rank_of(x));
     double epsilon = attr_float(c, "epsilon", 1e-5F);
     Value *y =
-        layer_normalized(b, dtype_of(x) == dtype_of(scale) ? x : widened(b, x), scale, NULL, axis, epsilon, true);
+        layer_normalized(b, dtype_of(x) == dtype_of(scale) ? x : build_widened(b, x), scale, NULL, axis, epsilon, true);
     c->out[0] = build_cast(b, y, dtype_of(scale));
     if (output_wanted(c, 1))
         c->out[1] = normalizing_factor(b, x, axis, epsilon, true);
@@ -48,8 +48,8 @@ static void import_skip_norm(OnnxCall *c) {
     c->out[0] = layer_normalized(b, sum, c->in[2], rms ? NULL : c->in[3], last, read_epsilon(c), rms);
     if (output_wanted(c, 1) || output_wanted(c, 2)) {
         c->out[2] = normalizing_factor(b, sum, last, read_epsilon(c), rms);
-        c->out[1] =
-            rms ? zeros(b, dtype_of(c->out[2]), dims_of(c->out[2])) : build_mean(b, widened(b, sum), DIMS(last));
+        c->out[1] = rms ? build_zeros(b, dtype_of(c->out[2]), dims_of(c->out[2]))
+                        : build_mean(b, build_widened(b, sum), DIMS(last));
     }
     c->out[3] = sum;
 }
@@ -70,7 +70,7 @@ static void import_embed_norm(OnnxCall *c) {
     if (c->in[SEGMENTS])
         sum = build_add(b, sum, embedded(b, c->in[SEGMENT_TABLE], c->in[SEGMENTS]));
     c->out[0] = layer_normalized(b, sum, c->in[GAMMA], c->in[BETA], 2, read_epsilon(c), false);
-    c->out[1] = zeros(b, DT_I32, DIMS(dims.at[0]));
+    c->out[1] = build_zeros(b, DT_I32, DIMS(dims.at[0]));
     if (with_dims(b, c->in[MASK], dims, "the mask")) {
         Value *unmasked = build_cast(b, build_binary_number(b, OP_EQUAL, c->in[MASK], 1), DT_I32);
         c->out[1] = build_squeeze(b, build_reduce(b, OP_ADD, unmasked, DIMS(1)), 1);

@@ -7,7 +7,7 @@
 
 static void output_real_product(OnnxCall *c, Quantized left, Quantized right, Value *bias) {
     Value *y = dequantized(c->b, quantized_product(c->b, left, right));
-    c->out[0] = build_cast(c->b, joined(c->b, OP_ADD, y, widened(c->b, bias)), dtype_of(right.scale));
+    c->out[0] = build_cast(c->b, joined(c->b, OP_ADD, y, build_widened(c->b, bias)), dtype_of(right.scale));
 }
 
 static void import_dynamic_matmul(OnnxCall *c) {
@@ -41,7 +41,7 @@ static Value *real_input(OnnxCall *c, int first) {
 static void output_quantized(OnnxCall *c, Value *y, int scale, int like) {
     Builder *b = c->b;
     Value *zero_point = c->in[scale + 1] ? as_scalar(b, c->in[scale + 1], "the output's zero point") : NULL;
-    Value *steps = build_div(b, y, widened(b, as_scalar(b, c->in[scale], "the output's scale")));
+    Value *steps = build_div(b, y, build_widened(b, as_scalar(b, c->in[scale], "the output's scale")));
     c->out[0] = rounded_steps(b, steps, zero_point, dtype_of(c->in[like]));
 }
 
@@ -128,6 +128,30 @@ static void import_matmul_bits(OnnxCall *c) {
     c->out[0] = joined(b, OP_ADD, build_matmul(b, c->in[INPUT], last_axes_swapped(b, weights)), c->in[BIAS]);
 }
 
+// What bitsandbytes' codes stand for: a 4-bit float over its largest value, or a quantile of the normal distribution.
+static const double FOUR_BIT_LEVELS[2][16] = {
+    {0, 1.0 / 192, 2.0 / 3, 1, 1.0 / 3, 0.5, 1.0 / 6, 0.25, 0, -1.0 / 192, -2.0 / 3, -1, -1.0 / 3, -0.5, -1.0 / 6,
+     -0.25},
+    {-1, -0.6961928, -0.52507305, -0.3949175, -0.28444138, -0.18477343, -0.091050036, 0, 0.0795803, 0.1609302,
+     0.2461123, 0.33791524, 0.44070983, 0.562617, 0.72295684, 1},
+};
+
+// The N rows of K codes are one run, two to a byte with the first in the high half. Blocks run on across the rows.
+static void import_matmul_bnb4(OnnxCall *c) {
+    Builder *b = c->b;
+    Type matrix = checked_type(b, DT_F32, DIMS(attr_positive(c, "N"), attr_positive(c, "K")));
+    int64_t count = type_count(&matrix);
+    attr_require(c, "quant_type");
+    Value *levels = float_vector(b, (FloatList){16, FOUR_BIT_LEVELS[attr_int_within(c, "quant_type", 0, 0, 1)]});
+    Value *bytes = build_unsqueeze(b, with_dims(b, c->in[1], DIMS(ceil_div(count, 2)), "B"), 1);
+    Value *codes = build_reshape(b, build_flip(b, unpacked_fields(b, bytes, 4, 2), 1), DIMS(-1));
+    Value *values = build_take(b, levels, build_cast(b, fitted(b, codes, 0, count, NULL), DT_I64), 0);
+    Value *scales = spread_over_blocks(b, build_cast(b, c->in[2], DT_F32), 0, attr_positive(c, "block_size"), count);
+    Value *weights =
+        build_cast(b, build_reshape(b, build_mul(b, values, scales), type_dims(&matrix)), dtype_of(c->in[0]));
+    c->out[0] = build_matmul(b, c->in[0], attr_int(c, "transB", 1) ? last_axes_swapped(b, weights) : weights);
+}
+
 // Only the gathered entries are dequantised. A u8 table packs its fields along the last axis, as MatMulNBits does.
 static void import_gather_blocks(OnnxCall *c) {
     Builder *b = c->b;
@@ -181,5 +205,6 @@ ONNX_OPS({"com.microsoft::DynamicQuantizeMatMul", 1, ONNX_LATEST, "A:F1+ B:i1+ b
          {"com.microsoft::QLinearGlobalAveragePool", 1, ONNX_LATEST, UNARY("3+"), import_wrapped, 0, ONNX_NO_GRADIENT},
          {"com.microsoft::MatMulNBits", 1, ONNX_LATEST, "A:F1+ B:i scales:F zero_points:n? g_idx:i1? bias:F1?",
           import_matmul_bits},
+         {"com.microsoft::MatMulBnb4", 1, ONNX_LATEST, "A:F1+ B:i1 absmax:F1", import_matmul_bnb4},
          {"com.microsoft::GatherBlockQuantized", 1, ONNX_LATEST, "data:I1+ indices:i scales:f1+ zero_points:I1+?",
           import_gather_blocks, 0, ONNX_NO_GRADIENT})

@@ -20,7 +20,7 @@ static Value *scaled_and_shifted(Builder *b, Value *x, Value *scale, Value *bias
 }
 
 Moments moments_over(Builder *b, Value *x, Dims axes) {
-    x = widened(b, x);
+    x = build_widened(b, x);
     Value *mean = build_mean(b, x, axes), *centred = build_sub(b, x, mean);
     return (Moments){mean, build_mean(b, build_mul(b, centred, centred), axes)};
 }
@@ -75,7 +75,7 @@ static void import_rms_norm(OnnxCall *c) {
     Value *x = c->in[0], *scale = c->in[1];
     int axis = attr_axis(c, "axis", -1, rank_of(x));
     if (dtype_of(x) != dtype_of(scale))
-        x = widened(c->b, x);
+        x = build_widened(c->b, x);
     c->out[0] = build_cast(c->b, layer_normalized(c->b, x, scale, NULL, axis, read_epsilon(c), true), dtype_of(scale));
 }
 
@@ -90,7 +90,7 @@ static Value *channel_parameter(OnnxCall *c, int input, const char *name, int64_
 // Normalises each group of channels in each example. The scale and the bias have `parameters` elements.
 static Value *group_normalized(OnnxCall *c, int64_t groups, int64_t parameters) {
     Builder *b = c->b;
-    Value *x = widened(b, c->in[0]);
+    Value *x = build_widened(b, c->in[0]);
     int64_t batch = dim_of(x, 0), plane = dims_product(dims_range(dims_of(x), 2, rank_of(x)));
     int64_t channels_each = dim_of(x, 1) / MAX(groups, 1);
     Value *rows = build_reshape(b, x, DIMS(batch, groups, channels_each * plane));
@@ -146,7 +146,7 @@ static void output_statistic(OnnxCall *c, int input, Value *running, Value *batc
 
 static void import_batch_norm(OnnxCall *c) {
     Builder *b = c->b;
-    Value *x = widened(b, c->in[0]);
+    Value *x = build_widened(b, c->in[0]);
     bool spatial = c->opset >= 9 || attr_int(c, "spatial", 1);
     Dims axes = NO_DIMS, dims = dims_of(x);
     for (int axis = 0; axis < rank_of(x); axis++)
@@ -175,7 +175,7 @@ static void import_batch_norm(OnnxCall *c) {
 static void import_mean_variance_norm(OnnxCall *c) {
     static const int64_t all_but_channels[] = {0, 2, 3};
     Builder *b = c->b;
-    Value *x = widened(b, c->in[0]);
+    Value *x = build_widened(b, c->in[0]);
     IntList axes = attr_given(c, "axes") ? attr_ints(c, "axes") : (IntList){3, all_but_channels};
     Moments moments = moments_over(b, x, axes.count ? distinct_axes(b, axes, rank_of(x)) : dims_iota(rank_of(x)));
     Value *deviation = build_binary_number(b, OP_ADD, build_unary(b, OP_SQRT, moments.variance), 1e-9);
@@ -185,7 +185,7 @@ static void import_mean_variance_norm(OnnxCall *c) {
 // A vector of zeros stays zeros.
 static void import_lp_norm(OnnxCall *c) {
     Builder *b = c->b;
-    Value *x = widened(b, c->in[0]);
+    Value *x = build_widened(b, c->in[0]);
     Dims axes = DIMS(attr_axis(c, "axis", -1, rank_of(x)));
     bool squares = attr_int_within(c, "p", 2, 1, 2) == 2;
     Value *sum = build_reduce(b, OP_ADD, squares ? build_mul(b, x, x) : build_unary(b, OP_ABS, x), axes);
@@ -196,7 +196,7 @@ static void import_lp_norm(OnnxCall *c) {
 // The sum over neighbouring channels is a pool, with the channels seen as a spatial axis.
 static void import_lrn(OnnxCall *c) {
     Builder *b = c->b;
-    Value *x = widened(b, c->in[0]);
+    Value *x = build_widened(b, c->in[0]);
     attr_require(c, "size");
     int64_t size = attr_int_within(c, "size", 1, 1, INT32_MAX), channels = dim_of(x, 1);
     int64_t before = MIN((size - 1) / 2, channels), after = MIN(size / 2, channels);

@@ -34,7 +34,8 @@ static void import_range(OnnxCall *c) {
     onnx_require(c, input_float(c, 2, 0) != 0, "delta must not be 0");
     double length = dtype_is_float(dtype) ? real_range_length(c) : integer_range_length(c);
     onnx_require(c, length <= (double)MAX_ELEMENTS, "a range of %g elements is too large", length);
-    Value *start = widened(b, as_scalar(b, c->in[0], "start")), *delta = widened(b, as_scalar(b, c->in[2], "delta"));
+    Value *start = build_widened(b, as_scalar(b, c->in[0], "start")),
+          *delta = build_widened(b, as_scalar(b, c->in[2], "delta"));
     Value *steps = build_iota(b, dtype_of(start), DIMS((int64_t)length), 0);
     c->out[0] = build_cast(b, build_add(b, start, build_mul(b, steps, delta)), dtype);
 }

@@ -31,8 +31,6 @@ static Value *maximum_indices(Builder *b, const Window *window, Value *x, bool c
     return indices;
 }
 
-static const char INDICES_NAME[] = "MaxPoolIndices";
-
 static void import_max_pool(OnnxCall *c) {
     Window window = pool_window(c);
     // The vector codelets take floats, which hold 8-bit integers exactly. A window that lies wholly in the padding
@@ -44,7 +42,7 @@ static void import_max_pool(OnnxCall *c) {
     c->out[0] = through_floats ? build_convert(c->b, OP_CAST_SATURATE, y, dtype_of(x)) : y;
     if (output_wanted(c, 1)) {
         bool column_major = attr_int_within(c, "storage_order", 0, 0, 1);
-        c->out[1] = build_named(maximum_indices(c->b, &window, c->in[0], column_major), INDICES_NAME);
+        c->out[1] = build_named(maximum_indices(c->b, &window, c->in[0], column_major), "MaxPoolIndices");
     }
 }
 
@@ -71,7 +69,7 @@ static void import_global_max_pool(OnnxCall *c) {
 
 static void import_global_average_pool(OnnxCall *c) {
     Builder *b = c->b;
-    Value *x = c->in[0], *sum = build_named(image_sums(b, widened(b, x)), "GlobalAveragePool");
+    Value *x = c->in[0], *sum = build_named(image_sums(b, build_widened(b, x)), "GlobalAveragePool");
     c->out[0] = build_cast(b, build_binary_number(b, OP_DIV, sum, (double)dims_product(spatial_dims(x))), dtype_of(x));
 }
 
@@ -88,7 +86,7 @@ static void import_lp_pool(OnnxCall *c) {
     bool global = c->op->variant;
     double p = c->opset < 2 ? attr_float(c, "p", 2) : (double)attr_int(c, "p", 2);
     onnx_require(c, p > 0, "p is %g, but must be positive", p);
-    Value *sums = power(b, build_unary(b, OP_ABS, widened(b, c->in[0])), p);
+    Value *sums = power(b, build_unary(b, OP_ABS, build_widened(b, c->in[0])), p);
     if (global) {
         sums = image_sums(b, sums);
     } else {
@@ -121,7 +119,7 @@ static void import_max_unpool(OnnxCall *c) {
                  implied.count);
     checked_type(b, dtype_of(x), dims);
     Dims growth = dims;
-    bool padded = g_strcmp0(indices->node->display, INDICES_NAME) != 0;
+    bool padded = !input_comes_from(c, 1, "MaxPool");
     for (int axis = 0; axis < dims.count; axis++) {
         growth.at[axis] -= implied.at[axis];
         padded = padded && growth.at[axis] >= 0;

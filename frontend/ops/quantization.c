@@ -27,13 +27,13 @@ static Value *less_zero_point(Builder *b, Quantized x, DType dtype) {
 }
 
 Value *dequantized(Builder *b, Quantized x) {
-    Value *scale = widened(b, x.scale);
+    Value *scale = build_widened(b, x.scale);
     return build_mul(b, less_zero_point(b, x, dtype_of(scale)),
                      broadcast_named(b, scale, dims_of(x.values), "a scale"));
 }
 
 Value *rounded_steps(Builder *b, Value *steps, Value *zero_point, DType to) {
-    Value *y = build_unary(b, OP_ROUND, widened(b, steps));
+    Value *y = build_unary(b, OP_ROUND, build_widened(b, steps));
     if (zero_point)
         y = build_add(b, y, build_cast(b, zero_point, dtype_of(y)));
     build_require(b, dtype_kind(to) & KIND_INTEGER && dtype_bits(to) <= 16, "cannot quantise to %s", dtype_name(to));
@@ -83,7 +83,7 @@ static void import_quantize(OnnxCall *c) {
     bool divides_as_scale = dtype_is_float(dtype_of(scale)) && dtype_bits(dtype_of(scale)) >= 16;
     DType precision = chosen_dtype(c, "precision", divides_as_scale ? dtype_of(scale) : DT_F32);
     Value *x = build_cast(b, c->in[0], precision);
-    Value *steps = widened(b, build_div(b, x, build_cast(b, scale, precision)));
+    Value *steps = build_widened(b, build_div(b, x, build_cast(b, scale, precision)));
     if (!dtype_is_float(to)) {
         c->out[0] = rounded_steps(b, steps, zero_point, to);
         return;
@@ -107,7 +107,7 @@ static Value *extreme_with_zero(Builder *b, ScalarOp op, Value *x) {
 }
 
 Quantized dynamically_quantized(Builder *b, Value *x) {
-    x = widened(b, x);
+    x = build_widened(b, x);
     Value *low = extreme_with_zero(b, OP_MIN, x), *range = build_sub(b, extreme_with_zero(b, OP_MAX, x), low);
     Value *scale = build_binary_number(b, OP_DIV, range, UINT8_MAX);
     scale = replaced_where(b, build_binary_number(b, OP_EQUAL, range, 0), scale, 1);
@@ -143,15 +143,15 @@ Quantized quantized_product(Builder *b, Quantized left, Quantized right) {
     Value *rows = centred(b, left, 0, 2);
     Quantized product = {build_widening_matmul(b, rows, centred(b, right, 0, 1))};
     if (left.scale && right.scale) {
-        Value *row_scale = widened(b, oriented(b, left.scale, 0, 2));
-        product.scale = build_mul(b, row_scale, widened(b, oriented(b, right.scale, 0, 1)));
+        Value *row_scale = build_widened(b, oriented(b, left.scale, 0, 2));
+        product.scale = build_mul(b, row_scale, build_widened(b, oriented(b, right.scale, 0, 1)));
     }
     return product;
 }
 
 Value *requantized(OnnxCall *c, Quantized product, int scale, DType fallback) {
     Builder *b = c->b;
-    product.scale = build_div(b, product.scale, widened(b, as_scalar(b, c->in[scale], "y_scale")));
+    product.scale = build_div(b, product.scale, build_widened(b, as_scalar(b, c->in[scale], "y_scale")));
     Value *zero_point = scalar_or_null(b, c->in[scale + 1], "y_zero_point");
     return rounded_steps(b, dequantized(b, product), zero_point, zero_point ? dtype_of(zero_point) : fallback);
 }

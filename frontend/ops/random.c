@@ -72,7 +72,7 @@ static void import_normal(OnnxCall *c) {
 
 static void import_bernoulli(OnnxCall *c) {
     Builder *b = c->b;
-    Value *chance = widened(b, c->in[0]);
+    Value *chance = build_widened(b, c->in[0]);
     Value *hit = below(b, unit_uniform(b, random_bits(c, dims_of(chance)), dtype_of(chance)), chance);
     c->out[0] = build_cast(b, hit, attr_dtype(c, "dtype", dtype_of(c->in[0])));
 }
@@ -80,7 +80,7 @@ static void import_bernoulli(OnnxCall *c) {
 // A sample's class is the number of classes whose cumulative probability it has reached.
 static void import_multinomial(OnnxCall *c) {
     Builder *b = c->b;
-    Value *logits = widened(b, c->in[0]);
+    Value *logits = build_widened(b, c->in[0]);
     int64_t classes = dim_of(logits, 1), samples = attr_int_within(c, "sample_size", 1, 0, INT32_MAX);
     DType dtype = attr_dtype(c, "dtype", DT_I32);
     onnx_require(c, dtype == DT_I32 || dtype == DT_I64, "dtype must be i32 or i64, but is %s", dtype_name(dtype));
@@ -115,7 +115,7 @@ static void import_dropout(OnnxCall *c) {
         onnx_require(c, share >= 0 && share < 1, "ratio is %g, but must be in [0, 1)", share);
         kept = at_most(b, ratio, unit_uniform(b, random_bits(c, dims_of(x)), dtype_of(x)));
         Value *one = build_number(b, ratio, 1), *gain = build_div(b, one, build_sub(b, one, ratio));
-        c->out[0] = build_cast(b, where_else(b, kept, build_mul(b, widened(b, x), gain), 0), dtype_of(x));
+        c->out[0] = build_cast(b, where_else(b, kept, build_mul(b, build_widened(b, x), gain), 0), dtype_of(x));
     }
     c->out[1] = c->opset < 10 ? build_cast(b, kept, dtype_of(x)) : kept;
 }

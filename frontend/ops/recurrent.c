@@ -140,7 +140,7 @@ static void read_functions(const Layer *layer, int direction, GateFunction *func
 static Value *for_direction(const Layer *layer, int input, const char *name, Dims dims, int direction) {
     Builder *b = layer->c->b;
     Value *all = with_dims(b, layer->c->in[input], dims_insert(b, dims, 0, layer->directions), name);
-    return all ? widened(b, entry_at(b, all, 0, direction)) : NULL;
+    return all ? build_widened(b, entry_at(b, all, 0, direction)) : NULL;
 }
 
 // [features, gates * hidden], which is how quantised weights come; others come transposed.
@@ -165,7 +165,7 @@ static Value *projected_inputs(const Layer *layer, Cell *cell, int direction) {
     int64_t columns = layer->kind->gates * layer->size;
     Value *inputs = projected(b, layer->x, read_weights(layer, WEIGHTS, dim_of(layer->x, 2), direction));
     Value *biases = for_direction(layer, BIAS, "B", DIMS(2 * columns), direction);
-    Value *recurrent = biases ? part_of(b, biases, 0, 1, 2) : zeros(b, dtype_of(inputs), DIMS(columns));
+    Value *recurrent = biases ? part_of(b, biases, 0, 1, 2) : build_zeros(b, dtype_of(inputs), DIMS(columns));
     if (layer->kind == &cell_kinds[GRU] && attr_int(layer->c, "linear_before_reset", 0)) {
         cell->late_bias = part_of(b, recurrent, 0, 2, 3);
         recurrent = fitted(b, fitted(b, recurrent, 0, 2 * layer->size, NULL), 0, columns, NULL);
@@ -177,7 +177,8 @@ static Value *initial_state(const Layer *layer, int input, const char *name, int
     Builder *b = layer->c->b;
     Dims dims = DIMS(layer->batch, layer->size);
     Value *all = with_dims(b, layer->c->in[input], dims_insert(b, dims, layer->batch_major, layer->directions), name);
-    return all ? widened(b, entry_at(b, all, layer->batch_major, direction)) : zeros(b, dtype_of(layer->x), dims);
+    return all ? build_widened(b, entry_at(b, all, layer->batch_major, direction))
+               : build_zeros(b, dtype_of(layer->x), dims);
 }
 
 // Returns [steps, batch, hidden]. Past the end of its sequence an example keeps its state, and gives zeros.
@@ -206,7 +207,7 @@ static Value *run_direction(const Layer *layer, int direction, State *state) {
         *state = next;
     }
     return layer->steps ? stacked(b, outputs, layer->steps, 0)
-                        : zeros(b, dtype_of(layer->x), DIMS(0, layer->batch, layer->size));
+                        : build_zeros(b, dtype_of(layer->x), DIMS(0, layer->batch, layer->size));
 }
 
 static Layer read_layer(OnnxCall *c) {
@@ -214,7 +215,7 @@ static Layer read_layer(OnnxCall *c) {
     Layer layer = {c, &cell_kinds[c->op->variant], attr_choice(c, "direction", "forward|reverse|bidirectional")};
     layer.directions = layer.direction == BIDIRECTIONAL ? 2 : 1;
     layer.batch_major = attr_int_within(c, "layout", 0, 0, 1);
-    layer.x = widened(b, build_move_axis(b, c->in[INPUT], layer.batch_major, 0));
+    layer.x = build_widened(b, build_move_axis(b, c->in[INPUT], layer.batch_major, 0));
     layer.steps = dim_of(layer.x, 0);
     layer.batch = dim_of(layer.x, 1);
     layer.size =

@@ -33,13 +33,13 @@ static Value *reduced(Builder *b, Reduction reduction, Value *x, Dims axes) {
     bool logical = dtype_of(x) == DT_BOOL;
     switch (reduction) {
     case REDUCE_SUM: return build_reduce(b, OP_ADD, x, axes);
-    case REDUCE_PRODUCT: return build_reduce(b, OP_MUL, widened(b, x), axes);
+    case REDUCE_PRODUCT: return build_reduce(b, OP_MUL, build_widened(b, x), axes);
     case REDUCE_MAX: return build_reduce(b, logical ? OP_OR : OP_MAX, x, axes);
     case REDUCE_MIN: return build_reduce(b, logical ? OP_AND : OP_MIN, x, axes);
     case REDUCE_MEAN: return build_mean(b, x, axes);
     case REDUCE_L1: return build_reduce(b, OP_ADD, build_unary(b, OP_ABS, x), axes);
     case REDUCE_L2: return build_unary(b, OP_SQRT, sum_of_squares(b, as_real(b, x), axes));
-    case REDUCE_SUM_SQUARE: return sum_of_squares(b, widened(b, x), axes);
+    case REDUCE_SUM_SQUARE: return sum_of_squares(b, build_widened(b, x), axes);
     case REDUCE_LOG_SUM: return build_unary(b, OP_LOG, build_reduce(b, OP_ADD, as_real(b, x), axes));
     case REDUCE_LOG_SUM_EXP: return log_sum_exp(b, as_real(b, x), axes);
     }

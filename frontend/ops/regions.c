@@ -37,7 +37,7 @@ static int64_t most_of(Builder *b, Value *counts) {
 
 // [regions, 1, 1]: one coordinate of a corner of each region, in pixels. Corners are given as x1, y1, x2, y2.
 static Value *corner(OnnxCall *c, Value *boxes, int axis, bool far) {
-    Value *given = entry_at(c->b, widened(c->b, boxes), 1, (axis == ROWS) + 2 * far);
+    Value *given = entry_at(c->b, build_widened(c->b, boxes), 1, (axis == ROWS) + 2 * far);
     return along_axis(c->b, times(c->b, given, attr_float(c, "spatial_scale", 1)), 0, 3);
 }
 

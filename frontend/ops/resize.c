@@ -106,7 +106,7 @@ static Value *scaled_by(OnnxCall *c, const Interpolation *how, FloatList factors
 }
 
 static Value *upsampled(OnnxCall *c, FloatList factors) {
-    Interpolation how = {.grid = GRID_ASYMMETRIC, .nearest = NEAREST_FLOOR};
+    Interpolation how = {.grid = GRID_ASYMMETRIC, .nearest = c->op->variant};
     how.filter = attr_choice(c, "mode", "nearest|linear|bilinear") ? FILTER_LINEAR : FILTER_NEAREST;
     return scaled_by(c, &how, factors, "Upsample");
 }
@@ -129,8 +129,9 @@ static void import_upsample_bilinear(OnnxCall *c) {
     c->out[0] = scaled_by(c, &how, (FloatList){4, factors}, "UpsampleBilinear2d");
 }
 
-ONNX_OPS({"Upsample", 1, 6, "X:a4", import_upsample_image}, {"Upsample", 7, 8, "X:a1+", import_upsample},
-         {"Upsample", 9, ONNX_LATEST, "X:a1+ scales:f1!", import_upsample},
-         {"Resize", 10, 10, "X:a1+ scales:f1!", import_upsample},
+ONNX_OPS({"Upsample", 1, 6, "X:a4", import_upsample_image, NEAREST_FLOOR},
+         {"Upsample", 7, 8, "X:a1+", import_upsample, NEAREST_FLOOR},
+         {"Upsample", 9, ONNX_LATEST, "X:a1+ scales:f1!", import_upsample, NEAREST_FLOOR},
+         {"Resize", 10, 10, "X:a1+ scales:f1!", import_upsample, NEAREST_BY_SCALE},
          {"Resize", 11, ONNX_LATEST, "X:a1+ roi:f? scales:f1!? sizes:i1!?", import_resize},
          {"poptorch.custom_ops::UpsampleBilinear2d", 1, ONNX_LATEST, "X:f4", import_upsample_bilinear})

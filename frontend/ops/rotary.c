@@ -8,13 +8,13 @@ Value *rotated(Builder *b, Value *x, Value *cosines, Value *sines, bool interlea
     build_require(b, 2 * pairs <= size, "%" PRId64 " features are to be rotated, but a head has %" PRId64, 2 * pairs,
                   size);
     Dims angles = DIMS(dim_of(x, 0), dim_of(x, 2), pairs);
-    cosines = build_unsqueeze(b, broadcast_named(b, widened(b, cosines), angles, "cos_cache"), 1);
-    sines = build_unsqueeze(b, broadcast_named(b, widened(b, sines), angles, "sin_cache"), 1);
+    cosines = build_unsqueeze(b, broadcast_named(b, build_widened(b, cosines), angles, "cos_cache"), 1);
+    sines = build_unsqueeze(b, broadcast_named(b, build_widened(b, sines), angles, "sin_cache"), 1);
 
     int pair_axis = interleaved ? 4 : 3;
     Value *front = build_slice_axis(b, x, 3, 0, 2 * pairs);
     Dims paired = dims_insert(b, DIMS(dim_of(x, 0), dim_of(x, 1), dim_of(x, 2), pairs), pair_axis, 2);
-    Value *complex = build_reshape(b, widened(b, front), paired);
+    Value *complex = build_reshape(b, build_widened(b, front), paired);
     Value *real = entry_at(b, complex, pair_axis, 0), *imaginary = entry_at(b, complex, pair_axis, 1);
     Value *turned[2];
     turned[0] = build_sub(b, build_mul(b, real, cosines), build_mul(b, imaginary, sines));

@@ -6,7 +6,8 @@
 
 Pixels pixels_of(Builder *b, Value *image) {
     Dims dims = spatial_dims(image);
-    Value *planes = build_reshape(b, widened(b, image), DIMS(dim_of(image, 0), dim_of(image, 1), dims_product(dims)));
+    Value *planes =
+        build_reshape(b, build_widened(b, image), DIMS(dim_of(image, 0), dim_of(image, 1), dims_product(dims)));
     return (Pixels){last_axes_swapped(b, planes), dims};
 }
 
@@ -115,7 +116,7 @@ static void import_grid_sample(OnnxCall *c) {
                  "the grid is %s, which does not hold points in %s", type_text(&grid->type).text,
                  type_text(&x->type).text);
     Dims size = dims_range(dims_of(grid), 1, rank + 1);
-    Value *points = build_reshape(b, widened(b, grid), DIMS(dim_of(x, 0), dims_product(size), rank));
+    Value *points = build_reshape(b, build_widened(b, grid), DIMS(dim_of(x, 0), dims_product(size), rank));
     Taps taps[MAX_RANK];
     for (int axis = 0; axis < rank; axis++)
         taps[axis] = grid_taps(c, entry_at(b, points, 2, rank - 1 - axis), grid_axis(c, dim_of(x, axis + 2)));
@@ -132,7 +133,7 @@ static void import_affine_grid(OnnxCall *c) {
                  dims_text(size).text);
     Dims spatial = dims_range(size, 2, size.count);
     int rank = spatial.count;
-    Value *theta = widened(b, with_dims(b, c->in[0], DIMS(size.at[0], rank, rank + 1), "theta"));
+    Value *theta = build_widened(b, with_dims(b, c->in[0], DIMS(size.at[0], rank, rank + 1), "theta"));
     Value *coordinates[4];
     coordinates[rank] = build_broadcast(b, build_number(b, theta, 1), spatial);
     for (int i = 0; i < rank; i++) {
@@ -164,7 +165,7 @@ static Value *deformed_columns(OnnxCall *c, const Window *window) {
     onnx_require(c, dim_of(x, 1) % groups == 0, "offset_group does not divide the %" PRId64 " channels", dim_of(x, 1));
     int64_t taps = dims_product(window->kernel), windows = dims_product(window->size);
     Dims offset_dims = image_dims(b, batch, dims_product(DIMS(groups, taps, rank)), window->size);
-    Value *offsets = widened(b, with_dims(b, c->in[2], offset_dims, "offset"));
+    Value *offsets = build_widened(b, with_dims(b, c->in[2], offset_dims, "offset"));
     offsets = build_reshape(b, offsets, DIMS(batch * groups, taps, rank, windows));
     Dims samples = DIMS(batch * groups, taps * windows);
 
@@ -175,13 +176,13 @@ static Value *deformed_columns(OnnxCall *c, const Window *window) {
     }
     Value *image = build_reshape(b, x, image_dims(b, batch * groups, dim_of(x, 1) / groups, spatial_dims(x)));
     Value *columns = last_axes_swapped(b, sampled(b, pixels_of(b, image), axes, OP_ADD));
-    Value *mask = widened(b, with_dims(b, c->in[4], image_dims(b, batch, groups * taps, window->size), "mask"));
+    Value *mask = build_widened(b, with_dims(b, c->in[4], image_dims(b, batch, groups * taps, window->size), "mask"));
     return mask ? build_mul(b, columns, build_reshape(b, mask, dims_insert(b, samples, 1, 1))) : columns;
 }
 
 static void import_deform_conv(OnnxCall *c) {
     Builder *b = c->b;
-    Value *x = c->in[0], *weights = widened(b, c->in[1]);
+    Value *x = c->in[0], *weights = build_widened(b, c->in[1]);
     int64_t batch = dim_of(x, 0), filters = dim_of(weights, 0), groups = attr_int_within(c, "group", 1, 1, 1 << 28);
     onnx_require(c,
                  rank_of(weights) == rank_of(x) && dim_of(weights, 1) * groups == dim_of(x, 1) && filters % groups == 0,
@@ -193,7 +194,7 @@ static void import_deform_conv(OnnxCall *c) {
         build_reshape(b, deformed_columns(c, &window), DIMS(batch, groups, depth, dims_product(window.size)));
     Value *y = build_matmul(b, build_reshape(b, weights, DIMS(groups, filters / groups, depth)), columns);
     y = build_reshape(b, y, image_dims(b, batch, filters, window.size));
-    c->out[0] = build_cast(b, c->in[3] ? build_add_bias(b, y, widened(b, c->in[3])) : y, dtype_of(x));
+    c->out[0] = build_cast(b, c->in[3] ? build_add_bias(b, y, build_widened(b, c->in[3])) : y, dtype_of(x));
 }
 
 ONNX_OPS({"GridSample", 16, ONNX_LATEST, "X:a3+ grid:f3+", import_grid_sample},

@@ -1,6 +1,7 @@
 // Ops whose result has a size that depends on the data: NonZero, Compress, Unique and NonMaxSuppression. They choose
 // indices in plain C from their inputs' contents; what is then picked out is an ordinary gather.
 #include "frontend/ops/formulas.h"
+#include "ir/ops/loops.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -53,10 +54,7 @@ static void import_compress(OnnxCall *c) {
 static int compare_elements(DType dtype, const char *first, const char *second) {
     if (dtype == DT_STRING)
         return strcmp(string_text(*(const uint32_t *)first), string_text(*(const uint32_t *)second));
-    Scalar x = scalar_load(dtype, first), y = scalar_load(dtype, second);
-    if (!dtype_is_float(dtype))
-        return dtype_kind(dtype) == KIND_SIGNED ? THREE_WAY(x.i, y.i) : THREE_WAY(x.u, y.u);
-    return isnan(x.f) || isnan(y.f) ? THREE_WAY(!!isnan(x.f), !!isnan(y.f)) : THREE_WAY(x.f, y.f);
+    return scalar_order(dtype, scalar_load(dtype, first), scalar_load(dtype, second));
 }
 
 // Compares two rows of a matrix, given their numbers, as words are in a dictionary.

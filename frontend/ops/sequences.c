@@ -1,5 +1,6 @@
 // Sequences and optionals. Their lengths and presence are known during import, so these ops only rearrange lists.
 #include "frontend/control.h"
+#include "frontend/ops/formulas.h"
 
 #include <inttypes.h>
 
@@ -58,10 +59,8 @@ static void import_concat(OnnxCall *c) {
     attr_require(c, "axis");
     bool stacks = attr_int_within(c, "new_axis", 0, 0, 1);
     int axis = attr_axis(c, "axis", 0, rank_of(sequence->items[0]) + stacks);
-    Value **parts = build_alloc(c->b, sequence->count, sizeof(Value *));
-    for (int i = 0; i < sequence->count; i++)
-        parts[i] = stacks ? build_unsqueeze(c->b, sequence->items[i], axis) : sequence->items[i];
-    c->out[0] = build_concat(c->b, parts, sequence->count, axis);
+    c->out[0] = stacks ? stacked(c->b, sequence->items, sequence->count, axis)
+                       : build_concat(c->b, sequence->items, sequence->count, axis);
 }
 
 // `split` is a list of lengths, or one length for every part but perhaps the last.

@@ -139,8 +139,8 @@ static int64_t checked_length(OnnxCall *c, int64_t length, int64_t least, const 
 static Complex unpacked(Builder *b, Value *x) {
     int64_t parts = dim_of(x, -1);
     build_require(b, parts == 1 || parts == 2, "the last axis has %" PRId64 " elements, but must have 1 or 2", parts);
-    Value *real = entry_at(b, widened(b, x), -1, 0);
-    return (Complex){real, parts == 2 ? entry_at(b, widened(b, x), -1, 1) : NULL};
+    Value *real = entry_at(b, build_widened(b, x), -1, 0);
+    return (Complex){real, parts == 2 ? entry_at(b, build_widened(b, x), -1, 1) : NULL};
 }
 
 static Value *packed(Builder *b, Complex x, DType dtype) {
@@ -179,7 +179,7 @@ static void import_stft(OnnxCall *c) {
     Complex frames =
         unpacked(b, build_take(b, signal, build_add(b, starts, build_iota(b, DT_I64, DIMS(length), 0)), 1));
     if (window)
-        frames = complex_scaled(b, frames, widened(b, with_dims(b, window, DIMS(length), "the window")));
+        frames = complex_scaled(b, frames, build_widened(b, with_dims(b, window, DIMS(length), "the window")));
     int64_t bins = attr_int(c, "onesided", 1) ? length / 2 + 1 : length;
     c->out[0] = packed(b, transformed(b, frames, bins), dtype_of(signal));
 }

@@ -4,10 +4,6 @@
 
 #include <string.h>
 
-static const char *text_at(const Tensor *strings, int64_t index) {
-    return string_text(((const uint32_t *)strings->data)[index]);
-}
-
 static const char *utf8_text(Builder *b, const char *text) {
     build_require(b, g_utf8_validate(text, -1, NULL), "a string is not valid UTF-8");
     return text;
@@ -27,7 +23,7 @@ static void import_concat(OnnxCall *c) {
     const Tensor *y = build_contents(b, build_broadcast(b, c->in[1], dims));
     Tensor *result = build_tensor(b, DT_STRING, dims);
     for (int64_t i = 0; i < dims_product(dims); i++)
-        ((uint32_t *)result->data)[i] = element_taking(g_strconcat(text_at(x, i), text_at(y, i), NULL));
+        ((uint32_t *)result->data)[i] = element_taking(g_strconcat(tensor_string(x, i), tensor_string(y, i), NULL));
     c->out[0] = build_constant(b, result);
 }
 
@@ -61,12 +57,12 @@ static void import_split(OnnxCall *c) {
     int64_t cuts = attr_int(c, "maxsplit", -1), width = 0;
     Tensor *counts = build_tensor(b, DT_I64, dims_of(c->in[0]));
     for (int64_t i = 0; i < count_of(c->in[0]); i++) {
-        tensor_set_int(counts, i, split(utf8_text(b, text_at(x, i)), delimiter, cuts, NULL));
+        tensor_set_int(counts, i, split(utf8_text(b, tensor_string(x, i)), delimiter, cuts, NULL));
         width = MAX(width, tensor_int(counts, i));
     }
     Tensor *pieces = build_tensor(b, DT_STRING, dims_append(b, dims_of(c->in[0]), width));
     for (int64_t i = 0; width && i < count_of(c->in[0]); i++)
-        split(text_at(x, i), delimiter, cuts, (uint32_t *)pieces->data + i * width);
+        split(tensor_string(x, i), delimiter, cuts, (uint32_t *)pieces->data + i * width);
     c->out[0] = build_constant(b, pieces);
     c->out[1] = build_constant(b, counts);
 }
@@ -103,8 +99,8 @@ static void import_normalizer(OnnxCall *c) {
     Tensor *words = build_tensor(b, DT_STRING, DIMS(count_of(c->in[0]) + 1));
     int64_t kept = 0;
     for (int64_t i = 0; i < count_of(c->in[0]); i++)
-        if (!g_hash_table_contains(stopwords, GUINT_TO_POINTER(in_case(b, text_at(x, i), compared))))
-            ((uint32_t *)words->data)[kept++] = in_case(b, text_at(x, i), wanted);
+        if (!g_hash_table_contains(stopwords, GUINT_TO_POINTER(in_case(b, tensor_string(x, i), compared))))
+            ((uint32_t *)words->data)[kept++] = in_case(b, tensor_string(x, i), wanted);
     Value *y = build_slice_axis(b, build_constant(b, words), 0, 0, MAX(kept, 1));
     c->out[0] = along_axis(b, y, x->type.rank - 1, x->type.rank);
 }
@@ -184,7 +180,8 @@ static void import_regex(OnnxCall *c) {
     Tensor *matches = build_tensor(b, DT_BOOL, dims_of(c->in[0]));
     for (int64_t i = 0; i < count_of(c->in[0]); i++) {
         GError *error = NULL;
-        tensor_set_int(matches, i, g_regex_match_full(regex, utf8_text(b, text_at(x, i)), -1, 0, 0, NULL, &error));
+        tensor_set_int(matches, i,
+                       g_regex_match_full(regex, utf8_text(b, tensor_string(x, i)), -1, 0, 0, NULL, &error));
         bool gave_up = error != NULL;
         g_clear_error(&error);
         onnx_require(c, !gave_up, "the pattern backtracks beyond the limit on string %" PRId64, i);
@@ -206,7 +203,7 @@ static void import_image_decoder(OnnxCall *c) {
         build_throw(b, error);
     g_clear_error(&error);
     c->out[0] = image ? build_constant(b, graph_own(b->graph, image, (GDestroyNotify)tensor_unref))
-                      : zeros(b, DT_U8, DIMS(0, 0, format == PIXELS_GRAY ? 1 : 3));
+                      : build_zeros(b, DT_U8, DIMS(0, 0, format == PIXELS_GRAY ? 1 : 3));
 }
 
 ONNX_OPS({"StringConcat", 20, ONNX_LATEST, "X:s! Y:s!", import_concat, 0, ONNX_HOST_STEP | ONNX_NO_GRADIENT},

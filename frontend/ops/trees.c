@@ -96,7 +96,7 @@ static int64_t forest_depth(Builder *b, const Forest *f) {
 static Value *equal_values(OnnxCall *c, const Forest *f, Value *thresholds) {
     Builder *b = c->b;
     Value *listed = attr_tensor(c, "membership_values");
-    const Tensor *members = build_contents(b, listed ? build_cast(b, listed, DT_F64) : zeros(b, DT_F64, DIMS(0)));
+    const Tensor *members = build_contents(b, listed ? build_cast(b, listed, DT_F64) : build_zeros(b, DT_F64, DIMS(0)));
     int64_t count = type_count(&members->type), width = 1;
     for (int64_t i = 0, run = 0; i < count; i++) {
         run = isnan(tensor_double(members, i)) ? 0 : run + 1;
@@ -147,7 +147,7 @@ static Value *aggregated(OnnxCall *c, const Forest *f, Value *leaves, DType dtyp
     Value *targets =
         build_take(b, build_ints(b, bounded_list(c, "leaf_targetids", f->leaves, count), f->leaves), leaves, 0);
     Value *weights = build_take(b, build_cast(b, required_vector(c, "leaf_weights", f->leaves), dtype), leaves, 0);
-    Value *y = zeros(b, dtype, DIMS(dim_of(leaves, 0), count));
+    Value *y = build_zeros(b, dtype, DIMS(dim_of(leaves, 0), count));
     int64_t function = attr_int_within(c, "aggregate_function", SUM, AVERAGE, MAXIMUM);
     if (function == MINIMUM || function == MAXIMUM) {
         Value *any_leaf = build_put_along(b, y, targets, weights, 1, OP_COPY);
@@ -190,7 +190,7 @@ static Value *post_transformed(OnnxCall *c, Value *y) {
 }
 
 static void import_tree_ensemble(OnnxCall *c) {
-    Value *x = widened(c->b, c->in[0]);
+    Value *x = build_widened(c->b, c->in[0]);
     Forest forest = read_forest(c);
     Value *y = aggregated(c, &forest, leaves_reached(c, &forest, x), dtype_of(x));
     c->out[0] = build_cast(c->b, post_transformed(c, y), dtype_of(c->in[0]));

@@ -6,7 +6,7 @@ bool expect_kind(const Type *type, DTypeKind kinds, const char *what, GError **e
                                                      kinds == KIND_FLOAT ? "floating" : "numeric");
 }
 
-bool expect_dtype(const Type *type, DType dtype, const char *what, GError **error) {
+static bool expect_dtype(const Type *type, DType dtype, const char *what, GError **error) {
     return type->dtype == dtype ||
            fail(error, "%s is %s, but its element type must be %s", what, type_text(type).text, dtype_name(dtype));
 }

@@ -7,7 +7,7 @@ enum { INPLACE_PRIORITY = 10 };
 
 // Each of these fails with a message that calls the operand `what`.
 bool expect_kind(const Type *type, DTypeKind kinds, const char *what, GError **error);
-bool expect_dtype(const Type *type, DType dtype, const char *what, GError **error);
+
 bool expect_rank(const Type *type, int low, int high, const char *what, GError **error);
 bool expect_type(const Type *type, DType dtype, Dims dims, const char *what, GError **error);
 bool expect_axis(int64_t axis, int rank, GError **error);

@@ -244,7 +244,7 @@ Value *build_number(Builder *b, const Value *like, double number) {
 }
 
 Value *build_widened(Builder *b, Value *x) {
-    return dtype_is_float(dtype_of(x)) && dtype_size(dtype_of(x)) < 4 ? build_cast(b, x, DT_F32) : x;
+    return x && dtype_is_float(dtype_of(x)) && dtype_size(dtype_of(x)) < 4 ? build_cast(b, x, DT_F32) : x;
 }
 
 Value *build_zeros(Builder *b, DType dtype, Dims dims) {

@@ -29,7 +29,8 @@ Value *build_cast(Builder *b, Value *x, DType to);
 Value *build_convert(Builder *b, ScalarOp cast, Value *x, DType to); // any of the three casts
 // A scalar of `like`'s element type.
 Value *build_number(Builder *b, const Value *like, double number);
-// Casts a float narrower than f32 to f32, for arithmetic whose intermediate results need the range.
+// Floats narrower than 32 bits become f32, so that a formula of several steps has the range, and rounds once, at the
+// build_cast back. Other values, and NULL, pass through.
 Value *build_widened(Builder *b, Value *x);
 // Zero bits of any type, as a broadcast scalar.
 Value *build_zeros(Builder *b, DType dtype, Dims dims);

@@ -5,8 +5,6 @@
 #include "ir/ops/map.h"
 #include "ir/ops/views.h"
 
-#include <stdlib.h>
-
 static Dims axes_of(const Node *node) {
     if (node->op.primitive == &reduce_primitive)
         return ((const ReduceAttrs *)node->op.attrs)->axes;
@@ -235,53 +233,62 @@ static bool sort_infer(const Op *op, const Type *inputs, Type *outputs, GError *
                 type_text(x).text);
 }
 
+// The first indices of a line are chosen in a heap that is the output itself, so sorting needs no memory. The index
+// that comes last in the order is on top.
 typedef struct {
-    Row line;
+    Row line, indices;
     bool descending;
-} Ordering;
+} Heap;
 
-static int compare_indices(const void *first, const void *second, void *data) {
-    const Ordering *ordering = data;
-    int64_t i = *(const int64_t *)first, j = *(const int64_t *)second;
-    DType dtype = ordering->line.dtype;
-    int order = scalar_order(dtype, scalar_load(dtype, row_from(ordering->line, i).data),
-                             scalar_load(dtype, row_from(ordering->line, j).data));
-    if (order == 0)
-        return (i > j) - (i < j);
-    return ordering->descending ? -order : order;
+static bool comes_before(const Heap *heap, int64_t i, int64_t j) {
+    DType dtype = heap->line.dtype;
+    int order = scalar_order(dtype, scalar_load(dtype, row_from(heap->line, i).data),
+                             scalar_load(dtype, row_from(heap->line, j).data));
+    return order == 0 ? i < j : (order > 0) == heap->descending;
 }
 
-// Leaves the first `count` indices of the sorted order in `indices`, which has room for twice that many. Whenever it
-// fills, it is sorted and cut back, and from then on only an element that beats the last one kept is let in.
-static void select_first(Ordering *ordering, int64_t length, int64_t count, int64_t *indices) {
-    int64_t held = 0;
-    bool cut = false;
-    for (int64_t i = 0; i < length; i++) {
-        if (!cut || compare_indices(&i, &indices[count - 1], ordering) < 0)
-            indices[held++] = i;
-        if (held == 2 * count || i == length - 1) {
-            qsort_r(indices, held, sizeof(int64_t), compare_indices, ordering);
-            held = count;
-            cut = true;
-        }
+static int64_t heap_get(const Heap *heap, int64_t place) {
+    return scalar_load(DT_I64, row_from(heap->indices, place).data).i;
+}
+
+static void heap_set(const Heap *heap, int64_t place, int64_t index) {
+    scalar_store(DT_I64, row_from(heap->indices, place).data, (Scalar){.i = index});
+}
+
+// Puts `index` at `place`, or as far below it as it belongs.
+static void sift_down(const Heap *heap, int64_t size, int64_t place, int64_t index) {
+    for (int64_t child; (child = 2 * place + 1) < size; place = child) {
+        child += child + 1 < size && comes_before(heap, heap_get(heap, child), heap_get(heap, child + 1));
+        if (!comes_before(heap, index, heap_get(heap, child)))
+            break;
+        heap_set(heap, place, heap_get(heap, child));
+    }
+    heap_set(heap, place, index);
+}
+
+static void sort_line(const Heap *heap, int64_t length, int64_t count) {
+    for (int64_t i = count - 1; i >= 0; i--)
+        sift_down(heap, count, i, i);
+    for (int64_t i = count; i < length; i++)
+        if (comes_before(heap, i, heap_get(heap, 0)))
+            sift_down(heap, count, 0, i);
+    for (int64_t size = count - 1; size > 0; size--) {
+        int64_t last = heap_get(heap, 0);
+        sift_down(heap, size, 0, heap_get(heap, size));
+        heap_set(heap, size, last);
     }
 }
 
-static bool sort_evaluate(const Op *op, const View *inputs, const View *outputs, GError **error) {
+static bool sort_evaluate(const Op *op, const View *inputs, const View *outputs, G_GNUC_UNUSED GError **error) {
     const SortAttrs *sort = op->attrs;
     const View *x = &inputs[0], *y = &outputs[0];
-    int64_t on_stack[2 * CHUNK];
-    g_autofree int64_t *on_heap = sort->count > CHUNK ? g_try_new(int64_t, 2 * sort->count) : NULL;
-    int64_t *indices = sort->count > CHUNK ? on_heap : on_stack;
-    if (!indices)
-        return fail(error, "there is not enough memory to sort %s", type_text(&x->type).text);
     int64_t x_step = view_steps(x).at[sort->axis], y_step = view_steps(y).at[sort->axis];
     Walk lines = walk_lines(x, y, (int)sort->axis);
     for (Cursor at = walk_start(&lines); at.more; walk_next(&lines, &at)) {
-        Ordering ordering = {{x->type.dtype, x->data + at.offset[0], x_step}, sort->descending};
-        select_first(&ordering, x->type.dims[sort->axis], sort->count, indices);
-        for (int64_t i = 0; i < sort->count; i++)
-            memcpy(y->data + at.offset[1] + i * y_step, &indices[i], sizeof(int64_t));
+        Heap heap = {{x->type.dtype, x->data + at.offset[0], x_step},
+                     {DT_I64, y->data + at.offset[1], y_step},
+                     sort->descending};
+        sort_line(&heap, x->type.dims[sort->axis], sort->count);
     }
     return true;
 }

@@ -29,11 +29,7 @@ static Box permuted_region(const Box *region, Dims permutation) {
 }
 
 static bool expect_permutation(Dims permutation, int rank, GError **error) {
-    unsigned seen = 0;
-    for (int i = 0; i < permutation.count; i++)
-        if (permutation.at[i] >= 0 && permutation.at[i] < rank)
-            seen |= 1U << permutation.at[i];
-    return (permutation.count == rank && seen == (1U << rank) - 1) ||
+    return dims_is_permutation(permutation, rank) ||
            fail(error, "%s is not a permutation of %d axes", dims_text(permutation).text, rank);
 }
 
@@ -90,9 +86,4 @@ Value *build_move_axis(Builder *b, Value *x, int from, int to) {
     from = checked_axis(b, from, rank_of(x));
     to = checked_axis(b, to, rank_of(x));
     return build_transpose(b, x, dims_insert(b, dims_remove(dims_iota(rank_of(x)), from), to, from));
-}
-
-int checked_axis(Builder *b, int64_t axis, int rank) {
-    build_require(b, axis >= -rank && axis < rank, "axis %" G_GINT64_FORMAT " is out of range for rank %d", axis, rank);
-    return (int)(axis < 0 ? axis + rank : axis);
 }

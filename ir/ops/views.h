@@ -33,5 +33,3 @@ Value *build_flip(Builder *b, Value *x, int axis);
 Value *build_broadcast(Builder *b, Value *x, Dims dims);
 // The shape that two shapes broadcast to.
 Dims broadcast_dims(Builder *b, Dims x, Dims y);
-// Counts a negative axis from the end, and fails if it is out of range.
-int checked_axis(Builder *b, int64_t axis, int rank);

@@ -111,12 +111,7 @@ static Value **find_kept(const Forward *f) {
 }
 
 static void append_copy(Graph *graph, const Node *node, Value **stand_ins) {
-    g_autofree Type *types = g_new(Type, node->op.output_count);
-    for (int i = 0; i < node->op.output_count; i++)
-        types[i] = node->outputs[i].type;
-    Node *copy = graph_new_node(graph, &node->op, node->inputs, types);
-    copy->display = node->display;
-    copy->origin = node->origin;
+    Node *copy = graph_copy_node(graph, node);
     copy->note = "recomputed";
     for (int i = 0; i < node->op.input_count; i++)
         copy->inputs[i] = stand_ins[node->inputs[i]->id];

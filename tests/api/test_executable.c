@@ -15,7 +15,7 @@ static const char *const compilations[] = {
 
 static GBytes *compiled(int index) {
     enter_scratch_folder();
-    write_model("open.onnx", "input \"x\" f32[N,M] input \"c\" f32[2] \"y\" = Mul(\"x\", \"c\") output \"y\" f32[N,M]");
+    write_model("open.onnx", "(x: f32[N,M], c: f32[2]) -> (y: f32[N,M]) { y = Mul(x, c); }");
     assert_shell(0, "", "tessera compile %s -o m.tsx", compilations[index]);
     char *contents;
     size_t size;

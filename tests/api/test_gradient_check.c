@@ -4,14 +4,12 @@
 #include "tests/frontend/nodes.h"
 #include "tests/support/shell.h"
 
-#include <glib/gstdio.h>
-
 // `x0` is a list of numbers for the first input, or NULL to have them made up.
 static GArray *checked(const char *node, const char *inputs, const char *grad, const char *x0, GError **error) {
-    g_autofree char *path = node_model_file(node, inputs);
+    const char *path = node_model_file(node, inputs);
     RunOptions run = {.threads = 1, .plugins = (char *[]){BUILD_ROOT "/tests/plugins/trials.so", NULL}};
     g_autoptr(Session) session = session_open(path, &run, error);
-    g_unlink(path);
+
     ck_assert_ptr_nonnull(session);
     CompileOptions options;
     compile_options_init(&options);
@@ -84,6 +82,6 @@ REPEATED_TEST(a_model_that_cannot_be_checked_is_refused, G_N_ELEMENTS(uncheckabl
 
 TEST(a_shape_that_is_given_becomes_a_constant) {
     enter_scratch_folder();
-    write_model("m.onnx", "input \"x\" f32[4] input \"s\" i64[2] \"y\" = Reshape(\"x\", \"s\") output \"y\" f32[A,B]");
+    write_model("m.onnx", "(x: f32[4], s: i64[2]) -> (y: f32[A,B]) { y = Reshape(x, s); }");
     assert_shell(0, "x.*over 4 probes", "tessera check --gradients m.onnx -i s=2,2");
 }

@@ -7,9 +7,7 @@ enum { SESSIONS = 3, RUNS = 40 };
 // y = x * [2, 3]
 static TesseraSession *open_scaler(const char *device, const char *rows) {
     enter_scratch_folder();
-    write_model("m.onnx",
-                "input \"x\" f32[N,2] initializer { name: \"w\" data_type: 1 dims: [2, 2] float_data: [2, 0, 0, 3] }"
-                "\"y\" = MatMul(\"x\", \"w\") output \"y\" f32[N,2]");
+    write_model("m.onnx", "(x: f32[N,2]) -> (y: f32[N,2]) { w = f32[2,2] {2, 0, 0, 3}; y = MatMul(x, w); }");
     TesseraOptions *options = tessera_options_new();
     ck_assert(tessera_options_set(options, "device", device) && (!rows || tessera_options_set(options, "dim", rows)));
     TesseraSession *session = tessera_open("m.onnx", options);

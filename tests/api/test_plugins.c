@@ -112,8 +112,7 @@ TEST(an_op_without_a_codelet_is_refused) {
 }
 
 static void write_square(const char *path, const char *node) {
-    g_autofree char *model = node_model_file(node, "f32[2]");
-    assert_shell(0, "", "mv '%s' %s", model, path);
+    assert_shell(0, "", "mv '%s' %s", node_model_file(node, "f32[2]"), path);
 }
 
 // Plugins stay loaded, so each of these steps needs a process of its own.

@@ -56,8 +56,8 @@ static const char *const compilations[] = {
 
 REPEATED_TEST(a_warm_run_allocates_nothing, G_N_ELEMENTS(compilations)) {
     enter_scratch_folder();
-    write_model("m.onnx", "input \"x\" f32[N,256] \"t\" = Transpose(\"x\") \"p\" = MatMul(\"x\", \"t\") "
-                          "\"s\" = Softmax(\"p\") \"e\" = Erf(\"s\") \"y\" = MatMul(\"e\", \"x\") output \"y\" f32[N,256]");
+    write_model("m.onnx", "(x: f32[N,256]) -> (y: f32[N,256]) { t = Transpose(x); p = MatMul(x, t); s = Softmax(p); e "
+                          "= Erf(s); y = MatMul(e, x); }");
     assert_shell(0, "", "tessera compile m.onnx %s -o m.tsx", compilations[_i]);
     static float x[64 * 256];
     TesseraSession *session = tessera_open("m.tsx", NULL);
@@ -65,6 +65,18 @@ REPEATED_TEST(a_warm_run_allocates_nothing, G_N_ELEMENTS(compilations)) {
     ck_assert_int_gt(allocations_in_run(session), 0);
     for (int run = 0; run < 3; run++)
         ck_assert_int_eq(allocations_in_run(session), 0);
+    tessera_close(session);
+}
+
+TEST(a_long_sort_without_a_codelet_allocates_nothing) {
+    enter_scratch_folder();
+    write_model("m.onnx", "(x: f64[1000]) -> (y: f64[600]) { k = i64[1] {600}; y, i = TopK(x, k); }");
+    assert_shell(0, "", "tessera compile m.onnx --device host -o m.tsx");
+    static double x[1000];
+    TesseraSession *session = tessera_open("m.tsx", NULL);
+    ck_assert(tessera_bind_input(session, "x", &(TesseraArray){TESSERA_FLOAT64, 1, {1000}, x}));
+    allocations_in_run(session);
+    ck_assert_int_eq(allocations_in_run(session), 0);
     tessera_close(session);
 }
 

@@ -226,6 +226,9 @@ def quantized_products(case):
     # Beside g_idx, ONNX Runtime ignores packed zero points.
     inputs = [floats(3, 64), ints(np.uint8, 6, 4, 8), scales(6, 4), None, ints(np.int32, 64, low=0, high=4)]
     case(MS + "MatMulNBits", inputs, K=64, N=6, bits=4, block_size=16, fixed=(1, 2, 3, 4))
+    for kind, (rows, depth) in itertools.product((0, 1), ((6, 64), (3, 21))):
+        inputs = [floats(2, 3, depth), ints(np.uint8, -(-rows * depth // 2)), scales(-(-rows * depth // 16))]
+        case(MS + "MatMulBnb4", inputs, K=depth, N=rows, block_size=16, quant_type=kind, fixed=(1, 2), atol=1e-5)
     for bits, given in itertools.product((4, 8), (False, True)):
         inputs = [
             ints(np.uint8, 9, 8 * bits),

@@ -112,7 +112,7 @@ TEST(bench_prints_one_object_and_writes_a_trace) {
 TEST(check_passes_right_cases_and_fails_wrong_ones) {
     enter_scratch_folder();
     assert_shell(0, "", "mkdir -p cases/a/test_data_set_0 empty");
-    write_model("cases/a/model.onnx", "input \"x\" f32[2] \"y\" = Mul(\"x\", \"x\") output \"y\" f32[2]");
+    write_model("cases/a/model.onnx", "(x: f32[2]) -> (y: f32[2]) { y = Mul(x, x); }");
     save_pb("cases/a/test_data_set_0/input_0.pb", "x", DT_F32, DIMS(2), VALUES(2, 3));
     save_pb("cases/a/test_data_set_0/output_0.pb", "y", DT_F32, DIMS(2), VALUES(4, 9.25));
     assert_matches(assert_shell(1, "1 of 1 cases failed", "tessera check cases").out,
@@ -137,8 +137,7 @@ TEST(check_holds_a_model_against_independent_calculations) {
 
 TEST(ops_lists_all_that_is_missing_at_once) {
     enter_scratch_folder();
-    write_model("m.onnx",
-                "input \"x\" f32[1] \"a\" = Twist(\"x\") \"b\" = Relu(\"a\") \"c\" = Shout(\"b\") output \"c\" f32[1]");
+    write_model("m.onnx", "opset 17 (x: f32[1]) -> (c: f32[1]) { a = Twist(x); b = Relu(a); c = Shout(b); }");
     assert_matches(assert_shell(1, "Shout, Twist", "tessera ops m.onnx").out, "1  Relu +17 +yes +yes");
     assert_shell(0, "\nConv +1\\+ +yes +yes\n.*\nNonZero +\\S+ +no +host step\n", "tessera ops");
     assert_shell(0, "x +f32\\[1\\]", "tessera info m.onnx");
@@ -148,8 +147,7 @@ TEST(info_is_the_same_for_a_model_and_its_executable) {
     enter_scratch_folder();
     write_model(
         "m.onnx",
-        "input \"x\" f32[batch,3] initializer { name: \"w\" data_type: 1 dims: [3, 2] float_data: [1, 2, 3, 4, 5, 6] }"
-        "\"y\" = MatMul(\"x\", \"w\") output \"y\" f32[batch,2]");
+        "opset 17 (x: f32[batch,3]) -> (y: f32[batch,2]) { w = f32[3,2] {1, 2, 3, 4, 5, 6}; y = MatMul(x, w); }");
     const char *fixed = "ai.onnx 17.*parameters +6 \\(24 B\\).*x +f32\\[5,3\\].*y +f32\\[5,2\\].*FLOPs +60 ";
     assert_shell(0, fixed, "tessera info m.onnx --dim batch=5");
     assert_shell(0, fixed, "tessera compile m.onnx --dim batch=5 --device host -o m.tsx && tessera info m.tsx");

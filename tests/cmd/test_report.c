@@ -64,7 +64,7 @@ TEST(the_terminal_gets_one_screen) {
 TEST(the_page_keeps_names_as_text_and_never_replaces_the_model) {
     enter_scratch_folder();
     write_model("m.onnx",
-                "input \"</script><img src=x>\" f32[64]  output \"y\" f32[64]  \"y\" = Relu(\"</script><img src=x>\")");
+                "(\"</script><img src=x>\": f32[64]) -> (y: f32[64]) { y = Relu(\"</script><img src=x>\"); }");
     assert_shell(0, "", "tessera report m.onnx -o page.html");
     assert_shell(0, "", "grep -F '\\u003c/script>\\u003cimg src=x>' page.html && ! grep -F '<img' page.html");
     assert_shell(1, "will not replace", "tessera report m.onnx -o m.onnx");

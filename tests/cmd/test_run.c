@@ -10,15 +10,14 @@ static const char *const devices[] = {"host", "mk2"};
 // d = a - b, with names that look like paths and assignments.
 static void write_difference(void) {
     enter_scratch_folder();
-    write_model(
-        "m.onnx",
-        "input \"/in/a:0\" f32[N] input \"b=1.x\" f32[N] \"d\" = Sub(\"/in/a:0\", \"b=1.x\") output \"d\" f32[N]");
+    write_model("m.onnx",
+                "(\"/in/a:0\": f32[N], \"b=1.x\": f32[N]) -> (d: f32[N]) { d = Sub(\"/in/a:0\", \"b=1.x\"); }");
 }
 
 // y = -x, z = y * y.
 static void write_square(void) {
     enter_scratch_folder();
-    write_model("m.onnx", "input \"x\" f32[N,2] \"y\" = Neg(\"x\") \"z\" = Mul(\"y\", \"y\") output \"z\" f32[N,2]");
+    write_model("m.onnx", "(x: f32[N,2]) -> (z: f32[N,2]) { y = Neg(x); z = Mul(y, y); }");
 }
 
 REPEATED_TEST(the_demo_gives_what_is_worked_out_by_hand, 2) {
@@ -69,9 +68,7 @@ TEST(an_archive_gives_inputs_by_name) {
 
 TEST(an_input_with_an_initializer_is_optional) {
     enter_scratch_folder();
-    write_model("m.onnx",
-                "input \"w\" f32[1] input \"x\" f32[1] initializer { name: \"w\" data_type: 1 dims: 1 float_data: 3 }"
-                "\"y\" = Mul(\"x\", \"w\") output \"y\" f32[1]");
+    write_model("m.onnx", "(w: f32[1], x: f32[1]) -> (y: f32[1]) { w = f32[1] {3}; y = Mul(x, w); }");
     save_npy("x.npy", DT_F32, DIMS(1), VALUES(2));
     assert_shell(0, "\\[6\\]", "tessera run m.onnx -i x.npy");
     assert_shell(0, "\\[10\\]", "tessera run m.onnx -i x.npy -i w=5");
@@ -145,7 +142,7 @@ TEST(each_takes_a_folder_of_files) {
 
 TEST(a_result_never_replaces_an_input_of_each) {
     enter_scratch_folder();
-    write_model("m.onnx", "input \"x\" f32[1] \"y\" = Neg(\"x\") output \"y\" f32[1]");
+    write_model("m.onnx", "(x: f32[1]) -> (y: f32[1]) { y = Neg(x); }");
     assert_shell(0, "", "tessera run m.onnx -i x=3 -o a.npz && tessera run m.onnx --each x=a.npz -o ./");
     assert_saved("a.npz", DT_F32, DIMS(1), VALUES(-3));
     assert_saved("a-2.npz", DT_F32, DIMS(1), VALUES(3));
@@ -153,7 +150,7 @@ TEST(a_result_never_replaces_an_input_of_each) {
 
 TEST(the_best_classes_are_named) {
     enter_scratch_folder();
-    write_model("m.onnx", "input \"x\" f32[1,3] \"y\" = Identity(\"x\") output \"y\" f32[1,3]");
+    write_model("m.onnx", "(x: f32[1,3]) -> (y: f32[1,3]) { y = Identity(x); }");
     assert_shell(0, "",
                  "printf 'ant\\r\\nbee\\r\\ncat\\r\\n' >labels && echo '{\"id2label\": {\"2\": \"c\", \"0\": \"a\", "
                  "\"1\": \"b\"}}' >json");
@@ -167,7 +164,7 @@ TEST(the_best_classes_are_named) {
 }
 
 static void write_identity(const char *path, const char *type) {
-    g_autofree char *graph = g_strdup_printf("input \"x\" %s \"y\" = Identity(\"x\") output \"y\" %s", type, type);
+    g_autofree char *graph = g_strdup_printf("(x: %s) -> (y: %s) { y = Identity(x); }", type, type);
     write_model(path, graph);
 }
 
@@ -231,7 +228,7 @@ TEST(other_kinds_of_picture_are_read_or_named) {
 
 TEST(a_name_cannot_drive_the_terminal) {
     enter_scratch_folder();
-    write_model("m.onnx", "input \"x\\033[2J\" f32[1] \"y\\033[2J\" = Neg(\"x\\033[2J\") output \"y\\033[2J\" f32[1]");
+    write_model("m.onnx", "(\"x\033[2J\": f32[1]) -> (\"y\033[2J\": f32[1]) { \"y\033[2J\" = Neg(\"x\033[2J\"); }");
     assert_shell(
         0, "^[^\033]*$",
         "tessera run m.onnx -i $'x\\033[2J=1' && tessera info m.onnx && tessera bench m.onnx --profile --seconds 0");

@@ -45,13 +45,12 @@ TEST(each_epoch_is_a_new_order_from_the_seed) {
 
 static void write_normalized_classifier(int training_mode) {
     g_autofree char *nodes = g_strdup_printf(
-        "%s%s%s%s%s%s%s node { input: ['h', 'gain', 'shift', 'mean', 'variance'] output: ['n' %s] "
-        "op_type: 'BatchNormalization' attribute { name: 'training_mode' i: %d type: INT } } "
-        "\"c\" = Clip(\"n\", \"low\") \"s\" = Mul(\"c\", \"half\") \"g\" = Max(\"s\", \"mask\")",
+        "%s%s%s%s%s%s%s n%s = BatchNormalization(h, gain, shift, mean, variance) training_mode=%d;"
+        "c = Clip(n, low); s = Mul(c, half); g = Max(s, mask);",
         initializer("gain", DIMS(8), NULL), initializer("shift", DIMS(8), NULL), initializer("mean", DIMS(8), NULL),
         initializer("variance", DIMS(8), VALUES(1, 2, 3, 4, 1, 2, 3, 4)), initializer("low", NO_DIMS, VALUES(-0.1)),
         initializer("half", DIMS(1), VALUES(0.5)), initializer("mask", DIMS(8), (const double[8]){-1e9}),
-        training_mode ? ", 'next_mean', 'next_variance'" : "", training_mode);
+        training_mode ? ", next_mean, next_variance" : "", training_mode);
     write_classifier(16, nodes);
 }
 
@@ -85,8 +84,7 @@ TEST(batch_norm_in_training_mode_tracks_its_statistics) {
 
 TEST(all_else_in_the_file_is_kept) {
     enter_scratch_folder();
-    write_classifier(8, PLAIN " doc_string: 'about the graph' initializer { name: 'far' data_type: 1 dims: 1 "
-                              "data_location: EXTERNAL external_data { key: 'location' value: 'far.bin' } }");
+    write_classifier(8, PLAIN "doc_string \"about the graph\"; far = f32[1] external \"far.bin\" 0;");
     // Field 1000 of the model, which no version of ONNX has.
     assert_shell(0, "", "printf '\\xc2\\x3e\\x07unknown' >>m.onnx; printf '\\0\\0\\xc0\\x3f' >far.bin; mkdir away");
     assert_shell(0, "about the graph.*\xc2\x3e\x07unknown", CLASSIFY "-o away/out.onnx && tr -d '\\0' <away/out.onnx");
@@ -129,10 +127,10 @@ static double arena_bytes(const char *flags) {
 }
 
 TEST(recomputation_saves_memory_and_changes_nothing) {
-    g_autoptr(GString) layers = g_string_new("\"t0\" = Tanh(\"h\") \"g\" = Tanh(\"t24\") ");
+    g_autoptr(GString) layers = g_string_new("t0 = Tanh(h); g = Tanh(t24);");
     for (int i = 0; i < 24; i++) {
         g_autofree char *name = g_strdup_printf("w%d", i);
-        g_string_append_printf(layers, "%s \"p%d\" = MatMul(\"t%d\", \"w%d\") \"t%d\" = Sin(\"p%d\") ",
+        g_string_append_printf(layers, "%s p%d = MatMul(t%d, w%d); t%d = Sin(p%d);",
                                initializer(name, DIMS(8, 8), NULL), i, i, i, i + 1, i);
     }
     enter_scratch_folder();
@@ -144,21 +142,15 @@ TEST(recomputation_saves_memory_and_changes_nothing) {
 
 TEST(the_defining_ops_train_on_tiles_as_on_the_host) {
     enter_scratch_folder();
-    g_autofree char *graph = g_strconcat(
-        "input \"x\" f32[2,2,6,6] output \"y\" f32[2,3,6,6] ", initializer("w", DIMS(3, 2, 3, 3), NULL),
-        initializer("b", DIMS(3), NULL), initializer("lift", DIMS(3, 1, 1), NULL),
-        initializer("scales", DIMS(4), VALUES(1, 1, 2, 2)),
-        "\"c\" = Conv(\"x\", \"w\", \"b\") \"u\" = Upsample(\"c\", \"scales\") "
-        "node { input: 'u' output: 'm' op_type: 'MaxPool' attribute { name: 'kernel_shape' ints: [3, 3] type: INTS } }"
-        "node { input: 'm' output: 'a' op_type: 'AveragePool' attribute { name: 'kernel_shape' ints: [4, 4] type: INTS "
-        "} }"
-        "node { input: 'a' output: 'l' op_type: 'UpsampleBilinear2d' domain: 'poptorch.custom_ops' }"
-        "node { input: ['l', 'lift'] output: ['y', 'cube'] op_type: 'Cube' domain: 'com.acme' }",
-        NULL);
-    write_model_with("m.onnx",
-                     "opset_import { version: 9 } opset_import { domain: 'com.acme' version: 1 } "
-                     "opset_import { domain: 'poptorch.custom_ops' version: 1 }",
-                     graph);
+    g_autofree char *graph =
+        g_strconcat("opset 9 opset com.acme 1 opset poptorch.custom_ops 1 (x: f32[2,2,6,6]) -> (y: f32[2,3,6,6]) {",
+                    initializer("w", DIMS(3, 2, 3, 3), NULL), initializer("b", DIMS(3), NULL),
+                    initializer("lift", DIMS(3, 1, 1), NULL), initializer("scales", DIMS(4), VALUES(1, 1, 2, 2)),
+                    "c = Conv(x, w, b); u = Upsample(c, scales); m = MaxPool(u) kernel_shape=[3,3];"
+                    "a = AveragePool(m) kernel_shape=[4,4]; l = poptorch.custom_ops::UpsampleBilinear2d(a);"
+                    "y, cube = com.acme::Cube(l, lift); }",
+                    NULL);
+    write_model("m.onnx", graph);
     save_array("data", "x", DT_F32, DIMS(2, 2, 6, 6), numbers(1, 144));
     save_array("data", "target", DT_F32, DIMS(2, 3, 6, 6), numbers(2, 216));
     assert_shell(0, "", TRAIN "--loss mse --lr 0.02 --steps 8 --log host");
@@ -228,7 +220,7 @@ REPEATED_TEST(a_nan_loss_keeps_the_last_good_weights, 2) {
 // The root of zero has no finite slope.
 TEST(a_gradient_that_is_not_finite_stops_the_run) {
     enter_scratch_folder();
-    write_classifier(4, "\"zero\" = Sub(\"h\", \"h\") \"g\" = Sqrt(\"zero\")");
+    write_classifier(4, "zero = Sub(h, h); g = Sqrt(zero);");
     assert_shell(1, "step 1: the gradient of 'first.b' is NaN", CLASSIFY "-O0");
     ck_assert(!moved("first.w") && !moved("first.b"));
 }
@@ -236,8 +228,7 @@ TEST(a_gradient_that_is_not_finite_stops_the_run) {
 // Only the last example makes |h| zero, where its root has no slope. The second layer's gradient is still finite.
 TEST(a_partial_update_does_not_replace_a_checkpoint) {
     enter_scratch_folder();
-    write_classifier(4, "\"p\" = MatMul(\"x\", \"first.w\") \"s\" = Mul(\"p\", \"p\") \"r\" = Sqrt(\"s\") "
-                        "\"g\" = Add(\"r\", \"h\")");
+    write_classifier(4, "p = MatMul(x, first.w); s = Mul(p, p); r = Sqrt(s); g = Add(r, h);");
     double x[4 * 6] = {0};
     memcpy(x, numbers(1, 18), 18 * sizeof *x);
     save_array("data", "x", DT_F32, DIMS(4, 6), x);

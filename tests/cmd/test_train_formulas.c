@@ -124,9 +124,8 @@ static void write_problem(const Objective *objective, double *w) {
     memcpy(w, numbers(3, WEIGHTS), WEIGHTS * sizeof *w);
     for (size_t i = 0; i < G_N_ELEMENTS(shares); i++)
         shares[i] = fabs(targets[i]);
-    g_autofree char *graph =
-        g_strdup_printf("input \"x\" f32[5,4] output \"z\" f32[5,3] %s \"y\" = MatMul(\"x\", \"w\") \"z\" = %s(\"y\")",
-                        initializer("w", DIMS(INPUTS, CLASSES), w), objective->last_op);
+    g_autofree char *graph = g_strdup_printf("(x: f32[5,4]) -> (z: f32[5,3]) { %s y = MatMul(x, w); z = %s(y); }",
+                                             initializer("w", DIMS(INPUTS, CLASSES), w), objective->last_op);
     write_model("m.onnx", graph);
     save_array("data", "x", DT_F32, DIMS(ROWS, INPUTS), x);
     if (objective->target == LABELS)

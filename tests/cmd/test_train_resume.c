@@ -1,9 +1,7 @@
 // Checkpoints, and ranks: runs that are stopped, killed or shared out end where an unbroken run does.
 #include "tests/support/training.h"
 
-#define DROPOUT                                                                                                   \
-    "initializer { name: 'trains' data_type: 9 int32_data: 1 } \"t\" = Tanh(\"h\") \"g\" = Dropout(\"t\", \"\", " \
-    "\"trains\")"
+#define DROPOUT "trains = bool[] {1}; t = Tanh(h); g = Dropout(t, _, trains);"
 #define LONG_RUN TRAIN "--loss cross-entropy --batch 4 --seed 5 --schedule cosine --steps 3000 "
 // Waits until the log has so many lines, or the last background job has ended.
 #define AWAIT(lines) "while kill -0 $! 2>/dev/null && (( $(cat log 2>/dev/null | wc -l) < " lines " )); do :; done; "
@@ -47,7 +45,7 @@ TEST(only_a_sound_checkpoint_of_this_run_resumes) {
     assert_shell(1, "truncated or damaged", patch, "junk", 700, run);
     assert_shell(1, "format version 65", patch, "A", 8, run);
     assert_shell(1, "not a checkpoint", patch, "A", 0, run);
-    write_classifier(8, "\"g\" = Relu(\"h\")");
+    write_classifier(8, "g = Relu(h);");
     assert_shell(1, "another run: it has a model with the hash", "%s saved", run);
 }
 

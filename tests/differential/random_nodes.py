@@ -397,7 +397,7 @@ def col2im(_op: str, _version: int) -> Node:
 @makes("Upsample Resize")
 def resize(op: str, version: int) -> Node:
     x = tensor([between(1, 2), between(1, 2), between(3, 10), between(3, 10)])
-    factors = [1.0, 1.4, 1.5, 2.0, 2.7, 3.0, *[0.4, 0.5, 0.7] * (version >= 11)]
+    factors = [1.0, 1.4, 1.5, 2.0, 2.7, 3.0, *[0.4, 0.5, 0.7] * (op == "Resize")]
     scales = np.array([1, 1, pick(factors), pick(factors)], np.float32)
     mode = pick(["nearest", "linear", *["cubic"] * (version >= 11)])
     if version < 11:

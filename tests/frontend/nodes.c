@@ -1,14 +1,12 @@
-// Turns the text of a node into an ONNX file, and runs that through a session as a user's model would be.
+// Turns the text of a node into that of a model (see onnx_text.h), and runs that through a session .
 #include "tests/frontend/nodes.h"
 
 #include "api/session.h"
 #include "frontend/tensor_file.h"
-#include "frontend/tensor_proto.h"
 #include "tests/support/graphs.h"
+#include "tests/support/sessions.h"
 
-#include <glib/gstdio.h>
-
-enum { MAX_OPERANDS = 16, MAX_ATTRIBUTES = 16, SIMULATED_TILES = 7 };
+enum { MAX_OPERANDS = 16, SIMULATED_TILES = 7 };
 
 typedef struct {
     int count;
@@ -51,152 +49,55 @@ static Operands read_operands(const char *text) {
     return operands;
 }
 
-// The messages below point into memory that `pool` frees.
-static void *kept(GPtrArray *pool, void *memory) {
-    g_ptr_array_add(pool, memory);
-    return memory;
-}
-#define MESSAGE(pool, Name, init) ((Onnx__##Name *)kept((pool), g_memdup2(&(Onnx__##Name)init, sizeof(Onnx__##Name))))
-
-static void read_list(GPtrArray *pool, const char *text, Onnx__AttributeProto *attribute) {
-    g_auto(GStrv) entries = g_strsplit(text, ",", -1);
-    size_t count = g_strv_length(entries);
-    bool floats = strchr(text, '.');
-    attribute->type =
-        floats ? ONNX__ATTRIBUTE_PROTO__ATTRIBUTE_TYPE__FLOATS : ONNX__ATTRIBUTE_PROTO__ATTRIBUTE_TYPE__INTS;
-    attribute->floats = kept(pool, g_new(float, count));
-    attribute->ints = kept(pool, g_new(int64_t, count));
-    for (size_t i = 0; i < count; i++) {
-        if (floats)
-            attribute->floats[attribute->n_floats++] = (float)g_ascii_strtod(entries[i], NULL);
-        else
-            attribute->ints[attribute->n_ints++] = g_ascii_strtoll(entries[i], NULL, 10);
-    }
-}
-
-static void read_texts(GPtrArray *pool, char *text, Onnx__AttributeProto *attribute) {
-    attribute->type = ONNX__ATTRIBUTE_PROTO__ATTRIBUTE_TYPE__STRINGS;
-    attribute->strings = kept(pool, g_new(ProtobufCBinaryData, strlen(text)));
-    for (char *entry = strsep(&text, ",}"); text; entry = strsep(&text, ",}"))
-        attribute->strings[attribute->n_strings++] = (ProtobufCBinaryData){strlen(entry), (uint8_t *)entry};
-}
-
-static void read_tensor_attribute(GPtrArray *pool, char *text, Onnx__AttributeProto *attribute) {
-    g_autoptr(Tensor) tensor = read_tensor(strsep(&text, ">"));
-    attribute->type = ONNX__ATTRIBUTE_PROTO__ATTRIBUTE_TYPE__TENSOR;
-    attribute->t = tensor_to_proto(tensor, pool);
-    // The message may point into the tensor, which is about to go.
-    attribute->t->raw_data.data = kept(pool, g_memdup2(attribute->t->raw_data.data, attribute->t->raw_data.len));
-    attribute->t->dims = kept(pool, g_memdup2(attribute->t->dims, attribute->t->n_dims * sizeof(int64_t)));
-}
-
-static Onnx__AttributeProto *read_attribute(GPtrArray *pool, char *word) {
-    Onnx__AttributeProto *attribute = MESSAGE(pool, AttributeProto, ONNX__ATTRIBUTE_PROTO__INIT);
-    attribute->name = strsep(&word, "=");
-    attribute->has_type = true;
+static void append_attribute(GString *text, char *word) {
+    g_string_append_printf(text, " %s=", strsep(&word, "="));
     ck_assert_ptr_nonnull(word);
-    if (*word == '[') {
-        read_list(pool, word + 1, attribute);
-    } else if (*word == '{') {
-        read_texts(pool, word + 1, attribute);
+    if (*word == '{') {
+        g_string_append_c(text, '[');
+        for (char *rest = word + 1, *entry = strsep(&rest, ",}"); rest; entry = strsep(&rest, ",}"))
+            g_string_append_printf(text, "\"%s\",", entry);
+        g_string_append_c(text, ']');
     } else if (*word == '<') {
-        read_tensor_attribute(pool, word + 1, attribute);
-    } else if (!g_ascii_isdigit(word[*word == '-'])) {
-        attribute->type = ONNX__ATTRIBUTE_PROTO__ATTRIBUTE_TYPE__STRING;
-        attribute->has_s = true;
-        attribute->s = (ProtobufCBinaryData){strlen(word), (uint8_t *)word};
-    } else if (strchr(word, '.')) {
-        attribute->type = ONNX__ATTRIBUTE_PROTO__ATTRIBUTE_TYPE__FLOAT;
-        attribute->has_f = true;
-        attribute->f = (float)g_ascii_strtod(word, NULL);
+        g_autoptr(Tensor) tensor = read_tensor(g_strdelimit(word + 1, ">", ' '));
+        g_autofree char *elements = tensor_as_text(tensor);
+        g_string_append(text, elements);
     } else {
-        attribute->type = ONNX__ATTRIBUTE_PROTO__ATTRIBUTE_TYPE__INT;
-        attribute->has_i = true;
-        attribute->i = g_ascii_strtoll(word, NULL, 10);
+        g_string_append_printf(text, *word == '[' || g_ascii_isdigit(word[*word == '-']) ? "%s" : "\"%s\"", word);
     }
-    return attribute;
-}
-
-static Onnx__NodeProto *read_node(GPtrArray *pool, const char *text, Onnx__OperatorSetIdProto *opset) {
-    char *rest = kept(pool, g_strdup(text)), *op = strsep(&rest, " "), *colons = strstr(op, "::");
-    Onnx__NodeProto *node = MESSAGE(pool, NodeProto, ONNX__NODE_PROTO__INIT);
-    node->op_type = colons ? colons + 2 : op;
-    node->domain = opset->domain = kept(pool, g_strndup(op, colons ? colons - op : 0));
-    opset->has_version = true;
-    opset->version = g_ascii_strtoll(strsep(&rest, " "), NULL, 10);
-    node->attribute = kept(pool, g_new(Onnx__AttributeProto *, MAX_ATTRIBUTES));
-    while (rest && node->n_attribute < MAX_ATTRIBUTES)
-        node->attribute[node->n_attribute++] = read_attribute(pool, strsep(&rest, " "));
-    node->input = kept(pool, g_new(char *, MAX_OPERANDS));
-    node->output = kept(pool, g_new(char *, MAX_OPERANDS));
-    return node;
-}
-
-// A value with the tensor's type, or with none.
-static Onnx__ValueInfoProto *value_info(GPtrArray *pool, char *name, const Tensor *like) {
-    Onnx__ValueInfoProto *value = MESSAGE(pool, ValueInfoProto, ONNX__VALUE_INFO_PROTO__INIT);
-    value->name = name;
-    if (!like)
-        return value;
-    value->type = MESSAGE(pool, TypeProto, ONNX__TYPE_PROTO__INIT);
-    value->type->value_case = ONNX__TYPE_PROTO__VALUE_TENSOR_TYPE;
-    Onnx__TypeProto__Tensor *type = MESSAGE(pool, TypeProto__Tensor, ONNX__TYPE_PROTO__TENSOR__INIT);
-    value->type->tensor_type = type;
-    type->has_elem_type = true;
-    type->elem_type = (int32_t)like->type.dtype;
-    type->shape = MESSAGE(pool, TensorShapeProto, ONNX__TENSOR_SHAPE_PROTO__INIT);
-    type->shape->dim = kept(pool, g_new(Onnx__TensorShapeProto__Dimension *, MAX_RANK));
-    for (int axis = 0; axis < like->type.rank; axis++) {
-        Onnx__TensorShapeProto__Dimension *dim =
-            MESSAGE(pool, TensorShapeProto__Dimension, ONNX__TENSOR_SHAPE_PROTO__DIMENSION__INIT);
-        dim->value_case = ONNX__TENSOR_SHAPE_PROTO__DIMENSION__VALUE_DIM_VALUE;
-        dim->dim_value = like->type.dims[axis];
-        type->shape->dim[type->shape->n_dim++] = dim;
-    }
-    return value;
 }
 
 // Inputs are called x0, x1... and outputs y0, y1...
-static void connect_node(GPtrArray *pool, Onnx__GraphProto *graph, const Operands *inputs, const Operands *outputs) {
-    Onnx__NodeProto *node = graph->node[0];
-    graph->input = kept(pool, g_new(Onnx__ValueInfoProto *, MAX_OPERANDS));
-    graph->output = kept(pool, g_new(Onnx__ValueInfoProto *, MAX_OPERANDS));
-    graph->initializer = kept(pool, g_new(Onnx__TensorProto *, MAX_OPERANDS));
+static void append_interface(GString *text, const Operands *inputs, const Operands *outputs) {
+    g_string_append(text, " (");
+    for (int i = 0; i < inputs->count; i++)
+        if (inputs->tensors[i] && !inputs->constant[i])
+            g_string_append_printf(text, "x%d: %s,", i, type_text(&inputs->tensors[i]->type).text);
+    g_string_append(text, outputs->count ? ") -> (" : ") -> (y0");
+    for (int i = 0; i < outputs->count; i++)
+        g_string_append_printf(text, "y%d: %s,", i, type_text(&outputs->tensors[i]->type).text);
+    g_string_append(text, ") {");
     for (int i = 0; i < inputs->count; i++) {
-        char *name = node->input[node->n_input++] = inputs->tensors[i] ? kept(pool, g_strdup_printf("x%d", i)) : "";
-        if (inputs->constant[i]) {
-            graph->initializer[graph->n_initializer] = tensor_to_proto(inputs->tensors[i], pool);
-            graph->initializer[graph->n_initializer++]->name = name;
-        } else if (inputs->tensors[i]) {
-            graph->input[graph->n_input++] = value_info(pool, name, inputs->tensors[i]);
-        }
-    }
-    for (int i = 0; i < MAX(outputs->count, 1); i++) {
-        char *name = node->output[node->n_output++] = kept(pool, g_strdup_printf("y%d", i));
-        graph->output[graph->n_output++] = value_info(pool, name, outputs->tensors[i]);
+        g_autofree char *elements = inputs->constant[i] ? tensor_as_text(inputs->tensors[i]) : NULL;
+        if (elements)
+            g_string_append_printf(text, "x%d = %s;", i, elements);
     }
 }
 
-static char *write_model(const char *text, const Operands *inputs, const Operands *outputs) {
-    g_autoptr(GPtrArray) pool = g_ptr_array_new_with_free_func(g_free);
-    Onnx__OperatorSetIdProto *opset = MESSAGE(pool, OperatorSetIdProto, ONNX__OPERATOR_SET_ID_PROTO__INIT);
-    Onnx__NodeProto *node = read_node(pool, text, opset);
-    Onnx__GraphProto graph = ONNX__GRAPH_PROTO__INIT;
-    graph.n_node = 1;
-    graph.node = &node;
-    connect_node(pool, &graph, inputs, outputs);
-    Onnx__ModelProto model = ONNX__MODEL_PROTO__INIT;
-    model.has_ir_version = true;
-    model.ir_version = 10;
-    model.n_opset_import = 1;
-    model.opset_import = &opset;
-    model.graph = &graph;
-    uint8_t *bytes = kept(pool, g_malloc(onnx__model_proto__get_packed_size(&model)));
-    size_t size = onnx__model_proto__pack(&model, bytes);
-    char *path = NULL;
-    ck_assert(g_close(g_file_open_tmp("node-XXXXXX.onnx", &path, NULL), NULL));
-    ck_assert(g_file_set_contents_full(path, (char *)bytes, (gssize)size, G_FILE_SET_CONTENTS_NONE, 0600, NULL));
-    return path;
+static const char *write_node(const char *node, const Operands *inputs, const Operands *outputs) {
+    g_auto(GStrv) words = g_strsplit(node, " ", -1);
+    const char *op = words[0], *colons = strstr(op, "::");
+    g_autoptr(GString) text = g_string_new(NULL);
+    g_string_printf(text, "opset %.*s %s", colons ? (int)(colons - op) : 0, op, words[1]);
+    append_interface(text, inputs, outputs);
+    for (int i = 0; i < MAX(outputs->count, 1); i++)
+        g_string_append_printf(text, "%sy%d", i ? ", " : "", i);
+    g_string_append_printf(text, " = %s(", op);
+    for (int i = 0; i < inputs->count; i++)
+        g_string_append_printf(text, inputs->tensors[i] ? "x%d," : "_,", i);
+    g_string_append_c(text, ')');
+    for (char **word = words + 2; *word; word++)
+        append_attribute(text, *word);
+    return scratch_model("node.onnx", g_string_append(text, "; }")->str);
 }
 
 typedef struct {
@@ -206,9 +107,9 @@ typedef struct {
 } Trial;
 
 static Session *open_trial(const Trial *trial, const char *device, GError **error) {
-    g_autofree char *path = write_model(trial->node, trial->inputs, trial->outputs);
+    const char *path = write_node(trial->node, trial->inputs, trial->outputs);
     g_autoptr(Session) session = session_open(path, &(RunOptions){.threads = 1}, error);
-    g_unlink(path);
+
     CompileOptions options;
     compile_options_init(&options);
     options.device = test_device(device, g_str_equal(device, "host") ? 0 : SIMULATED_TILES);
@@ -293,7 +194,7 @@ void assert_node_imports_as(const char *node, const char *inputs, const char *pa
     ck_assert_msg(g_regex_match_simple(pattern, text, G_REGEX_DOTALL, 0), "expected /%s/ in:\n%s", pattern, text);
 }
 
-char *node_model_file(const char *node, const char *inputs) {
+const char *node_model_file(const char *node, const char *inputs) {
     g_auto(Operands) operands = read_operands(inputs);
-    return write_model(node, &operands, &(Operands){0});
+    return write_node(node, &operands, &(Operands){0});
 }

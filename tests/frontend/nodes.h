@@ -20,5 +20,5 @@ void assert_node_imports_as(const char *node, const char *inputs, const char *pa
 // The first output, for a test that judges it by itself.
 Tensor *node_result(const char *node, const char *inputs, const char *device);
 
-// Writes the node as a temporary .onnx file with one output, and returns the path. The caller unlinks and frees it.
-char *node_model_file(const char *node, const char *inputs);
+// Writes the node as a scratch file with one output, and returns the path.
+const char *node_model_file(const char *node, const char *inputs);

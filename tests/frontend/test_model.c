@@ -251,3 +251,9 @@ REPEATED_TEST(large_weights_are_read_at_any_alignment, 4) {
         g_strdup_printf("(i: i64[?]) -> (y) { w = f32[%d] external \"w.bin\" %d; y = Gather(w, i); }", COUNT, _i);
     assert_model_gives(text, "i64[3] {0, 777, -1}", "f32[3] {0, 777, 19999}");
 }
+
+TEST(repeated_nodes_are_shared_but_not_those_that_differ_in_an_attribute) {
+    assert_model_gives("(x: f32[1]) -> (y, b) { a = LeakyRelu(x) alpha=0.5; b = LeakyRelu(x) alpha=0.5;"
+                       "c = LeakyRelu(x) alpha=0.25; d = Neg(a); e = Neg(b); f = Neg(c); y = Concat(d, e, f) axis=0; }",
+                       "f32[1] {-8}", "f32[3] {4, 4, 2}; f32[1] {-4}");
+}

@@ -59,3 +59,14 @@ TEST(each_group_of_an_integer_convolution_sums_its_own_channels) {
     assert_node_gives("ConvInteger 10 group=4 dilations=[2]", FOUR_CHANNELS "const i8[4,1,2] 1,10,100,0,-1,0,0,1",
                       "i32[1,4,1] 21,300,-5,8");
 }
+
+// The codes are 3, 5, 11; 7, 0, 3. As FP4 those are 1, 0.5, -1; 0.25, 0, 1, and a block ends within the second row.
+TEST(bitsandbytes_weights_are_looked_up_and_scaled_by_block) {
+    const char *weights = "const u8[3] 53,183,3; const f32[2] 4,10";
+    g_autofree char *row = g_strconcat("f32[1,3] 1,10,100; ", weights, NULL),
+                    *pair = g_strconcat("f32[1,2] 1,10; ", weights, NULL);
+    assert_node_gives("com.microsoft::MatMulBnb4 1 K=3 N=2 block_size=4 quant_type=0", row, "f32[1,2] -376,1001");
+    assert_node_gives("com.microsoft::MatMulBnb4 1 K=3 N=2 block_size=4 quant_type=0 transB=0", pair,
+                      "f32[1,3] 14,2,96");
+    assert_node_refused("com.microsoft::MatMulBnb4 1 K=3 N=2 block_size=16 quant_type=1", row, "each block of 16");
+}

@@ -81,3 +81,8 @@ TEST(bad_scales_are_refused) {
     assert_node_refused("Resize 13", "f32[2]", "scales and sizes");
     assert_node_refused("Resize 13", "f32[0]; none; none; const i64[1] 2", "empty");
 }
+
+// The sources are at 1.67 and 3.33.
+TEST(the_first_resize_rounds_up_on_an_axis_that_shrinks) {
+    assert_node_gives("Resize 10", "f32[1,6] 1,2,3,4,5,6; const f32[2] 2,0.6", "f32[2,3] 1,3,5,1,3,5");
+}

@@ -53,7 +53,7 @@ $(OUT)/%.pb-c.c: %.proto
 
 $(OUT)/api/config.h:
 	@mkdir -p $(@D)
-	printf '#define VERSION "fuzz"\n#define ONNX_PROTO "$(ONNX_PROTO)"\n' >$@
+	printf '#define VERSION "fuzz"\n' >$@
 
 -include $(shell find $(OUT) -name '*.d' 2>/dev/null)
 .SECONDARY:

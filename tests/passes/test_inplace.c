@@ -91,3 +91,14 @@ TEST(a_mistyped_variant_gets_a_note) {
     ck_assert_int_eq(notes->len, 1);
     ck_assert_str_eq(notes->pdata[0], "--inplace-priority: no node proposes RelInplace (did you mean 'ReluInplace'?)");
 }
+
+TEST(a_variant_that_only_a_body_proposes_gets_no_note) {
+    g_autoptr(Graph) graph =
+        parsed("%s", "%c: bool[] = input  %x: f32[4] = input  %y = if(%c, %x) { %a: f32[4] = input  output %a }"
+                     "else { %a: f32[4] = input  %b = relu(%a)  output %b }  output %y");
+    g_autoptr(GHashTable) priorities = g_hash_table_new(g_str_hash, g_str_equal);
+    g_hash_table_insert(priorities, "ReluInplace", GINT_TO_POINTER(0));
+    g_autoptr(GPtrArray) notes = g_ptr_array_new_with_free_func(g_free);
+    apply_passes(graph, "inplace", &(PassOptions){.inplace_priority = priorities, .notes = notes});
+    ck_assert_int_eq(notes->len, 0);
+}

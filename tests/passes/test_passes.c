@@ -24,6 +24,17 @@ TEST(cse_merges_chains_but_not_different_attributes) {
     ck_assert_ptr_eq(graph_output(graph, 0)->value, graph_output(graph, 1)->value);
 }
 
+// The first two passes leave the graph tidy, so the third starts without a table of nodes.
+TEST(what_a_rule_builds_merges_with_a_node_that_was_kept_untouched) {
+    g_autoptr(Graph) graph =
+        transformed("%x: f32[2] = input  %a = mul(%x, %x)  %b = pow(%x, 2)  %c = exp(%a)  %d = exp(%b)"
+                    "output %c  output %d",
+                    "fold cse", 0);
+    ck_assert(graph->tidy);
+    apply_passes(graph, "simplify", NULL);
+    assert_operations(graph, "mul exp");
+}
+
 static char *operations_after(const PassOptions *options) {
     g_autoptr(Graph) graph = parsed("%s", "%x: f32[2] = input  %a = neg(%x)  %y = neg(%a)  output %y");
     ck_assert(run_passes(graph, options, NULL, NULL, NULL));

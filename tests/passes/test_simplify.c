@@ -1,5 +1,7 @@
 #include "tests/support/graphs.h"
 
+#include <math.h>
+
 static const char inputs[] = "%x: f32[4,6] = input  %z: f32[4,6] = input  %row: f32[1,6] = input  %n: i32[4] = input";
 
 static const RewriteCase exact[] = {
@@ -54,13 +56,51 @@ REPEATED_TEST(exact_identities, G_N_ELEMENTS(exact)) {
 }
 
 static const RewriteCase powers[] = {
-    {"%y = pow(%x, 2)", "mul"},    {"%y = pow(%x, 3)", "mul mul"},
-    {"%y = pow(%x, 0.5)", "sqrt"}, {"%a = exp(%x)  %y = pow(%a, -0.5)", "exp sqrt div"},
+    {"%y = pow(%x, 2)", "mul"},
+    {"%y = pow(%x, 3)", "mul mul"},
+    {"%y = pow(%x, 0.5)", "equal add select sqrt"},
+    {"%a = exp(%x)  %y = pow(%a, -0.5)", "exp sqrt div"},
+    {"%a = pow(%x, 2)  %b = reduce(%a) op=add axes=[1]  %c = add(%b, 1e-5)  %y = pow(%c, 0.5)", "mul reduce add sqrt"},
     {"%y = pow(%x, 2.5)", "pow"},
 };
 
 REPEATED_TEST(powers_become_products, G_N_ELEMENTS(powers)) {
     assert_rewrites(inputs, &powers[_i], "simplify", 1e-6);
+}
+
+static const char *const on_special_numbers[] = {
+    "%y = pow(%x, 0.5)",
+    "%y = pow(%x, -0.5)",
+    "%y = pow(%x, -1)",
+    "%y = pow(%x, 1)",
+    "%y = pow(%x, 2)",
+    "%y = pow(%x, 3)",
+    "%a = relu(%x)  %y = pow(%a, -0.5)",
+    "%a = abs(%x)  %b = mul(%a, -1)  %y = pow(%b, 0.5)",
+    "%y = add(%x, 0)",
+    "%y = add(%x, -0)",
+    "%y = sub(%x, 0)",
+    "%y = sub(%x, -0)",
+    "%y = div(%x, -4)",
+    "%y = max(%x, -inf)",
+    "%y = min(inf, %x)",
+    "%a = max(%x, -1)  %y = min(%a, 2)",
+};
+
+REPEATED_TEST(infinities_nans_and_signed_zeros_come_out_the_same, G_N_ELEMENTS(on_special_numbers)) {
+    static const double numbers[] = {-INFINITY, -4, -0.0, 0, 4, INFINITY, NAN};
+    g_autoptr(Graph) graph = parsed("%%x: f32[7] = input  %s  output %%y", on_special_numbers[_i]);
+    g_autoptr(GPtrArray) x = random_inputs(graph, 0);
+    for (int i = 0; i < 7; i++)
+        tensor_set_double(x->pdata[0], i, numbers[i]);
+    g_autoptr(GPtrArray) before = evaluated(graph, x);
+    apply_passes(graph, "simplify", NULL);
+    g_autoptr(GPtrArray) after = evaluated(graph, x);
+    for (int i = 0; i < 7; i++) {
+        double want = tensor_double(before->pdata[0], i), got = tensor_double(after->pdata[0], i);
+        ck_assert_msg(isnan(want) ? isnan(got) : got == want && !signbit(got) == !signbit(want),
+                      "%s of %g is %g, expected %g", on_special_numbers[_i], numbers[i], got, want);
+    }
 }
 
 // At 0, Relu's gradient is 0 and that of Clip(0, 1) is 1.

@@ -89,6 +89,10 @@ static const char *quoted(Cursor at) {
     return text;
 }
 
+static const char *name(Cursor at) {
+    return peek(at) == '"' ? quoted(at) : word(at);
+}
+
 static double number(Cursor at) {
     const char *start = *at;
     double value = g_ascii_strtod(start, (char **)at);
@@ -102,10 +106,24 @@ static bool at_type(Cursor at) {
     return g_ascii_isalpha(peek(&ahead)) && dtype_named(word(&ahead)) != DT_NONE;
 }
 
+// Whether the number that comes next, or any in the list that does, has a point.
+static bool at_float(Cursor at, const char *ends) {
+    return memchr(*at, '.', strcspn(*at, ends)) != NULL;
+}
+
+// Exact, even beyond 2^53.
+static int64_t integer(Cursor at) {
+    const char *start = *at;
+    uint64_t value = g_ascii_strtoull(start, (char **)at, 10);
+    if (*at == start)
+        ck_abort_msg("expected an integer at: %.40s", start);
+    return (int64_t)value;
+}
+
 static Type fixed_type(Cursor at) {
     Type type = {dtype_named(word(at))};
     for (expect(at, "["); has_entry(at, "]");)
-        type.dims[type.rank++] = (int64_t)number(at);
+        type.dims[type.rank++] = integer(at);
     return type;
 }
 
@@ -117,9 +135,11 @@ static Tensor *elements(Cursor at, const Type *type) {
     for (expect(at, "{"); has_entry(at, "}"); count++) {
         ck_assert_int_lt(count, type_count(type));
         if (type->dtype == DT_STRING)
-            ((uint32_t *)tensor->data)[count] = string_element(quoted(at));
-        else
+            tensor_set_string(tensor, count, quoted(at));
+        else if (dtype_is_float(type->dtype))
             tensor_set_double(tensor, count, number(at));
+        else
+            tensor_set_int(tensor, count, integer(at));
     }
     ck_assert_int_eq(count, type_count(type));
     return tensor;
@@ -129,9 +149,21 @@ static GByteArray *entry(const char *key, const char *value) {
     return put_text(put_text(g_byte_array_new(), 1, key), 2, value);
 }
 
-static GByteArray *tensor_message(Cursor at, const char *name) {
+// Elements of under 8 bits share bytes, the first lowest.
+static GByteArray *put_raw_data(GByteArray *message, const Tensor *tensor) {
+    int bits = dtype_bits(tensor->type.dtype);
+    if (bits >= 8)
+        return put_bytes(message, 9, tensor->data, type_bytes(&tensor->type));
+    int64_t count = type_count(&tensor->type);
+    g_autofree uint8_t *packed = g_malloc0(count + 1);
+    for (int64_t i = 0; i < count; i++)
+        packed[i * bits / 8] |= (((const uint8_t *)tensor->data)[i] % (1 << bits)) << (i * bits % 8);
+    return put_bytes(message, 9, packed, ceil_div(count * bits, 8));
+}
+
+static GByteArray *tensor_message(Cursor at, const char *tensor_name) {
     Type type = fixed_type(at);
-    GByteArray *message = put_text(put_number(g_byte_array_new(), 2, type.dtype), 8, name);
+    GByteArray *message = put_text(put_number(g_byte_array_new(), 2, type.dtype), 8, tensor_name);
     for (int axis = 0; axis < type.rank; axis++)
         put_number(message, 1, type.dims[axis]);
     if (accept(at, "external")) {
@@ -140,9 +172,9 @@ static GByteArray *tensor_message(Cursor at, const char *name) {
     }
     g_autoptr(Tensor) tensor = elements(at, &type);
     if (type.dtype != DT_STRING)
-        return put_bytes(message, 9, tensor->data, type_bytes(&type));
+        return put_raw_data(message, tensor);
     for (int64_t i = 0; i < type_count(&type); i++)
-        put_text(message, 6, string_text(((uint32_t *)tensor->data)[i]));
+        put_text(message, 6, tensor_string(tensor, i));
     return message;
 }
 
@@ -156,7 +188,7 @@ static GByteArray *type_message(Cursor at) {
         while (has_entry(at, "]")) {
             GByteArray *dim = g_byte_array_new();
             if (g_ascii_isdigit(peek(at)))
-                put_number(dim, 1, (int64_t)number(at));
+                put_number(dim, 1, integer(at));
             else if (!accept(at, "?"))
                 put_text(dim, 2, word(at));
             put_message(shape, 1, dim);
@@ -168,26 +200,34 @@ static GByteArray *type_message(Cursor at) {
 
 static void put_values(Cursor at, GByteArray *graph, int field) {
     for (expect(at, "("); has_entry(at, ")");) {
-        GByteArray *value = put_text(g_byte_array_new(), 1, word(at));
+        GByteArray *value = put_text(g_byte_array_new(), 1, name(at));
         put_message(graph, field, accept(at, ":") ? put_message(value, 2, type_message(at)) : value);
     }
 }
 
 static void put_names(Cursor at, GByteArray *message, int field, const char *close) {
     while (has_entry(at, close))
-        put_text(message, field, accept(at, "_") ? "" : word(at));
+        put_text(message, field, accept(at, "_") ? "" : name(at));
 }
 
 static GByteArray *graph_message(Cursor at);
 
+static GByteArray *put_float(GByteArray *message, int field, double number) {
+    float value = (float)number;
+    put_varint(message, field << 3 | 5);
+    return g_byte_array_append(message, (guint8 *)&value, sizeof value);
+}
+
 static GByteArray *put_list(Cursor at, GByteArray *attribute) {
-    bool texts = peek(at) == '"';
+    bool texts = peek(at) == '"', floats = at_float(at, "]");
     while (has_entry(at, "]"))
         if (texts)
             put_text(attribute, 9, quoted(at));
+        else if (floats)
+            put_float(attribute, 7, number(at));
         else
-            put_number(attribute, 8, (int64_t)number(at));
-    return put_number(attribute, 20, texts ? 8 : 7);
+            put_number(attribute, 8, integer(at));
+    return put_number(attribute, 20, texts ? 8 : floats ? 6 : 7);
 }
 
 static GByteArray *attribute_message(Cursor at) {
@@ -203,11 +243,9 @@ static GByteArray *attribute_message(Cursor at) {
         return put_number(put_message(attribute, 6, graph_message(at)), 20, 5);
     if (at_type(at))
         return put_number(put_message(attribute, 5, tensor_message(at, "")), 20, 4);
-    if ((*at)[strspn(*at, "-0123456789")] != '.')
-        return put_number(put_number(attribute, 3, (int64_t)number(at)), 20, 2);
-    float value = (float)number(at);
-    put_varint(attribute, 2 << 3 | 5);
-    return put_number(g_byte_array_append(attribute, (guint8 *)&value, sizeof value), 20, 1);
+    if (at_float(at, " ;{\n"))
+        return put_number(put_float(attribute, 2, number(at)), 20, 1);
+    return put_number(put_number(attribute, 3, integer(at)), 20, 2);
 }
 
 // A node is named after its first output.
@@ -230,11 +268,13 @@ static GByteArray *node_message(Cursor at, const char *first_output) {
 
 static GByteArray *put_statements(Cursor at, GByteArray *message, int node_field) {
     for (expect(at, "{"); !accept(at, "}"); expect(at, ";")) {
-        const char *name = word(at), *ahead = *at;
-        if (accept(&ahead, "=") && at_type(&ahead) && accept(at, "="))
-            put_message(message, 5, tensor_message(at, name));
+        const char *first = name(at), *ahead = *at;
+        if (g_str_equal(first, "doc_string"))
+            put_text(message, 10, quoted(at));
+        else if (accept(&ahead, "=") && at_type(&ahead) && accept(at, "="))
+            put_message(message, 5, tensor_message(at, first));
         else
-            put_message(message, node_field, node_message(at, name));
+            put_message(message, node_field, node_message(at, first));
     }
     return message;
 }
@@ -256,7 +296,7 @@ static GByteArray *function_message(Cursor at) {
     expect(at, "-> (");
     put_names(at, function, 5, ")");
     if (accept(at, "opset"))
-        put_message(function, 9, put_number(g_byte_array_new(), 2, (int64_t)number(at)));
+        put_message(function, 9, put_number(g_byte_array_new(), 2, integer(at)));
     while (peek(at) != '{')
         put_message(function, 11, attribute_message(at));
     return put_statements(at, function, 7);
@@ -265,13 +305,34 @@ static GByteArray *function_message(Cursor at) {
 GBytes *onnx_from_text(const char *text) {
     Cursor at = &text;
     GByteArray *model = put_number(g_byte_array_new(), 1, 10);
-    int64_t opset = accept(at, "opset") ? (int64_t)number(at) : 21;
+    int64_t opset = 21;
+    while (accept(at, "opset")) {
+        if (g_ascii_isdigit(peek(at))) {
+            opset = integer(at);
+        } else {
+            GByteArray *import = put_text(g_byte_array_new(), 1, word(at));
+            put_message(model, 8, put_number(import, 2, integer(at)));
+        }
+    }
     while (accept(at, "function"))
         put_message(model, 25, function_message(at));
     put_message(model, 7, graph_message(at));
     put_message(model, 8, put_number(g_byte_array_new(), 2, opset));
     ck_assert_msg(!peek(at), "text after the graph: %.40s", *at);
     return g_byte_array_free_to_bytes(model);
+}
+
+char *tensor_as_text(const Tensor *tensor) {
+    DType dtype = tensor->type.dtype;
+    GString *text = g_string_append(g_string_new(type_text(&tensor->type).text), " {");
+    for (int64_t i = 0; i < type_count(&tensor->type); i++)
+        if (dtype == DT_STRING)
+            g_string_append_printf(text, "\"%s\",", tensor_string(tensor, i));
+        else if (dtype_is_float(dtype))
+            g_string_append_printf(text, "%s,", float_text(dtype, tensor_double(tensor, i), 9).text);
+        else
+            g_string_append_printf(text, "%" G_GINT64_FORMAT ",", tensor_int(tensor, i));
+    return g_string_free(g_string_append_c(text, '}'), false);
 }
 
 static Tensor *tensor_from_text(Cursor at) {

@@ -1,19 +1,8 @@
 #include "tests/support/sessions.h"
 
 #include "tests/support/graphs.h"
-#include "tests/support/shell.h"
 
 #include <stdio.h>
-
-const char *scratch_path(const char *name) {
-    static bool entered;
-    if (!entered)
-        enter_scratch_folder();
-    entered = true;
-    g_autofree char *path = g_canonicalize_filename(name, NULL), *folder = g_path_get_dirname(path);
-    ck_assert_int_eq(g_mkdir_with_parents(folder, 0700), 0);
-    return g_intern_string(path);
-}
 
 const char *scratch_file(const char *name, const void *bytes, size_t size) {
     const char *path = scratch_path(name);
@@ -23,8 +12,9 @@ const char *scratch_file(const char *name, const void *bytes, size_t size) {
 }
 
 const char *scratch_model(const char *name, const char *text) {
-    g_autoptr(GBytes) bytes = onnx_from_text(text);
-    return scratch_file(name, g_bytes_get_data(bytes, NULL), g_bytes_get_size(bytes));
+    const char *path = scratch_path(name);
+    write_model(path, text);
+    return path;
 }
 
 CompileOptions test_options(const char *device) {

@@ -2,11 +2,10 @@
 #pragma once
 
 #include "api/session.h"
-#include "tests/harness.h"
 #include "tests/support/onnx_text.h"
+#include "tests/support/shell.h"
 
-// A path in a folder that is removed when the test's process ends. Folders on the way are made. Interned.
-const char *scratch_path(const char *name);
+// Both return the file's scratch_path.
 const char *scratch_file(const char *name, const void *bytes, size_t size);
 const char *scratch_model(const char *name, const char *text);
 

@@ -1,9 +1,9 @@
 #include "tests/support/shell.h"
 
-#include "api/config.h"
 #include "frontend/files.h"
 #include "frontend/npy.h"
 #include "frontend/tensor_file.h"
+#include "tests/support/onnx_text.h"
 
 #include <ftw.h>
 #include <stdio.h>
@@ -29,6 +29,14 @@ void enter_scratch_folder(void) {
     ck_assert(scratch_folder && chdir(scratch_folder) == 0 && atexit(remove_scratch_folder) == 0);
 }
 
+const char *scratch_path(const char *name) {
+    if (!scratch_folder)
+        enter_scratch_folder();
+    g_autofree char *path = g_canonicalize_filename(name, NULL), *folder = g_path_get_dirname(path);
+    ck_assert_int_eq(g_mkdir_with_parents(folder, 0700), 0);
+    return g_intern_string(path);
+}
+
 Outcome shell(const char *format, ...) {
     va_list arguments;
     va_start(arguments, format);
@@ -51,34 +59,6 @@ Outcome assert_outcome(Outcome outcome, int status, const char *pattern, const c
     return outcome;
 }
 
-static gboolean expand_value(const GMatchInfo *match, GString *out, G_GNUC_UNUSED void *data) {
-    g_auto(GStrv) parts = g_match_info_fetch_all(match);
-    g_string_append_printf(out, "%s { name: %s type { tensor_type { elem_type: %d shape {", parts[1], parts[2],
-                           dtype_named(parts[3]));
-    g_auto(GStrv) dims = g_strsplit(parts[4], ",", -1);
-    for (char **dim = dims; *dim; dim++)
-        g_string_append_printf(out, g_ascii_isdigit(**dim) ? " dim { dim_value: %s }" : " dim { dim_param: \"%s\" }",
-                               *dim);
-    g_string_append(out, " } } } }");
-    return FALSE;
-}
-
-void write_model(const char *path, const char *graph) {
-    write_model_with(path, "opset_import { version: 17 }", graph);
-}
-
-void write_model_with(const char *path, const char *fields, const char *graph) {
-    g_autoptr(GRegex) value = g_regex_new("(input|output) (\"[^\"]*\") (\\w+)\\[([\\w,]*)\\]", 0, 0, NULL);
-    g_autoptr(GRegex) node = g_regex_new("(\"[^\"]*\") = (\\w+)\\(([^)]*)\\)", 0, 0, NULL);
-    g_autofree char *with_values = g_regex_replace_eval(value, graph, -1, 0, 0, expand_value, NULL, NULL);
-    g_autofree char *with_nodes =
-        g_regex_replace(node, with_values, -1, 0, "node { output: \\1 op_type: \"\\2\" input: [\\3] }", 0, NULL);
-    g_autofree char *text = g_strdup_printf("ir_version: 8 %s graph { name: \"test\" %s }", fields, with_nodes);
-    g_autofree char *quoted = g_shell_quote(text);
-    assert_shell(0, "", "printf %%s %s | protoc-c --encode=onnx.ModelProto -I\"$(dirname '%s')\" onnx.proto >'%s'",
-                 quoted, ONNX_PROTO, path);
-}
-
 Tensor *tensor_of(DType dtype, Dims dims, const double *values) {
     Type type = type_make(dtype, dims);
     Tensor *tensor = tensor_new(&type, NULL);
@@ -90,6 +70,10 @@ Tensor *tensor_of(DType dtype, Dims dims, const double *values) {
 static void save(const char *path, GBytes *bytes) {
     ck_assert(bytes && write_file(path, g_bytes_get_data(bytes, NULL), g_bytes_get_size(bytes), NULL));
     g_bytes_unref(bytes);
+}
+
+void write_model(const char *path, const char *text) {
+    save(path, onnx_from_text(text));
 }
 
 void save_npy(const char *path, DType dtype, Dims dims, const double *values) {

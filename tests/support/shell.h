@@ -6,6 +6,8 @@
 
 // Makes a new folder the current one. It is removed when the test ends.
 void enter_scratch_folder(void);
+// A path in that folder, which is entered if none has been. Folders on the way are made. Interned.
+const char *scratch_path(const char *name);
 
 typedef struct {
     int status;
@@ -21,12 +23,8 @@ Outcome assert_outcome(Outcome outcome, int status, const char *pattern, const c
 #define assert_matches(text, pattern) \
     ck_assert_msg(g_regex_match_simple((pattern), (text), G_REGEX_DOTALL, 0), "expected /%s/ in: %s", (pattern), (text))
 
-// Writes an opset 17 model. The graph is in protobuf's text format, with two abbreviations:
-//     input "x" f32[N,3]          also `output`; a word is an open dimension
-//     "y" = Add("x", "w")         a node with one output and no attributes
-void write_model(const char *path, const char *graph);
-// The same, with the model's other fields, such as its opsets, in text too.
-void write_model_with(const char *path, const char *fields, const char *graph);
+// The text is as in onnx_text.h.
+void write_model(const char *path, const char *text);
 
 // `values` has an entry for each element.
 Tensor *tensor_of(DType dtype, Dims dims, const double *values);

@@ -2,8 +2,8 @@
 
 #include "frontend/files.h"
 #include "frontend/model.h"
+#include "tests/support/onnx_text.h"
 
-#include <inttypes.h>
 #include <jansson.h>
 
 const double *numbers(uint32_t seed, int64_t count) {
@@ -17,14 +17,11 @@ const double *numbers(uint32_t seed, int64_t count) {
 }
 
 const char *initializer(const char *name, Dims dims, const double *values) {
-    g_autoptr(GString) text = g_string_new(NULL);
-    g_string_printf(text, "initializer { name: \"%s\" data_type: 1", name);
-    for (int axis = 0; axis < dims.count; axis++)
-        g_string_append_printf(text, " dims: %" PRId64, dims.at[axis]);
-    const double *drawn = numbers(g_str_hash(name), dims_product(dims));
-    for (int64_t i = 0; i < dims_product(dims); i++)
-        g_string_append_printf(text, " float_data: %.9g", values ? values[i] : drawn[i] / 2);
-    return g_intern_string(g_string_append(text, " } ")->str);
+    g_autoptr(Tensor) tensor = tensor_of(DT_F32, dims, values ? values : numbers(g_str_hash(name), dims_product(dims)));
+    for (int64_t i = 0; !values && i < dims_product(dims); i++)
+        tensor_set_double(tensor, i, tensor_double(tensor, i) / 2);
+    g_autofree char *elements = tensor_as_text(tensor), *text = g_strdup_printf("%s = %s; ", name, elements);
+    return g_intern_string(text);
 }
 
 void save_array(const char *folder, const char *name, DType dtype, Dims dims, const double *values) {
@@ -34,10 +31,10 @@ void save_array(const char *folder, const char *name, DType dtype, Dims dims, co
 }
 
 void write_classifier(int rows, const char *between) {
-    g_autofree char *graph = g_strconcat(
-        "input \"x\" f32[N,6] output \"y\" f32[N,3] ", initializer("first.w", DIMS(6, 8), NULL),
-        initializer("first.b", DIMS(8), NULL), initializer("second.w", DIMS(8, 3), NULL),
-        "\"h\" = Gemm(\"x\", \"first.w\", \"first.b\") ", between, " \"y\" = MatMul(\"g\", \"second.w\")", NULL);
+    g_autofree char *graph =
+        g_strconcat("(x: f32[N,6]) -> (y: f32[N,3]) { ", initializer("first.w", DIMS(6, 8), NULL),
+                    initializer("first.b", DIMS(8), NULL), initializer("second.w", DIMS(8, 3), NULL),
+                    "h = Gemm(x, first.w, first.b); ", between, " y = MatMul(g, second.w); }", NULL);
     write_model("m.onnx", graph);
     const double *x = numbers(1, (int64_t)rows * 6);
     g_autofree double *labels = g_new(double, rows);

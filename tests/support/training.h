@@ -8,7 +8,7 @@
 
 // Seeded float32 numbers from -1 to 1, the same for the same seed. They last until the test ends.
 const double *numbers(uint32_t seed, int64_t count);
-// An initializer in protobuf's text format. Interned. NULL `values` are numbers(hash of the name) / 2.
+// A statement for a model's text. Interned. NULL `values` are numbers(hash of the name) / 2.
 const char *initializer(const char *name, Dims dims, const double *values);
 // Saves FOLDER/NAME.npy, and makes the folder if need be.
 void save_array(const char *folder, const char *name, DType dtype, Dims dims, const double *values);
@@ -16,7 +16,7 @@ void save_array(const char *folder, const char *name, DType dtype, Dims dims, co
 // Writes m.onnx, a network of two layers from x [N,6] to y [N,3], and `rows` labelled examples. `between` is text for
 // more nodes, which make "g" from the hidden layer "h" [N,8].
 void write_classifier(int rows, const char *between);
-#define PLAIN "\"g\" = Tanh(\"h\")"
+#define PLAIN "g = Tanh(h);"
 
 // One figure from each line of a log that has it: double.
 GArray *logged(const char *path, const char *key);
