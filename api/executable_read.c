@@ -183,6 +183,7 @@ static void get_steps(const Tsx__Program *message, Program *program) {
     for (size_t i = 0; i < message->n_steps; i++) {
         const Tsx__Step *stored = message->steps[i];
         Step step = {.kind = stored->kind,
+                     .feeds_next = stored->feeds_next,
                      .first = stored->first,
                      .count = stored->count,
                      .condition = stored->condition,

@@ -144,6 +144,7 @@ static Tsx__Step *put_step(Writer *w, const Step *step) {
     message->name = step->name;
     message->origin = step->origin;
     message->flops = step->flops;
+    message->has_feeds_next = message->feeds_next = step->feeds_next;
     return message;
 }
 

@@ -2,6 +2,7 @@
 #include "backend/link.h"
 
 #include "backend/memory_account.h"
+#include "backend/pipeline.h"
 
 enum { MAX_BUFFERS = 1 << (64 - ADDRESS_OFFSET_BITS) };
 
@@ -106,6 +107,8 @@ bool link_program(Program *program, GArray *buffers, const GArray *preloads, GEr
     if (buffers->len + program->tile_bytes->len > MAX_BUFFERS)
         return fail(error, "the program needs %u buffers, and the limit is %d", buffers->len, MAX_BUFFERS);
     extend_over_loops(program, buffers);
+    if (program->device.kind == DEVICE_HOST)
+        mark_pipelines(program, buffers);
     g_autofree int64_t *reserved = estimate_reserved(program, buffers);
     place_buffers(program, buffers, reserved);
     prepend_setup(program, preloads);

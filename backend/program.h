@@ -46,9 +46,10 @@ typedef struct {
     StepKind kind;
     uint32_t first, count;
     Address condition;
-    char *name;   // what it does, such as "Conv+AddBias+Relu"
-    char *origin; // the ONNX nodes that it comes from
-    double flops; // of the op as the model states it, whatever the algorithm
+    char *name;      // what it does, such as "Conv+AddBias+Relu"
+    char *origin;    // the ONNX nodes that it comes from
+    double flops;    // of the op as the model states it, whatever the algorithm
+    bool feeds_next; // only the next step reads its result, and they are in one pipeline: see pipeline.h
 } Step;
 
 #define SERIAL_SUFFIX " serial phases" // ends the names of steps that run an op a part at a time

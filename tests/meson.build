@@ -16,6 +16,7 @@ test_sources = files(
   'backend/codelets/test_products.c',
   'backend/codelets/test_scalar_ops.c',
   'backend/host/test_lower.c',
+  'backend/runtime/test_bands.c',
   'backend/runtime/test_jumps.c',
   'backend/runtime/test_pool.c',
   'backend/test_assembler.c',

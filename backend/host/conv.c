@@ -95,26 +95,9 @@ static void choose_method(Lowering *l, Conv *c) {
     c->packed = packed_in_panels(l, c->weights);
 }
 
-// A 1x1 convolution over evenly spaced pixels is a plain matrix product.
-static bool add_as_gemm(Lowering *l, Conv c) {
-    const Type *y = &c.ending.y.view.type;
-    Dims ones = DIMS(1, 1, 1), image = dims_range(type_dims(&c.x.view.type), 1, 4);
-    int64_t pixels = dims_product(dims_range(type_dims(y), 0, 4));
-    bool plain = c.primitive == &direct_conv_primitive && c.packed.view.type.dims[0] == 1 &&
-                 dims_equal(c.window.kernel, ones) && dims_equal(c.window.strides, ones) &&
-                 dims_equal(c.window.pads_begin, DIMS(0, 0, 0)) && dims_equal(c.window.size, image);
-    Dims rows = DIMS(1, pixels, y->dims[4]);
-    if (!plain || !view_reshape(&c.x.view, DIMS(1, pixels, c.x.view.type.dims[4])) ||
-        !view_reshape(&c.ending.y.view, rows) ||
-        (c.ending.epilogue.residual && !view_reshape(&c.ending.residual.view, rows)))
-        return false;
-    add_product(l, &gemm_primitive, &(GemmAttrs){rows.at[2], c.ending.epilogue}, c.x, c.packed, &c.ending);
-    return true;
-}
-
 static void add_conv(Lowering *l, const Conv *c) {
     PackedConvAttrs attrs = {c->window, c->ending.y.view.type.dims[4], c->winograd, c->ending.epilogue};
-    if (!l->error && !add_as_gemm(l, *c))
+    if (!l->error)
         add_product(l, c->primitive, &attrs, c->x, c->packed, &c->ending);
 }
 

@@ -1,12 +1,16 @@
 // The end that matmuls and convolutions share: the epilogue's operands, and a place for the result.
 #include "backend/host/lowering.h"
+#include "ir/ops.h"
 
-// A residual that nobody will read again can take the result, which saves bringing other memory into the cache.
+// A residual that nobody will read again can take the result, which saves bringing other memory into the cache. Not so
+// after a convolution that narrows its image: the saving is small, and the residual is likely the input of a pipeline.
 static bool can_overwrite(Lowering *l, const Group *group, const Operand *residual, const BufferId reads[2]) {
     View stored = without_repeats(*residual).view;
     const BufferState *buffer = buffer_state(l, residual->buffer);
-    return l->last_read[view_root(group->residual)->id] == l->position && buffer->overwritable && !buffer->is_state &&
-           residual->buffer != reads[0] && residual->buffer != reads[1] &&
+    bool narrows = group->head->op.primitive == &conv_primitive &&
+                   dim_of(group->head->inputs[0], 1) > dim_of(group->head->outputs, 1);
+    return !narrows && l->last_read[view_root(group->residual)->id] == l->position && buffer->overwritable &&
+           !buffer->is_state && residual->buffer != reads[0] && residual->buffer != reads[1] &&
            type_same_shape(&stored.type, &residual->view.type);
 }
 

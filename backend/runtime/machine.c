@@ -3,6 +3,8 @@
 #include "backend/runtime/machine.h"
 
 #include "backend/codelets/codelet.h"
+#include "backend/pipeline.h"
+#include "backend/runtime/bands.h"
 #include "backend/runtime/clock.h"
 #include "backend/runtime/jumps.h"
 #include "backend/runtime/simulator.h"
@@ -23,6 +25,12 @@ typedef struct {
     bool parallel;
 } Job;
 
+// The steps of a pipeline have jobs too, for a jump that lands among them.
+typedef struct {
+    Bands *bands; // NULL if no pipeline starts at this step
+    guint end;
+} Pipeline;
+
 struct Machine {
     Program *program;
     Pool *pool;
@@ -31,6 +39,7 @@ struct Machine {
     GArray *plans;        // Plan, by kernel
     GArray *tasks;        // Task
     Job *jobs;            // by step
+    Pipeline *pipelines;  // by step
     char **memories;      // the start of each memory
     char **pointers;      // program->addresses, resolved
     GArray *port_entries; // guint: which of those lie in an input or output
@@ -61,17 +70,38 @@ static GBytes *share_block(GBytes **block, int64_t size, GError **error) {
     return g_bytes_ref(*block);
 }
 
-static bool plan_kernels(Machine *machine, WorkingMemory *memory, GError **error) {
+// Both of these raise `scratch` to what a thread needs.
+static bool plan_kernels(Machine *machine, int64_t *scratch, GError **error) {
     const GArray *kernels = machine->program->kernels;
-    int threads = pool_threads(machine->pool);
-    int64_t scratch = 0;
     g_array_set_size(machine->plans, kernels->len);
     for (guint i = 0; i < kernels->len; i++) {
         Plan *plan = &g_array_index(machine->plans, Plan, i);
-        if (!plan_kernel(&g_array_index(kernels, Kernel, i), threads, plan, error))
+        if (!plan_kernel(&g_array_index(kernels, Kernel, i), pool_threads(machine->pool), plan, error))
             return false;
-        scratch = MAX(scratch, round_up((int64_t)plan->scratch_bytes, 64));
+        *scratch = MAX(*scratch, round_up((int64_t)plan->scratch_bytes, 64));
     }
+    return true;
+}
+
+static void plan_pipelines(Machine *machine, int64_t *scratch) {
+    const Program *program = machine->program;
+    machine->pipelines = g_new0(Pipeline, program->steps->len + 1);
+    for (guint first = 0, end = 1; end <= program->steps->len; end++) {
+        if (program_step(program, end - 1)->feeds_next)
+            continue;
+        Bands *bands = end - first > 1 ? bands_new(program, first, end, pool_threads(machine->pool)) : NULL;
+        machine->pipelines[first] = (Pipeline){bands, end};
+        *scratch = MAX(*scratch, bands ? bands_scratch_bytes(bands) : 0);
+        first = end;
+    }
+}
+
+static bool plan_work(Machine *machine, WorkingMemory *memory, GError **error) {
+    int threads = pool_threads(machine->pool);
+    int64_t scratch = 0;
+    if (!plan_kernels(machine, &scratch, error))
+        return false;
+    plan_pipelines(machine, &scratch);
     if (!(machine->scratch = share_block(&memory->scratch, scratch * threads, error)))
         return false;
     machine->workers = g_new0(Worker, threads);
@@ -137,7 +167,7 @@ Machine *machine_new(Program *program, Pool *pool, const MachineOptions *options
     machine->port_entries = g_array_new(false, false, sizeof(guint));
     WorkingMemory own = {0}, *memory = options && options->memory ? options->memory : &own;
     bool ready = program->device.kind == DEVICE_HOST
-                     ? plan_kernels(machine, memory, error) && resolve_addresses(machine, memory, error) &&
+                     ? resolve_addresses(machine, memory, error) && plan_work(machine, memory, error) &&
                            list_jobs(machine, error)
                      : (machine->simulator = simulator_new(program, pool, options, error)) != NULL;
     working_memory_clear(&own);
@@ -152,6 +182,9 @@ void machine_free(Machine *machine) {
     g_array_unref(machine->tasks);
     g_array_unref(machine->port_entries);
     g_free(machine->jobs);
+    for (guint i = 0; machine->pipelines && i < machine->program->steps->len; i++)
+        bands_free(machine->pipelines[i].bands);
+    g_free(machine->pipelines);
     g_free(machine->memories);
     g_free(machine->pointers);
     g_free(machine->workers);
@@ -179,14 +212,10 @@ static void run_task(void *data, int index, int thread) {
     task->plan->run(task->plan, task->operands, task->part, &job->workers[thread]);
 }
 
-static bool run_job(Machine *machine, Job *job, const Step *step, GError **error) {
-    if (job->parallel)
-        pool_run(machine->pool, job->count, run_task, job);
-    else
-        for (int i = 0; i < job->count; i++)
-            run_task(job, i, 0);
+// Passes on the error of one of the first `workers`, if any has one.
+static bool collect_errors(Machine *machine, int workers, const Step *step, GError **error) {
     bool failed = false;
-    for (int i = job->parallel ? pool_threads(machine->pool) : 1; i-- > 0;) {
+    for (int i = workers; i-- > 0;) {
         GError **found = &machine->workers[i].error;
         if (*found && !failed)
             g_propagate_prefixed_error(error, g_error_copy(*found),
@@ -199,6 +228,36 @@ static bool run_job(Machine *machine, Job *job, const Step *step, GError **error
     return !failed;
 }
 
+static bool run_job(Machine *machine, Job *job, const Step *step, GError **error) {
+    pool_run(job->parallel ? machine->pool : NULL, job->count, run_task, job);
+    return collect_errors(machine, job->parallel ? pool_threads(machine->pool) : 1, step, error);
+}
+
+typedef struct {
+    const Machine *machine;
+    const Bands *bands;
+    double *seconds; // that the first part spends in each step, or NULL
+} PipelineRun;
+
+static void run_bands(void *data, int part, int thread) {
+    const PipelineRun *run = data;
+    bands_run(run->bands, run->machine->pointers, part, &run->machine->workers[thread], part ? NULL : run->seconds);
+}
+
+// The steps share the time as they do in the first part.
+static bool run_pipeline(Machine *machine, guint first, double *step_seconds, GError **error) {
+    const Pipeline *pipeline = &machine->pipelines[first];
+    double shares[MOST_PIPELINE_STEPS] = {0}, start = step_seconds ? seconds_now() : 0, sum = 0;
+    pool_run(machine->pool, bands_parts(pipeline->bands), run_bands,
+             &(PipelineRun){machine, pipeline->bands, step_seconds ? shares : NULL});
+    for (guint i = first; i < pipeline->end; i++)
+        sum += shares[i - first];
+    double elapsed = step_seconds ? seconds_now() - start : 0;
+    for (guint i = first; sum > 0 && i < pipeline->end; i++)
+        step_seconds[i] += elapsed * shares[i - first] / sum;
+    return collect_errors(machine, pool_threads(machine->pool), program_step(machine->program, first), error);
+}
+
 bool machine_run(Machine *machine, void *const *inputs, void *const *outputs, double *step_seconds, GError **error) {
     if (machine->simulator)
         return simulator_run(machine->simulator, inputs, outputs, step_seconds, error);
@@ -208,6 +267,12 @@ bool machine_run(Machine *machine, void *const *inputs, void *const *outputs, do
     for (guint next = 0; next < steps->len;) {
         guint index = next++;
         const Step *step = &g_array_index(steps, Step, index);
+        if (machine->pipelines[index].bands) {
+            next = machine->pipelines[index].end;
+            if (!run_pipeline(machine, index, step_seconds, error))
+                return false;
+            continue;
+        }
         double start = step_seconds ? seconds_now() : 0;
         if (step->kind == STEP_JUMP && (step->count == 0 || !*resolve(machine, step->condition)) &&
             !take_jump(&loops, machine->program, index, &next, error))

@@ -4,9 +4,9 @@
 
 typedef uint32_t Quad __attribute__((vector_size(16), aligned(4), may_alias));
 
-INLINE void transpose_4x4(uint32_t *to, int64_t to_stride, const uint32_t *from, int64_t from_stride) {
+INLINE void transpose_4x4(uint32_t *to, int64_t to_stride, const uint32_t *from, int64_t from_stride, int columns) {
     Quad in[4];
-    UNROLL for (int i = 0; i < 4; i++) in[i] = *(const Quad *)(from + i * from_stride);
+    UNROLL for (int i = 0; i < 4; i++) in[i] = *(const Quad *)(from + MIN(i, columns - 1) * from_stride);
     Quad low01 = __builtin_shufflevector(in[0], in[1], 0, 4, 1, 5),
          high01 = __builtin_shufflevector(in[0], in[1], 2, 6, 3, 7);
     Quad low23 = __builtin_shufflevector(in[2], in[3], 0, 4, 1, 5),
@@ -23,8 +23,12 @@ static void transpose_plane(uint32_t *to, int64_t to_stride, const uint32_t *fro
                             int64_t columns) {
     enum { STRIP = 16, BAND = 64 };
     if (columns < 4) {
+        // Three dense columns, as a picture has, go as four: the next row overwrites the extra one.
+        int64_t done = 0;
+        for (; columns == 3 && to_stride == 3 && done + 4 < rows; done += 4)
+            transpose_4x4(to + 3 * done, 3, from + done, from_stride, 3);
         for (int64_t column = 0; column < columns; column++)
-            for (int64_t row = 0; row < rows; row++)
+            for (int64_t row = done; row < rows; row++)
                 to[row * to_stride + column] = from[column * from_stride + row];
         return;
     }
@@ -35,7 +39,7 @@ static void transpose_plane(uint32_t *to, int64_t to_stride, const uint32_t *fro
                 for (int64_t next = left; next < right; next += 4) {
                     int64_t column = MIN(next, columns - 4);
                     transpose_4x4(to + row * to_stride + column, to_stride, from + column * from_stride + row,
-                                  from_stride);
+                                  from_stride, 4);
                 }
             for (; row < bottom; row++)
                 for (int64_t column = left; column < right; column++)

@@ -150,6 +150,6 @@ Activation activation_of(const Epilogue *epilogue) {
 // Small weights stay in the cache however often they are read, so the rows can be few enough for the first level.
 // Large ones should go by as few times as possible.
 int64_t rows_per_block(int64_t rows, int64_t columns, int64_t depth) {
-    int64_t most = stays_cached(columns, depth) ? CLAMP(SMALL_BLOCK_FLOATS / MAX(depth, 1), 24, 96) : 256;
+    int64_t most = stays_cached(columns, depth) ? CLAMP(SMALL_BLOCK_FLOATS / MAX(depth, 1), 48, 192) : 256;
     return rows <= most ? rows : round_up(ceil_div(rows, ceil_div(rows, most)), TILE_ROWS);
 }

@@ -54,35 +54,82 @@ static int64_t padded_count(const PoolState *s, const int64_t *pixel) {
     return count;
 }
 
+// `count` pixels of a row whose windows all lie inside the image, a few vectors of channels at a time.
+INLINE void pool_inner_run(PoolKind kind, const Taps *t, const float *x, float *y, int64_t y_step, int64_t count,
+                           int64_t channels, float factor, int vectors) {
+    int64_t x_step = t->strides[2] * t->image_strides[3];
+    for (; count > 0; count--, x += x_step, y += y_step)
+        for (int64_t c = 0; c < channels; c += (int64_t)vectors * LANES) {
+            Vec results[4];
+            UNROLL for (int v = 0; v < vectors; v++) results[v] = load(x + c + v * LANES);
+            for (int64_t tap = 1; tap < t->count; tap++) {
+                const float *from = x + c + t->offsets[tap];
+                UNROLL for (int v = 0; v < vectors; v++) results[v] = kind == POOL_MAX
+                                                                          ? maximum(results[v], load(from + v * LANES))
+                                                                          : results[v] + load(from + v * LANES);
+            }
+            UNROLL for (int v = 0; v < vectors; v++)
+                store(y + c + v * LANES, kind == POOL_MAX ? results[v] : results[v] * factor);
+        }
+}
+
+// Returns how many pixels it did, from `pixel` and up to `most`: none, unless they are of the common kind.
+static int64_t pool_inner(const PoolState *s, PoolKind kind, char *const *operands, const int64_t *pixel,
+                          int64_t most) {
+    const Taps *t = s->taps;
+    const View *out = &s->views[1];
+    int64_t channels = out->type.dims[4], count = MIN(most, MIN(t->inner_end[2], t->pixels[3]) - pixel[3]);
+    if (kind == POOL_ARGMAX || channels % LANES != 0 || !taps_all_inside(t, pixel))
+        return 0;
+    const float *x = (const float *)operands[0] + taps_origin(t, pixel);
+    float *y = (float *)operands[1] + pixel_offset(out, pixel), factor = kind == POOL_SUM ? 1 : 1 / (float)t->count;
+    if (kind == POOL_MAX && channels % (4 * LANES) == 0)
+        pool_inner_run(POOL_MAX, t, x, y, out->strides[3], count, channels, 1, 4);
+    else if (kind == POOL_MAX)
+        pool_inner_run(POOL_MAX, t, x, y, out->strides[3], count, channels, 1, 1);
+    else if (channels % (4 * LANES) == 0)
+        pool_inner_run(POOL_SUM, t, x, y, out->strides[3], count, channels, factor, 4);
+    else
+        pool_inner_run(POOL_SUM, t, x, y, out->strides[3], count, channels, factor, 1);
+    return count;
+}
+
+static void pool_any_pixel(const PoolState *s, PoolKind kind, char *const *operands, const int64_t *pixel,
+                           void *scratch) {
+    const Taps *t = s->taps;
+    const float **inputs = scratch;
+    int32_t *numbers = (int32_t *)(inputs + t->count);
+    int64_t channels = s->views[1].type.dims[4], count = 0;
+    taps_at(t, pixel, (const float *)operands[0], NULL, inputs);
+    for (int32_t tap = 0; tap < t->count; tap++)
+        if (inputs[tap]) {
+            numbers[count] = tap;
+            inputs[count++] = inputs[tap];
+        }
+    float *y = (float *)operands[1] + pixel_offset(&s->views[1], pixel);
+    if (kind == POOL_MAX) {
+        pool_pixel(POOL_MAX, y, inputs, numbers, count, channels, 1);
+    } else if (kind == POOL_ARGMAX) {
+        pool_pixel(POOL_ARGMAX, y, inputs, numbers, count, channels, 1);
+    } else {
+        int64_t divisor = kind == POOL_SUM ? 1 : kind == POOL_AVERAGE ? count : padded_count(s, pixel);
+        pool_pixel(POOL_SUM, y, inputs, numbers, count, channels, 1 / (float)MAX(divisor, 1));
+    }
+}
+
 static void run_pool(const Plan *plan, char *const *operands, int part, Worker *worker) {
     const PoolState *s = plan->state;
-    const Taps *t = s->taps;
     PoolKind kind = ((const PoolAttrs *)plan->kernel->op.attrs)->kind;
-    int64_t channels = s->views[1].type.dims[4], pixel[4];
-    const float **inputs = worker->scratch;
-    int32_t *numbers = (int32_t *)(inputs + t->count);
-    Range range = range_of_part(type_count(&s->views[1].type) / channels, plan->parts, part);
-    index_of(range.begin, t->pixels, 4, pixel);
-    for (int64_t i = range.begin; i < range.end; i++, next_pixel(t->pixels, pixel)) {
-        taps_at(t, pixel, (const float *)operands[0], NULL, inputs);
-        int64_t count = t->count;
-        if (kind == POOL_ARGMAX || !taps_all_inside(t, pixel)) {
-            count = 0;
-            for (int32_t tap = 0; tap < t->count; tap++)
-                if (inputs[tap]) {
-                    numbers[count] = tap;
-                    inputs[count++] = inputs[tap];
-                }
+    Range range = range_of_part(type_count(&s->views[1].type) / s->views[1].type.dims[4], plan->parts, part);
+    int64_t pixel[4];
+    index_of(range.begin, s->taps->pixels, 4, pixel);
+    for (int64_t i = range.begin, done; i < range.end; i += done) {
+        if (!(done = pool_inner(s, kind, operands, pixel, range.end - i))) {
+            pool_any_pixel(s, kind, operands, pixel, worker->scratch);
+            done = 1;
         }
-        float *y = (float *)operands[1] + pixel_offset(&s->views[1], pixel);
-        if (kind == POOL_MAX) {
-            pool_pixel(POOL_MAX, y, inputs, numbers, count, channels, 1);
-        } else if (kind == POOL_ARGMAX) {
-            pool_pixel(POOL_ARGMAX, y, inputs, numbers, count, channels, 1);
-        } else {
-            int64_t divisor = kind == POOL_SUM ? 1 : kind == POOL_AVERAGE ? count : padded_count(s, pixel);
-            pool_pixel(POOL_SUM, y, inputs, numbers, count, channels, 1 / (float)MAX(divisor, 1));
-        }
+        pixel[3] += done - 1;
+        next_pixel(s->taps->pixels, pixel);
     }
 }
 

@@ -8,7 +8,7 @@
 typedef struct {
     int rows, vectors;
     Elements elements;
-    bool regular, packed;
+    bool regular;
 } Shape;
 
 #define EACH_ROW UNROLL for (int r = 0; r < t.rows; r++)
@@ -157,14 +157,15 @@ INLINE void sum_packed_rows(Shape t, Vec *sums, Strip *s) {
 }
 
 INLINE void run_strip(Strip *s, int64_t tiles, int rows, int vectors, StripKind kind) {
-    Shape t = {rows, vectors, kind == STRIP_PACKED ? FLOATS : (Elements)(kind % STRIP_IRREGULAR_FLOATS),
-               kind < STRIP_IRREGULAR_FLOATS || kind == STRIP_PACKED, kind == STRIP_PACKED};
-    if (rows * vectors > ACCUMULATORS || (t.packed && rows < FEWEST_PACKED_ROWS) || rows > tile_rows(t.elements))
+    bool packed = kind == STRIP_PACKED;
+    Shape t = {rows, vectors, packed ? FLOATS : (Elements)(kind % STRIP_IRREGULAR_FLOATS),
+               packed || kind < STRIP_IRREGULAR_FLOATS};
+    if (rows * vectors > ACCUMULATORS || rows > tile_rows(t.elements) || (packed && rows < FEWEST_PACKED_ROWS))
         return;
     for (; tiles > 0; tiles--) {
         Vec sums[ACCUMULATORS];
         begin_tile(t, sums, s);
-        if (t.packed)
+        if (packed)
             sum_packed_rows(t, sums, s);
         else
             sum_rows(t, sums, s);
@@ -179,7 +180,7 @@ INLINE void run_strip(Strip *s, int64_t tiles, int rows, int vectors, StripKind 
     }
 #define LIST(rows, vectors, kind) [(rows) - 1][vectors][STRIP_##kind] = strip_##rows##x##vectors##_##kind,
 #define FOR_EACH_KIND(X, r, v) \
-    X(r, v, FLOATS) X(r, v, PAIRS) X(r, v, QUADS) X(r, v, PACKED) \
+    X(r, v, FLOATS) X(r, v, PAIRS) X(r, v, QUADS) X(r, v, PACKED)  \
     X(r, v, IRREGULAR_FLOATS) X(r, v, IRREGULAR_PAIRS) X(r, v, IRREGULAR_QUADS)
 #define FOR_EACH_WIDTH(X, r) FOR_EACH_KIND(X, r, 1) FOR_EACH_KIND(X, r, 2) FOR_EACH_KIND(X, r, 4) FOR_EACH_KIND(X, r, 8)
 #define FOR_EACH_STRIP(X) \

@@ -40,6 +40,7 @@ typedef enum {
     STRIP_IRREGULAR_PAIRS,
     STRIP_IRREGULAR_QUADS,
     STRIP_PACKED,
+
     STRIP_KINDS
 } StripKind;
 

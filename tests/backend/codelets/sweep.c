@@ -66,7 +66,7 @@ static void assert_codelets(const Program *program, const char *wanted, const ch
     ck_assert_msg(found, "%s did not run in\n%.1500s", wanted, text);
 }
 
-void sweep(int seed, Value *(*build)(Sweep *s), const char *codelet, double tolerance) {
+Program *swept_program(int seed, Value *(*build)(Sweep *s), const char *codelet, double tolerance) {
     g_autoptr(GError) error = NULL;
     g_autoptr(Graph) graph = graph_new();
     g_autoptr(Builder) b = builder_new(graph);
@@ -93,4 +93,9 @@ void sweep(int seed, Value *(*build)(Sweep *s), const char *codelet, double tole
                       *isa, text);
     }
     isa_select(isa_supported()[0], NULL);
+    return g_steal_pointer(&program);
+}
+
+void sweep(int seed, Value *(*build)(Sweep *s), const char *codelet, double tolerance) {
+    program_unref(swept_program(seed, build, codelet, tolerance));
 }

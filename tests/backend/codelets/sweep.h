@@ -21,3 +21,5 @@ Value *any_weights(Sweep *s, DType dtype, Dims dims);
 // Checks that the results match the reference evaluation, that they are the same to the bit on 1 and 5 threads, that
 // no kernel fell back to the reference evaluation, and, unless it is NULL, that some kernel ran on `codelet`.
 void sweep(int seed, Value *(*build)(Sweep *s), const char *codelet, double tolerance);
+// The same, and returns the program.
+Program *swept_program(int seed, Value *(*build)(Sweep *s), const char *codelet, double tolerance);
