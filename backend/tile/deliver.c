@@ -267,3 +267,9 @@ void choose_tiles(Mapper *m, int count, bool for_weights, int *tiles) {
     memcpy(tiles, turns, count * sizeof *tiles);
     m->next_tile = (m->next_tile + count) % per_chip;
 }
+
+bool is_crowded(const Mapper *m, int tile) {
+    enum { TILE_BYTES_A_TASK = 256 }; // a task's state is about an eighth of this
+    int64_t mean = m->chip_tasks[tile / m->device->tiles] / m->device->tiles;
+    return m->tile_tasks[tile] - mean > m->device->bytes_per_tile / TILE_BYTES_A_TASK;
+}

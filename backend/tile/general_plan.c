@@ -183,7 +183,7 @@ static bool can_follow(const General *g, int feed, unsigned repeats) {
     if (mapping->constant || repeats || mapping->type.rank != g->type->rank || mapping->pieces->len == 0)
         return false;
     for (guint i = 0; i < mapping->pieces->len; i++)
-        if (mapping_piece(mapping, i)->tile / tiles != g->m->chip)
+        if (mapping_piece(mapping, i)->tile / tiles != g->m->chip || is_crowded(g->m, mapping_piece(mapping, i)->tile))
             return false;
     return true;
 }

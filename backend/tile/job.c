@@ -101,7 +101,9 @@ static void compute_phase(const Run *run, int first, int count) {
                 job->parts > 1 ? place_partial(run, task) : place_output(run, output, &box, run->tiles[task], offered);
         }
         job->emit(job, assembler, run->tiles[task], task_at(job, task), operands);
+        run->m->tile_tasks[run->tiles[task]]++;
     }
+    run->m->chip_tasks[run->m->chip] += count;
 }
 
 // Collects, on one tile, a share of the partial results of the tasks from `first_task` on.

@@ -45,6 +45,8 @@ static void mapper_init(Mapper *m, const Problem *problem, const Strategy *strat
     for (int i = 0; i < (int)graph->inputs->len; i++)
         m->input_numbers[graph_input(graph, i)->id] = i;
     m->weight_bytes = g_new0(int64_t, device_tile_count(m->device));
+    m->tile_tasks = g_new0(int64_t, device_tile_count(m->device));
+    m->chip_tasks = g_new0(int64_t, m->device->chips);
     m->resident = g_new0(int64_t, m->device->chips);
     m->homes = g_hash_table_new_full(key_hash, key_equal, g_free, NULL);
     m->plans = g_hash_table_new_full(key_hash, key_equal, g_free, g_free);
@@ -54,6 +56,8 @@ static void mapper_clear(Mapper *m) {
     assembler_free(m->assembler);
     g_free(m->input_numbers);
     g_free(m->weight_bytes);
+    g_free(m->tile_tasks);
+    g_free(m->chip_tasks);
     g_free(m->resident);
     g_hash_table_unref(m->homes);
     g_hash_table_unref(m->plans);

@@ -40,12 +40,13 @@ typedef struct {
     GPtrArray *scratch;      // Mapping *, freed after each group
 
     bool fuse;
-    int chip;              // where the current group runs
-    int next_tile;         // on that chip: successive groups take tiles in turn
-    int64_t *weight_bytes; // pinned to each tile
-    int64_t *resident;     // weight bytes on each chip
-    GHashTable *homes;     // a set: where each block of weights is stored
-    GHashTable *plans;     // Key of a product's shape -> the Dims of its tasks
+    int chip;                         // where the current group runs
+    int next_tile;                    // on that chip: successive groups take tiles in turn
+    int64_t *weight_bytes;            // pinned to each tile
+    int64_t *tile_tasks, *chip_tasks; // given to each so far
+    int64_t *resident;                // weight bytes on each chip
+    GHashTable *homes;                // a set: where each block of weights is stored
+    GHashTable *plans;                // Key of a product's shape -> the Dims of its tasks
 } Mapper;
 
 // Frees the mapping once the current group is lowered.
@@ -103,6 +104,9 @@ Operand allocate_box(Mapper *m, int tile, DType dtype, const Box *box, Dims orde
 // Fills `tiles` with `count` different tiles of the current chip, those with the fewest pinned weights if
 // `for_weights`.
 void choose_tiles(Mapper *m, int count, bool for_weights, int *tiles);
+
+// Whether a tile has had so many more tasks than the others that their state is a burden on its memory.
+bool is_crowded(const Mapper *m, int tile);
 
 // products.c and general.c
 

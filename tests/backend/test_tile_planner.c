@@ -190,6 +190,17 @@ TEST(another_schedule_is_tried_before_refusing) {
     program_unref(planned(text->str, &device, NULL));
 }
 
+// Each op would rather stay with its operand, and one tile cannot hold the state of them all.
+TEST(a_long_chain_of_small_ops_moves_on_from_a_crowded_tile) {
+    g_autoptr(GString) text = g_string_new("%v0: f32[8] = input ");
+    for (int i = 0; i < 2000; i++)
+        g_string_append_printf(text, "%%v%d = softmax(%%v%d) axis=0 ", i + 1, i);
+    g_string_append(text, "output %v2000");
+    Device device = test_device("mk2", 16);
+    device.bytes_per_tile = 16 << 10;
+    program_unref(planned(text->str, &device, NULL));
+}
+
 TEST(a_row_is_split_where_it_would_not_fit_or_would_leave_tiles_idle) {
     Device device = test_device("mk2", 0);
     g_autoptr(Program) huge = planned("%x: f32[2,400000] = input  %y = softmax(%x) axis=1  output %y", &device, NULL);

@@ -101,6 +101,7 @@ def measure(command, repeats):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tessera", default="build/cmd/tessera")
+    parser.add_argument("--device", default="host")
     parser.add_argument("--nodes", type=int, default=100_000, help="the larger size")
     parser.add_argument("--runs", type=int, default=3, help="of each size, of which the quickest counts")
     parser.add_argument("--keep", type=Path, help="a folder for the models, which are reused if they are there")
@@ -117,8 +118,8 @@ def main():
                 if not path.exists():
                     model = Model()
                     model.save(FAMILIES[name](model, count), path)
-                command = [options.tessera, "compile", path, "--device", "host", "-o", Path(scratch) / "model.tsx"]
-                figures.append(measure(command, options.runs))
+                command = [options.tessera, "compile", path, "--device", options.device]
+                figures.append(measure([*command, "-o", Path(scratch) / "model.tsx"], options.runs))
             (small_time, small_memory), (large_time, large_memory) = figures
             time_ratio, memory_ratio = large_time / small_time, large_memory / small_memory
             worst = max(worst, time_ratio, memory_ratio)

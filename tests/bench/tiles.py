@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Measure the tile backend: tiles.py TESSERA [CASE ...] [-- FLAG ...].
 
-For each case (a folder with model.onnx), prints the time to compile it, and its memory and modelled cycles.
+For each case (a folder with model.onnx), prints the median of three times to compile it, and its memory and modelled cycles.
 With no cases, prints the modelled cycles of the matmuls that there are hardware readings for. That needs onnx.
 """
 
@@ -13,6 +13,7 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from statistics import median
 from typing import Any
 
 # Batch, rows, depth and columns of an fp16 matmul on bow, and the longest tile's compute cycles.
@@ -43,15 +44,19 @@ def print_matmuls(tessera: str, folder: Path) -> None:
     print(f"2048 cubed on mk2: {share:.1%} of the peak")
 
 
+def compile_seconds(tessera: str, model: Path, executable: Path, flags: list[str]) -> float:
+    executable.unlink(missing_ok=True)  # replacing a file waits for the disk
+    start = time.perf_counter()
+    subprocess.check_call([tessera, "compile", str(model), "-o", str(executable), *flags])
+    return time.perf_counter() - start
+
+
 def print_cases(tessera: str, folder: Path, cases: list[str], flags: list[str]) -> None:
     print(f"{'':14}{'compile s':>10}{'fullest KiB':>13}{'over mean':>11}{'cycles':>10}{'of peak':>9}{'host steps':>12}")
     executable = folder / "model.tsx"
     for case in map(Path, cases):
-        start = time.perf_counter()
-        subprocess.check_call([tessera, "compile", str(case / "model.onnx"), "-o", str(executable), *flags])
-        seconds = time.perf_counter() - start
+        seconds = median(compile_seconds(tessera, case / "model.onnx", executable, flags) for _ in range(3))
         figures = report(tessera, executable)
-        executable.unlink()
         fullest, mean = figures["memory"]["fullest"], figures["memory"]["mean"]
         print(
             f"{case.name:14}{seconds:10.2f}{fullest / 1024:13.0f}{fullest / mean:11.2f}"
