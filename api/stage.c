@@ -147,7 +147,9 @@ Stage *stage_compile(const StageCompiler *compiler, ImportedStage *imported, boo
     if (compiler->reference)
         passes = (PassOptions){.grad = passes.grad};
     int imported_inputs = (int)imported->graph->inputs->len;
-    if (imported->graph->outputs->len > 0 && !run_passes(imported->graph, &passes, NULL, NULL, error))
+    // A model that returns only empty sequences and optionals still owes its gradients.
+    bool has_outputs = imported->graph->outputs->len > 0 || (passes.grad && imported->last);
+    if (has_outputs && !run_passes(imported->graph, &passes, NULL, NULL, error))
         return NULL;
     describe_ports(stage, compiler->interface->env->model);
     bool compiled = connect_seeds(stage, imported_inputs, compiler->interface, error) &&

@@ -110,6 +110,16 @@ TEST(gradients_pass_through_control_flow_that_depends_on_data) {
     assert_run_gives(session, "f32[] {3}", "f32[] {27}; f32[] {27}");
 }
 
+TEST(a_model_that_returns_no_tensor_has_a_zero_gradient) {
+    CompileOptions options = test_options("host");
+    options.passes.grad = (char *[]){"x", NULL};
+    g_autoptr(Session) session = session_of("(x: f32[2]) -> (y) { y = SequenceEmpty(); }", &options);
+    g_autoptr(GArray) outputs = try_run(session, "f32[2] {1, 2}", NULL);
+    const Datum *y = &g_array_index(outputs, Datum, 0), *gradient = y + 1;
+    ck_assert(y->kind == DATUM_SEQUENCE && datum_count(y) == 0 && type_count(&gradient->tensor->type) == 2);
+    ck_assert(tensor_double(gradient->tensor, 0) == 0 && tensor_double(gradient->tensor, 1) == 0);
+}
+
 TEST(a_host_step_never_cuts_a_gradient_silently) {
     CompileOptions options = test_options("host");
     options.passes.grad = (char *[]){"x", NULL};
