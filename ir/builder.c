@@ -188,22 +188,39 @@ static bool spreads_one_number(const Node *node) {
     return op_is_view(&node->op) && count_of(view_root(node->inputs[0])) == 1 && count_of(&node->outputs[0]) > 1;
 }
 
-static Value *fold(Builder *b, Node *node, int output) {
+static bool can_fold(const Node *node) {
+    return node->op.output_count > 0 && worth_folding(node) && !spreads_one_number(node);
+}
+
+static Value *fold_eagerly(Builder *b, Node *node, int output) {
     Value *value = &node->outputs[output];
-    if (is_cheap(node) || node->op.output_count > 1) {
-        GError *error = NULL;
-        Tensor *tensor = constant_tensor(value, &error);
-        own_tensor(b, tensor, error);
-        if (!op_is_view(&node->op) || count_of(value) <= RENAME_LIMIT)
-            return build_constant(b, tensor);
-        derive_keys(b, node);
-        return keyed_constant(b, tensor, value->key);
-    }
+    GError *error = NULL;
+    Tensor *tensor = constant_tensor(value, &error);
+    own_tensor(b, tensor, error);
+    if (!op_is_view(&node->op) || count_of(value) <= RENAME_LIMIT)
+        return build_constant(b, tensor);
     derive_keys(b, node);
-    Node *constant = new_leaf(b, &constant_primitive, &value->type);
+    return keyed_constant(b, tensor, value->key);
+}
+
+static Value *fold(Builder *b, Node *node, int output) {
+    if (is_cheap(node) || node->op.output_count > 1)
+        return fold_eagerly(b, node, output);
+    derive_keys(b, node);
+    Node *constant = new_leaf(b, &constant_primitive, &node->outputs->type);
     constant->recipe = node;
-    constant->outputs[0].key = value->key;
+    constant->outputs->key = node->outputs->key;
     return insert(b, constant)->outputs;
+}
+
+// Most nodes over known values are shape arithmetic, which folds at once. Such a node never takes room in the graph.
+static Value *fold_at_once(Builder *b, const Op *op, Value *const *inputs, const Type *type) {
+    Node node = {.op = *op, .inputs = (Value **)inputs, .position = -1};
+    if (!b->folds || op->output_count != 1 || !reads_only_known(&node))
+        return NULL;
+    Value value = {.type = *type, .node = &node, .known = true};
+    node.outputs = &value;
+    return can_fold(&node) && is_cheap(&node) ? fold_eagerly(b, &node, 0) : NULL;
 }
 
 // Sets `outputs` to the values that stand for the node's.
@@ -211,7 +228,7 @@ static void settle(Builder *b, Node *node, Value **outputs) {
     bool known = reads_only_known(node);
     for (int i = 0; known && i < node->op.output_count; i++)
         node->outputs[i].known = true;
-    bool could_fold = known && node->op.output_count > 0 && worth_folding(node) && !spreads_one_number(node);
+    bool could_fold = known && can_fold(node);
     if (could_fold && b->folds) {
         for (int i = 0; i < node->op.output_count; i++)
             outputs[i] = fold(b, node, i);
@@ -236,6 +253,11 @@ void build_op(Builder *b, const Op *op, Value *const *inputs, Value **outputs) {
     GError *error = NULL;
     if (!op_infer(op, types, types + op->input_count, &error))
         build_throw(b, error);
+    Value *folded = fold_at_once(b, op, inputs, types + op->input_count);
+    if (folded) {
+        outputs[0] = folded;
+        return;
+    }
     Node *node = graph_new_node(b->graph, op, inputs, types + op->input_count);
     node->origin = b->origin;
     settle(b, node, outputs);

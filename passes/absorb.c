@@ -90,12 +90,19 @@ static Value *scale_transposed_weights(Builder *b, const Node *conv, ScalarOp op
     return build_reshape(b, scaled, dims_of(weights));
 }
 
+// A shared or broadcast matrix, such as a tied embedding, may be far too large to store again. Scaled 16-bit weights
+// could leave their narrow range.
+static bool takes_scale(const Value *value) {
+    while (beneath(value))
+        value = beneath(value);
+    const Value *weights = value->node->inputs[1];
+    return made_by(weights, &constant_primitive) && count_of(weights) > 0 && dtype_size(dtype_of(weights)) >= 4 &&
+           (is_convolution(value) || has_one_reader(weights));
+}
+
 static Value *scale_product(Builder *b, const Node *product, ScalarOp op, Value *factors) {
     Value *weights = product->inputs[1];
     bool is_matmul = product->op.primitive == &matmul_primitive;
-    // A shared or broadcast matrix, such as a tied embedding, may be far too large to store again.
-    if (!made_by(weights, &constant_primitive) || count_of(weights) == 0 || (is_matmul && !has_one_reader(weights)))
-        return NULL;
     Value *scaled = product->op.primitive == &conv_transpose_primitive
                         ? scale_transposed_weights(b, product, op, factors)
                         : build_along(b, op, weights, factors, is_matmul ? rank_of(weights) - 1 : 0);
@@ -142,14 +149,15 @@ static Value *absorb_shift(Builder *b, Value *value, Value *shift, int axis) {
 
 static Value *absorb_map(Builder *b, ScalarOp op, Value *value, Value *constant) {
     bool shifts = op == OP_ADD || op == OP_SUB;
-    int axis = constant->known && !value->known && (!shifts || takes_shift(value)) ? channel_axis(value) : -1;
-    Value *vector = axis >= 0 ? build_axis_vector(b, constant, axis) : NULL;
+    int axis = constant->known && !value->known ? channel_axis(value) : -1;
+    if (axis < 0 || !(shifts ? takes_shift(value) : takes_scale(value)))
+        return NULL;
+    Value *vector = build_axis_vector(b, constant, axis);
     if (!vector || !is_moderate(vector, op == OP_DIV ? 0x1p-20 : 0, 0x1p20))
         return NULL;
     if (shifts)
         return absorb_shift(b, value, op == OP_SUB ? build_unary(b, OP_NEG, vector) : vector, axis);
-    // Scaled 16-bit weights could leave their narrow range.
-    return dtype_size(dtype_of(value)) >= 4 ? build_scaled(b, value, op, vector, axis) : NULL;
+    return build_scaled(b, value, op, vector, axis);
 }
 
 static Value *absorb_node(Builder *b, Node *node, G_GNUC_UNUSED void *data) {

@@ -9,6 +9,9 @@
 
 #include <string.h>
 
+// The graph is rebuilt only to save at least one in so many of the elements that it computes.
+enum { WORTHWHILE = 500 };
+
 typedef struct {
     bool whole;  // a reader needs all of it
     Box *region; // otherwise a box around what its readers need, once there is one
@@ -19,7 +22,7 @@ typedef struct {
     Graph *graph;
     Need *needs; // by id, for the values that were there at the start
     int count;
-    bool saves_work;
+    int64_t computed, saved; // elements
 } Trimming;
 
 static void need_region(Trimming *n, const Value *value, const Box *region) {
@@ -64,7 +67,10 @@ static const Box *choose_region(Trimming *n, const Node *node) {
         round_to_grain(node, need->region);
     if (need->region && !is_worth_trimming(node, need->region))
         need->region = NULL;
-    n->saves_work |= need->region && !op_is_view(&node->op);
+    if (node->op.input_count > 0 && !op_is_view(&node->op)) {
+        n->computed += count_of(node->outputs);
+        n->saved += need->region ? count_of(node->outputs) - box_count(need->region) : 0;
+    }
     return need->region;
 }
 
@@ -130,5 +136,5 @@ bool trim_pass(Graph *graph, G_GNUC_UNUSED const PassOptions *options, GError **
         needs[graph_output(graph, i)->value->id].whole = true;
     for (int position = (int)graph->nodes->len - 1; position >= 0; position--)
         find_needs(&n, graph_node(graph, position));
-    return !n.saves_work || graph_rewrite(graph, trim_node, &n, 0, error);
+    return n.saved <= n.computed / WORTHWHILE || graph_rewrite(graph, trim_node, &n, 0, error);
 }
