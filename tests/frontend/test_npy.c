@@ -54,8 +54,8 @@ TEST(scalars_empty_arrays_and_booleans) {
 TEST(strings_survive_a_round_trip) {
     g_autoptr(GBytes) file = npy_file(1, "'<U2'", "False", "(2,)", "a\0\0\0\xe9\0\0\0z\0\0\0\0\0\0\0", 16);
     g_autoptr(Tensor) read = npy_read(file, NULL);
-    ck_assert_str_eq(string_text(((uint32_t *)read->data)[0]), "aé");
-    ck_assert_str_eq(string_text(((uint32_t *)read->data)[1]), "z");
+    ck_assert_str_eq(tensor_string(read, 0), "aé");
+    ck_assert_str_eq(tensor_string(read, 1), "z");
     g_autoptr(GBytes) written = npy_write(read, NULL);
     g_autoptr(Tensor) again = npy_read(written, NULL);
     ck_assert(tensor_equal(read, again));
@@ -66,7 +66,7 @@ TEST(a_string_that_would_change_is_refused) {
     assert_refused(npy_file(1, "'|S3'", "False", "(1,)", "a\0b", 3), "NUL");
     g_autoptr(GBytes) file = npy_file(1, "'|S3'", "False", "(1,)", "a\xff\0", 3);
     g_autoptr(Tensor) bytes = npy_read(file, NULL);
-    ck_assert_str_eq(string_text(((uint32_t *)bytes->data)[0]), "a\xff");
+    ck_assert_str_eq(tensor_string(bytes, 0), "a\xff");
     g_autoptr(GError) error = NULL;
     ck_assert_ptr_null(npy_write(bytes, &error));
     assert_error_matches(error, "not UTF-8");

@@ -79,7 +79,7 @@ REPEATED_TEST(every_element_type_survives_a_round_trip, DT_COUNT - 1) {
     g_auto(Datum) datum = datum_of_tensor(tensor_new(&type, NULL));
     for (int64_t i = 0; i < 5; i++)
         if (type.dtype == DT_STRING)
-            ((uint32_t *)datum.tensor->data)[i] = string_element(&"abcd"[i]);
+            tensor_set_string(datum.tensor, i, &"abcd"[i]);
         else if (dtype_kind(type.dtype) == KIND_COMPLEX)
             memset((char *)datum.tensor->data + i * dtype_size(type.dtype), (int)i, dtype_size(type.dtype));
         else

@@ -54,6 +54,19 @@ REPEATED_TEST(a_worked_example_comes_out_right, G_N_ELEMENTS(examples)) {
     ck_assert_msg(tensor_equal(outputs->pdata[0], outputs->pdata[1]), "%s", examples[_i][0]);
 }
 
+// Few distinct numbers make many ties, which go in the order of their indices either way.
+REPEATED_TEST(a_long_sort_gives_the_first_indices_in_order, 2) {
+    g_autoptr(Graph) graph =
+        parsed("%%x: i32[1000] = input  %%y = sort(%%x) count=700 descending=%s  output %%y", _i ? "true" : "false");
+    g_autoptr(GPtrArray) inputs = random_inputs(graph, 0), outputs = evaluated(graph, inputs);
+    int64_t place = 0;
+    for (int turn = -4; turn <= 4; turn++)
+        for (int64_t i = 0; i < 1000 && place < 700; i++)
+            if (tensor_int(inputs->pdata[0], i) == (_i ? -turn : turn))
+                ck_assert_int_eq(tensor_int(outputs->pdata[0], place++), i);
+    ck_assert_int_eq(place, 700);
+}
+
 // y[n, m, o] = the sum over c and t of w[m, c, t] * x[n, group * C + c, o * stride - pad + t * dilation]
 static double convolve_by_formula(const ConvAttrs *conv, const View *x, const View *w, const int64_t *output) {
     const Window *window = &conv->window;
