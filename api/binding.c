@@ -74,17 +74,25 @@ static void make_bindings(TesseraSession *session) {
     session->bound_outputs = g_new0(OutputBinding, tessera_output_count(session) + 1);
 }
 
-// Makes `datum` a tensor over the caller's memory.
-static bool borrow(Datum *datum, const Type *type, const void *data, GError **error) {
+// Makes `datum` a tensor over the caller's memory. If that is part of a tensor, the `owner`, it keeps that alive.
+static bool borrow(Datum *datum, const Type *type, const void *data, Tensor *owner, GError **error) {
     if ((!data && type_count(type)) || (uintptr_t)data % dtype_size(type->dtype))
         return usage_error(error, "the memory for %s is missing or misaligned", type_text(type).text);
-    g_autoptr(GBytes) bytes = g_bytes_new_static(data, type_bytes(type));
+    g_autoptr(GBytes) bytes = g_bytes_new_with_free_func(data, type_bytes(type), (GDestroyNotify)tensor_unref, owner ? tensor_ref(owner) : NULL);
     Tensor *tensor = tensor_from_bytes(type, bytes, error);
     if (!tensor)
         return false;
     datum_clear(datum);
     *datum = datum_of_tensor(tensor);
     return true;
+}
+
+// The result that an address lies in, or NULL.
+static Tensor *result_around(const TesseraSession *session, const void *data) {
+    for (int i = 0; i < tessera_output_count(session); i++)
+        if (session->outputs[i].tensor && tensor_overlaps(session->outputs[i].tensor, data, 1))
+            return session->outputs[i].tensor;
+    return NULL;
 }
 
 void library_bind_input(TesseraSession *session, int index, const Datum *datum) {
@@ -97,7 +105,7 @@ bool tessera_bind_input(TesseraSession *session, const char *name, const Tessera
     GError *error = NULL;
     Type type;
     int index = declared_find(session_inputs(session->session), name, "input", &error);
-    if (index < 0 || !type_of(array, &type, &error) || !borrow(&session->inputs[index], &type, array->data, &error))
+    if (index < 0 || !type_of(array, &type, &error) || !borrow(&session->inputs[index], &type, array->data, result_around(session, array->data), &error))
         return library_set_error(error);
     session->bound_inputs[index] = &session->inputs[index];
     return true;
@@ -121,7 +129,7 @@ bool tessera_bind_output(TesseraSession *session, const char *name, void *data, 
     TesseraArray declared = tessera_output(session, index);
     Type type;
     bool direct = data && type_of(&declared, &type, NULL) && (size_t)type_bytes(&type) <= capacity;
-    return !direct || borrow(&session->outputs[index], &type, data, &error) || library_set_error(error);
+    return !direct || borrow(&session->outputs[index], &type, data, NULL, &error) || library_set_error(error);
 }
 
 // A run puts a result of a new type in memory of its own. This moves it to the caller's, where later runs then write.
@@ -136,7 +144,7 @@ static bool deliver(Datum *result, const OutputBinding *binding, GError **error)
         return fail(error, "%s needs %zu bytes, and %zu are bound", type_text(&type).text, size, binding->capacity);
     if (size)
         memmove(binding->data, result->tensor->data, size);
-    return borrow(result, &type, binding->data, error);
+    return borrow(result, &type, binding->data, NULL, error);
 }
 
 bool tessera_run(TesseraSession *session) {

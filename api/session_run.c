@@ -79,7 +79,7 @@ static bool is_reusable(const Stage *stage, const Tensor *tensor, const Type *ty
     if (!tensor || !type_equal(&tensor->type, type))
         return false;
     for (int i = 0; i < stage->feed_count; i++)
-        if (stage->addresses[i] == tensor->data)
+        if (tensor_overlaps(tensor, stage->addresses[i], type_bytes(&stage->feeds[i].type)))
             return false;
     return true;
 }
@@ -257,7 +257,7 @@ static bool deliver(const Datum *result, Datum *output, GError **error) {
 static void detach_from_inputs(const Session *session, const Datum *const *inputs, Datum *outputs) {
     for (guint i = 0; i < session->outputs->len; i++)
         for (guint j = 0; outputs[i].tensor && j < session->inputs->len; j++)
-            if (inputs[j] && inputs[j]->tensor && inputs[j]->tensor->data == outputs[i].tensor->data)
+            if (inputs[j] && inputs[j]->tensor && tensor_overlaps(outputs[i].tensor, inputs[j]->tensor->data, type_bytes(&inputs[j]->tensor->type)))
                 datum_clear(&outputs[i]);
 }
 

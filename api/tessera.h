@@ -97,7 +97,8 @@ bool tessera_bind_input(TesseraSession *session, const char *name, const Tessera
 bool tessera_bind_output(TesseraSession *session, const char *name, void *data, size_t capacity);
 
 bool tessera_run(TesseraSession *session);
-// An output of the last run, with its actual shape and its data, which last until the next run or binding.
+// An output of the last run, with its actual shape and its data, which last until the next run or binding. They may
+// be bound as an input of that run, as a decoder does with its cache.
 TesseraArray tessera_result(const TesseraSession *session, int index);
 
 #pragma GCC visibility pop

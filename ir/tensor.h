@@ -28,6 +28,8 @@ void tensor_unref(Tensor *tensor);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Tensor, tensor_unref)
 
 View tensor_view(const Tensor *tensor);
+// Whether any of `size` bytes at `data` are the tensor's.
+bool tensor_overlaps(const Tensor *tensor, const void *data, int64_t size);
 bool tensor_equal(const Tensor *a, const Tensor *b); // the same type and bits
 
 // Elements by flat index, converted from or to the tensor's type.

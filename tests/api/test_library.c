@@ -50,6 +50,25 @@ REPEATED_TEST(runs_use_the_callers_memory_at_any_shape, 2) {
     tessera_close(session);
 }
 
+// NonZero makes the second model two stages. Its first result is its input as it stands.
+REPEATED_TEST(part_of_a_result_may_be_the_next_input, 2) {
+    enter_scratch_folder();
+    write_model("m.onnx", _i ? "(x: f32[N,2]) -> (same, y, z) { same = Identity(x); y = Concat(x, x) axis=0; z = NonZero(x); }"
+                             : "(x: f32[N,2]) -> (same, y) { same = Identity(x); y = Concat(x, x) axis=0; }");
+    TesseraOptions *options = tessera_options_new();
+    ck_assert(tessera_options_set(options, "device", "host"));
+    TesseraSession *session = tessera_open("m.onnx", options);
+    tessera_options_free(options);
+    ck_assert(bind_rows(session, (float[]){1, 2, 3, 4}, 2) && tessera_run(session));
+    for (int run = 1; run < 4; run++) {
+        ck_assert(bind_rows(session, (const float *)tessera_result(session, 1).data + 2, 2) && tessera_run(session));
+        const float *expected = run % 2 ? (float[]){3, 4, 1, 2, 3, 4, 1, 2} : (float[]){1, 2, 3, 4, 1, 2, 3, 4};
+        ck_assert_mem_eq(tessera_result(session, 0).data, expected, 4 * sizeof(float));
+        ck_assert_mem_eq(tessera_result(session, 1).data, expected, 8 * sizeof(float));
+    }
+    tessera_close(session);
+}
+
 TEST(failures_say_why) {
     TesseraSession *session = open_scaler("host", "N=1");
     float x[4] = {0};
