@@ -5,7 +5,7 @@
 #include <string.h>
 #include <sys/mman.h>
 
-enum { ALIGNMENT = 64, INLINE_BYTES = 128, MAPPED_FROM = 256 << 10, HUGE_PAGE = 2 << 20 };
+enum { ALIGNMENT = 64, INLINE_BYTES = 128, MAPPED_FROM = 2 << 20, HUGE_PAGE = 2 << 20 };
 
 typedef struct {
     void *start;
@@ -138,6 +138,11 @@ void tensor_unref(Tensor *tensor) {
 
 View tensor_view(const Tensor *tensor) {
     return view_dense(&tensor->type, tensor->data);
+}
+
+bool tensor_overlaps(const Tensor *tensor, const void *data, int64_t size) {
+    uintptr_t mine = (uintptr_t)tensor->data, other = (uintptr_t)data;
+    return MAX(mine, other) < MIN(mine + type_bytes(&tensor->type), other + size);
 }
 
 bool tensor_equal(const Tensor *a, const Tensor *b) {

@@ -178,7 +178,8 @@ static void lower_plainly(Lowering *l, const Group *group) {
     g_autofree Operand *operands = g_new(Operand, inputs + node->op.output_count);
     for (int i = 0; i < inputs; i++) {
         int axis = contiguous_axis(node, i);
-        operands[i] = operand_for(l, node->inputs[i]);
+        bool is_table = i == 0 && node->op.primitive == &gather_primitive;
+        operands[i] = (is_table ? operand_to_move : operand_for)(l, node->inputs[i]);
         operands[i] = axis < 0 ? operands[i] : contiguous_along(l, operands[i], axis);
     }
     for (int i = 0; i < node->op.output_count; i++) {

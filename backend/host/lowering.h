@@ -76,6 +76,8 @@ typedef struct {
 } Weights;
 
 Operand constant_operand(Lowering *l, const Value *constant);
+// Like operand_for, for a step that only moves bytes, and so can read a weight where it lies however that is aligned.
+Operand operand_to_move(Lowering *l, Value *value);
 Weights weights_of(Lowering *l, Value *value);
 Weights reshaped_weights(Lowering *l, Weights weights, Dims dims);
 // Both give f32, except that i16 stays i16.

@@ -3,6 +3,7 @@
 #include "backend/codelets/codelet.h"
 #include "backend/host/lowering.h"
 #include "ir/ops.h"
+#include "ir/ops/align.h"
 
 #include <string.h>
 
@@ -48,6 +49,21 @@ Weights weights_of(Lowering *l, Value *value) {
     return weights;
 }
 
+// The bytes of a constant that the model's file holds at an odd address; NULL for any other.
+static Tensor *misaligned_bytes(const Value *constant) {
+    const Node *recipe = constant ? constant->node->recipe : NULL;
+    return recipe && recipe->op.primitive == &align_primitive ? recipe->inputs[0]->node->tensor : NULL;
+}
+
+Operand operand_to_move(Lowering *l, Value *value) {
+    Weights weights = weights_of(l, value);
+    Tensor *bytes = misaligned_bytes(weights.constant);
+    if (!bytes)
+        return operand_for(l, value);
+    weights.operand.buffer = assembler_weight(l->assembler, bytes);
+    return weights.operand;
+}
+
 Weights reshaped_weights(Lowering *l, Weights weights, Dims dims) {
     if (view_reshape(&weights.operand.view, dims))
         return weights;
@@ -87,7 +103,10 @@ static bool run_now(Lowering *l, const Op *op, View from, View to) {
     return scratch != NULL;
 }
 
+// For a copy or a packing to read: the result may be misaligned, and then has another type.
 static Tensor *contents_as(Lowering *l, const Value *constant, DType dtype) {
+    if (dtype == DT_F32 && dtype_of(constant) == DT_F32 && misaligned_bytes(constant))
+        return tensor_ref(misaligned_bytes(constant));
     g_autoptr(Tensor) stored = constant_tensor(constant, &l->error);
     if (!stored || stored->type.dtype == dtype)
         return g_steal_pointer(&stored);

@@ -1,13 +1,14 @@
 #!/usr/bin/env python3
 """Race the generation of consecutive tokens with a key-value cache, in which every step has a new shape.
 
-The model is distilgpt2-cache from export_models.py. Each contestant runs in a fresh process. Loading the model is not
-timed, and all that follows is, the first pass included. Tessera is driven through its C library.
+The model is distilgpt2-cache from export_models.py. Each contestant runs in a fresh process. Loading the model is
+timed apart from all that follows, which includes the first pass. Tessera is driven through its C library.
 """
 
 import argparse
 import ctypes
 import json
+import math
 import subprocess
 import sys
 import time
@@ -41,9 +42,9 @@ def load_tessera(path, model, threads):
 
     def result(index):
         array = library.tessera_result(session, index)
-        copy = np.empty(array.dims[: array.rank], np.float32)
-        ctypes.memmove(copy.ctypes.data, array.data, copy.nbytes)
-        return copy
+        shape = array.dims[: array.rank]
+        # A view of the result, which may be an input of the next run.
+        return np.frombuffer((ctypes.c_float * math.prod(shape)).from_address(array.data), np.float32).reshape(shape)
 
     def run(inputs):
         for name, value in inputs.items():
@@ -78,6 +79,7 @@ def main():
     args = parser.parse_args()
     if args.contestant:
         ours = args.contestant == "tessera"
+        opened = time.perf_counter()
         run = (
             load_tessera(args.library, args.model, args.threads)
             if ours
@@ -85,7 +87,7 @@ def main():
         )
         start = time.perf_counter()
         tokens = generate(run, args.tokens)
-        print(json.dumps([time.perf_counter() - start, tokens]))
+        print(json.dumps([time.perf_counter() - start, time.perf_counter() - opened, tokens]))
         return
 
     names = ("tessera", *peers.PEERS)
@@ -94,13 +96,14 @@ def main():
         results = [
             json.loads(subprocess.check_output([sys.executable, *sys.argv, "--contestant", name])) for name in names
         ]
-        if results[0][1] != results[1][1]:
+        if results[0][2] != results[1][2]:
             sys.exit("Tessera and ONNX Runtime chose different tokens")
-        rounds.append([seconds for seconds, _ in results])
-    times = ", ".join(
-        f"{name} {median(column):.2f} s" for name, column in zip(names, zip(*rounds, strict=True), strict=True)
-    )
-    print(f"{times}; speed-up {median(min(theirs) / ours for ours, *theirs in rounds):.2f}")
+        rounds.append(results)
+    for figure, title in enumerate(("generating", "loading and generating")):
+        seconds = [[result[figure] for result in results] for results in rounds]
+        columns = zip(names, zip(*seconds, strict=True), strict=True)
+        times = ", ".join(f"{name} {median(column):.2f} s" for name, column in columns)
+        print(f"{title}: {times}; speed-up {median(min(theirs) / ours for ours, *theirs in seconds):.2f}")
 
 
 if __name__ == "__main__":

@@ -2,9 +2,11 @@
 #include "backend/codelets/isa/codelets.h"
 #include "backend/fused/products.h"
 
-typedef uint32_t Quad __attribute__((vector_size(16), aligned(4), may_alias));
+// Weights are copied from wherever they lie in a model's file.
+typedef uint32_t Quad __attribute__((vector_size(16), aligned(1), may_alias));
+typedef uint32_t Word __attribute__((aligned(1), may_alias));
 
-INLINE void transpose_4x4(uint32_t *to, int64_t to_stride, const uint32_t *from, int64_t from_stride, int columns) {
+INLINE void transpose_4x4(Word *to, int64_t to_stride, const Word *from, int64_t from_stride, int columns) {
     Quad in[4];
     UNROLL for (int i = 0; i < 4; i++) in[i] = *(const Quad *)(from + MIN(i, columns - 1) * from_stride);
     Quad low01 = __builtin_shufflevector(in[0], in[1], 0, 4, 1, 5),
@@ -19,7 +21,7 @@ INLINE void transpose_4x4(uint32_t *to, int64_t to_stride, const uint32_t *from,
 
 // to[row][column] = from[column][row]. Strips of 16 columns fill whole cache lines, and read few enough at once.
 // A last block that does not fit overlaps the one before it.
-static void transpose_plane(uint32_t *to, int64_t to_stride, const uint32_t *from, int64_t from_stride, int64_t rows,
+static void transpose_plane(Word *to, int64_t to_stride, const Word *from, int64_t from_stride, int64_t rows,
                             int64_t columns) {
     enum { STRIP = 16, BAND = 64 };
     if (columns < 4) {
@@ -59,9 +61,9 @@ static void copy_plane(const View *to, const View *from, char *target, const cha
             for (int64_t i = 0; i < columns; i += LANES)
                 store_some((float *)(target + row * to_row) + i, splat_bits(source + row * from_row), columns - i);
     } else if (from_row > 0) {
-        transpose_plane((uint32_t *)target, to_row / 4, (const uint32_t *)source, from->strides[last], rows, columns);
+        transpose_plane((Word *)target, to_row / 4, (const Word *)source, from->strides[last], rows, columns);
     } else { // the rows run backwards
-        transpose_plane((uint32_t *)(target + (rows - 1) * to_row), -to_row / 4, (const uint32_t *)source - (rows - 1),
+        transpose_plane((Word *)(target + (rows - 1) * to_row), -to_row / 4, (const Word *)source - (rows - 1),
                         from->strides[last], rows, columns);
     }
 }

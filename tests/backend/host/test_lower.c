@@ -1,5 +1,6 @@
 // What the host lowering saves: steps, copies and packing.
 #include "ir/ops.h"
+#include "ir/ops/align.h"
 #include "tests/support/graphs.h"
 
 static Program *lowered(Graph *graph, WeightStore *store) {
@@ -54,4 +55,36 @@ TEST(a_new_shape_packs_nothing_again) {
         program_unref(lowered(graph, store));
         ck_assert_int_eq(weight_store_additions(store), 1);
     }
+}
+
+TEST(misaligned_weights_are_gathered_and_packed_where_they_lie) {
+    enum { ROWS = 130, COLUMNS = 50, SIZE = ROWS * COLUMNS * sizeof(float) };
+    g_autoptr(GBytes) file = bytes_allocate(SIZE + 1, NULL), slice = g_bytes_new_from_bytes(file, 1, SIZE);
+    g_autoptr(Tensor) bytes = tensor_from_bytes(&(Type){DT_U8, 1, {SIZE}}, slice, NULL);
+    for (int i = 0; i < ROWS * COLUMNS; i++)
+        memcpy((char *)bytes->data + i * sizeof(float), &(float){(float)(i % 37)}, sizeof(float));
+    g_autoptr(Graph) graph = graph_new();
+    g_autoptr(Builder) b = builder_new(graph);
+    Value *w = BUILD(b, &align_primitive, (&(AlignAttrs){DT_F32, DIMS(1, ROWS, COLUMNS)}), build_constant(b, bytes));
+    Value *rows = BUILD(b, &gather_primitive, &(GatherAttrs){0}, w, build_input(b, "i", &(Type){DT_I64, 2, {1, 9}}));
+    graph_add_output(graph, "y", build_matmul(b, rows, build_transpose(b, w, DIMS(0, 2, 1))));
+    graph_remove_dead(graph);
+
+    g_autoptr(WeightStore) store = weight_store_new();
+    g_autoptr(Program) program = lowered(graph, store);
+    ck_assert(program->weights->len == 2 && program->weights->pdata[0] == bytes);
+    Device host = test_device("host", 0);
+    g_autoptr(GPtrArray) inputs = random_inputs(graph, 1), expected = evaluated(graph, inputs);
+    g_autoptr(GPtrArray) actual = run_on_device(graph, &host, true, inputs, NULL);
+    assert_tensors_close(expected, actual, 1e-5);
+}
+
+TEST(a_body_leaves_the_values_that_it_borrows_alone) {
+    const char *body = "{ %a: f32[4,16] = input %b: f32[16,16] = input %s: f32[4,16] = input "
+                       "%p = matmul(%a, %b) %q = add(%p, %s) %t = sin(%q) output %t }";
+    g_autofree char *text = g_strdup_printf("%%x: f32[4,16] = input %%w: f32[16,16] = input %%c: bool[] = input "
+                                            "%%r = exp(%%x) %%y = if(%%c, %%x, %%w, %%r) %s else %s "
+                                            "%%z = add(%%y, %%r) output %%z",
+                                            body, body);
+    assert_runs_like_reference(text, "host", 0, 1e-5);
 }
