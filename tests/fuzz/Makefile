@@ -14,8 +14,8 @@ GENERATED := $(OUT)/frontend/onnx.pb-c.c $(OUT)/frontend/additions.pb-c.c $(OUT)
 LIBRARY := $(patsubst %.c,$(OUT)/%.o,$(shell find ir frontend passes backend api -name '*.c')) $(GENERATED:.c=.o)
 
 SHARED := $(addprefix $(OUT)/tests/fuzz/,fuzz.o budget.o mutator.o)
-WRAPPED := mmap tensor_new op_evaluate plan_kernel take_jump lower_for_tiles __sanitizer_cov_trace_cmp8 \
-	__sanitizer_cov_trace_const_cmp8
+WRAPPED := mmap tensor_new op_evaluate plan_kernel take_jump lower_for_tiles g_intern_string g_quark_from_string \
+	__sanitizer_cov_trace_cmp8 __sanitizer_cov_trace_const_cmp8
 LINK := -Wl,--defsym=instruction_set_avx2=instruction_set_baseline \
 	-Wl,--defsym=instruction_set_avx512=instruction_set_baseline \
 	$(foreach name,$(WRAPPED),-Wl,--wrap=$(name))

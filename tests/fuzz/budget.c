@@ -5,6 +5,7 @@
 #include "backend/runtime/jumps.h"
 #include "tests/fuzz/fuzz.h"
 
+#include <sanitizer/lsan_interface.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -21,6 +22,8 @@ WRAP(op_evaluate);
 WRAP(plan_kernel);
 WRAP(take_jump);
 WRAP(lower_for_tiles);
+WRAP(g_intern_string);
+WRAP(g_quark_from_string);
 
 static int64_t work_left;
 static GHashTable *runs; // Kernel * -> its plan's own `run`
@@ -121,6 +124,21 @@ Program *__wrap_lower_for_tiles(Graph *graph, const Device *device, const LowerO
             if (!is_small(&node->outputs[i].type, error))
                 return NULL;
     return __real_lower_for_tiles(graph, device, options, store, error);
+}
+
+// GLib abandons its table of interned strings each time that it outgrows it, so that readers need no lock.
+const char *__wrap_g_intern_string(const char *text) {
+    __lsan_disable();
+    const char *interned = __real_g_intern_string(text);
+    __lsan_enable();
+    return interned;
+}
+
+GQuark __wrap_g_quark_from_string(const char *text) {
+    __lsan_disable();
+    GQuark quark = __real_g_quark_from_string(text);
+    __lsan_enable();
+    return quark;
 }
 
 // Nearly all 64-bit comparisons are loop bounds and UBSan's own checks, and tracing them takes a third of the time.
