@@ -78,7 +78,8 @@ static void make_bindings(TesseraSession *session) {
 static bool borrow(Datum *datum, const Type *type, const void *data, Tensor *owner, GError **error) {
     if ((!data && type_count(type)) || (uintptr_t)data % dtype_size(type->dtype))
         return usage_error(error, "the memory for %s is missing or misaligned", type_text(type).text);
-    g_autoptr(GBytes) bytes = g_bytes_new_with_free_func(data, type_bytes(type), (GDestroyNotify)tensor_unref, owner ? tensor_ref(owner) : NULL);
+    g_autoptr(GBytes) bytes = g_bytes_new_with_free_func(data, type_bytes(type), (GDestroyNotify)tensor_unref,
+                                                         owner ? tensor_ref(owner) : NULL);
     Tensor *tensor = tensor_from_bytes(type, bytes, error);
     if (!tensor)
         return false;
@@ -105,7 +106,8 @@ bool tessera_bind_input(TesseraSession *session, const char *name, const Tessera
     GError *error = NULL;
     Type type;
     int index = declared_find(session_inputs(session->session), name, "input", &error);
-    if (index < 0 || !type_of(array, &type, &error) || !borrow(&session->inputs[index], &type, array->data, result_around(session, array->data), &error))
+    if (index < 0 || !type_of(array, &type, &error) ||
+        !borrow(&session->inputs[index], &type, array->data, result_around(session, array->data), &error))
         return library_set_error(error);
     session->bound_inputs[index] = &session->inputs[index];
     return true;

@@ -257,7 +257,8 @@ static bool deliver(const Datum *result, Datum *output, GError **error) {
 static void detach_from_inputs(const Session *session, const Datum *const *inputs, Datum *outputs) {
     for (guint i = 0; i < session->outputs->len; i++)
         for (guint j = 0; outputs[i].tensor && j < session->inputs->len; j++)
-            if (inputs[j] && inputs[j]->tensor && tensor_overlaps(outputs[i].tensor, inputs[j]->tensor->data, type_bytes(&inputs[j]->tensor->type)))
+            if (inputs[j] && inputs[j]->tensor &&
+                tensor_overlaps(outputs[i].tensor, inputs[j]->tensor->data, type_bytes(&inputs[j]->tensor->type)))
                 datum_clear(&outputs[i]);
 }
 

@@ -110,7 +110,8 @@ static bool report_divergence(Trainer *t, const int64_t *rows, GError **error) {
     const char *advice = cause ? cause : "a lower --lr, --warmup or --clip-norm may help";
     t->diverged = true;
     // Any other kind of step has all its gradients before it moves a weight.
-    t->partly_updated = isfinite(t->loss) && !t->update && !t->plan->training.scales_loss && t->options.step.clip_norm == 0;
+    t->partly_updated =
+        isfinite(t->loss) && !t->update && !t->plan->training.scales_loss && t->options.step.clip_norm == 0;
     if (!isfinite(t->loss))
         return fail(error, "the loss is %s (%s)", isnan(t->loss) ? "NaN" : "infinite, and so its update NaN", advice);
     return fail(error, "the gradient of '%s' is NaN or infinite (%s)", find_overflow(t), advice);

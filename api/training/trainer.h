@@ -35,7 +35,7 @@ typedef struct {
     int64_t *order, order_epoch; // the rows, as that epoch takes them
     double loss, rate;           // of the last step
     bool diverged;               // a step failed for its numbers, as it then has on every rank
-    bool partly_updated; // and the weights with finite gradients took it all the same
+    bool partly_updated;         // and the weights with finite gradients took it all the same
 } Trainer;
 
 // The session must be configured, and outlive the trainer. It receives the notes.

@@ -10,8 +10,8 @@ static bool can_overwrite(Lowering *l, const Group *group, const Operand *residu
     bool narrows = group->head->op.primitive == &conv_primitive &&
                    dim_of(group->head->inputs[0], 1) > dim_of(group->head->outputs, 1);
     const Value *root = view_root(group->residual);
- bool is_borrowed = made_by(root, &input_primitive); // a body cannot see who reads its inputs after it
- return !narrows && !is_borrowed && l->last_read[root->id] == l->position && buffer->overwritable &&
+    bool is_borrowed = made_by(root, &input_primitive); // a body cannot see who reads its inputs after it
+    return !narrows && !is_borrowed && l->last_read[root->id] == l->position && buffer->overwritable &&
            !buffer->is_state && residual->buffer != reads[0] && residual->buffer != reads[1] &&
            type_same_shape(&stored.type, &residual->view.type);
 }

@@ -53,8 +53,9 @@ REPEATED_TEST(runs_use_the_callers_memory_at_any_shape, 2) {
 // NonZero makes the second model two stages. Its first result is its input as it stands.
 REPEATED_TEST(part_of_a_result_may_be_the_next_input, 2) {
     enter_scratch_folder();
-    write_model("m.onnx", _i ? "(x: f32[N,2]) -> (same, y, z) { same = Identity(x); y = Concat(x, x) axis=0; z = NonZero(x); }"
-                             : "(x: f32[N,2]) -> (same, y) { same = Identity(x); y = Concat(x, x) axis=0; }");
+    write_model("m.onnx",
+                _i ? "(x: f32[N,2]) -> (same, y, z) { same = Identity(x); y = Concat(x, x) axis=0; z = NonZero(x); }"
+                   : "(x: f32[N,2]) -> (same, y) { same = Identity(x); y = Concat(x, x) axis=0; }");
     TesseraOptions *options = tessera_options_new();
     ck_assert(tessera_options_set(options, "device", "host"));
     TesseraSession *session = tessera_open("m.onnx", options);
