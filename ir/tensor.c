@@ -5,7 +5,7 @@
 #include <string.h>
 #include <sys/mman.h>
 
-enum { ALIGNMENT = 64, INLINE_BYTES = 128, MAPPED_FROM = 2 << 20, HUGE_PAGE = 2 << 20 };
+enum { ALIGNMENT = 64, INLINE_BYTES = 128, MAPPED_FROM = 256 << 10, HUGE_PAGE = 2 << 20 };
 
 typedef struct {
     void *start;
@@ -31,10 +31,11 @@ static GBytes *map_zeros(int64_t size, bool huge) {
     return g_bytes_new_with_free_func(data, size, unmap, g_memdup2(&mapping, sizeof mapping));
 }
 
+// Fresh pages cost a fault each, so memory that will all be used comes from the heap until it can have huge ones.
 static GBytes *allocate(int64_t size, bool dense_use, GError **error) {
     GBytes *bytes = NULL;
-    if (size >= MAPPED_FROM) {
-        bytes = map_zeros(size, dense_use && size >= HUGE_PAGE);
+    if (size >= (dense_use ? HUGE_PAGE : MAPPED_FROM)) {
+        bytes = map_zeros(size, dense_use);
     } else if (size >= 0) {
         void *data = aligned_alloc(ALIGNMENT, round_up(MAX(size, 1), ALIGNMENT));
         if (data)

@@ -90,7 +90,8 @@ static int window_axis(const Stage *stage) {
 
 static bool describe_stage(Stage *s, const Step *step, int pixel_axis) {
     const View *y = result_of(s);
-    if ((s->axis = local_axis(s->kernel, pixel_axis)) < 0 || type_count(&y->type) == 0)
+    if ((s->axis = local_axis(s->kernel, pixel_axis)) < 0 || type_count(&y->type) == 0 ||
+        type_count(&s->kernel->operands->type) == 0)
         return false;
     const Window *window = s->axis > 0 ? local_window(s->kernel) : NULL;
     int at = window_axis(s);
