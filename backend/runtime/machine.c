@@ -8,6 +8,7 @@
 #include "backend/runtime/clock.h"
 #include "backend/runtime/jumps.h"
 #include "backend/runtime/simulator.h"
+#include "backend/runtime/step_error.h"
 
 // A step whose vertices are each in one part, and write less than this in all, is not worth waking threads for.
 enum { SMALL_STEP_BYTES = 32 << 10 };
@@ -215,16 +216,8 @@ static void run_task(void *data, int index, int thread) {
 // Passes on the error of one of the first `workers`, if any has one.
 static bool collect_errors(Machine *machine, int workers, const Step *step, GError **error) {
     bool failed = false;
-    for (int i = workers; i-- > 0;) {
-        GError **found = &machine->workers[i].error;
-        if (*found && !failed)
-            g_propagate_prefixed_error(error, g_error_copy(*found),
-                                       "node %s: ", step->origin && *step->origin ? step->origin : step->name);
-        if (*found) {
-            failed = true;
-            g_clear_error(found);
-        }
-    }
+    for (int i = 0; i < workers; i++)
+        take_step_error(&machine->workers[i], step, &failed, error);
     return !failed;
 }
 

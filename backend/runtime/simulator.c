@@ -8,6 +8,7 @@
 #include "backend/runtime/memory_check.h"
 #include "backend/runtime/move.h"
 #include "backend/runtime/rounds.h"
+#include "backend/runtime/step_error.h"
 
 #include <stdalign.h>
 #include <string.h>
@@ -169,14 +170,8 @@ static bool run_round(Simulator *s, guint index, bool joined, GError **error) {
         pool_run(s->pool, work.parts, run_part, &work);
     bool failed = false;
     step += joined;
-    for (int i = 0; i < threads; i++) {
-        GError **found = &s->threads[i].worker.error;
-        if (*found && !failed)
-            g_propagate_prefixed_error(error, g_error_copy(*found),
-                                       "node %s: ", step->origin && *step->origin ? step->origin : step->name);
-        failed |= *found != NULL;
-        g_clear_error(found);
-    }
+    for (int i = 0; i < threads; i++)
+        take_step_error(&s->threads[i].worker, step, &failed, error);
     return !failed;
 }
 

@@ -1,6 +1,6 @@
 // The one piece of assembly: the unrolled loop of a tile of five or six rows by two vectors, which is where most models
 // spend most of their time. From the same loop in C, gcc makes one that also shuffles the sums between registers, and
-// runs 5 to 10% slower.
+// runs several per cent slower.
 #pragma once
 
 #include "backend/codelets/isa/vector.h"

@@ -36,22 +36,21 @@ static void pack_rows(const Product *p, Tiles tiles) {
     }
 }
 
-// One chunk of k, for all rows and columns. `next` is where b will be read after it.
-static void multiply_chunk(const Product *p, const float *next) {
-    static const float no_bias[MAX_VECTORS * LANES];
-    Tiles tiles = tiles_of(p);
+static bool should_pack(const Product *p, Tiles tiles) {
     int64_t depth = p->segments * p->depth;
-    bool packs = p->packing && depth >= PACKING_DEPTH && p->columns >= PACKING_COLUMNS && tiles.count > 1 &&
-                 tiles.low >= FEWEST_PACKED_ROWS && p->depth % UNROLLED == 0 && p->b_stride == PANEL &&
-                 p->rows * depth <= PACKING_FLOATS;
-    if (packs)
-        pack_rows(p, tiles);
+    return p->packing && depth >= PACKING_DEPTH && p->columns >= PACKING_COLUMNS && tiles.count > 1 &&
+           tiles.low >= FEWEST_PACKED_ROWS && p->depth % UNROLLED == 0 && p->b_stride == PANEL &&
+           p->rows * depth <= PACKING_FLOATS;
+}
+
+// What all the strips of a chunk have in common.
+static Strip strip_for(const Product *p, Tiles tiles) {
     Strip s = {.table_stride = p->table_stride,
                .segments = p->segments,
                .first = 4 * p->table_offset,
                .end = 4 * (p->table_offset + p->depth),
                .rounds_end = 4 * (p->table_offset + p->depth / UNROLLED * UNROLLED),
-               .packed_depth = depth,
+               .packed_depth = p->segments * p->depth,
                .b_stride = p->b_stride,
                .panel_stride = p->panel_stride,
                .start_stride = p->start_stride,
@@ -68,6 +67,17 @@ static void multiply_chunk(const Product *p, const float *next) {
         s.start_ahead = p->rows * p->start_stride;
     }
     s.prefetch_run = s.prefetch_step * (p->depth / UNROLLED);
+    return s;
+}
+
+// One chunk of k, for all rows and columns. `next` is where b will be read after it.
+static void multiply_chunk(const Product *p, const float *next) {
+    static const float no_bias[MAX_VECTORS * LANES];
+    Tiles tiles = tiles_of(p);
+    bool packs = should_pack(p, tiles);
+    if (packs)
+        pack_rows(p, tiles);
+    Strip s = strip_for(p, tiles);
     int vectors = MAX_VECTORS;
     for (int64_t column = 0; column < p->columns; column += (int64_t)vectors * LANES) {
         int64_t left = p->columns - column;
