@@ -141,6 +141,12 @@ GQuark __wrap_g_quark_from_string(const char *text) {
     return quark;
 }
 
+// Its first table is made as it loads, which is between these two.
+__attribute__((used, section(".preinit_array"))) static void (*const before_libraries)(void) = __lsan_disable;
+__attribute__((constructor)) static void after_libraries(void) {
+    __lsan_enable();
+}
+
 // Nearly all 64-bit comparisons are loop bounds and UBSan's own checks, and tracing them takes a third of the time.
 void __wrap___sanitizer_cov_trace_cmp8(void) {}
 void __wrap___sanitizer_cov_trace_const_cmp8(void) {}
