@@ -109,6 +109,8 @@ static Value **run_scan(OnnxCall *c, const Scan *scan, Value *const *operands) {
                      type_text(&inputs[i]->type).text);
     }
     int64_t steps = dim_of(inputs[0], axes[0]);
+    onnx_require(c, steps <= MAX_BODY_RUNS, "it would take %" PRId64 " iterations, and the limit is %d", steps,
+                 MAX_BODY_RUNS);
     body_expect_runs(scan->body, steps);
     for (int i = 0; i < scan->states; i++)
         body_set(scan->body, i, tensor_operand(b, operands[i]));

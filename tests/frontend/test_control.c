@@ -199,6 +199,7 @@ static const struct {
     {"y = Loop(two, _, x) body=(i, c, v) -> (c, w) { w = MatMul(v, i); };", "node \"w\" \\(MatMul"},
     {"z, y = Loop(two, _, x) body=(i, c, v) -> (c, w, w) { w = Concat(v, v) axis=0; };", "f32\\[8\\] in iteration 1"},
     {"y = Scan(x) num_scan_inputs=2 body=(a) -> (a) {};", "num_scan_inputs is 2"},
+    {"e = f32[5000000,0] {}; y = Scan(e) num_scan_inputs=1 body=(a) -> (a) {};", "would take 5000000 iterations"},
     {"y = Scan(x) num_scan_inputs=1 scan_input_axes=[1] body=(a) -> (a) {};", "axis"},
     {"s = SequenceConstruct(x); y = SequenceAt(s, two);", "position 2 is out of range"},
     {"s = SequenceEmpty(); y = SequenceErase(s);", "out of range for a sequence of 0"},
