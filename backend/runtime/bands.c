@@ -19,7 +19,6 @@ enum {
     QUEUE_BYTES = 320 << 10, // a queue fills up to this before the rows that it keeps are moved to its front
     FEWEST_PIXELS = 48,      // in a band
     FEWEST_WINOGRAD_PIXELS = 512,
-
     MAX_OPERANDS = MAX_CHAIN_INPUTS + 1,
 };
 

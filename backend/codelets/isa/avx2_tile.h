@@ -16,17 +16,17 @@
 
 // b is in rdx, and the address to prefetch in rcx. Each round is eight steps of k, and moves rax on by `advance` until
 // it reaches `end`.
-#define TILE_LOOP(rows, b_row_bytes, advance, a0, a1, a2, a3, a4, a5) \
+#define TILE_LOOP(rows, advance, a0, a1, a2, a3, a4, a5) \
     "mov %[b], %%rdx\n" \
     "mov %[prefetch], %%rcx\n" \
     "1: prefetcht1 (%%rcx); prefetcht1 64(%%rcx)\n" \
     ".irp k, 0, 1, 2, 3, 4, 5, 6, 7\n" \
-    "vmovups " #b_row_bytes "*\\k(%%rdx), %%ymm12\n" \
-    "vmovups " #b_row_bytes "*\\k+32(%%rdx), %%ymm13\n" \
+    "vmovups 64*\\k(%%rdx), %%ymm12\n" \
+    "vmovups 64*\\k+32(%%rdx), %%ymm13\n" \
     TILE_ROW(a0, 0, 1) TILE_ROW(a1, 2, 3) TILE_ROW(a2, 4, 5) TILE_ROW(a3, 6, 7) TILE_ROW(a4, 8, 9) \
     ".if " #rows " == 6\n" TILE_ROW(a5, 10, 11) ".endif\n" \
     ".endr\n" \
-    "add $8*" #b_row_bytes ", %%rdx\n" \
+    "add $512, %%rdx\n" \
     "add %[step], %%rcx\n" \
     "add $" #advance ", %%rax\n" \
     "cmp %[end], %%rax\n" \
@@ -40,14 +40,14 @@
 
 #define PACKED_TILE(rows) \
     __asm__("mov %[first], %%rax\n" \
-            TILE_LOOP(rows, 64, 32*rows, "0(%%rax)", "32(%%rax)", "64(%%rax)", "96(%%rax)", "128(%%rax)", "160(%%rax)") \
+            TILE_LOOP(rows, 32*rows, "0(%%rax)", "32(%%rax)", "64(%%rax)", "96(%%rax)", "128(%%rax)", "160(%%rax)") \
             : TILE_SUMS_##rows : TILE_INPUTS : TILE_CLOBBERS)
 
 #define TABLED_TILE(rows) \
     __asm__("mov (%[table]), %%rsi; mov 8(%[table]), %%rdi; mov 16(%[table]), %%r8\n" \
             "mov 24(%[table]), %%r9; mov 32(%[table]), %%r10; mov 8*" #rows "-8(%[table]), %%r11\n" \
             "mov %[first], %%rax\n" \
-            TILE_LOOP(rows, 64, 32, "0(%%rsi,%%rax)", "0(%%rdi,%%rax)", "0(%%r8,%%rax)", "0(%%r9,%%rax)", \
+            TILE_LOOP(rows, 32, "0(%%rsi,%%rax)", "0(%%rdi,%%rax)", "0(%%r8,%%rax)", "0(%%r9,%%rax)", \
                       "0(%%r10,%%rax)", "0(%%r11,%%rax)") \
             : TILE_SUMS_##rows : TILE_INPUTS, [table] "r"(table) \
             : TILE_CLOBBERS, "rsi", "rdi", "r8", "r9", "r10", "r11")

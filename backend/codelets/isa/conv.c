@@ -80,7 +80,6 @@ static bool plan_conv(const Kernel *kernel, int threads, Plan *plan) {
     state->product = (Product){
         .segments = taps->count,
         .depth = x->type.dims[4] / groups,
-
         .b_stride = w->strides[2],
         .panel_stride = w->strides[1],
         .cold = w->strides[2] == PANEL,

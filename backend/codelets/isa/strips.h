@@ -40,7 +40,6 @@ typedef enum {
     STRIP_IRREGULAR_PAIRS,
     STRIP_IRREGULAR_QUADS,
     STRIP_PACKED,
-
     STRIP_KINDS
 } StripKind;
 
