@@ -9,6 +9,7 @@ sources += files(
   'device.c',
   'fused/attention.c',
   'fused/chain.c',
+  'fused/crossing.c',
   'fused/partials.c',
   'fused/products.c',
   'fusion.c',

@@ -12,6 +12,7 @@ test_sources = files(
   'api/test_stages.c',
   'api/test_warm_runs.c',
   'backend/codelets/sweep.c',
+  'backend/codelets/test_crossing.c',
   'backend/codelets/test_loops.c',
   'backend/codelets/test_products.c',
   'backend/codelets/test_scalar_ops.c',

@@ -16,6 +16,7 @@ codelet_sources = files(
   'isa/chain.c',
   'isa/conv.c',
   'isa/copy.c',
+  'isa/crossed.c',
   'isa/depthwise.c',
   'isa/gather.c',
   'isa/gemm.c',

@@ -19,8 +19,12 @@ static void find_supported(void) {
     __builtin_cpu_init();
     bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
     if (avx2 && __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
-        __builtin_cpu_supports("avx512vl"))
-        supported[count++] = &instruction_set_avx512;
+        __builtin_cpu_supports("avx512vl")) {
+        // AMD's cores add and multiply in separate units. Intel's would run crossed products more slowly.
+        bool crosses = __builtin_cpu_is("amd");
+        supported[count++] = crosses ? &instruction_set_avx512_crossed : &instruction_set_avx512;
+        supported[count++] = crosses ? &instruction_set_avx512 : &instruction_set_avx512_crossed;
+    }
     if (avx2)
         supported[count++] = &instruction_set_avx2;
 #elif defined(__aarch64__)

@@ -2,12 +2,15 @@
 // Their codelets are tested against the reference evaluation of the matmul or conv that they were lowered from.
 #include "backend/fused/products.h"
 
+#include "backend/fused/crossing.h"
+
 #define EPILOGUE_FIELD(Struct, member, kind) \
     { #member, FIELD_##kind, offsetof(Struct, epilogue.member), NULL }
-#define EPILOGUE_FIELDS(Struct)                                                            \
-    EPILOGUE_FIELD(Struct, bias, BOOL), EPILOGUE_FIELD(Struct, residual, BOOL),            \
-        {"activation", FIELD_ENUM, offsetof(Struct, epilogue.activation), scalar_op_name}, \
-        EPILOGUE_FIELD(Struct, low, FLOAT), EPILOGUE_FIELD(Struct, high, FLOAT), EPILOGUE_FIELD(Struct, wide, BOOL)
+#define EPILOGUE_FIELDS(Struct)                                                                                      \
+    EPILOGUE_FIELD(Struct, bias, BOOL), EPILOGUE_FIELD(Struct, residual, BOOL),                                      \
+        {"activation", FIELD_ENUM, offsetof(Struct, epilogue.activation), scalar_op_name},                           \
+        EPILOGUE_FIELD(Struct, low, FLOAT), EPILOGUE_FIELD(Struct, high, FLOAT), EPILOGUE_FIELD(Struct, wide, BOOL), \
+        EPILOGUE_FIELD(Struct, corrections, BOOL)
 
 bool epilogue_supports(ScalarOp activation) {
     switch (activation) {
@@ -43,9 +46,19 @@ static bool check_columns(int64_t columns, GError **error) {
     return (columns >= 0 && columns <= MAX_ELEMENTS) || fail(error, "the number of columns is out of range");
 }
 
+static bool check_corrections(const Type *corrections, const Type *w, int64_t columns, GError **error) {
+    if (w->dtype != DT_F32 || w->rank != 4 || w->dims[0] != 1 || w->dims[1] != ceil_div(columns, PANEL) ||
+        type_count(w) == 0)
+        return fail(error, "only a product by one matrix of f32 has corrections");
+    return expect("the corrections", corrections, DT_F32, DIMS(correction_count(columns, w->dims[2])), error);
+}
+
 static bool check_epilogue(const Op *op, const Epilogue *epilogue, const Type *inputs, const Type *y, GError **error) {
-    if (op->input_count != 2 + epilogue->bias + epilogue->residual)
+    if (op->input_count != 2 + epilogue->bias + epilogue->corrections + epilogue->residual)
         return fail(error, "the inputs do not match the epilogue");
+    if (epilogue->corrections &&
+        !check_corrections(&inputs[2 + epilogue->bias], &inputs[1], y->dims[y->rank - 1], error))
+        return false;
     if (epilogue->activation != OP_COPY && epilogue->activation != OP_CLAMP && !epilogue_supports(epilogue->activation))
         return fail(error, "an epilogue cannot apply %s", scalar_op_name(epilogue->activation));
     return (!epilogue->bias || expect("the bias", &inputs[2], y->dtype, DIMS(y->dims[y->rank - 1]), error)) &&
@@ -152,9 +165,9 @@ static const Field conv_fields[] = {WINDOW_FIELDS(PackedConvAttrs),
                                     {NULL}};
 static const Field weight_grad_fields[] = {WINDOW_FIELDS(WeightGradAttrs), FIELD(WeightGradAttrs, groups, INT), {NULL}};
 
-const Primitive gemm_primitive = {"gemm", sizeof(GemmAttrs), gemm_fields, 2, 4, .infer = infer_gemm};
+const Primitive gemm_primitive = {"gemm", sizeof(GemmAttrs), gemm_fields, 2, 5, .infer = infer_gemm};
 const Primitive direct_conv_primitive = {
-    "direct_conv", sizeof(PackedConvAttrs), conv_fields, 2, 4, .infer = infer_direct_conv};
+    "direct_conv", sizeof(PackedConvAttrs), conv_fields, 2, 5, .infer = infer_direct_conv};
 const Primitive depthwise_conv_primitive = {
     "depthwise_conv", sizeof(PackedConvAttrs), conv_fields, 2, 4, .infer = infer_depthwise_conv};
 const Primitive weight_grad_primitive = {

@@ -15,6 +15,9 @@ typedef struct {
     ScalarOp activation; // OP_COPY, OP_CLAMP between `low` and `high`, or one that epilogue_supports
     double low, high;
     bool wide; // y, the bias and the residual are f32 even where the product's operands are f16
+    // An input between the bias and the residual holds what crossing.h needs, for a codelet that cares to cross. The
+    // weights are then one matrix, in f32.
+    bool corrections;
 } Epilogue;
 
 bool epilogue_supports(ScalarOp activation);

@@ -93,6 +93,8 @@ static void choose_method(Lowering *l, Conv *c) {
     if (c->winograd)
         *w = view_transposed(w, DIMS(0, 1, 5, 2, 3, 4));
     c->packed = packed_in_panels(l, c->weights);
+    if (!c->winograd)
+        offer_crossing(l, &c->weights, type_count(&c->ending.y.view.type) / columns, &c->ending);
 }
 
 static void add_conv(Lowering *l, const Conv *c) {

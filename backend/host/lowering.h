@@ -89,8 +89,12 @@ bool packed_in_bytes(Lowering *l, Weights weights, Operand *packed);
 // The operands of a product's epilogue, and its result, all in f32 or i32 and with columns contiguous.
 typedef struct {
     Epilogue epilogue;
-    Operand bias, residual, y; // the last two have the shape of the group's head
+    Operand bias, corrections, residual, y; // the last two have the shape of the group's head
 } Ending;
+
+// Lets a product of `rows` rows be crossed, if that would pay and the weights allow it. They are as packed_in_panels
+// has just taken them.
+void offer_crossing(Lowering *l, const Weights *weights, int64_t rows, Ending *ending);
 
 // products.c
 

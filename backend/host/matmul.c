@@ -37,8 +37,9 @@ static Batched split_batch(Operand operand, int matrix_rank) {
     return split;
 }
 
-// [batch..., K, N] in panels. A matrix that the batch repeats is packed once.
-static Batched right_operand(Lowering *l, Weights w, int64_t rows) {
+// [batch..., K, N] in panels. A matrix that the batch repeats is packed once. Leaves in `packed_from` what went
+// into panels of floats, if anything.
+static Batched right_operand(Lowering *l, Weights w, int64_t rows, Weights *packed_from) {
     Batched plain = split_batch(w.operand, 2);
     const View *matrix = &plain.matrix.view;
     int64_t depth = matrix->type.dims[1], columns = matrix->type.dims[2];
@@ -53,8 +54,8 @@ static Batched right_operand(Lowering *l, Weights w, int64_t rows) {
     for (int axis = 0; axis < stored.rank; axis++)
         w.operand.view.type.dims[axis] = stored.dims[axis];
     w.operand = transposed(w.operand);
-    Batched packed =
-        split_batch(packed_in_panels(l, reshaped_weights(l, w, DIMS(type_count(&stored), columns, depth))), 3);
+    *packed_from = reshaped_weights(l, w, DIMS(type_count(&stored), columns, depth));
+    Batched packed = split_batch(packed_in_panels(l, *packed_from), 3);
     view_reshape(&packed.batch, type_dims(&stored));
     packed.batch = repeated_to((Operand){packed.batch}, type_dims(&plain.batch.type)).view;
     return packed;
@@ -126,12 +127,16 @@ void lower_matmul(Lowering *l, const Group *group) {
         w.operand = transposed(w.operand);
     }
     a = pairs ? in_pairs(l, a) : contiguous_along(l, converted(l, a, DT_F32), -1);
-    Batched right = right_operand(l, w, a.view.type.dims[a.view.type.rank - 2]);
+    int64_t rows = a.view.type.dims[a.view.type.rank - 2];
+    Weights packed_from = {0};
+    Batched right = right_operand(l, w, rows, &packed_from);
     if (l->error)
         return;
     Ending ending = begin_product(l, group, swap ? -2 : -1, (BufferId[]){a.buffer, right.matrix.buffer}),
            oriented = ending;
     oriented.y = swap ? transposed(ending.y) : ending.y;
+    if (type_count(&right.batch.type) == 1)
+        offer_crossing(l, &packed_from, rows, &oriented);
     begin_step(l, node_flops(node));
     add_gemms(l, split_batch(a, 2), right, oriented);
     end_product(l, group, &ending);

@@ -1,6 +1,7 @@
 // Brings weights into the form that codelets read. A constant is packed now, by the codelet that would otherwise do
 // it in a step, and is kept in the weight store under a key that needs none of its numbers.
 #include "backend/codelets/codelet.h"
+#include "backend/fused/crossing.h"
 #include "backend/host/lowering.h"
 #include "ir/ops.h"
 #include "ir/ops/align.h"
@@ -162,6 +163,35 @@ Operand packed_in_panels(Lowering *l, Weights weights) {
 
 Operand packed_densely(Lowering *l, Weights weights) {
     return packed_by(l, weights, &(Op){&map_primitive, &(MapAttrs){OP_COPY}, 1, 1});
+}
+
+// An empty tensor records that the weights do not allow crossing.
+static Tensor *corrections_for(Lowering *l, const Tensor *panels, int64_t columns) {
+    int64_t depth = panels->type.dims[2];
+    Tensor *corrections =
+        weight_store_allocate(l->store, &(Type){DT_F32, 1, {correction_count(columns, depth)}}, &l->error);
+    if (!corrections || find_corrections(panels->data, columns, depth, corrections->data))
+        return corrections;
+    tensor_unref(corrections);
+    return tensor_new(&(Type){DT_F32, 1, {0}}, &l->error);
+}
+
+void offer_crossing(Lowering *l, const Weights *weights, int64_t rows, Ending *ending) {
+    enum { FEWEST_ROWS = 12, FEWEST_COLUMNS = 64, LEAST_DEPTH = 48 };
+    if (l->error || !l->options->fuse || !weights->constant || rows < FEWEST_ROWS)
+        return;
+    g_autoptr(Tensor) panels = weight_store_find(l->store, packed_key(weights, &pack_panels_primitive));
+    int64_t columns = weights->operand.view.type.dims[1];
+    if (panels->type.dtype != DT_F32 || panels->type.dims[0] != 1 || columns < FEWEST_COLUMNS ||
+        panels->type.dims[2] < LEAST_DEPTH)
+        return;
+    Key key = packed_key(weights, &direct_conv_primitive);
+    g_autoptr(Tensor) corrections = weight_store_find(l->store, key);
+    if (!corrections && (corrections = corrections_for(l, panels, columns)))
+        weight_store_add(l->store, key, corrections);
+    ending->epilogue.corrections = corrections && type_count(&corrections->type) > 0;
+    if (ending->epilogue.corrections)
+        ending->corrections = weight_operand(l, tensor_ref(corrections), &corrections->type);
 }
 
 // `w` is i16 [1, K, N]. Returns false if a weight needs more than seven bits.

@@ -45,10 +45,12 @@ Ending begin_product(Lowering *l, const Group *group, int column_axis, const Buf
 
 void add_product(Lowering *l, const Primitive *primitive, const void *attrs, Operand left, Operand right,
                  const Ending *ending) {
-    Operand operands[5] = {left, right};
+    Operand operands[6] = {left, right};
     int count = 2;
     if (ending->epilogue.bias)
         operands[count++] = ending->bias;
+    if (ending->epilogue.corrections)
+        operands[count++] = ending->corrections;
     if (ending->epilogue.residual)
         operands[count++] = ending->residual;
     operands[count] = ending->y;

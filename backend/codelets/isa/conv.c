@@ -1,7 +1,7 @@
 // Direct convolution: a matrix product whose rows are output pixels, read through a table with a pointer for each
 // tap. Taps in the padding point at a row of zeros, so nothing is copied.
 #include "backend/codelets/isa/codelets.h"
-#include "backend/codelets/isa/multiply.h"
+#include "backend/codelets/isa/crossed.h"
 #include "backend/codelets/taps.h"
 
 typedef struct {
@@ -12,6 +12,7 @@ typedef struct {
     int64_t run;                  // how many consecutive pixels lie evenly spaced in y and the residual
     int64_t zeros_at, packing_at; // in the scratch, after the table
     bool padded;
+    bool crossed;
 } ConvState;
 
 // The distance between consecutive pixels, if the trailing `axes` of N, D, H, W have one; otherwise false.
@@ -39,6 +40,8 @@ static void run_conv(const Plan *plan, char *const *operands, int part, Worker *
     p.table = table;
     p.packing = (float *)((char *)worker->scratch + state->packing_at);
     p.columns = mine.columns.end - mine.columns.begin;
+    if (state->crossed)
+        take_corrections(&p, operands[2 + epilogue->bias], state->split.columns, mine.columns.begin);
     int64_t block = MIN(rows_per_block(mine.rows.end - mine.rows.begin, p.columns, p.segments * p.depth), state->block);
 
     const float *image = (const float *)operands[0];
@@ -104,4 +107,14 @@ static bool plan_conv(const Kernel *kernel, int threads, Plan *plan) {
     return true;
 }
 
+static bool plan_crossed_conv(const Kernel *kernel, int threads, Plan *plan) {
+    if (!can_cross(kernel, &((const PackedConvAttrs *)kernel->op.attrs)->epilogue) || !plan_conv(kernel, threads, plan))
+        return false;
+    ConvState *state = plan->state;
+    state->crossed = true;
+    plan->scratch_bytes = state->packing_at + CROSSED_PACKING_FLOATS * sizeof(float);
+    return true;
+}
+
+const Codelet ISA(crossed_conv_codelet) = {"crossed_direct_conv", &direct_conv_primitive, plan_crossed_conv};
 const Codelet ISA(direct_conv_codelet) = {"direct_conv", &direct_conv_primitive, plan_conv};

@@ -1,10 +1,11 @@
 // Matrix products over packed weights.
 #include "backend/codelets/isa/codelets.h"
-#include "backend/codelets/isa/multiply.h"
+#include "backend/codelets/isa/crossed.h"
 
 typedef struct {
     ProductSplit split;
     Product product; // all but the pointers and the extent
+    bool crossed;
 } GemmState;
 
 static void run_gemm(const Plan *plan, char *const *operands, int part, Worker *worker) {
@@ -19,6 +20,8 @@ static void run_gemm(const Plan *plan, char *const *operands, int part, Worker *
     p.packing = plan->scratch_bytes ? worker->scratch : NULL;
     p.columns = mine.columns.end - column;
     p.bias = epilogue->bias ? (const float *)operands[2] + column : NULL;
+    if (state->crossed)
+        take_corrections(&p, operands[2 + epilogue->bias], state->split.columns, column);
     int64_t block = rows_per_block(mine.rows.end - mine.rows.begin, p.columns, p.depth);
     for (int64_t batch = mine.batch.begin; batch < mine.batch.end; batch++)
         for (int64_t row = mine.rows.begin; row < mine.rows.end; row += block) {
@@ -51,7 +54,7 @@ static bool plan_gemm(const Kernel *kernel, int threads, Plan *plan) {
     if (pairs ? !holds_whole_pairs(a) || !holds_whole_pairs(w) || !is_contiguous(y, -1)
               : !operands_are_floats(kernel, true))
         return false;
-    GemmState *state = g_new(GemmState, 1);
+    GemmState *state = g_new0(GemmState, 1);
     state->product = (Product){
         .segments = 1,
         .depth = w->type.dims[2],
@@ -74,4 +77,13 @@ static bool plan_gemm(const Kernel *kernel, int threads, Plan *plan) {
     return true;
 }
 
+static bool plan_crossed_gemm(const Kernel *kernel, int threads, Plan *plan) {
+    if (!can_cross(kernel, &((const GemmAttrs *)kernel->op.attrs)->epilogue) || !plan_gemm(kernel, threads, plan))
+        return false;
+    ((GemmState *)plan->state)->crossed = true;
+    plan->scratch_bytes = CROSSED_PACKING_FLOATS * sizeof(float);
+    return true;
+}
+
+const Codelet ISA(crossed_gemm_codelet) = {"crossed_gemm", &gemm_primitive, plan_crossed_gemm};
 const Codelet ISA(gemm_codelet) = {"gemm", &gemm_primitive, plan_gemm};

@@ -1,4 +1,5 @@
 // Cuts a product into chunks of k that suit the caches, and each chunk into strips.
+#include "backend/codelets/isa/crossed.h"
 #include "backend/codelets/isa/strips.h"
 
 #include <math.h>
@@ -135,7 +136,7 @@ static void multiply_in_chunks(const Product *whole, int64_t longest) {
     }
 }
 
-void multiply(const Product *product) {
+static void multiply_plainly(const Product *product) {
     Product p = *product;
     const float *rows[MOST_BLOCK_ROWS];
     for (int64_t row = 0; !product->table && row < p.rows; row++)
@@ -147,8 +148,15 @@ void multiply(const Product *product) {
         multiply_in_chunks(&p, MIN(PACKING_FLOATS / p.rows / PANEL * PANEL, LONGEST_CHUNK));
     else
         multiply_chunk(&p, NULL);
-    for (int64_t row = 0; p.activation.loop && row < p.rows; row++)
-        activate_row(&p.activation, p.c + row * p.c_stride, p.columns);
+}
+
+void multiply(const Product *p) {
+    if (HAS_CROSSED_PRODUCT && p->corrections)
+        multiply_crossed(p);
+    else
+        multiply_plainly(p);
+    for (int64_t row = 0; p->activation.loop && row < p->rows; row++)
+        activate_row(&p->activation, p->c + row * p->c_stride, p->columns);
 }
 
 Activation activation_of(const Epilogue *epilogue) {

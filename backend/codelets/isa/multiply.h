@@ -42,6 +42,10 @@ typedef struct {
     const float *upcoming;
     int64_t upcoming_floats;
 
+    const float *corrections; // NULL, or those of a crossed product, from its first column on
+    int64_t corrections_stride;
+    float weight_size;
+
     float *c;
     int64_t c_stride;
     const float *bias;  // or NULL

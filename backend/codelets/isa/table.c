@@ -1,6 +1,6 @@
 #include "backend/codelets/instruction_set.h"
 #include "backend/codelets/isa/codelets.h"
-#include "backend/codelets/isa/links.h"
+#include "backend/codelets/isa/crossed.h"
 
 // Enough independent sums to keep every multiply-add unit busy.
 static double multiply_add_loop(int64_t rounds) {
@@ -20,3 +20,11 @@ static const Codelet *const codelets[] = {FOR_EACH_CODELET(LIST_CODELET) NULL};
 
 const InstructionSet ISA(instruction_set) = {G_STRINGIFY(ISA_NAME), codelets, halves_to_floats, floats_to_halves,
                                              multiply_add_loop};
+
+#if HAS_CROSSED_PRODUCT
+static const Codelet *const crossed_codelets[] = {FOR_EACH_CROSSED_CODELET(LIST_CODELET) FOR_EACH_CODELET(LIST_CODELET)
+                                                      NULL};
+
+const InstructionSet instruction_set_avx512_crossed = {"avx512-crossed", crossed_codelets, halves_to_floats,
+                                                       floats_to_halves, multiply_add_loop};
+#endif

@@ -27,12 +27,14 @@ Value *any_input(Sweep *s, DType dtype, Dims dims) {
     }
 }
 
-Value *any_weights(Sweep *s, DType dtype, Dims dims) {
-    if (between(s, 0, 2) == 0)
-        return any_input(s, dtype, dims);
+Value *constant_weights(Sweep *s, DType dtype, Dims dims) {
     Type type = type_make(dtype, dims);
     Tensor *tensor = tensor_random_small(&type, g_rand_int(s->random), NULL);
     return build_constant(s->b, graph_own(s->b->graph, tensor, (GDestroyNotify)tensor_unref));
+}
+
+Value *any_weights(Sweep *s, DType dtype, Dims dims) {
+    return (between(s, 0, 2) == 0 ? any_input : constant_weights)(s, dtype, dims);
 }
 
 static GPtrArray *run_on_threads(Program *program, int threads, const GPtrArray *inputs) {
@@ -52,6 +54,16 @@ static GPtrArray *run_on_threads(Program *program, int threads, const GPtrArray 
     return outputs;
 }
 
+static const char *plain_name(const char *codelet) {
+    return g_str_has_prefix(codelet, "crossed_") ? codelet + strlen("crossed_") : codelet;
+}
+
+// A crossed codelet may stand for the plain one, but the reverse holds only where the instruction set has none.
+static bool is_codelet(const char *name, const char *wanted) {
+    return strcmp(name, wanted) == 0 ||
+           strcmp(plain_name(name), g_str_has_suffix(isa_name(), "-crossed") ? wanted : plain_name(wanted)) == 0;
+}
+
 static void assert_codelets(const Program *program, const char *wanted, const char *text) {
     bool found = !wanted;
     for (guint i = 0; i < program->kernels->len; i++) {
@@ -60,7 +72,7 @@ static void assert_codelets(const Program *program, const char *wanted, const ch
         ck_assert(plan_kernel(kernel, 1, &plan, NULL));
         ck_assert_msg(strcmp(plan.codelet, "reference") != 0, "%s has no codelet in\n%.1500s",
                       kernel->op.primitive->name, text);
-        found |= g_strcmp0(plan.codelet, wanted) == 0;
+        found |= wanted && is_codelet(plan.codelet, wanted);
         plan_clear(&plan);
     }
     ck_assert_msg(found, "%s did not run in\n%.1500s", wanted, text);

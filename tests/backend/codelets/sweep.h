@@ -15,7 +15,8 @@ int64_t between(Sweep *s, int low, int high); // inclusive
 
 // A graph input, seen through a random transposition, slice or flip, or as it is.
 Value *any_input(Sweep *s, DType dtype, Dims dims);
-// Either that or a constant.
+Value *constant_weights(Sweep *s, DType dtype, Dims dims);
+// Either of those.
 Value *any_weights(Sweep *s, DType dtype, Dims dims);
 
 // Checks that the results match the reference evaluation, that they are the same to the bit on 1 and 5 threads, that

@@ -42,6 +42,15 @@ static Value *wide_matmul(Sweep *s) {
     return with_epilogue(s, build_matmul(s->b, a, w), -1);
 }
 
+static Value *crossed_matmul(Sweep *s) {
+    bool deep = between(s, 0, 4) == 0;
+    Value *a = any_input(s, DT_F32,
+                         DIMS(deep ? ONE_OF(s, 13, 140) : ONE_OF(s, between(s, 12, 35), 270),
+                              deep ? ONE_OF(s, 768, 769, 1600) : ONE_OF(s, 48, 49, 63, 64)));
+    Value *w = constant_weights(s, DT_F32, DIMS(dim_of(a, 1), deep ? 65 : ONE_OF(s, 64, 79, 144)));
+    return with_epilogue(s, build_matmul(s->b, a, w), -1);
+}
+
 static Value *integer_matmul(Sweep *s) {
     return matmul_of(s, DT_I16, between(s, 1, 14), ONE_OF(s, 1, 2, 7, 16, 33, 2100), ONE_OF(s, 1, 9, 16, 40, 130));
 }
@@ -77,6 +86,9 @@ REPEATED_TEST(gemm_in_blocks_and_chunks, 12) {
 }
 REPEATED_TEST(gemm_of_packed_rows, 8) {
     sweep(_i, wide_matmul, "gemm", 1e-5);
+}
+REPEATED_TEST(crossed_gemm, 30) {
+    sweep(_i, crossed_matmul, "crossed_gemm", 1e-5);
 }
 REPEATED_TEST(gemm_of_integers, 25) {
     sweep(_i, integer_matmul, NULL, 0);
@@ -160,6 +172,16 @@ static Value *winograd(Sweep *s) {
     return between(s, 0, 3) ? forward(s, c) : transposed(s, c);
 }
 
+static Value *crossed_forward(Sweep *s) {
+    Shapes c;
+    do
+        c = shapes_for(s, 1, ONE_OF(s, 3, 20, 48, 130), ONE_OF(s, 64, 70));
+    while (dims_product(c.y) < 12 * c.y.at[1] || dims_product(c.w) < 48 * c.w.at[0] ||
+           dims_product(c.y) * dims_product(c.w) > 20000000 * c.w.at[0]);
+    return with_epilogue(
+        s, BUILD(s->b, &conv_primitive, &c.attrs, any_input(s, DT_F32, c.x), constant_weights(s, DT_F32, c.w)), 1);
+}
+
 static Value *dense_forward(Sweep *s) {
     return forward(s, dense_shapes(s));
 }
@@ -184,6 +206,9 @@ static Value *depthwise_weight_grad(Sweep *s) {
 
 REPEATED_TEST(direct_convolution, 60) {
     sweep(_i, dense_forward, NULL, 1e-5);
+}
+REPEATED_TEST(crossed_convolution, 30) {
+    sweep(_i, crossed_forward, "crossed_direct_conv", 1e-5);
 }
 REPEATED_TEST(transposed_convolution, 40) {
     sweep(_i, dense_transposed, NULL, 1e-5);

@@ -1,0 +1,296 @@
+// The crossed product of backend/fused/crossing.h. Rows are scaled and packed a chunk of k at a time, and then go by
+// each panel of weights in tiles.
+#include "backend/codelets/isa/crossed.h"
+
+#if HAS_CROSSED_PRODUCT
+#include <math.h>
+
+// One chunk of k for a block of rows, which are shared evenly between tiles.
+typedef struct {
+    const Product *product; // with this chunk's b, corrections, start and epilogue
+    int64_t first, depth;
+    const float *next;        // where b will be read after this chunk
+    int64_t tiles, low, tall; // `tall` tiles have one row more than `low`
+    float extras[MOST_BLOCK_ROWS], unscales[MOST_BLOCK_ROWS];
+    int plain_rows[MOST_BLOCK_ROWS], plain_count;
+} Chunk;
+
+// ---- Packing
+
+// Where the tile that starts at `row` lies.
+INLINE float *packed_rows(const Chunk *c, int64_t row) {
+    return c->product->packing + CROSSED_GATHERING_FLOATS + row * round_up(c->depth, CROSSED_ROUND);
+}
+
+// The chunk's part of a row, in one piece. There are CROSSED_ROWS places to gather one in.
+INLINE const float *gather_row(const Chunk *c, int64_t row, int64_t place) {
+    const Product *p = c->product;
+    float *room = p->packing + place * (CROSSED_CHUNK + LANES);
+    if (p->segments == 1)
+        return (p->table ? p->table[row] : p->a + row * p->a_stride) + p->table_offset + c->first;
+    int64_t segment = c->first ? (uint32_t)c->first / (uint32_t)p->depth : 0, from = c->first - segment * p->depth;
+    for (int64_t done = 0; done < c->depth; done += p->depth - from, from = 0, segment++) {
+        const float *run = p->table[segment * p->table_stride + row] + p->table_offset + from;
+        for (int64_t i = 0, count = MIN(p->depth - from, c->depth - done); i < count; i += LANES)
+            store(room + done + i, load_some(run + i, count - i));
+    }
+    return room;
+}
+
+INLINE unsigned lanes_set(IVec mask) {
+    return _mm512_movepi32_mask((Native)mask);
+}
+
+// Lane i of the result is the sum of vector i's lanes.
+INLINE Vec sums_of_lanes(Vec *v) {
+    UNROLL for (int distance = LANES / 2; distance > 0; distance /= 2) UNROLL for (int i = 0; i < distance; i++) {
+        IVec upper = (lane_numbers() & distance) != 0;
+        v[i] = choose(upper, v[i + distance], v[i]) + swap_lanes(choose(upper, v[i], v[i + distance]), distance);
+    }
+    return v[0];
+}
+
+// Lays a tile's rows out as [rounds][rows][CROSSED_ROUND], each times the power of two that brings it to the weights'
+// size. A row is left as zeros, and listed for a plain product, if it is not finite, if it is near an end of float's
+// range, or if four elements outweigh the rest: a one-hot row, for one, should give the weights exactly.
+static void pack_tile(Chunk *c, int64_t first, int64_t rows) {
+    static const Vec signs = {1, 0, 0, -1, 0, 0, 1, 0, 0, -1, 0, 0, 1, 0, 0, 0};
+    const float *from[CROSSED_ROWS];
+    for (int64_t r = 0; r < rows; r++)
+        from[r] = gather_row(c, first + r, r);
+    Vec sizes[LANES], squares[LANES], extras[LANES];
+    int64_t depth = c->depth, whole = depth / CROSSED_ROUND * CROSSED_ROUND;
+    for (int64_t r = 0; r < rows; r++) {
+        Vec x = load_some(from[r] + whole, depth - whole), size = absolute(x), square = x * x, extra = splat(0);
+        for (int64_t k = 0; k < whole; k += CROSSED_ROUND) {
+            x = load(from[r] + k);
+            size += absolute(x);
+            square = mul_add(x, x, square);
+            extra = mul_add(x, (Vec)_mm512_alignr_epi32((Native)x, (Native)x, 1), extra);
+        }
+        sizes[r] = size, squares[r] = square, extras[r] = extra * signs;
+    }
+    for (int64_t r = rows; r < LANES; r++)
+        sizes[r] = squares[r] = extras[r] = splat(0);
+    Vec size = sums_of_lanes(sizes), square = sums_of_lanes(squares);
+    unsigned crosses = lanes_set((size * size > 4.5F * square) & (square > 0x1p-60F) & (square < 0x1p60F));
+    for (unsigned plain = lanes_set(size != 0) & ~crosses; plain; plain &= plain - 1)
+        c->plain_rows[c->plain_count++] = (int)first + __builtin_ctz(plain);
+
+    // The root mean square over the weights', times the root of two, so that dropping the fraction rounds it.
+    Vec ratio = square_root(square * (2 / (float)depth)) / (1.25F * c->product->weight_size);
+    Vec unscale = _mm512_maskz_mov_ps(crosses, (Vec)((IVec)ratio & 0x7f800000));
+    Vec scale = _mm512_maskz_div_ps(crosses, splat(1), unscale);
+    store_some(c->unscales + first, unscale, rows);
+    store_some(c->extras + first, _mm512_maskz_mul_ps(crosses, sums_of_lanes(extras) * scale, -scale), rows);
+    for (int64_t r = 0; r < rows; r++) {
+        float *to = packed_rows(c, first) + r * CROSSED_ROUND;
+        __mmask16 kept = crosses >> r & 1 ? 0xffff : 0;
+        Vec factor = splat(scale[r]);
+        for (int64_t k = 0; k < whole; k += CROSSED_ROUND, to += rows * CROSSED_ROUND)
+            store(to, _mm512_maskz_mul_ps(kept, factor, load(from[r] + k)));
+        if (whole < depth)
+            store(to, _mm512_maskz_mul_ps(kept, factor, load_some(from[r] + whole, depth - whole)));
+    }
+}
+
+// ---- Tiles
+
+// A column of tiles, one vector wide. Its function moves `row` and `prefetch` past those that it has done.
+typedef struct {
+    const Chunk *chunk;
+    int64_t row, column;
+    const char *prefetch;
+    int64_t prefetch_step;
+} Strip;
+
+// A broadcast of its own would take a turn of an adder or a multiplier, and one within an instruction takes none.
+#define WITH_BROADCAST(name) name " %2%{1to16%}, %1, %0"
+#define EACH_ROW UNROLL for (int r = 0; r < rows; r++)
+
+INLINE Vec add_step(Vec sum, const float *a, Vec b) {
+    __asm__ volatile(WITH_BROADCAST("vfmadd231ps") : "+v"(sum) : "v"(b), "m"(*a));
+    return sum;
+}
+
+INLINE Vec add_pair(Vec sum, const float *a, Vec b0, Vec b1, int sign) {
+    Vec left, right;
+    if (sign > 0) {
+        __asm__ volatile(WITH_BROADCAST("vaddps") : "=v"(left) : "v"(b1), "m"(a[0]));
+        __asm__ volatile(WITH_BROADCAST("vaddps") : "=v"(right) : "v"(b0), "m"(a[1]));
+        return accumulate(left, right, sum);
+    }
+    __asm__ volatile(WITH_BROADCAST("vsubps") : "=v"(left) : "v"(b1), "m"(a[0]));
+    __asm__ volatile(WITH_BROADCAST("vsubps") : "=v"(right) : "v"(b0), "m"(a[1]));
+    __asm__ volatile("vfnmadd231ps %2, %1, %0" : "+v"(sum) : "v"(left), "v"(right));
+    return sum;
+}
+
+// A pair and the step after it, row by row, so that both kinds of unit are always busy.
+INLINE void sum_triple(Vec *sums, int rows, const float *a, const float *b, int sign) {
+    Vec b0 = load(b), b1 = load(b + PANEL), b2 = load(b + 2 * PANEL);
+    EACH_ROW sums[r] = add_pair(add_step(sums[r], a + r * CROSSED_ROUND + 2, b2), a + r * CROSSED_ROUND, b0, b1, sign);
+}
+
+INLINE void sum_step(Vec *sums, int rows, const float *a, const float *b) {
+    Vec weights = load(b);
+    EACH_ROW sums[r] = add_step(sums[r], a + r * CROSSED_ROUND, weights);
+}
+
+INLINE void sum_tile(Strip *s, Vec *sums, int rows) {
+    const Product *p = s->chunk->product;
+    int64_t depth = s->chunk->depth, step = s->prefetch_step;
+    const float *a = packed_rows(s->chunk, s->row), *b = p->b + s->column / PANEL * p->panel_stride;
+    const char *prefetch = s->prefetch;
+    for (; depth >= CROSSED_ROUND; depth -= CROSSED_ROUND, a += rows * CROSSED_ROUND, b += CROSSED_ROUND * PANEL) {
+        UNROLL for (int pair = 0; pair < CROSSED_PAIRS; pair++, prefetch = opaque(prefetch + step)) {
+            __builtin_prefetch(prefetch, 0, 2);
+            sum_triple(sums, rows, a + 3 * pair, b + 3 * pair * PANEL, crossing_sign(pair));
+        }
+        sum_step(sums, rows, a + CROSSED_ROUND - 1, b + (CROSSED_ROUND - 1) * PANEL);
+    }
+    for (; depth > 0; depth--, a++, b += PANEL)
+        sum_step(sums, rows, a, b);
+    s->prefetch = prefetch;
+}
+
+INLINE void prefetch_rows(const float *first, int64_t stride, int rows) {
+    EACH_ROW __builtin_prefetch(first), first = opaque(first + stride);
+}
+
+INLINE void begin_tile(const Strip *s, Vec *sums, int rows) {
+    const Product *p = s->chunk->product;
+    Vec corrections = load(p->corrections + s->column);
+    EACH_ROW sums[r] = s->chunk->extras[s->row + r] - corrections;
+    prefetch_rows(p->c + s->row * p->c_stride + s->column, p->c_stride, rows);
+    if (p->start && p->start != p->c)
+        prefetch_rows(p->start + s->row * p->start_stride + s->column, p->start_stride, rows);
+}
+
+INLINE void end_tile(const Strip *s, Vec *sums, int rows) {
+    const Product *p = s->chunk->product;
+    __mmask16 lanes = (1U << MIN(p->columns - s->column, LANES)) - 1;
+    Vec bias = p->bias ? (Vec)_mm512_maskz_loadu_ps(lanes, p->bias + s->column) : splat(0);
+    EACH_ROW sums[r] = mul_add(sums[r], splat(s->chunk->unscales[s->row + r]), bias);
+    if (p->start) {
+        const float *start = p->start + s->row * p->start_stride + s->column;
+        EACH_ROW sums[r] += _mm512_maskz_loadu_ps(lanes, start), start = opaque(start + p->start_stride);
+    }
+    if (p->activation.clamps && s->chunk->plain_count == 0) {
+        Vec low = splat(p->activation.low), high = splat(p->activation.high);
+        EACH_ROW sums[r] = at_least(low, sums[r]);
+        if (p->activation.high < INFINITY)
+            EACH_ROW sums[r] = at_most(high, sums[r]);
+    }
+    int64_t stride = p->c_stride;
+    float *c = p->c + s->row * stride + s->column;
+    EACH_ROW _mm512_mask_storeu_ps(c, lanes, sums[r]), c = opaque(c + stride);
+}
+
+INLINE void run_strip(Strip *s, int64_t tiles, int rows) {
+    for (; tiles > 0; tiles--, s->row += rows) {
+        Vec sums[CROSSED_ROWS];
+        begin_tile(s, sums, rows);
+        sum_tile(s, sums, rows);
+        end_tile(s, sums, rows);
+    }
+}
+
+// clang-format off
+#define DEFINE(rows) static void strip_##rows(Strip *s, int64_t tiles) { run_strip(s, tiles, rows); }
+#define LIST(rows) [rows] = strip_##rows,
+#define FOR_EACH_HEIGHT(X) X(1) X(2) X(3) X(4) X(5) X(6) X(7) X(8) X(9) X(10) X(11) X(12) X(13) X(14) X(15) X(16)
+// clang-format on
+
+FOR_EACH_HEIGHT(DEFINE)
+static void (*const strips[CROSSED_ROWS + 1])(Strip *s, int64_t tiles) = {FOR_EACH_HEIGHT(LIST)};
+
+// ---- Chunks
+
+static void run_strips(const Chunk *c) {
+    const Product *p = c->product;
+    int64_t step = p->cold ? MIN(ceil_div(4 * CROSSED_ROUND * PANEL, CROSSED_PAIRS * c->tiles), 64) : 0;
+    for (int64_t column = 0; column < p->columns; column += PANEL) {
+        const float *next = column + PANEL < p->columns ? p->b + (column / PANEL + 1) * p->panel_stride : c->next;
+        Strip s = {c, 0, column, (const char *)next, step};
+        if (c->tall)
+            strips[c->low + 1](&s, c->tall);
+        strips[c->low](&s, c->tiles - c->tall);
+    }
+}
+
+// Adds the products of some of the rows that were left out.
+static void add_plain_rows(const Chunk *c, const int *rows, int count) {
+    enum { COLUMNS = CROSSED_BLOCK_FLOATS / CROSSED_ROWS };
+    const Product *p = c->product;
+    const float *table[CROSSED_ROWS];
+    for (int r = 0; r < count; r++)
+        table[r] = gather_row(c, rows[r], r);
+    Product plain = {.rows = count,
+                     .segments = 1,
+                     .depth = c->depth,
+                     .table = table,
+                     .b_stride = PANEL,
+                     .panel_stride = p->panel_stride,
+                     .cold = p->cold,
+                     .c = packed_rows(c, 0)};
+    for (int64_t column = 0; column < p->columns; column += COLUMNS) {
+        plain.c_stride = plain.columns = MIN(COLUMNS, p->columns - column);
+        plain.b = p->b + column / PANEL * p->panel_stride;
+        multiply(&plain);
+        for (int r = 0; r < count; r++)
+            for (int64_t i = 0; i < plain.columns; i++)
+                p->c[rows[r] * p->c_stride + column + i] += plain.c[r * plain.c_stride + i];
+    }
+}
+
+static void multiply_block(Chunk *c, int64_t rows) {
+    const Product *p = c->product;
+    c->tiles = ceil_div(rows, CROSSED_ROWS), c->low = rows / c->tiles, c->tall = rows % c->tiles;
+    c->plain_count = 0;
+    for (int64_t tile = 0; tile < c->tiles; tile++)
+        pack_tile(c, tile * c->low + MIN(tile, c->tall), c->low + (tile < c->tall));
+    run_strips(c);
+    for (int done = 0; done < c->plain_count; done += CROSSED_ROWS)
+        add_plain_rows(c, c->plain_rows + done, MIN(c->plain_count - done, CROSSED_ROWS));
+    for (int64_t row = 0; p->activation.clamps && c->plain_count > 0 && row < rows; row++)
+        for (int64_t i = 0; i < p->columns; i += LANES) {
+            float *y = p->c + row * p->c_stride + i;
+            store_some(y, clamped(&p->activation, load_some(y, p->columns - i)), p->columns - i);
+        }
+}
+
+static void multiply_chunk(Product p, int64_t first, int64_t depth, const float *next) {
+    Chunk c;
+    c.product = &p, c.first = first, c.depth = depth, c.next = next;
+    int64_t most = CROSSED_BLOCK_FLOATS / round_up(depth, CROSSED_ROUND);
+    for (int64_t blocks = ceil_div(p.rows, most); blocks > 0; blocks--) {
+        int64_t rows = p.rows / blocks;
+        multiply_block(&c, rows);
+        p.rows -= rows;
+        p.table = p.table ? p.table + rows : NULL;
+        p.a = p.table ? NULL : p.a + rows * p.a_stride;
+        p.c += rows * p.c_stride;
+        p.start = p.start ? p.start + rows * p.start_stride : NULL;
+    }
+}
+
+void multiply_crossed(const Product *whole) {
+    int64_t depth = whole->segments * whole->depth, chunks = crossed_chunks(depth);
+    for (int64_t chunk = 0; chunk < chunks; chunk++) {
+        int64_t first = crossed_chunk_start(depth, chunk), end = crossed_chunk_start(depth, chunk + 1);
+        Product p = *whole;
+        p.b += first * PANEL;
+        p.corrections += chunk * p.corrections_stride;
+        p.activation.clamps &= end == depth;
+        if (chunk > 0) {
+            p.bias = NULL;
+            p.start = p.c;
+            p.start_stride = p.c_stride;
+        }
+        multiply_chunk(p, first, end - first,
+                       whole->b + (end < depth ? end * PANEL : ceil_div(p.columns, PANEL) * p.panel_stride));
+    }
+}
+
+#endif
