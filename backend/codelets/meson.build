@@ -32,6 +32,8 @@ codelet_sources = files(
   'isa/table.c',
   'isa/weight_grad.c',
   'isa/winograd.c',
+  'isa/winograd_narrow.c',
+  'isa/winograd_wide.c',
 )
 
 foreach name, flags : instruction_sets

@@ -108,11 +108,6 @@ typedef struct {
 #define WITH_BROADCAST(name) name " %2%{1to16%}, %1, %0"
 #define EACH_ROW UNROLL for (int r = 0; r < rows; r++)
 
-INLINE Vec add_step(Vec sum, const float *a, Vec b) {
-    __asm__ volatile(WITH_BROADCAST("vfmadd231ps") : "+v"(sum) : "v"(b), "m"(*a));
-    return sum;
-}
-
 INLINE Vec add_pair(Vec sum, const float *a, Vec b0, Vec b1, int sign) {
     Vec left, right;
     if (sign > 0) {
@@ -129,12 +124,13 @@ INLINE Vec add_pair(Vec sum, const float *a, Vec b0, Vec b1, int sign) {
 // A pair and the step after it, row by row, so that both kinds of unit are always busy.
 INLINE void sum_triple(Vec *sums, int rows, const float *a, const float *b, int sign) {
     Vec b0 = load(b), b1 = load(b + PANEL), b2 = load(b + 2 * PANEL);
-    EACH_ROW sums[r] = add_pair(add_step(sums[r], a + r * CROSSED_ROUND + 2, b2), a + r * CROSSED_ROUND, b0, b1, sign);
+    EACH_ROW sums[r] =
+        add_pair(accumulate_number(a + r * CROSSED_ROUND + 2, b2, sums[r]), a + r * CROSSED_ROUND, b0, b1, sign);
 }
 
 INLINE void sum_step(Vec *sums, int rows, const float *a, const float *b) {
     Vec weights = load(b);
-    EACH_ROW sums[r] = add_step(sums[r], a + r * CROSSED_ROUND, weights);
+    EACH_ROW sums[r] = accumulate_number(a + r * CROSSED_ROUND, weights, sums[r]);
 }
 
 INLINE void sum_tile(Strip *s, Vec *sums, int rows) {

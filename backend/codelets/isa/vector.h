@@ -173,6 +173,25 @@ INLINE Vec accumulate(Vec a, Vec b, Vec sum) {
 #endif
 }
 
+// The same for one number in memory. AVX-512 repeats it within the instruction, which then takes no other unit's turn.
+INLINE Vec accumulate_number(const float *a, Vec b, Vec sum) {
+#if defined(__AVX512F__)
+    __asm__ volatile("vfmadd231ps %2%{1to16%}, %1, %0" : "+v"(sum) : "v"(b), "m"(*a));
+    return sum;
+#else
+    return accumulate(splat(*a), b, sum);
+#endif
+}
+
+INLINE Vec times_number(const float *a, Vec b) {
+#if defined(__AVX512F__)
+    __asm__ volatile("vmulps %2%{1to16%}, %1, %0" : "=v"(b) : "v"(b), "m"(*a));
+    return b;
+#else
+    return *a * b;
+#endif
+}
+
 // Each lane holds two i16. Adds both products to the lane's i32 in c.
 INLINE Vec mul_add_pairs(Vec a, Vec b, Vec c) {
 #if defined(__AVX2__)
