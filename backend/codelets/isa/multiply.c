@@ -79,7 +79,7 @@ static void multiply_chunk(const Product *p, const float *next) {
     if (packs)
         pack_rows(p, tiles);
     Strip s = strip_for(p, tiles);
-    int vectors = MAX_VECTORS;
+    int vectors = WIDEST_TILE;
     for (int64_t column = 0; column < p->columns; column += (int64_t)vectors * LANES) {
         int64_t left = p->columns - column;
         while (vectors > 1 && (vectors * (tiles.low + (tiles.tall > 0)) > ACCUMULATORS ||

@@ -160,7 +160,8 @@ INLINE void run_strip(Strip *s, int64_t tiles, int rows, int vectors, StripKind 
     bool packed = kind == STRIP_PACKED;
     Shape t = {rows, vectors, packed ? FLOATS : (Elements)(kind % STRIP_IRREGULAR_FLOATS),
                packed || kind < STRIP_IRREGULAR_FLOATS};
-    if (rows * vectors > ACCUMULATORS || rows > tile_rows(t.elements) || (packed && rows < FEWEST_PACKED_ROWS))
+    if (rows * vectors > ACCUMULATORS || vectors > WIDEST_TILE || rows > tile_rows(t.elements) ||
+        (packed && rows < FEWEST_PACKED_ROWS))
         return;
     for (; tiles > 0; tiles--) {
         Vec sums[ACCUMULATORS];

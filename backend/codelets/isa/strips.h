@@ -6,8 +6,9 @@
 
 enum {
     MAX_VECTORS = 8,
-    FEWEST_PACKED_ROWS = 5, // in a tile
-    UNROLLED = 8,           // steps of k in a round, which prefetches two cache lines
+    WIDEST_TILE = MIN(MAX_VECTORS, 4 * PANEL / LANES), // memory serves four panels at once faster than eight
+    FEWEST_PACKED_ROWS = 5,                            // in a tile
+    UNROLLED = 8,                                      // steps of k in a round, which prefetches two cache lines
 };
 
 // A strip's function moves `rows`, `packed`, `c`, `start` and `prefetch` past the tiles that it has done.
