@@ -5,7 +5,9 @@ enum {
     SMALLEST_PART_CYCLES = 8000,
     MACS_PER_CYCLE = 16,
     CACHED_WEIGHTS = 64 << 10,
-    ROWS_PER_THREAD = 24
+    ROWS_PER_THREAD = 24,
+    PACKED_ROWS_PER_THREAD = 32,
+    COLUMNS_PER_PACKING = 512,
 };
 
 int parts_for(int64_t items, double cycles, int threads) {
@@ -25,9 +27,13 @@ int split_product(ProductSplit *s, int64_t depth, int threads) {
     s->batch_parts = s->shares_rows && s->rows >= (int64_t)ROWS_PER_THREAD * threads ? 1 : (int)MIN(wanted, s->batch);
     wanted = (int)ceil_div(wanted, s->batch_parts);
     if (s->columns * depth > CACHED_WEIGHTS || s->columns > s->rows) {
-        int groups = (int)CLAMP(s->rows / ROWS_PER_THREAD, 1, MIN(wanted, threads / MIN(threads, s->batch_parts)));
+        int groups = (int)CLAMP(s->rows / (s->packs_rows ? PACKED_ROWS_PER_THREAD : ROWS_PER_THREAD), 1,
+                                MIN(wanted, threads / MIN(threads, s->batch_parts)));
         while (threads % groups != 0)
             groups--;
+        if (s->packs_rows)
+            wanted = MIN(
+                wanted, threads * (int)CLAMP(s->columns * groups / threads / COLUMNS_PER_PACKING, 1, PARTS_PER_THREAD));
         s->column_parts = (int)MIN(wanted / groups, column_units);
         s->row_parts = (int)MIN(wanted / s->column_parts, row_units);
     } else {

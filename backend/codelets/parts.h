@@ -21,6 +21,7 @@ typedef struct {
     int64_t row_grain, column_grain;
     int batch_parts, row_parts, column_parts;
     bool shares_rows; // the batch's members lie side by side in each row, as a convolution's groups do
+    bool packs_rows;  // which every part then does again for its columns
 } ProductSplit;
 
 typedef struct {

@@ -68,7 +68,7 @@ static void run_conv(const Plan *plan, char *const *operands, int part, Worker *
     }
 }
 
-static bool plan_conv(const Kernel *kernel, int threads, Plan *plan) {
+static bool plan_product(const Kernel *kernel, bool crossed, int threads, Plan *plan) {
     enum { TABLE_ENTRIES = 1 << 14 };
     const PackedConvAttrs *attrs = kernel->op.attrs;
     const View *x = &kernel->operands[0], *w = &kernel->operands[1], *y = kernel_result(kernel);
@@ -80,6 +80,7 @@ static bool plan_conv(const Kernel *kernel, int threads, Plan *plan) {
         return false;
     int64_t groups = w->type.dims[0], pixels = type_count(&y->type) / attrs->columns;
     state->taps = taps;
+    state->crossed = crossed;
     state->product = (Product){
         .segments = taps->count,
         .depth = x->type.dims[4] / groups,
@@ -97,23 +98,28 @@ static bool plan_conv(const Kernel *kernel, int threads, Plan *plan) {
         state->padded |= taps->inner_begin[axis] > 0 || taps->inner_end[axis] < taps->pixels[axis + 1];
     state->block = MIN(CLAMP(TABLE_ENTRIES / taps->count, TILE_ROWS, MOST_BLOCK_ROWS), pixels);
     state->zeros_at = round_up(state->block * taps->count * (int64_t)sizeof(float *), 64);
-    state->split =
-        (ProductSplit){groups, pixels, attrs->columns / groups, TILE_ROWS, STRIP_COLUMNS, .shares_rows = true};
+    state->split = (ProductSplit){groups,
+                                  pixels,
+                                  attrs->columns / groups,
+                                  TILE_ROWS,
+                                  crossed ? 2 * PANEL : STRIP_COLUMNS,
+                                  .shares_rows = true,
+                                  .packs_rows = crossed};
     plan->parts = split_product(&state->split, w->type.dims[2], threads);
     state->packing_at = round_up(state->zeros_at + 4 * x->type.dims[4], 64);
-    plan->scratch_bytes = state->packing_at + PACKING_FLOATS * sizeof(float);
+    plan->scratch_bytes = state->packing_at + (crossed ? CROSSED_PACKING_FLOATS : PACKING_FLOATS) * sizeof(float);
     plan->state = state;
     plan->run = run_conv;
     return true;
 }
 
+static bool plan_conv(const Kernel *kernel, int threads, Plan *plan) {
+    return plan_product(kernel, false, threads, plan);
+}
+
 static bool plan_crossed_conv(const Kernel *kernel, int threads, Plan *plan) {
-    if (!can_cross(kernel, &((const PackedConvAttrs *)kernel->op.attrs)->epilogue) || !plan_conv(kernel, threads, plan))
-        return false;
-    ConvState *state = plan->state;
-    state->crossed = true;
-    plan->scratch_bytes = state->packing_at + CROSSED_PACKING_FLOATS * sizeof(float);
-    return true;
+    return can_cross(kernel, &((const PackedConvAttrs *)kernel->op.attrs)->epilogue) &&
+           plan_product(kernel, true, threads, plan);
 }
 
 const Codelet ISA(crossed_conv_codelet) = {"crossed_direct_conv", &direct_conv_primitive, plan_crossed_conv};

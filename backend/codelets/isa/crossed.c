@@ -141,6 +141,7 @@ INLINE void sum_tile(Strip *s, Vec *sums, int rows) {
     for (; depth >= CROSSED_ROUND; depth -= CROSSED_ROUND, a += rows * CROSSED_ROUND, b += CROSSED_ROUND * PANEL) {
         UNROLL for (int pair = 0; pair < CROSSED_PAIRS; pair++, prefetch = opaque(prefetch + step)) {
             __builtin_prefetch(prefetch, 0, 2);
+            __builtin_prefetch(prefetch + 64, 0, 2);
             sum_triple(sums, rows, a + 3 * pair, b + 3 * pair * PANEL, crossing_sign(pair));
         }
         sum_step(sums, rows, a + CROSSED_ROUND - 1, b + (CROSSED_ROUND - 1) * PANEL);
@@ -205,7 +206,7 @@ static void (*const strips[CROSSED_ROWS + 1])(Strip *s, int64_t tiles) = {FOR_EA
 
 static void run_strips(const Chunk *c) {
     const Product *p = c->product;
-    int64_t step = p->cold ? MIN(ceil_div(4 * CROSSED_ROUND * PANEL, CROSSED_PAIRS * c->tiles), 64) : 0;
+    int64_t step = p->cold ? MIN(ceil_div(4 * CROSSED_ROUND * PANEL, CROSSED_PAIRS * c->tiles), 128) : 0;
     for (int64_t column = 0; column < p->columns; column += PANEL) {
         const float *next = column + PANEL < p->columns ? p->b + (column / PANEL + 1) * p->panel_stride : c->next;
         Strip s = {c, 0, column, (const char *)next, step};

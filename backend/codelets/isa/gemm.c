@@ -47,14 +47,15 @@ static bool holds_whole_pairs(const View *view) {
     return is_contiguous(view, -1);
 }
 
-static bool plan_gemm(const Kernel *kernel, int threads, Plan *plan) {
+static bool plan_product(const Kernel *kernel, bool crossed, int threads, Plan *plan) {
     const GemmAttrs *attrs = kernel->op.attrs;
     const View *a = &kernel->operands[0], *w = &kernel->operands[1], *y = kernel_result(kernel);
     bool pairs = w->type.dtype == DT_I16;
     if (pairs ? !holds_whole_pairs(a) || !holds_whole_pairs(w) || !is_contiguous(y, -1)
               : !operands_are_floats(kernel, true))
         return false;
-    GemmState *state = g_new0(GemmState, 1);
+    GemmState *state = g_new(GemmState, 1);
+    state->crossed = crossed;
     state->product = (Product){
         .segments = 1,
         .depth = w->type.dims[2],
@@ -68,21 +69,26 @@ static bool plan_gemm(const Kernel *kernel, int threads, Plan *plan) {
         .elements = pairs ? SHORT_PAIRS : FLOATS,
     };
     int64_t rows = y->type.dims[1];
-    state->split =
-        (ProductSplit){y->type.dims[0], rows, attrs->columns, TILE_ROWS, rows < 4 ? 4 * PANEL : STRIP_COLUMNS};
+    state->split = (ProductSplit){y->type.dims[0],
+                                  rows,
+                                  attrs->columns,
+                                  TILE_ROWS,
+                                  crossed ? 2 * PANEL : rows < 4 ? 4 * PANEL : STRIP_COLUMNS,
+                                  .packs_rows = crossed};
     plan->parts = split_product(&state->split, w->type.dims[2], threads);
-    plan->scratch_bytes = pairs ? 0 : PACKING_FLOATS * sizeof(float);
+    plan->scratch_bytes = (pairs ? 0 : crossed ? CROSSED_PACKING_FLOATS : PACKING_FLOATS) * sizeof(float);
     plan->state = state;
     plan->run = run_gemm;
     return true;
 }
 
+static bool plan_gemm(const Kernel *kernel, int threads, Plan *plan) {
+    return plan_product(kernel, false, threads, plan);
+}
+
 static bool plan_crossed_gemm(const Kernel *kernel, int threads, Plan *plan) {
-    if (!can_cross(kernel, &((const GemmAttrs *)kernel->op.attrs)->epilogue) || !plan_gemm(kernel, threads, plan))
-        return false;
-    ((GemmState *)plan->state)->crossed = true;
-    plan->scratch_bytes = CROSSED_PACKING_FLOATS * sizeof(float);
-    return true;
+    return can_cross(kernel, &((const GemmAttrs *)kernel->op.attrs)->epilogue) &&
+           plan_product(kernel, true, threads, plan);
 }
 
 const Codelet ISA(crossed_gemm_codelet) = {"crossed_gemm", &gemm_primitive, plan_crossed_gemm};
