@@ -96,8 +96,7 @@ static void run_rows(const Plan *plan, char *const *operands, int part, G_GNUC_U
                 }
         row.y = (float *)operands[plan->kernel->op.input_count] + pixel_offset(y, pixel);
         state->sum_row(&row, t->pixels[3]);
-        for (int64_t w = 0; row.activation.loop && w < t->pixels[3]; w++)
-            activate_row(&row.activation, row.y + w * row.y_step, row.channels);
+        activate_rows(&row.activation, row.y, t->pixels[3], row.channels, row.y_step);
     }
 }
 

@@ -155,8 +155,7 @@ void multiply(const Product *p) {
         multiply_crossed(p);
     else
         multiply_plainly(p);
-    for (int64_t row = 0; p->activation.loop && row < p->rows; row++)
-        activate_row(&p->activation, p->c + row * p->c_stride, p->columns);
+    activate_rows(&p->activation, p->c, p->rows, p->columns, p->c_stride);
 }
 
 Activation activation_of(const Epilogue *epilogue) {

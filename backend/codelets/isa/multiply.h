@@ -64,9 +64,9 @@ Activation activation_of(const Epilogue *epilogue);
 // How many of `rows` to pass to one call of `multiply`, so that they stay in the cache while the panels go by.
 int64_t rows_per_block(int64_t rows, int64_t columns, int64_t depth);
 
-// Quads need two more registers than floats, and so a row less.
+// Quads need two more registers than floats, and so a row less where those are few.
 INLINE int tile_rows(Elements elements) {
-    return TILE_ROWS - (elements == BYTE_QUADS);
+    return TILE_ROWS - (elements == BYTE_QUADS && REGISTERS == 16);
 }
 
 // Where vector number v of a tile's columns lies among the panels.
@@ -87,4 +87,11 @@ INLINE Vec clamped(const Activation *activation, Vec x) {
 INLINE void activate_row(const Activation *activation, float *row, int64_t count) {
     if (activation->loop)
         activation->loop(row, (const void *[]){row}, count);
+}
+
+INLINE void activate_rows(const Activation *activation, float *first, int64_t rows, int64_t count, int64_t stride) {
+    if (count == stride)
+        count *= rows, rows = 1;
+    for (int64_t row = 0; activation->loop && row < rows; row++)
+        activate_row(activation, first + row * stride, count);
 }

@@ -8,7 +8,7 @@
 typedef struct {
     int rows, vectors;
     Elements elements;
-    bool regular;
+    bool regular, has_dot_products;
 } Shape;
 
 #define EACH_ROW UNROLL for (int r = 0; r < t.rows; r++)
@@ -16,6 +16,13 @@ typedef struct {
 #define SUM sums[r * t.vectors + v]
 
 INLINE Vec add_product(Shape t, Vec a, Vec b, Vec sum) {
+    if (t.has_dot_products) {
+        if (t.elements == SHORT_PAIRS)
+            DOT_PRODUCT("vpdpwssd", a, b, sum);
+        else
+            DOT_PRODUCT("vpdpbusd", a, b, sum);
+        return sum;
+    }
     return t.elements == SHORT_PAIRS  ? mul_add_pairs(a, b, sum)
            : t.elements == BYTE_QUADS ? mul_add_quads(a, b, sum)
                                       : accumulate(a, b, sum);
@@ -156,13 +163,7 @@ INLINE void sum_packed_rows(Shape t, Vec *sums, Strip *s) {
     }
 }
 
-INLINE void run_strip(Strip *s, int64_t tiles, int rows, int vectors, StripKind kind) {
-    bool packed = kind == STRIP_PACKED;
-    Shape t = {rows, vectors, packed ? FLOATS : (Elements)(kind % STRIP_IRREGULAR_FLOATS),
-               packed || kind < STRIP_IRREGULAR_FLOATS};
-    if (rows * vectors > ACCUMULATORS || vectors > WIDEST_TILE || rows > tile_rows(t.elements) ||
-        (packed && rows < FEWEST_PACKED_ROWS))
-        return;
+INLINE void run_tiles(Shape t, Strip *s, int64_t tiles, bool packed) {
     for (; tiles > 0; tiles--) {
         Vec sums[ACCUMULATORS];
         begin_tile(t, sums, s);
@@ -172,6 +173,18 @@ INLINE void run_strip(Strip *s, int64_t tiles, int rows, int vectors, StripKind 
             sum_rows(t, sums, s);
         end_tile(t, sums, s);
     }
+}
+
+INLINE void run_strip(Strip *s, int64_t tiles, int rows, int vectors, StripKind kind) {
+    bool packed = kind == STRIP_PACKED, regular = packed || kind < STRIP_IRREGULAR_FLOATS;
+    Elements elements = packed ? FLOATS : (Elements)(kind % STRIP_IRREGULAR_FLOATS);
+    if (rows * vectors > ACCUMULATORS || vectors > WIDEST_TILE || rows > tile_rows(elements) ||
+        (packed && rows < FEWEST_PACKED_ROWS))
+        return;
+    if (elements != FLOATS && HAS_DOT_PRODUCTS)
+        run_tiles((Shape){rows, vectors, elements, regular, true}, s, tiles, false);
+    else
+        run_tiles((Shape){rows, vectors, elements, regular, false}, s, tiles, packed);
 }
 
 // clang-format off

@@ -224,6 +224,15 @@ INLINE Vec mul_add_quads(Vec a, Vec b, Vec c) {
 #endif
 }
 
+// Most processors with AVX-512 do either of those in one instruction.
+#if defined(__AVX512F__)
+#define HAS_DOT_PRODUCTS __builtin_cpu_supports("avx512vnni")
+#define DOT_PRODUCT(name, a, b, c) __asm__ volatile(name " %2, %1, %0" : "+v"(c) : "v"(a), "v"(b))
+#else
+#define HAS_DOT_PRODUCTS 0
+#define DOT_PRODUCT(name, a, b, c) __builtin_trap()
+#endif
+
 // A NaN in x survives these two. One in the bound may not.
 INLINE Vec at_least(Vec bound, Vec x) {
 #if defined(X86)
@@ -265,6 +274,8 @@ INLINE Vec with_sign_of(Vec magnitude, Vec x) {
 INLINE Vec round_to_even(Vec x) {
 #if defined(__AVX2__) && LANES == 8
     return _mm256_round_ps(x, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC);
+#elif defined(__AVX512F__)
+    return _mm512_roundscale_ps(x, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC);
 #else
     Vec size = absolute(x); // adding 2^23 leaves no room for a fraction
     return with_sign_of(choose(size < 0x1p23F, size + 0x1p23F - 0x1p23F, size), x);

@@ -70,6 +70,11 @@ INLINE void vector_tanh(Vec *x, int count) {
     EACH x[v] = choose(absolute(x[v]) < 0.625F, x[v] * series[v], e[v]);
 }
 
+// 2^x for |x| <= 1/2.
+INLINE void fraction_of_two(Vec *y, const Vec *x, int count) {
+    POLYNOMIAL(y, x, 1, 0.693146978F, 0.24022242F, 0.0555073377F, 0.0096715204F, 0.00132647461F);
+}
+
 // The normal distribution's tail beyond x >= 0, as 2 to the power of a polynomial. Past 6, where it is under 1e-9,
 // it counts as zero.
 INLINE void normal_tail(Vec *tail, const Vec *x, int count) {
@@ -78,7 +83,7 @@ INLINE void normal_tail(Vec *tail, const Vec *x, int count) {
                -9.70012108e-05F, 2.59393355e-05F, -2.61749428e-06F, 1.02580967e-07F);
     EACH shifted[v] = power[v] + ROUNDER;
     EACH power[v] -= shifted[v] - ROUNDER;
-    POLYNOMIAL(tail, power, 1, 0.693146978F, 0.24022242F, 0.0555073377F, 0.0096715204F, 0.00132647461F);
+    fraction_of_two(tail, power, count);
     EACH tail[v] = (Vec)((IVec)((UVec)tail[v] + ((UVec)shifted[v] << 23)) & (x[v] < 6));
 }
 
@@ -99,16 +104,24 @@ INLINE void vector_gelu(Vec *x, int count) {
     EACH x[v] *= choose(x[v] < 0, tail[v], 1 - tail[v]);
 }
 
+// x / (1 + 2^t). The division makes any error in a large power count for little, so this needs less care than exp.
+INLINE void divide_by_gate(Vec *x, Vec *t, int count) {
+    Vec shifted[TOGETHER], power[TOGETHER];
+    EACH t[v] = at_most(splat(128), at_least(splat(-64), t[v])); // 2^128 is infinity
+    EACH shifted[v] = t[v] + (ROUNDER + 127);
+    EACH t[v] -= shifted[v] - (ROUNDER + 127);
+    fraction_of_two(power, t, count);
+    EACH x[v] /= mul_add(power[v], (Vec)((UVec)shifted[v] << 23), splat(1));
+}
+
 INLINE void vector_gelu_tanh(Vec *x, int count) {
-    Vec gate[TOGETHER];
-    EACH gate[v] = x[v] * mul_add(x[v] * x[v], splat(0.0713548163F), splat(1.59576912F));
-    vector_sigmoid(gate, count);
-    EACH x[v] *= gate[v];
+    Vec t[TOGETHER];
+    EACH t[v] = x[v] * mul_add(x[v] * x[v], splat(-0.102943240F), splat(-2.30220820F));
+    divide_by_gate(x, t, count);
 }
 
 INLINE void vector_silu(Vec *x, int count) {
-    Vec gate[TOGETHER];
-    EACH gate[v] = x[v];
-    vector_sigmoid(gate, count);
-    EACH x[v] *= gate[v];
+    Vec t[TOGETHER];
+    EACH t[v] = x[v] * -1.44269504F;
+    divide_by_gate(x, t, count);
 }

@@ -35,9 +35,8 @@ static void locate_tile(const Kernel *kernel, char *const *operands, const int64
 static void activate_tiles(const Block *b) {
     for (const Tile *tile = b->tiles; tile < b->tiles + b->tile_count; tile++)
         for (int64_t i = 0; i < tile->rows; i++)
-            for (int64_t j = 0; j < tile->columns; j++)
-                activate_row(&b->activation, tile->y + i * b->y_strides[0] + j * b->y_strides[1] + b->first_column,
-                             b->end_column - b->first_column);
+            activate_rows(&b->activation, tile->y + i * b->y_strides[0] + b->first_column, tile->columns,
+                          b->end_column - b->first_column, b->y_strides[1]);
 }
 
 static void run_winograd(const Plan *plan, char *const *operands, int part, Worker *worker) {
