@@ -93,7 +93,8 @@ static void choose_method(Lowering *l, Conv *c) {
     if (c->winograd)
         *w = view_transposed(w, DIMS(0, 1, 5, 2, 3, 4));
     c->packed = packed_in_panels(l, c->weights);
-    if (!c->winograd)
+    // A crossed product gathers each window into one run, which is repaid only over more than a few panels.
+    if (!c->winograd && (dims_product(c->window.kernel) == 1 || columns > 4 * PANEL))
         offer_crossing(l, &c->weights, type_count(&c->ending.y.view.type) / columns, &c->ending);
 }
 

@@ -25,14 +25,19 @@ INLINE float *packed_rows(const Chunk *c, int64_t row) {
 // The chunk's part of a row, in one piece. There are CROSSED_ROWS places to gather one in.
 INLINE const float *gather_row(const Chunk *c, int64_t row, int64_t place) {
     const Product *p = c->product;
-    float *room = p->packing + place * (CROSSED_CHUNK + LANES);
+    float *room = p->packing + place * GATHERED_STRIDE;
     if (p->segments == 1)
-        return (p->table ? p->table[row] : p->a + row * p->a_stride) + p->table_offset + c->first;
+        return p->table[row] + p->table_offset + c->first;
     int64_t segment = c->first ? (uint32_t)c->first / (uint32_t)p->depth : 0, from = c->first - segment * p->depth;
     for (int64_t done = 0; done < c->depth; done += p->depth - from, from = 0, segment++) {
         const float *run = p->table[segment * p->table_stride + row] + p->table_offset + from;
-        for (int64_t i = 0, count = MIN(p->depth - from, c->depth - done); i < count; i += LANES)
-            store(room + done + i, load_some(run + i, count - i));
+        int64_t count = MIN(p->depth - from, c->depth - done), i = 0;
+        for (; i + LANES <= count; i += LANES)
+            store(room + done + i, load(run + i));
+        if (i < count && count > LANES)
+            store(room + done + count - LANES, load(run + count - LANES));
+        else if (i < count)
+            store(room + done, load_some(run, count));
     }
     return room;
 }
@@ -206,10 +211,15 @@ static void (*const strips[CROSSED_ROWS + 1])(Strip *s, int64_t tiles) = {FOR_EA
 
 static void run_strips(const Chunk *c) {
     const Product *p = c->product;
-    int64_t step = p->cold ? MIN(ceil_div(4 * CROSSED_ROUND * PANEL, CROSSED_PAIRS * c->tiles), 128) : 0;
-    for (int64_t column = 0; column < p->columns; column += PANEL) {
-        const float *next = column + PANEL < p->columns ? p->b + (column / PANEL + 1) * p->panel_stride : c->next;
-        Strip s = {c, 0, column, (const char *)next, step};
+    int64_t panels = ceil_div(p->columns, PANEL), prefetches = c->tiles * (c->depth / CROSSED_ROUND) * CROSSED_PAIRS;
+    // Weights come first. Once they are in the cache, there is time to fetch the next rows.
+    int64_t bytes = p->cold ? 4 * PANEL * c->depth : 4 * p->upcoming_floats / panels;
+    Strip s = {c, .prefetch = (const char *)p->upcoming,
+               .prefetch_step = MIN(ceil_div(bytes, MAX(prefetches, 1)), 128)};
+    for (int64_t panel = 0; panel < panels; panel++) {
+        s.row = 0, s.column = panel * PANEL;
+        if (p->cold)
+            s.prefetch = (const char *)(panel + 1 < panels ? p->b + (panel + 1) * p->panel_stride : c->next);
         if (c->tall)
             strips[c->low + 1](&s, c->tall);
         strips[c->low](&s, c->tiles - c->tall);
@@ -265,8 +275,7 @@ static void multiply_chunk(Product p, int64_t first, int64_t depth, const float 
         int64_t rows = p.rows / blocks;
         multiply_block(&c, rows);
         p.rows -= rows;
-        p.table = p.table ? p.table + rows : NULL;
-        p.a = p.table ? NULL : p.a + rows * p.a_stride;
+        p.table += rows;
         p.c += rows * p.c_stride;
         p.start = p.start ? p.start + rows * p.start_stride : NULL;
     }

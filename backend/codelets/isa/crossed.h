@@ -13,14 +13,16 @@
 
 enum {
     CROSSED_ROWS = 16, // in a tile
-    CROSSED_GATHERING_FLOATS = CROSSED_ROWS * (CROSSED_CHUNK + PANEL),
+    GATHERED_STRIDE = CROSSED_CHUNK + PANEL,
+    CROSSED_GATHERING_FLOATS = CROSSED_ROWS * GATHERED_STRIDE,
     CROSSED_BLOCK_FLOATS = 100 << 10,
     CROSSED_PACKING_FLOATS = CROSSED_GATHERING_FLOATS + CROSSED_BLOCK_FLOATS,
 };
 
 #define multiply_crossed ISA(multiply_crossed)
 
-// As `multiply` but for the activation's loop, for a product with corrections and room to pack CROSSED_PACKING_FLOATS.
+// As `multiply` but for the activation's loop, for a product with a table, corrections, and room to pack
+// CROSSED_PACKING_FLOATS.
 void multiply_crossed(const Product *product);
 
 INLINE bool can_cross(const Kernel *kernel, const Epilogue *epilogue) {

@@ -136,7 +136,7 @@ static void multiply_in_chunks(const Product *whole, int64_t longest) {
     }
 }
 
-static void multiply_plainly(const Product *product) {
+void multiply(const Product *product) {
     Product p = *product;
     const float *rows[MOST_BLOCK_ROWS];
     for (int64_t row = 0; !product->table && row < p.rows; row++)
@@ -144,18 +144,13 @@ static void multiply_plainly(const Product *product) {
     p.table = p.table ? p.table : rows;
     int64_t depth = p.segments * p.depth;
 
-    if (p.rows > TILE_ROWS && (depth > LONGEST_CHUNK || p.rows * depth > PACKING_FLOATS))
+    if (HAS_CROSSED_PRODUCT && p.corrections)
+        multiply_crossed(&p);
+    else if (p.rows > TILE_ROWS && (depth > LONGEST_CHUNK || p.rows * depth > PACKING_FLOATS))
         multiply_in_chunks(&p, MIN(PACKING_FLOATS / p.rows / PANEL * PANEL, LONGEST_CHUNK));
     else
         multiply_chunk(&p, NULL);
-}
-
-void multiply(const Product *p) {
-    if (HAS_CROSSED_PRODUCT && p->corrections)
-        multiply_crossed(p);
-    else
-        multiply_plainly(p);
-    activate_rows(&p->activation, p->c, p->rows, p->columns, p->c_stride);
+    activate_rows(&p.activation, p.c, p.rows, p.columns, p.c_stride);
 }
 
 Activation activation_of(const Epilogue *epilogue) {

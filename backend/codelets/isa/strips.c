@@ -42,6 +42,10 @@ INLINE void step(Shape t, Vec *sums, const float *const *a, int64_t k, const flo
     if (t.vectors <= t.rows) {
         EACH_VECTOR held[v] = load(b + vector_offset(v, panel_stride));
         EACH_ROW {
+            if (LANES == 16 && t.elements == FLOATS && t.vectors == 1) {
+                EACH_VECTOR SUM = accumulate_number(a[r] + k, held[v], SUM);
+                continue;
+            }
             Vec x = splat_element(t, a[r] + k);
             EACH_VECTOR SUM = add_product(t, x, held[v], SUM);
         }

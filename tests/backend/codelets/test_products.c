@@ -175,7 +175,7 @@ static Value *winograd(Sweep *s) {
 static Value *crossed_forward(Sweep *s) {
     Shapes c;
     do
-        c = shapes_for(s, 1, ONE_OF(s, 3, 20, 48, 130), ONE_OF(s, 64, 70));
+        c = shapes_for(s, 1, ONE_OF(s, 3, 20, 48, 130), ONE_OF(s, 70, 80));
     while (dims_product(c.y) < 12 * c.y.at[1] || dims_product(c.w) < 48 * c.w.at[0] ||
            dims_product(c.y) * dims_product(c.w) > 20000000 * c.w.at[0]);
     return with_epilogue(
