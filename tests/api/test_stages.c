@@ -99,7 +99,7 @@ TEST(new_shapes_and_clones_pack_no_weights_again) {
     g_autoptr(Session) session = session_of("(x: f32[n,160]) -> (y) { w = f32[160,160] random; t = Transpose(w);"
                                             "h = MatMul(x, t); y = MatMul(h, w); }",
                                             NULL);
-    run_at_length(session, 8, 160);
+    run_at_length(session, 48, 160);
     int64_t packed = weight_store_additions(session->weights->store);
     ck_assert_int_ge(packed, 2);
     g_autoptr(Session) clone = session_clone(session, &(RunOptions){.threads = 1}, NULL);

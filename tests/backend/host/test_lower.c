@@ -53,7 +53,8 @@ TEST(a_new_shape_packs_nothing_again) {
         Value *x = build_input(b, "x", &(Type){DT_F32, 2, {rows, 80}});
         graph_add_output(graph, "y", build_matmul(b, x, build_transpose(b, scaled, DIMS(1, 0))));
         program_unref(lowered(graph, store));
-        ck_assert_int_eq(weight_store_additions(store), 1);
+        // The panels, and from a dozen rows on the corrections for crossing them.
+        ck_assert_int_eq(weight_store_additions(store), rows < 12 ? 1 : 2);
     }
 }
 
