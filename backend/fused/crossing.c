@@ -15,10 +15,11 @@ enum {
 
 // Of a sample, since only its order of magnitude matters.
 static float mean_size(const float *panels, int64_t columns, int64_t depth) {
-    double sum = 0, count = 0;
+    double sum = 0;
+    int64_t count = 0;
     for (int64_t row = 0, rows = columns / PANEL * depth; row < rows; row += rows / 1024 | 1, count += PANEL)
         EACH_COLUMN sum += fabsf(panels[row * PANEL + j]);
-    return (float)(sum / count);
+    return (float)(sum / (double)count);
 }
 
 // Counts each row's negligible weights in `by_row`, which is laid out like the panel.

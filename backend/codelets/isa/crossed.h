@@ -23,7 +23,7 @@ enum {
 
 // As `multiply` but for the activation's loop, for a product with a table, corrections, and room to pack
 // CROSSED_PACKING_FLOATS.
-void multiply_crossed(const Product *product);
+void multiply_crossed(const Product *whole);
 
 INLINE bool can_cross(const Kernel *kernel, const Epilogue *epilogue) {
     return HAS_CROSSED_PRODUCT && epilogue->corrections && kernel->operands[1].strides[2] == PANEL;
