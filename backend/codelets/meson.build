@@ -33,6 +33,7 @@ codelet_sources = files(
   'isa/weight_grad.c',
   'isa/winograd.c',
   'isa/winograd_narrow.c',
+  'isa/winograd_paired.c',
   'isa/winograd_wide.c',
 )
 

@@ -11,8 +11,8 @@
     X(pack) X(attention) X(pool) X(unpool) X(resample) X(reduce) X(line_reduce) X(scan) X(sort) X(softmax) \
     X(normalize) X(gather) X(scatter) X(sum_partials) X(merge)
 // clang-format on
-// These come before the others, where they pay.
-#define FOR_EACH_CROSSED_CODELET(X) X(crossed_gemm) X(crossed_conv)
+// These come before the others on cores that add and multiply in separate units.
+#define FOR_EACH_CROSSED_CODELET(X) X(crossed_gemm) X(unpaired_winograd) X(crossed_conv)
 
 #define DECLARE_CODELET(name) extern const Codelet ISA(name##_codelet);
 FOR_EACH_CODELET(DECLARE_CODELET)

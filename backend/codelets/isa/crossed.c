@@ -122,8 +122,7 @@ INLINE Vec add_pair(Vec sum, const float *a, Vec b0, Vec b1, int sign) {
     }
     __asm__ volatile(WITH_BROADCAST("vsubps") : "=v"(left) : "v"(b1), "m"(a[0]));
     __asm__ volatile(WITH_BROADCAST("vsubps") : "=v"(right) : "v"(b0), "m"(a[1]));
-    __asm__ volatile("vfnmadd231ps %2, %1, %0" : "+v"(sum) : "v"(left), "v"(right));
-    return sum;
+    return deduct(left, right, sum);
 }
 
 // A pair and the step after it, row by row, so that both kinds of unit are always busy.

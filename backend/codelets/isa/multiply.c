@@ -17,8 +17,15 @@ typedef struct {
     int64_t count, low, tall; // `tall` of them have one row more than `low`
 } Tiles;
 
+// Four vectors of columns make one strip of the ordinary height, which beats two narrow ones.
+static bool has_tall_tiles(const Product *p) {
+    return LANES == PANEL && p->elements == FLOATS && p->rows > TILE_ROWS && ceil_div(p->columns, LANES) != 4;
+}
+
 static Tiles tiles_of(const Product *p) {
-    int64_t count = p->elements == BYTE_QUADS ? ceil_div(p->rows, tile_rows(BYTE_QUADS)) : ceil_div(p->rows, TILE_ROWS);
+    int64_t count = has_tall_tiles(p)           ? ceil_div(p->rows, TALLEST_TILE)
+                    : p->elements == BYTE_QUADS ? ceil_div(p->rows, tile_rows(BYTE_QUADS))
+                                                : ceil_div(p->rows, TILE_ROWS);
     int64_t low = count == 1 ? p->rows : (uint32_t)p->rows / (uint32_t)count;
     return (Tiles){count, low, p->rows - low * count};
 }
@@ -71,6 +78,16 @@ static Strip strip_for(const Product *p, Tiles tiles) {
     return s;
 }
 
+// How many vectors of the `left` columns the next strip takes, given that the last took `vectors`.
+static int strip_width(const Product *p, Tiles tiles, int64_t left, int vectors) {
+    if (has_tall_tiles(p))
+        return ceil_div(left, LANES) == 4 ? 2 : (int)MIN(ceil_div(left, LANES), 3);
+    while (vectors > 1 && (vectors * (tiles.low + (tiles.tall > 0)) > ACCUMULATORS ||
+                           left < (vectors == 2 ? LANES + 1 : vectors * LANES)))
+        vectors /= 2;
+    return vectors;
+}
+
 // One chunk of k, for all rows and columns. `next` is where b will be read after it.
 static void multiply_chunk(const Product *p, const float *next) {
     static const float no_bias[MAX_VECTORS * LANES];
@@ -82,9 +99,7 @@ static void multiply_chunk(const Product *p, const float *next) {
     int vectors = WIDEST_TILE;
     for (int64_t column = 0; column < p->columns; column += (int64_t)vectors * LANES) {
         int64_t left = p->columns - column;
-        while (vectors > 1 && (vectors * (tiles.low + (tiles.tall > 0)) > ACCUMULATORS ||
-                               left < (vectors == 2 ? LANES + 1 : vectors * LANES)))
-            vectors /= 2;
+        vectors = strip_width(p, tiles, left, vectors);
         s.last_lanes = (int)MIN(left - (int64_t)(vectors - 1) * LANES, LANES);
         StripKind kind = s.last_lanes < LANES || p->b_stride != PANEL ? STRIP_IRREGULAR_FLOATS + p->elements
                          : packs                                      ? STRIP_PACKED

@@ -101,6 +101,11 @@ INLINE void end_tile(Shape t, Vec *sums, Strip *s) {
     s->c = c;
 }
 
+// On Intel's cores a prefetch takes the turn of a whole vector's load.
+INLINE int prefetches_in_round(Shape t) {
+    return t.rows > TILE_ROWS ? 1 : 2;
+}
+
 // With few rows the product waits on memory anyway, and the processor's own prefetching does better.
 INLINE void prefetch_panels(Shape t, const char *at, int64_t panel_stride) {
     EACH_VECTOR if (t.rows > 3 && v * LANES % PANEL == 0)
@@ -109,7 +114,7 @@ INLINE void prefetch_panels(Shape t, const char *at, int64_t panel_stride) {
 
 // Adds `count` steps of k, from `at` bytes along each row.
 INLINE void steps(Shape t, Vec *sums, const float *const *rows, int64_t at, int count, const float *b, const Strip *s) {
-    const float *a[TILE_ROWS];
+    const float *a[TALLEST_TILE];
     EACH_ROW a[r] = (const float *)((const char *)rows[r] + at);
     UNROLL for (int k = 0; k < count; k++) step(t, sums, a, k, b + k * PANEL, s->panel_stride);
 }
@@ -123,9 +128,9 @@ INLINE void sum_rounds(Shape t, Vec *sums, const Strip *s, const float *const *r
         return;
     }
 #endif
-    int together = t.rows > 3 ? UNROLLED / 2 : 2;
+    int prefetches = prefetches_in_round(t), together = t.rows > 3 ? UNROLLED / prefetches : 2;
     for (int64_t at = s->first; at < s->rounds_end;
-         at += 4 * together, b += together * PANEL, prefetch += s->prefetch_step / 2) {
+         at += 4 * together, b += together * PANEL, prefetch += s->prefetch_step / prefetches) {
         prefetch_panels(t, prefetch, s->panel_stride);
         steps(t, sums, rows, at, together, b, s);
     }
@@ -159,10 +164,10 @@ INLINE void sum_packed_rows(Shape t, Vec *sums, Strip *s) {
     }
 #endif
     for (; packed < s->packed; packed += t.rows * UNROLLED, b += UNROLLED * PANEL, prefetch += s->prefetch_step) {
-        const float *rows[TILE_ROWS];
+        const float *rows[TALLEST_TILE];
         EACH_ROW rows[r] = packed + r * UNROLLED;
-        prefetch_panels(t, prefetch, s->panel_stride);
-        prefetch_panels(t, prefetch + 64, s->panel_stride);
+        UNROLL for (int line = 0; line < prefetches_in_round(t); line++)
+            prefetch_panels(t, prefetch + 64 * line, s->panel_stride);
         steps(t, sums, rows, 0, UNROLLED, b, s);
     }
 }
@@ -182,8 +187,9 @@ INLINE void run_tiles(Shape t, Strip *s, int64_t tiles, bool packed) {
 INLINE void run_strip(Strip *s, int64_t tiles, int rows, int vectors, StripKind kind) {
     bool packed = kind == STRIP_PACKED, regular = packed || kind < STRIP_IRREGULAR_FLOATS;
     Elements elements = packed ? FLOATS : (Elements)(kind % STRIP_IRREGULAR_FLOATS);
-    if (rows * vectors > ACCUMULATORS || vectors > WIDEST_TILE || rows > tile_rows(elements) ||
-        (packed && rows < FEWEST_PACKED_ROWS))
+    bool can_be_tall = LANES == PANEL && elements == FLOATS;
+    if (rows * vectors > ACCUMULATORS || vectors > WIDEST_TILE || (packed && rows < FEWEST_PACKED_ROWS) ||
+        (!can_be_tall && (rows > tile_rows(elements) || vectors == 3)))
         return;
     if (elements != FLOATS && HAS_DOT_PRODUCTS)
         run_tiles((Shape){rows, vectors, elements, regular, true}, s, tiles, false);
@@ -200,11 +206,17 @@ INLINE void run_strip(Strip *s, int64_t tiles, int rows, int vectors, StripKind 
 #define FOR_EACH_KIND(X, r, v) \
     X(r, v, FLOATS) X(r, v, PAIRS) X(r, v, QUADS) X(r, v, PACKED)  \
     X(r, v, IRREGULAR_FLOATS) X(r, v, IRREGULAR_PAIRS) X(r, v, IRREGULAR_QUADS)
-#define FOR_EACH_WIDTH(X, r) FOR_EACH_KIND(X, r, 1) FOR_EACH_KIND(X, r, 2) FOR_EACH_KIND(X, r, 4) FOR_EACH_KIND(X, r, 8)
+#define FOR_EACH_WIDTH(X, r) \
+    FOR_EACH_KIND(X, r, 1) FOR_EACH_KIND(X, r, 2) FOR_EACH_KIND(X, r, 3) FOR_EACH_KIND(X, r, 4) FOR_EACH_KIND(X, r, 8)
+#if LANES == 16
+#define FOR_EACH_TALL_STRIP(X) FOR_EACH_WIDTH(X, 7) FOR_EACH_WIDTH(X, 8)
+#else
+#define FOR_EACH_TALL_STRIP(X)
+#endif
 #define FOR_EACH_STRIP(X) \
     FOR_EACH_WIDTH(X, 1) FOR_EACH_WIDTH(X, 2) FOR_EACH_WIDTH(X, 3) \
-    FOR_EACH_WIDTH(X, 4) FOR_EACH_WIDTH(X, 5) FOR_EACH_WIDTH(X, 6)
+    FOR_EACH_WIDTH(X, 4) FOR_EACH_WIDTH(X, 5) FOR_EACH_WIDTH(X, 6) FOR_EACH_TALL_STRIP(X)
 // clang-format on
 
 FOR_EACH_STRIP(DEFINE)
-StripFunction *const strips[TILE_ROWS][MAX_VECTORS + 1][STRIP_KINDS] = {FOR_EACH_STRIP(LIST)};
+StripFunction *const strips[TALLEST_TILE][MAX_VECTORS + 1][STRIP_KINDS] = {FOR_EACH_STRIP(LIST)};

@@ -1,4 +1,4 @@
-// The innermost loops of the matrix product. A tile of up to TILE_ROWS rows and a few vectors of columns is summed in
+// The innermost loops of the matrix product. A tile of a few rows and a few vectors of columns is summed in
 // registers. A strip is a column of such tiles, which all read the same panel of b.
 #pragma once
 
@@ -7,8 +7,9 @@
 enum {
     MAX_VECTORS = 8,
     WIDEST_TILE = MIN(MAX_VECTORS, 4 * PANEL / LANES), // memory serves four panels at once faster than eight
+    TALLEST_TILE = LANES == PANEL ? 8 : TILE_ROWS,     // of floats, by three vectors, which need the fewest prefetches
     FEWEST_PACKED_ROWS = 5,                            // in a tile
-    UNROLLED = 8,                                      // steps of k in a round, which prefetches two cache lines
+    UNROLLED = 8,                                      // steps of k in a round, which prefetches up to two cache lines
 };
 
 // A strip's function moves `rows`, `packed`, `c`, `start` and `prefetch` past the tiles that it has done.
@@ -46,6 +47,6 @@ typedef enum {
 
 typedef void StripFunction(Strip *strip, int64_t tiles);
 
-// By a tile's rows less one, and its vectors: 1, 2, 4 or 8, as long as the sums fit the registers.
+// By a tile's rows less one, and its vectors: 1, 2, 4, 8, or 3 where tiles can be tall, if the sums fit the registers.
 #define strips ISA(strips)
-extern StripFunction *const strips[TILE_ROWS][MAX_VECTORS + 1][STRIP_KINDS];
+extern StripFunction *const strips[TALLEST_TILE][MAX_VECTORS + 1][STRIP_KINDS];

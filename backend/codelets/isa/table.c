@@ -21,10 +21,11 @@ static const Codelet *const codelets[] = {FOR_EACH_CODELET(LIST_CODELET) NULL};
 const InstructionSet ISA(instruction_set) = {G_STRINGIFY(ISA_NAME), codelets, halves_to_floats, floats_to_halves,
                                              multiply_add_loop};
 
-#if HAS_CROSSED_PRODUCT
+#if LANES == 16
 static const Codelet *const crossed_codelets[] = {FOR_EACH_CROSSED_CODELET(LIST_CODELET) FOR_EACH_CODELET(LIST_CODELET)
                                                       NULL};
 
-const InstructionSet instruction_set_avx512_crossed = {"avx512-crossed", crossed_codelets, halves_to_floats,
-                                                       floats_to_halves, multiply_add_loop};
+const InstructionSet instruction_set_avx512_crossed = {HAS_CROSSED_PRODUCT ? "avx512-crossed" : "unpaired",
+                                                       crossed_codelets, halves_to_floats, floats_to_halves,
+                                                       multiply_add_loop};
 #endif

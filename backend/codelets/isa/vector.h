@@ -173,7 +173,17 @@ INLINE Vec accumulate(Vec a, Vec b, Vec sum) {
 #endif
 }
 
-// The same for one number in memory. AVX-512 repeats it within the instruction, which then takes no other unit's turn.
+// sum - a b, in the same way.
+INLINE Vec deduct(Vec a, Vec b, Vec sum) {
+#if defined(__FMA__)
+    __asm__ volatile("vfnmadd231ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+    return sum;
+#else
+    return mul_add(-a, b, sum);
+#endif
+}
+
+// `accumulate` for a number in memory. AVX-512 repeats it within the instruction, which takes no other unit's turn.
 INLINE Vec accumulate_number(const float *a, Vec b, Vec sum) {
 #if defined(__AVX512F__)
     __asm__ volatile("vfmadd231ps %2%{1to16%}, %1, %0" : "+v"(sum) : "v"(b), "m"(*a));

@@ -9,6 +9,7 @@ typedef struct {
     int64_t block;      // the most tiles at a time
     ProductSplit split; // its rows are tiles
     Activation activation;
+    void (*convolve)(const Block *block);
 } WinogradState;
 
 // `at` is as WinogradState.tiles. Inputs in the padding are read from `zeros`.
@@ -66,28 +67,28 @@ static void run_winograd(const Plan *plan, char *const *operands, int part, Work
         block.tile_count = MIN(round_up(ceil_div(left, blocks), TILE_GRAIN), left);
         for (int64_t i = 0; i < block.tile_count; i++, index_next(at, state->tiles, 4))
             locate_tile(plan->kernel, operands, at, zeros, &tiles[i]);
-        convolve_block(&block);
+        state->convolve(&block);
         if (block.activation.loop)
             activate_tiles(&block);
     }
 }
 
 // Cutting the tiles repeats the weights' transform, and cutting the channels repeats the inputs'.
-static int split_winograd(WinogradState *state, int64_t tiles, int64_t columns, int threads) {
+static int split_winograd(WinogradState *state, int64_t tiles, int64_t columns, int panels, int threads) {
     enum { FEWEST_OWN_TILES = 24 };
     ProductSplit *s = &state->split;
-    *s = (ProductSplit){1, tiles, columns, TILE_GRAIN, PANEL, 1};
+    *s = (ProductSplit){1, tiles, columns, TILE_GRAIN, (int64_t)panels * PANEL, 1};
     int64_t blocks = ceil_div(tiles, state->block);
     bool by_tiles = tiles >= FEWEST_OWN_TILES * (int64_t)threads;
     s->row_parts = (int)(threads == 1 ? 1
                          : by_tiles   ? MIN(round_up(blocks, threads), 8 * threads)
                                       : MIN(blocks, threads));
     s->row_parts = (int)MIN(s->row_parts, ceil_div(tiles, TILE_GRAIN));
-    s->column_parts = (int)CLAMP(threads / s->row_parts, 1, columns / PANEL);
+    s->column_parts = (int)CLAMP(threads / s->row_parts, 1, ceil_div(columns, s->column_grain));
     return s->row_parts * s->column_parts;
 }
 
-static bool plan_winograd(const Kernel *kernel, int threads, Plan *plan) {
+static bool plan_blocks(const Kernel *kernel, bool paired, int threads, Plan *plan) {
     const PackedConvAttrs *attrs = kernel->op.attrs;
     const View *w = &kernel->operands[1], *y = kernel_result(kernel);
     if (!attrs->winograd || !operands_are_floats(kernel, true) || w->strides[2] != PANEL)
@@ -96,15 +97,30 @@ static bool plan_winograd(const Kernel *kernel, int threads, Plan *plan) {
     *state = (WinogradState){
         .tiles = {y->type.dims[0], y->type.dims[1], ceil_div(y->type.dims[2], 4), ceil_div(y->type.dims[3], 4)},
         .activation = activation_of(&attrs->epilogue),
+        .convolve = convolve_block,
     };
+#if LANES == 16
+    if (paired)
+        state->convolve = convolve_block_paired;
+#endif
     int64_t tiles = state->tiles[0] * state->tiles[1] * state->tiles[2] * state->tiles[3];
     int64_t channels = kernel->operands[0].type.dims[4];
     state->block = MIN(round_up(tiles, TILE_GRAIN), tiles_per_block(channels, attrs->columns));
-    plan->parts = split_winograd(state, tiles, attrs->columns, threads);
+    plan->parts = split_winograd(state, tiles, attrs->columns, paired ? 2 : 1, threads);
     plan->scratch_bytes = (channels + block_scratch_floats(state->block, channels)) * sizeof(float);
     plan->state = state;
     plan->run = run_winograd;
     return true;
 }
 
+static bool plan_winograd(const Kernel *kernel, int threads, Plan *plan) {
+    return plan_blocks(kernel, LANES == PANEL, threads, plan);
+}
+
+// For the cores that cross products, which load as fast as they multiply, and add at the same time.
+static bool plan_unpaired_winograd(const Kernel *kernel, int threads, Plan *plan) {
+    return plan_blocks(kernel, false, threads, plan);
+}
+
+const Codelet ISA(unpaired_winograd_codelet) = {"winograd", &direct_conv_primitive, plan_unpaired_winograd};
 const Codelet ISA(winograd_codelet) = {"winograd", &direct_conv_primitive, plan_winograd};

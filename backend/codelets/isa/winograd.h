@@ -4,8 +4,8 @@
 // independent matrix products over the channels, whose results are interpolated back. Transformed weights would be
 // four times the size, and deep layers would wait on memory for them, so they are made as they are used.
 //
-// winograd.c cuts the work into blocks of tiles. winograd_wide.c does a block where a vector is a whole panel, and
-// winograd_narrow.c elsewhere.
+// winograd.c cuts the work into blocks of tiles. winograd_wide.c or winograd_paired.c does a block where a vector is a
+// whole panel, and winograd_narrow.c elsewhere.
 #pragma once
 
 #include "backend/codelets/isa/multiply.h"
@@ -39,11 +39,13 @@ typedef struct {
 } Block;
 
 #define convolve_block ISA(convolve_block)
+#define convolve_block_paired ISA(convolve_block_paired)
 #define block_scratch_floats ISA(block_scratch_floats)
 #define tiles_per_block ISA(tiles_per_block)
 
 // All of the epilogue but the activation's loop.
 void convolve_block(const Block *block);
+void convolve_block_paired(const Block *block); // only with 16 lanes
 int64_t block_scratch_floats(int64_t tiles, int64_t channels);
 int64_t tiles_per_block(int64_t channels, int64_t columns);
 

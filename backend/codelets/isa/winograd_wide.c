@@ -6,8 +6,7 @@
 #include "backend/codelets/isa/winograd.h"
 
 #if LANES == 16
-
-enum { GROUP = TILE_GRAIN, GROUP_FLOATS = SIDE * GROUP * LANES }; // of a row's inputs, for a vector of channels
+#include "backend/codelets/isa/winograd_groups.h"
 
 // Where a group's three coefficients for a channel come from. The first group works them out for the others.
 typedef enum {
@@ -88,10 +87,10 @@ INLINE void multiply_group(Row *row, int tiles, Source source) {
         Vec out[4];
         sums[t][5] *= 1 / (A * A);
         transform_output(sums[t], out);
-        UNROLL for (int j = 0; j < 4; j++) store(row->halves + (t * SIDE * 4 + j) * LANES, out[j]);
+        UNROLL for (int j = 0; j < 4; j++) store(row->halves + t * HALF_FLOATS + j * LANES, out[j]);
     }
     row->inputs = inputs;
-    row->halves += GROUP * SIDE * 4 * LANES;
+    row->halves += GROUP * HALF_FLOATS;
     row->prefetch = prefetch;
 }
 
@@ -104,35 +103,6 @@ INLINE void multiply_group(Row *row, int tiles, Source source) {
 
 FOR_EACH_GROUP(DEFINE)
 static void (*const group_functions[GROUP + 1][SOURCES])(Row *row) = {FOR_EACH_GROUP(LIST)};
-
-static void store_tiles(const Block *block, const float *halves, int64_t first, int64_t count, int64_t column) {
-    const Block b = *block;
-    Vec bias = b.bias ? load(b.bias + column) : splat(0);
-    for (int64_t t = first; t < first + count; t++) {
-        const Tile *tile = &b.tiles[t];
-        for (int j = 0; j < tile->columns; j++) {
-            Vec line[SIDE], out[4];
-            UNROLL for (int i = 0; i < SIDE; i++) line[i] = load(halves + ((t * SIDE + i) * 4 + j) * LANES);
-            transform_output(line, out);
-            UNROLL for (int i = 0; i < 4; i++) if (i < tile->rows) store_output(&b, tile, i, j, column, out[i] + bias);
-        }
-    }
-}
-
-typedef struct {
-    float *halves, *kept, *negative, *inputs;
-    int64_t row_stride, floats; // of the inputs, and of it all
-} Workspace;
-
-static Workspace workspace_for(float *scratch, int64_t tiles, int64_t channels) {
-    int64_t halves = round_up(tiles, GROUP) * SIDE * 4 * LANES, kept = channels * 3 * PANEL;
-    // An odd number of cache lines, so that the six rows do not share cache sets.
-    Workspace w = {.row_stride = round_up(tiles, GROUP) * SIDE * channels + 5 * LANES};
-    w.floats = halves + 2 * kept + SIDE * w.row_stride;
-    if (scratch)
-        w.halves = scratch, w.kept = w.halves + halves, w.negative = w.kept + kept, w.inputs = w.negative + kept;
-    return w;
-}
 
 #define FACTORS(p)                                          \
     {                                                       \
@@ -168,23 +138,15 @@ static void convolve_panel(const Block *b, const Workspace *w, int64_t column) {
     }
 }
 
-static __attribute__((noinline)) void transform_block(const Block *b, const Workspace *w) {
-    for (int64_t t = 0; t < b->tile_count; t++) {
-        float *to = w->inputs + t / GROUP * GROUP * SIDE * b->channels + t % GROUP * LANES;
-        for (int64_t c = 0; c < b->channels; c += LANES, to += GROUP_FLOATS)
-            transform_inputs(&b->tiles[t], c, b->ahead, to, w->row_stride, GROUP * LANES);
-    }
-}
-
 void convolve_block(const Block *b) {
-    Workspace w = workspace_for(b->scratch, b->tile_count, b->channels);
+    Workspace w = workspace_for(b->scratch, b->tile_count, b->channels, 1, b->channels);
     transform_block(b, &w);
     for (int64_t column = b->first_column; column < b->end_column; column += PANEL)
         convolve_panel(b, &w, column);
 }
 
 int64_t block_scratch_floats(int64_t tiles, int64_t channels) {
-    return workspace_for(NULL, tiles, channels).floats;
+    return workspace_for(NULL, tiles, channels, 2, channels).floats; // enough for the paired form too
 }
 
 // The transformed inputs should stay in the second-level cache, but each block evaluates the weights again.
