@@ -12,6 +12,7 @@ sources += files(
   'plugin/cube.c',
   'plugin/custom.c',
   'plugin/loader.c',
+  'recycler.c',
   'reference_check.c',
   'session.c',
   'session_file.c',

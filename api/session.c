@@ -22,6 +22,7 @@ static Session *session_new(const char *path, const RunOptions *options, GError 
                          .pool = pool,
                          .seed = options->seed,
                          .machine_options = options->machine,
+                         .results = recycler_new(),
                          .notes = g_ptr_array_new_with_free_func(g_free),
                          .noted = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL),
                          .programs = g_ptr_array_new_with_free_func((GDestroyNotify)program_unref),
@@ -49,6 +50,7 @@ void session_free(Session *session) {
     g_hash_table_unref(session->noted);
     g_ptr_array_unref(session->notes);
     working_memory_clear(&session->memory);
+    recycler_unref(session->results);
     pool_free(session->pool);
     g_strfreev(session->files);
     g_free(session->deferral);

@@ -93,7 +93,7 @@ static bool run_whole(Session *session, Stage *stage, Datum *outputs, GError **e
     g_autoptr(GArray) replaced = NULL; // they may be inputs too, so they must outlive the run
     for (int i = 0; i < stage->output_count; i++) {
         if (!is_reusable(stage, outputs[i].tensor, &stage->output_types[i])) {
-            Tensor *tensor = tensor_new(&stage->output_types[i], error);
+            Tensor *tensor = recycler_tensor(session->results, &stage->output_types[i], error);
             if (!tensor)
                 return false;
             if (!replaced) {
@@ -142,7 +142,7 @@ static GPtrArray *run_stage(Session *session, Stage *stage, GError **error) {
     for (int i = 0; i < stage->feed_count; i++)
         stage->addresses[i] = ((Tensor *)g_ptr_array_index(inputs, i))->data;
     for (int i = 0; i < stage->output_count; i++) {
-        Tensor *tensor = tensor_new(&stage->output_types[i], error);
+        Tensor *tensor = recycler_tensor(session->results, &stage->output_types[i], error);
         if (!tensor)
             return NULL;
         g_ptr_array_add(outputs, tensor);
@@ -227,20 +227,22 @@ static bool run_subgraph(void *data, const ModelGraph *graph, const Datum *argum
     return ran;
 }
 
-static Tensor *copy_of(const Tensor *tensor, GError **error) {
-    View view = tensor_view(tensor);
-    return tensor_from_view(&view, error);
+static Tensor *copy_of(Session *session, const Tensor *tensor, GError **error) {
+    Tensor *copy = recycler_tensor(session->results, &tensor->type, error);
+    if (copy)
+        memcpy(copy->data, tensor->data, type_bytes(&tensor->type));
+    return copy;
 }
 
 // A result may be a weight or an input, so the caller, who may write to it, gets a copy.
-static bool deliver(const Datum *result, Datum *output, GError **error) {
+static bool deliver(Session *session, const Datum *result, Datum *output, GError **error) {
     g_auto(Datum) copy = result->kind == DATUM_SEQUENCE ? datum_new_sequence() : (Datum){.kind = result->kind};
     if (result->tensor && output->tensor && type_equal(&result->tensor->type, &output->tensor->type)) {
         memmove(output->tensor->data, result->tensor->data, type_bytes(&result->tensor->type));
         return true;
     }
     for (int i = 0; i < datum_count(result); i++) {
-        Tensor *tensor = copy_of(datum_tensor(result, i), error);
+        Tensor *tensor = copy_of(session, datum_tensor(result, i), error);
         if (!tensor)
             return false;
         if (copy.items)
@@ -270,7 +272,7 @@ static bool run_in_stages(Session *session, Stage *first, const Datum *const *in
     if (ran)
         detach_from_inputs(session, inputs, outputs);
     for (int i = 0; i < count; i++) {
-        ran = ran && deliver(&results[i], &outputs[i], error);
+        ran = ran && deliver(session, &results[i], &outputs[i], error);
         datum_clear(&results[i]);
     }
     return ran;

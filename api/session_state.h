@@ -2,6 +2,7 @@
 // session_file.c reads and writes executables.
 #pragma once
 
+#include "api/recycler.h"
 #include "api/stage_cache.h"
 
 struct Session {
@@ -10,6 +11,7 @@ struct Session {
     uint64_t seed;
     MachineOptions machine_options;
     WorkingMemory memory;
+    Recycler *results;
     ModelSummary summary;
     bool is_executable;
     GArray *inputs, *outputs; // Declared

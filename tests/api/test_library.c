@@ -70,6 +70,33 @@ REPEATED_TEST(part_of_a_result_may_be_the_next_input, 2) {
     tessera_close(session);
 }
 
+// As a decoder does with its key-value cache.
+REPEATED_TEST(a_growing_result_takes_the_memory_of_earlier_ones, 2) {
+    enum { ROWS = 4000, STEPS = 20 };
+    enter_scratch_folder();
+    write_model("m.onnx", _i ? "(x: f32[N,2], row: f32[1,2]) -> (y, z) { y = Concat(row, x) axis=0; z = NonZero(row); }"
+                             : "(x: f32[N,2], row: f32[1,2]) -> (y) { y = Concat(row, x) axis=0; }");
+    TesseraOptions *options = tessera_options_new();
+    ck_assert(tessera_options_set(options, "device", "host"));
+    TesseraSession *session = tessera_open("m.onnx", options);
+    tessera_options_free(options);
+    static float expected[2 * (STEPS + ROWS)];
+    for (size_t i = 0; i < G_N_ELEMENTS(expected); i++)
+        expected[i] = (float)i;
+    g_autoptr(GHashTable) addresses = g_hash_table_new(NULL, NULL);
+    const float *last = &expected[2 * STEPS];
+    for (int64_t step = 0; step < STEPS; step++) {
+        const float *row = &expected[2 * (STEPS - step - 1)];
+        ck_assert(tessera_bind_input(session, "row", &(TesseraArray){TESSERA_FLOAT32, 2, {1, 2}, row}));
+        ck_assert(bind_rows(session, last, ROWS + step) && tessera_run(session));
+        last = tessera_result(session, 0).data;
+        ck_assert_mem_eq(last, row, 2 * (ROWS + step + 1) * sizeof(float));
+        g_hash_table_add(addresses, (void *)last);
+    }
+    ck_assert_int_le(g_hash_table_size(addresses), 6);
+    tessera_close(session);
+}
+
 TEST(failures_say_why) {
     TesseraSession *session = open_scaler("host", "N=1");
     float x[4] = {0};
