@@ -15,11 +15,9 @@ from statistics import geometric_mean, median
 from peers import PEERS, peer_ms, tessera_ms
 
 ZOO = "small-cnn resnet18 resnet50 mobilenet-v2 unet minilm bert-base distilgpt2 vit-b16"
-GROUPS = {
-    "zoo": ZOO.split(),
-    "others": ["densenet121", "efficientnet-b0", "googlenet", "albert", "llama"],
-    "untuned": ["vgg11", "inception-v3", "r2plus1d-18", "maxvit-t", "mobilebert"],
-}
+OTHERS = "densenet121 efficientnet-b0 googlenet albert llama vgg11 inception-v3 r2plus1d-18 maxvit-t mobilebert"
+UNTUNED = "alexnet mnasnet fcn-resnet50 mc3-18 electra"
+GROUPS = {"zoo": ZOO.split(), "others": OTHERS.split(), "untuned": UNTUNED.split()}
 
 
 def data_set_for(model, folder):
