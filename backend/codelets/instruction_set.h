@@ -12,6 +12,6 @@ typedef struct {
 } InstructionSet;
 
 extern const InstructionSet instruction_set_baseline, instruction_set_avx2, instruction_set_avx512,
-    instruction_set_avx512_crossed, instruction_set_neon;
+    instruction_set_avx512_crossed, instruction_set_avx512_wide_crossed, instruction_set_neon;
 
 bool plan_with_codelet(const InstructionSet *set, const Kernel *kernel, int threads, Plan *plan);

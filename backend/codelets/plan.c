@@ -6,7 +6,7 @@
 #include <stdatomic.h>
 #include <string.h>
 
-static const InstructionSet *supported[4];
+static const InstructionSet *supported[5];
 static const char *supported_names[G_N_ELEMENTS(supported) + 1];
 static const InstructionSet *_Atomic selected;
 
@@ -21,9 +21,12 @@ static void find_supported(void) {
     if (avx2 && __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
         __builtin_cpu_supports("avx512vl")) {
         // AMD's cores add and multiply in separate units. Intel's would run crossed products more slowly.
-        bool crosses = __builtin_cpu_is("amd");
-        supported[count++] = crosses ? &instruction_set_avx512_crossed : &instruction_set_avx512;
-        supported[count++] = crosses ? &instruction_set_avx512 : &instruction_set_avx512_crossed;
+        const InstructionSet *forms[] = {&instruction_set_avx512, &instruction_set_avx512_crossed,
+                                         &instruction_set_avx512_wide_crossed};
+        bool zen4 = __builtin_cpu_is("amdfam19h");
+        size_t best = zen4 ? 1 : __builtin_cpu_is("amd") ? 2 : 0;
+        for (size_t i = 0; i < G_N_ELEMENTS(forms); i++)
+            supported[count++] = forms[(best + i) % G_N_ELEMENTS(forms)];
     }
     if (avx2)
         supported[count++] = &instruction_set_avx2;

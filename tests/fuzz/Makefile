@@ -16,7 +16,8 @@ LIBRARY := $(patsubst %.c,$(OUT)/%.o,$(shell find ir frontend passes backend api
 SHARED := $(addprefix $(OUT)/tests/fuzz/,fuzz.o budget.o mutator.o)
 WRAPPED := mmap tensor_new op_evaluate plan_kernel take_jump lower_for_tiles g_intern_string g_quark_from_string \
 	__sanitizer_cov_trace_cmp8 __sanitizer_cov_trace_const_cmp8
-LINK := $(foreach set,avx2 avx512 avx512_crossed,-Wl,--defsym=instruction_set_$(set)=instruction_set_baseline) \
+LEFT_OUT := avx2 avx512 avx512_crossed avx512_wide_crossed
+LINK := $(foreach set,$(LEFT_OUT),-Wl,--defsym=instruction_set_$(set)=instruction_set_baseline) \
 	$(foreach name,$(WRAPPED),-Wl,--wrap=$(name))
 
 $(OUT)/fuzz-%: $(OUT)/tests/fuzz/%.o $(SHARED) $(LIBRARY)

@@ -13,10 +13,13 @@
 // clang-format on
 // These come before the others on cores that add and multiply in separate units.
 #define FOR_EACH_CROSSED_CODELET(X) X(crossed_gemm) X(unpaired_winograd) X(crossed_conv)
+// The same, for those of them that would wait on the loads of a narrow tile.
+#define FOR_EACH_WIDE_CROSSED_CODELET(X) X(wide_crossed_gemm) X(unpaired_winograd) X(wide_crossed_conv)
 
 #define DECLARE_CODELET(name) extern const Codelet ISA(name##_codelet);
 FOR_EACH_CODELET(DECLARE_CODELET)
 FOR_EACH_CROSSED_CODELET(DECLARE_CODELET)
+FOR_EACH_WIDE_CROSSED_CODELET(DECLARE_CODELET)
 
 #define plan_copy ISA(plan_copy)
 #define copy_strided ISA(copy_strided)

@@ -12,7 +12,6 @@ typedef struct {
     int64_t run;                  // how many consecutive pixels lie evenly spaced in y and the residual
     int64_t zeros_at, packing_at; // in the scratch, after the table
     bool padded;
-    bool crossed;
 } ConvState;
 
 // The distance between consecutive pixels, if the trailing `axes` of N, D, H, W have one; otherwise false.
@@ -40,7 +39,7 @@ static void run_conv(const Plan *plan, char *const *operands, int part, Worker *
     p.table = table;
     p.packing = (float *)((char *)worker->scratch + state->packing_at);
     p.columns = mine.columns.end - mine.columns.begin;
-    if (state->crossed)
+    if (p.crossed_vectors)
         take_corrections(&p, operands[2 + epilogue->bias], state->split.columns, mine.columns.begin);
     int64_t block = MIN(rows_per_block(mine.rows.end - mine.rows.begin, p.columns, p.segments * p.depth), state->block);
 
@@ -68,9 +67,13 @@ static void run_conv(const Plan *plan, char *const *operands, int part, Worker *
     }
 }
 
-static bool plan_product(const Kernel *kernel, bool crossed, int threads, Plan *plan) {
+// `crossed_vectors` is 0 for a plain product.
+static bool plan_product(const Kernel *kernel, int crossed_vectors, int threads, Plan *plan) {
     enum { TABLE_ENTRIES = 1 << 14 };
     const PackedConvAttrs *attrs = kernel->op.attrs;
+    bool crossed = crossed_vectors > 0;
+    if (crossed && !can_cross(kernel, &attrs->epilogue))
+        return false;
     const View *x = &kernel->operands[0], *w = &kernel->operands[1], *y = kernel_result(kernel);
     const Taps *taps;
     ConvState *state = operands_are_floats(kernel, true) && !attrs->winograd
@@ -80,13 +83,13 @@ static bool plan_product(const Kernel *kernel, bool crossed, int threads, Plan *
         return false;
     int64_t groups = w->type.dims[0], pixels = type_count(&y->type) / attrs->columns;
     state->taps = taps;
-    state->crossed = crossed;
     state->product = (Product){
         .segments = taps->count,
         .depth = x->type.dims[4] / groups,
         .b_stride = w->strides[2],
         .panel_stride = w->strides[1],
         .cold = w->strides[2] == PANEL,
+        .crossed_vectors = crossed_vectors,
         .activation = activation_of(&attrs->epilogue),
     };
     int axes = 4;
@@ -114,13 +117,17 @@ static bool plan_product(const Kernel *kernel, bool crossed, int threads, Plan *
 }
 
 static bool plan_conv(const Kernel *kernel, int threads, Plan *plan) {
-    return plan_product(kernel, false, threads, plan);
+    return plan_product(kernel, 0, threads, plan);
 }
 
 static bool plan_crossed_conv(const Kernel *kernel, int threads, Plan *plan) {
-    return can_cross(kernel, &((const PackedConvAttrs *)kernel->op.attrs)->epilogue) &&
-           plan_product(kernel, true, threads, plan);
+    return plan_product(kernel, 1, threads, plan);
+}
+
+static bool plan_wide_crossed_conv(const Kernel *kernel, int threads, Plan *plan) {
+    return plan_product(kernel, WIDE_CROSSED_VECTORS, threads, plan);
 }
 
 const Codelet ISA(crossed_conv_codelet) = {"crossed_direct_conv", &direct_conv_primitive, plan_crossed_conv};
+const Codelet ISA(wide_crossed_conv_codelet) = {"crossed_direct_conv", &direct_conv_primitive, plan_wide_crossed_conv};
 const Codelet ISA(direct_conv_codelet) = {"direct_conv", &direct_conv_primitive, plan_conv};

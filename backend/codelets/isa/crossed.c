@@ -17,6 +17,10 @@ typedef struct {
 
 // ---- Packing
 
+INLINE int64_t tile_start(const Chunk *c, int64_t tile) {
+    return tile * c->low + MIN(tile, c->tall);
+}
+
 // Where the tile that starts at `row` lies.
 INLINE float *packed_rows(const Chunk *c, int64_t row) {
     return c->product->packing + CROSSED_GATHERING_FLOATS + row * round_up(c->depth, CROSSED_ROUND);
@@ -55,11 +59,12 @@ INLINE Vec sums_of_lanes(Vec *v) {
     return v[0];
 }
 
-// Lays a tile's rows out as [rounds][rows][CROSSED_ROUND], each times the power of two that brings it to the weights'
-// size. A row is left as zeros, and listed for a plain product, if it is not finite, if it is near an end of float's
-// range, or if four elements outweigh the rest: a one-hot row, for one, should give the weights exactly.
-static void pack_tile(Chunk *c, int64_t first, int64_t rows) {
+// Lays each tile's rows out as [rounds][rows][CROSSED_ROUND], each times the power of two that brings it to the
+// weights' size. A row is left as zeros, and listed for a plain product, if it is not finite, if it is near an end of
+// float's range, or if four elements outweigh the rest: a one-hot row, for one, should give the weights exactly.
+static void pack_tiles(Chunk *c, int64_t first_tile, int64_t end_tile) {
     static const Vec signs = {1, 0, 0, -1, 0, 0, 1, 0, 0, -1, 0, 0, 1, 0, 0, 0};
+    int64_t first = tile_start(c, first_tile), rows = tile_start(c, end_tile) - first;
     const float *from[CROSSED_ROWS];
     for (int64_t r = 0; r < rows; r++)
         from[r] = gather_row(c, first + r, r);
@@ -88,11 +93,13 @@ static void pack_tile(Chunk *c, int64_t first, int64_t rows) {
     Vec scale = _mm512_maskz_div_ps(crosses, splat(1), unscale);
     store_some(c->unscales + first, unscale, rows);
     store_some(c->extras + first, _mm512_maskz_mul_ps(crosses, sums_of_lanes(extras) * scale, -scale), rows);
-    for (int64_t r = 0; r < rows; r++) {
-        float *to = packed_rows(c, first) + r * CROSSED_ROUND;
+    for (int64_t r = 0, tile = first_tile; r < rows; r++) {
+        tile += first + r == tile_start(c, tile + 1);
+        int64_t top = tile_start(c, tile), height = c->low + (tile < c->tall);
+        float *to = packed_rows(c, top) + (first + r - top) * CROSSED_ROUND;
         __mmask16 kept = crosses >> r & 1 ? 0xffff : 0;
         Vec factor = splat(scale[r]);
-        for (int64_t k = 0; k < whole; k += CROSSED_ROUND, to += rows * CROSSED_ROUND)
+        for (int64_t k = 0; k < whole; k += CROSSED_ROUND, to += height * CROSSED_ROUND)
             store(to, _mm512_maskz_mul_ps(kept, factor, load(from[r] + k)));
         if (whole < depth)
             store(to, _mm512_maskz_mul_ps(kept, factor, load_some(from[r] + whole, depth - whole)));
@@ -101,127 +108,173 @@ static void pack_tile(Chunk *c, int64_t first, int64_t rows) {
 
 // ---- Tiles
 
-// A column of tiles, one vector wide. Its function moves `row` and `prefetch` past those that it has done.
+// A column of tiles. Its function moves `row` and `prefetch` past those that it has done.
 typedef struct {
     const Chunk *chunk;
     int64_t row, column;
     const char *prefetch;
-    int64_t prefetch_step;
+    int64_t prefetch_step, prefetch_spacing; // from one pair to the next, and between the lines of one pair
 } Strip;
 
-// A broadcast of its own would take a turn of an adder or a multiplier, and one within an instruction takes none.
-#define WITH_BROADCAST(name) name " %2%{1to16%}, %1, %0"
 #define EACH_ROW UNROLL for (int r = 0; r < rows; r++)
+#define EACH_VECTOR UNROLL for (int v = 0; v < vectors; v++)
 
-INLINE Vec add_pair(Vec sum, const float *a, Vec b0, Vec b1, int sign) {
-    Vec left, right;
-    if (sign > 0) {
-        __asm__ volatile(WITH_BROADCAST("vaddps") : "=v"(left) : "v"(b1), "m"(a[0]));
-        __asm__ volatile(WITH_BROADCAST("vaddps") : "=v"(right) : "v"(b0), "m"(a[1]));
-        return accumulate(left, right, sum);
+typedef Vec Sums[CROSSED_ROWS][WIDE_CROSSED_VECTORS];
+
+// On Zen 4 a broadcast of its own takes a turn of an adder or a multiplier, and one within an instruction takes none.
+// So a narrow tile reads its numbers in place, and a wide one shares each between its vectors.
+INLINE Vec plus_number(Vec b, const float *a, int sign, int vectors) {
+    Vec sum;
+    if (vectors > 1)
+        sum = sign > 0 ? b + *a : b - *a;
+    else if (sign > 0)
+        __asm__ volatile("vaddps %2%{1to16%}, %1, %0" : "=v"(sum) : "v"(b), "m"(*a));
+    else
+        __asm__ volatile("vsubps %2%{1to16%}, %1, %0" : "=v"(sum) : "v"(b), "m"(*a));
+    return sum;
+}
+
+INLINE void add_step(Vec *sums, int vectors, const float *a, const Vec *b) {
+    EACH_VECTOR sums[v] = vectors > 1 ? accumulate(splat(*a), b[v], sums[v]) : accumulate_number(a, b[v], sums[v]);
+}
+
+INLINE void add_pair(Vec *sums, int vectors, const float *a, const Vec *b0, const Vec *b1, int sign) {
+    EACH_VECTOR {
+        Vec left = plus_number(b1[v], a, sign, vectors), right = plus_number(b0[v], a + 1, sign, vectors);
+        sums[v] = sign > 0 ? accumulate(left, right, sums[v]) : deduct(left, right, sums[v]);
     }
-    __asm__ volatile(WITH_BROADCAST("vsubps") : "=v"(left) : "v"(b1), "m"(a[0]));
-    __asm__ volatile(WITH_BROADCAST("vsubps") : "=v"(right) : "v"(b0), "m"(a[1]));
-    return deduct(left, right, sum);
 }
 
 // A pair and the step after it, row by row, so that both kinds of unit are always busy.
-INLINE void sum_triple(Vec *sums, int rows, const float *a, const float *b, int sign) {
-    Vec b0 = load(b), b1 = load(b + PANEL), b2 = load(b + 2 * PANEL);
-    EACH_ROW sums[r] =
-        add_pair(accumulate_number(a + r * CROSSED_ROUND + 2, b2, sums[r]), a + r * CROSSED_ROUND, b0, b1, sign);
-}
-
-INLINE void sum_step(Vec *sums, int rows, const float *a, const float *b) {
-    Vec weights = load(b);
-    EACH_ROW sums[r] = accumulate_number(a + r * CROSSED_ROUND, weights, sums[r]);
-}
-
-INLINE void sum_tile(Strip *s, Vec *sums, int rows) {
-    const Product *p = s->chunk->product;
-    int64_t depth = s->chunk->depth, step = s->prefetch_step;
-    const float *a = packed_rows(s->chunk, s->row), *b = p->b + s->column / PANEL * p->panel_stride;
-    const char *prefetch = s->prefetch;
-    for (; depth >= CROSSED_ROUND; depth -= CROSSED_ROUND, a += rows * CROSSED_ROUND, b += CROSSED_ROUND * PANEL) {
-        UNROLL for (int pair = 0; pair < CROSSED_PAIRS; pair++, prefetch = opaque(prefetch + step)) {
-            __builtin_prefetch(prefetch, 0, 2);
-            __builtin_prefetch(prefetch + 64, 0, 2);
-            sum_triple(sums, rows, a + 3 * pair, b + 3 * pair * PANEL, crossing_sign(pair));
-        }
-        sum_step(sums, rows, a + CROSSED_ROUND - 1, b + (CROSSED_ROUND - 1) * PANEL);
+INLINE void sum_triple(Sums sums, int rows, int vectors, const float *a, const float *const *panels, int step,
+                       int sign) {
+    Vec weights[3][WIDE_CROSSED_VECTORS];
+    UNROLL for (int k = 0; k < 3; k++) EACH_VECTOR weights[k][v] = load(panels[v] + (step + k) * PANEL);
+    EACH_ROW {
+        add_step(sums[r], vectors, a + r * CROSSED_ROUND + step + 2, weights[2]);
+        add_pair(sums[r], vectors, a + r * CROSSED_ROUND + step, weights[0], weights[1], sign);
     }
-    for (; depth > 0; depth--, a++, b += PANEL)
-        sum_step(sums, rows, a, b);
+}
+
+INLINE void sum_step(Sums sums, int rows, int vectors, const float *a, const float *const *panels, int step) {
+    Vec weights[WIDE_CROSSED_VECTORS];
+    EACH_VECTOR weights[v] = load(panels[v] + step * PANEL);
+    EACH_ROW add_step(sums[r], vectors, a + r * CROSSED_ROUND + step, weights);
+}
+
+// How many lines are prefetched with each pair.
+INLINE int prefetched_lines(int vectors) {
+    return vectors > 1 ? WIDE_CROSSED_VECTORS : 2;
+}
+
+INLINE void sum_tile(Strip *s, Sums sums, int rows, int vectors) {
+    const Product *p = s->chunk->product;
+    int64_t depth = s->chunk->depth;
+    int64_t step = s->prefetch_step, spacing = vectors > 1 ? s->prefetch_spacing : 64;
+    const float *a = packed_rows(s->chunk, s->row), *panels[WIDE_CROSSED_VECTORS];
+    EACH_VECTOR panels[v] = opaque(p->b + (s->column / PANEL + v) * p->panel_stride);
+    const char *prefetch = s->prefetch;
+    for (; depth >= CROSSED_ROUND; depth -= CROSSED_ROUND, a += rows * CROSSED_ROUND) {
+        UNROLL for (int pair = 0; pair < CROSSED_PAIRS; pair++, prefetch = opaque(prefetch + step)) {
+            UNROLL for (int line = 0; line < prefetched_lines(vectors); line++)
+                __builtin_prefetch(prefetch + line * spacing, 0, 2);
+            sum_triple(sums, rows, vectors, a, panels, 3 * pair, crossing_sign(pair));
+        }
+        sum_step(sums, rows, vectors, a, panels, CROSSED_ROUND - 1);
+        EACH_VECTOR panels[v] = opaque(panels[v] + CROSSED_ROUND * PANEL);
+    }
+    for (; depth > 0; depth--, a++) {
+        sum_step(sums, rows, vectors, a, panels, 0);
+        EACH_VECTOR panels[v] += PANEL;
+    }
     s->prefetch = prefetch;
 }
 
-INLINE void prefetch_rows(const float *first, int64_t stride, int rows) {
-    EACH_ROW __builtin_prefetch(first), first = opaque(first + stride);
+INLINE void prefetch_rows(const float *first, int64_t stride, int rows, int vectors) {
+    EACH_ROW {
+        EACH_VECTOR __builtin_prefetch(first + v * LANES);
+        first = opaque(first + stride);
+    }
 }
 
-INLINE void begin_tile(const Strip *s, Vec *sums, int rows) {
+INLINE void begin_tile(const Strip *s, Sums sums, int rows, int vectors) {
     const Product *p = s->chunk->product;
-    Vec corrections = load(p->corrections + s->column);
-    EACH_ROW sums[r] = s->chunk->extras[s->row + r] - corrections;
-    prefetch_rows(p->c + s->row * p->c_stride + s->column, p->c_stride, rows);
+    EACH_VECTOR {
+        Vec corrections = load(p->corrections + s->column + v * LANES);
+        EACH_ROW sums[r][v] = s->chunk->extras[s->row + r] - corrections;
+    }
+    prefetch_rows(p->c + s->row * p->c_stride + s->column, p->c_stride, rows, vectors);
     if (p->start && p->start != p->c)
-        prefetch_rows(p->start + s->row * p->start_stride + s->column, p->start_stride, rows);
+        prefetch_rows(p->start + s->row * p->start_stride + s->column, p->start_stride, rows, vectors);
 }
 
-INLINE void end_tile(const Strip *s, Vec *sums, int rows) {
+INLINE void end_vector(const Strip *s, Sums sums, int rows, int v) {
     const Product *p = s->chunk->product;
-    __mmask16 lanes = (1U << MIN(p->columns - s->column, LANES)) - 1;
-    Vec bias = p->bias ? (Vec)_mm512_maskz_loadu_ps(lanes, p->bias + s->column) : splat(0);
-    EACH_ROW sums[r] = mul_add(sums[r], splat(s->chunk->unscales[s->row + r]), bias);
+    int64_t column = s->column + v * LANES;
+    __mmask16 lanes = (1U << MIN(p->columns - column, LANES)) - 1;
+    Vec bias = p->bias ? (Vec)_mm512_maskz_loadu_ps(lanes, p->bias + column) : splat(0);
+    EACH_ROW sums[r][v] = mul_add(sums[r][v], splat(s->chunk->unscales[s->row + r]), bias);
     if (p->start) {
-        const float *start = p->start + s->row * p->start_stride + s->column;
-        EACH_ROW sums[r] += _mm512_maskz_loadu_ps(lanes, start), start = opaque(start + p->start_stride);
+        const float *start = p->start + s->row * p->start_stride + column;
+        EACH_ROW sums[r][v] += _mm512_maskz_loadu_ps(lanes, start), start = opaque(start + p->start_stride);
     }
     if (p->activation.clamps && s->chunk->plain_count == 0) {
         Vec low = splat(p->activation.low), high = splat(p->activation.high);
-        EACH_ROW sums[r] = at_least(low, sums[r]);
+        EACH_ROW sums[r][v] = at_least(low, sums[r][v]);
         if (p->activation.high < INFINITY)
-            EACH_ROW sums[r] = at_most(high, sums[r]);
+            EACH_ROW sums[r][v] = at_most(high, sums[r][v]);
     }
     int64_t stride = p->c_stride;
-    float *c = p->c + s->row * stride + s->column;
-    EACH_ROW _mm512_mask_storeu_ps(c, lanes, sums[r]), c = opaque(c + stride);
+    float *c = p->c + s->row * stride + column;
+    EACH_ROW _mm512_mask_storeu_ps(c, lanes, sums[r][v]), c = opaque(c + stride);
 }
 
-INLINE void run_strip(Strip *s, int64_t tiles, int rows) {
+INLINE void run_strip(Strip *s, int64_t tiles, int rows, int vectors) {
     for (; tiles > 0; tiles--, s->row += rows) {
-        Vec sums[CROSSED_ROWS];
-        begin_tile(s, sums, rows);
-        sum_tile(s, sums, rows);
-        end_tile(s, sums, rows);
+        Sums sums;
+        begin_tile(s, sums, rows, vectors);
+        sum_tile(s, sums, rows, vectors);
+        EACH_VECTOR end_vector(s, sums, rows, v);
     }
 }
 
 // clang-format off
-#define DEFINE(rows) static void strip_##rows(Strip *s, int64_t tiles) { run_strip(s, tiles, rows); }
-#define LIST(rows) [rows] = strip_##rows,
-#define FOR_EACH_HEIGHT(X) X(1) X(2) X(3) X(4) X(5) X(6) X(7) X(8) X(9) X(10) X(11) X(12) X(13) X(14) X(15) X(16)
+#define DEFINE(rows, vectors) \
+    static void strip_##rows##_##vectors(Strip *s, int64_t tiles) { run_strip(s, tiles, rows, vectors); }
+#define LIST(rows, vectors) [rows][vectors] = strip_##rows##_##vectors,
+#define LOW_TILES(X, vectors) X(1, vectors) X(2, vectors) X(3, vectors) X(4, vectors) X(5, vectors) X(6, vectors)
+#define FOR_EACH_TILE(X) LOW_TILES(X, 1) LOW_TILES(X, 2) LOW_TILES(X, 3) \
+    X(7, 1) X(8, 1) X(9, 1) X(10, 1) X(11, 1) X(12, 1) X(13, 1) X(14, 1) X(15, 1) X(16, 1)
 // clang-format on
 
-FOR_EACH_HEIGHT(DEFINE)
-static void (*const strips[CROSSED_ROWS + 1])(Strip *s, int64_t tiles) = {FOR_EACH_HEIGHT(LIST)};
+FOR_EACH_TILE(DEFINE)
+static void (*const strips[CROSSED_ROWS + 1][WIDE_CROSSED_VECTORS + 1])(Strip *s,
+                                                                        int64_t tiles) = {FOR_EACH_TILE(LIST)};
 
 // ---- Chunks
 
 static void run_strips(const Chunk *c) {
     const Product *p = c->product;
+    int widest = p->crossed_vectors;
     int64_t panels = ceil_div(p->columns, PANEL), prefetches = c->tiles * (c->depth / CROSSED_ROUND) * CROSSED_PAIRS;
-    // Weights come first. Once they are in the cache, there is time to fetch the next rows.
-    int64_t bytes = p->cold ? 4 * PANEL * c->depth : 4 * p->upcoming_floats / panels;
+    // Weights come first, with a line from each panel of the next strip. Once they are in the cache, there is time to
+    // fetch the next rows.
+    bool by_panels = p->cold && widest > 1;
+    int64_t bytes = p->cold ? 4 * PANEL * c->depth : 4 * p->upcoming_floats / ceil_div(panels, widest);
     Strip s = {c, .prefetch = (const char *)p->upcoming,
-               .prefetch_step = MIN(ceil_div(bytes, MAX(prefetches, 1)), 128)};
-    for (int64_t panel = 0; panel < panels; panel++) {
+               .prefetch_step =
+                   MIN(ceil_div(bytes, MAX(prefetches, 1)), by_panels ? 64 : 64 * prefetched_lines(widest)),
+               .prefetch_spacing = by_panels ? 4 * p->panel_stride : 64};
+    for (int64_t panel = 0, vectors; panel < panels; panel += vectors) {
+        // Four panels make two strips of two, because a wide tile's rows are too few for one vector.
+        vectors = MIN(panels - panel == 4 ? 2 : panels - panel, widest);
         s.row = 0, s.column = panel * PANEL;
         if (p->cold)
-            s.prefetch = (const char *)(panel + 1 < panels ? p->b + (panel + 1) * p->panel_stride : c->next);
+            s.prefetch =
+                (const char *)(panel + vectors < panels ? p->b + (panel + vectors) * p->panel_stride : c->next);
         if (c->tall)
-            strips[c->low + 1](&s, c->tall);
-        strips[c->low](&s, c->tiles - c->tall);
+            strips[c->low + 1][vectors](&s, c->tall);
+        strips[c->low][vectors](&s, c->tiles - c->tall);
     }
 }
 
@@ -252,10 +305,11 @@ static void add_plain_rows(const Chunk *c, const int *rows, int count) {
 
 static void multiply_block(Chunk *c, int64_t rows) {
     const Product *p = c->product;
-    c->tiles = ceil_div(rows, CROSSED_ROWS), c->low = rows / c->tiles, c->tall = rows % c->tiles;
+    int64_t height = p->crossed_vectors > 1 ? WIDE_CROSSED_ROWS : CROSSED_ROWS, together = CROSSED_ROWS / height;
+    c->tiles = ceil_div(rows, height), c->low = rows / c->tiles, c->tall = rows % c->tiles;
     c->plain_count = 0;
-    for (int64_t tile = 0; tile < c->tiles; tile++)
-        pack_tile(c, tile * c->low + MIN(tile, c->tall), c->low + (tile < c->tall));
+    for (int64_t tile = 0; tile < c->tiles; tile += together)
+        pack_tiles(c, tile, MIN(tile + together, c->tiles));
     run_strips(c);
     for (int done = 0; done < c->plain_count; done += CROSSED_ROWS)
         add_plain_rows(c, c->plain_rows + done, MIN(c->plain_count - done, CROSSED_ROWS));

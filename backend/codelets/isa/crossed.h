@@ -12,7 +12,10 @@
 #endif
 
 enum {
-    CROSSED_ROWS = 16, // in a tile
+    CROSSED_ROWS = 16, // in a tile of one vector
+    // That tile loads a number for each step of each sum. Zen 5 computes twice as fast as Zen 4 and would wait on them.
+    WIDE_CROSSED_ROWS = 6,
+    WIDE_CROSSED_VECTORS = 3,
     GATHERED_STRIDE = CROSSED_CHUNK + PANEL,
     CROSSED_GATHERING_FLOATS = CROSSED_ROWS * GATHERED_STRIDE,
     CROSSED_BLOCK_FLOATS = 100 << 10,

@@ -5,7 +5,6 @@
 typedef struct {
     ProductSplit split;
     Product product; // all but the pointers and the extent
-    bool crossed;
 } GemmState;
 
 static void run_gemm(const Plan *plan, char *const *operands, int part, Worker *worker) {
@@ -20,7 +19,7 @@ static void run_gemm(const Plan *plan, char *const *operands, int part, Worker *
     p.packing = plan->scratch_bytes ? worker->scratch : NULL;
     p.columns = mine.columns.end - column;
     p.bias = epilogue->bias ? (const float *)operands[2] + column : NULL;
-    if (state->crossed)
+    if (p.crossed_vectors)
         take_corrections(&p, operands[2 + epilogue->bias], state->split.columns, column);
     int64_t block = rows_per_block(mine.rows.end - mine.rows.begin, p.columns, p.depth);
     for (int64_t batch = mine.batch.begin; batch < mine.batch.end; batch++)
@@ -47,15 +46,18 @@ static bool holds_whole_pairs(const View *view) {
     return is_contiguous(view, -1);
 }
 
-static bool plan_product(const Kernel *kernel, bool crossed, int threads, Plan *plan) {
+// `crossed_vectors` is 0 for a plain product.
+static bool plan_product(const Kernel *kernel, int crossed_vectors, int threads, Plan *plan) {
     const GemmAttrs *attrs = kernel->op.attrs;
+    bool crossed = crossed_vectors > 0;
+    if (crossed && !can_cross(kernel, &attrs->epilogue))
+        return false;
     const View *a = &kernel->operands[0], *w = &kernel->operands[1], *y = kernel_result(kernel);
     bool pairs = w->type.dtype == DT_I16;
     if (pairs ? !holds_whole_pairs(a) || !holds_whole_pairs(w) || !is_contiguous(y, -1)
               : !operands_are_floats(kernel, true))
         return false;
     GemmState *state = g_new(GemmState, 1);
-    state->crossed = crossed;
     state->product = (Product){
         .segments = 1,
         .depth = w->type.dims[2],
@@ -65,6 +67,7 @@ static bool plan_product(const Kernel *kernel, bool crossed, int threads, Plan *
         .cold = w->strides[2] == PANEL << pairs,
         .c_stride = y->strides[1],
         .start_stride = y[-1].strides[1],
+        .crossed_vectors = crossed_vectors,
         .activation = activation_of(&attrs->epilogue),
         .elements = pairs ? SHORT_PAIRS : FLOATS,
     };
@@ -83,13 +86,17 @@ static bool plan_product(const Kernel *kernel, bool crossed, int threads, Plan *
 }
 
 static bool plan_gemm(const Kernel *kernel, int threads, Plan *plan) {
-    return plan_product(kernel, false, threads, plan);
+    return plan_product(kernel, 0, threads, plan);
 }
 
 static bool plan_crossed_gemm(const Kernel *kernel, int threads, Plan *plan) {
-    return can_cross(kernel, &((const GemmAttrs *)kernel->op.attrs)->epilogue) &&
-           plan_product(kernel, true, threads, plan);
+    return plan_product(kernel, 1, threads, plan);
+}
+
+static bool plan_wide_crossed_gemm(const Kernel *kernel, int threads, Plan *plan) {
+    return plan_product(kernel, WIDE_CROSSED_VECTORS, threads, plan);
 }
 
 const Codelet ISA(crossed_gemm_codelet) = {"crossed_gemm", &gemm_primitive, plan_crossed_gemm};
+const Codelet ISA(wide_crossed_gemm_codelet) = {"crossed_gemm", &gemm_primitive, plan_wide_crossed_gemm};
 const Codelet ISA(gemm_codelet) = {"gemm", &gemm_primitive, plan_gemm};

@@ -45,6 +45,7 @@ typedef struct {
     const float *corrections; // NULL, or those of a crossed product, from its first column on
     int64_t corrections_stride;
     float weight_size;
+    int crossed_vectors; // in a tile: 1 or WIDE_CROSSED_VECTORS
 
     float *c;
     int64_t c_stride;

@@ -28,4 +28,11 @@ static const Codelet *const crossed_codelets[] = {FOR_EACH_CROSSED_CODELET(LIST_
 const InstructionSet instruction_set_avx512_crossed = {HAS_CROSSED_PRODUCT ? "avx512-crossed" : "unpaired",
                                                        crossed_codelets, halves_to_floats, floats_to_halves,
                                                        multiply_add_loop};
+
+static const Codelet *const wide_crossed_codelets[] = {FOR_EACH_WIDE_CROSSED_CODELET(LIST_CODELET)
+                                                           FOR_EACH_CODELET(LIST_CODELET) NULL};
+
+const InstructionSet instruction_set_avx512_wide_crossed = {HAS_CROSSED_PRODUCT ? "avx512-wide-crossed" : "unpaired",
+                                                            wide_crossed_codelets, halves_to_floats, floats_to_halves,
+                                                            multiply_add_loop};
 #endif

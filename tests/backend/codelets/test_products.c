@@ -47,7 +47,7 @@ static Value *crossed_matmul(Sweep *s) {
     Value *a = any_input(s, DT_F32,
                          DIMS(deep ? ONE_OF(s, 13, 140) : ONE_OF(s, between(s, 12, 35), 270),
                               deep ? ONE_OF(s, 768, 769, 1600) : ONE_OF(s, 48, 49, 63, 64)));
-    Value *w = constant_weights(s, DT_F32, DIMS(dim_of(a, 1), deep ? 65 : ONE_OF(s, 64, 79, 144)));
+    Value *w = constant_weights(s, DT_F32, DIMS(dim_of(a, 1), deep ? 65 : ONE_OF(s, 64, 79, 90, 100, 144)));
     return with_epilogue(s, build_matmul(s->b, a, w), -1);
 }
 
