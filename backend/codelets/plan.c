@@ -21,12 +21,15 @@ static void find_supported(void) {
     if (avx2 && __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
         __builtin_cpu_supports("avx512vl")) {
         // AMD's cores add and multiply in separate units. Intel's would run crossed products more slowly.
+        const InstructionSet *best = !__builtin_cpu_is("amd")        ? &instruction_set_avx512
+                                     : __builtin_cpu_is("amdfam19h") ? &instruction_set_avx512_crossed // Zen 4
+                                                                     : &instruction_set_avx512_wide_crossed;
         const InstructionSet *forms[] = {&instruction_set_avx512, &instruction_set_avx512_crossed,
                                          &instruction_set_avx512_wide_crossed};
-        bool zen4 = __builtin_cpu_is("amdfam19h");
-        size_t best = zen4 ? 1 : __builtin_cpu_is("amd") ? 2 : 0;
+        supported[count++] = best;
         for (size_t i = 0; i < G_N_ELEMENTS(forms); i++)
-            supported[count++] = forms[(best + i) % G_N_ELEMENTS(forms)];
+            if (forms[i] != best)
+                supported[count++] = forms[i];
     }
     if (avx2)
         supported[count++] = &instruction_set_avx2;

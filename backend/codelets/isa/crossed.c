@@ -93,16 +93,17 @@ static void pack_tiles(Chunk *c, int64_t first_tile, int64_t end_tile) {
     Vec scale = _mm512_maskz_div_ps(crosses, splat(1), unscale);
     store_some(c->unscales + first, unscale, rows);
     store_some(c->extras + first, _mm512_maskz_mul_ps(crosses, sums_of_lanes(extras) * scale, -scale), rows);
-    for (int64_t r = 0, tile = first_tile; r < rows; r++) {
-        tile += first + r == tile_start(c, tile + 1);
-        int64_t top = tile_start(c, tile), height = c->low + (tile < c->tall);
-        float *to = packed_rows(c, top) + (first + r - top) * CROSSED_ROUND;
-        __mmask16 kept = crosses >> r & 1 ? 0xffff : 0;
-        Vec factor = splat(scale[r]);
-        for (int64_t k = 0; k < whole; k += CROSSED_ROUND, to += height * CROSSED_ROUND)
-            store(to, _mm512_maskz_mul_ps(kept, factor, load(from[r] + k)));
-        if (whole < depth)
-            store(to, _mm512_maskz_mul_ps(kept, factor, load_some(from[r] + whole, depth - whole)));
+    for (int64_t r = 0, tile = first_tile; tile < end_tile; tile++) {
+        int64_t top = tile_start(c, tile), height = tile_start(c, tile + 1) - top;
+        for (int64_t i = 0; i < height; i++, r++) {
+            float *to = packed_rows(c, top) + i * CROSSED_ROUND;
+            __mmask16 kept = crosses >> r & 1 ? 0xffff : 0;
+            Vec factor = splat(scale[r]);
+            for (int64_t k = 0; k < whole; k += CROSSED_ROUND, to += height * CROSSED_ROUND)
+                store(to, _mm512_maskz_mul_ps(kept, factor, load(from[r] + k)));
+            if (whole < depth)
+                store(to, _mm512_maskz_mul_ps(kept, factor, load_some(from[r] + whole, depth - whole)));
+        }
     }
 }
 
@@ -266,8 +267,7 @@ static void run_strips(const Chunk *c) {
                    MIN(ceil_div(bytes, MAX(prefetches, 1)), by_panels ? 64 : 64 * prefetched_lines(widest)),
                .prefetch_spacing = by_panels ? 4 * p->panel_stride : 64};
     for (int64_t panel = 0, vectors; panel < panels; panel += vectors) {
-        // Four panels make two strips of two, because a wide tile's rows are too few for one vector.
-        vectors = MIN(panels - panel == 4 ? 2 : panels - panel, widest);
+        vectors = next_strip_vectors(panels - panel, widest);
         s.row = 0, s.column = panel * PANEL;
         if (p->cold)
             s.prefetch =

@@ -81,7 +81,7 @@ static Strip strip_for(const Product *p, Tiles tiles) {
 // How many vectors of the `left` columns the next strip takes, given that the last took `vectors`.
 static int strip_width(const Product *p, Tiles tiles, int64_t left, int vectors) {
     if (has_tall_tiles(p))
-        return ceil_div(left, LANES) == 4 ? 2 : (int)MIN(ceil_div(left, LANES), 3);
+        return next_strip_vectors(ceil_div(left, LANES), 3);
     while (vectors > 1 && (vectors * (tiles.low + (tiles.tall > 0)) > ACCUMULATORS ||
                            left < (vectors == 2 ? LANES + 1 : vectors * LANES)))
         vectors /= 2;

@@ -70,6 +70,12 @@ INLINE int tile_rows(Elements elements) {
     return TILE_ROWS - (elements == BYTE_QUADS && REGISTERS == 16);
 }
 
+// How many of the `left` vectors of columns the next strip takes, where `widest` is at most three. Four make two strips
+// of two, because a last strip of one would wait on its own sums.
+INLINE int next_strip_vectors(int64_t left, int widest) {
+    return (int)MIN(left == 4 ? 2 : left, widest);
+}
+
 // Where vector number v of a tile's columns lies among the panels.
 INLINE int64_t vector_offset(int v, int64_t panel_stride) {
     return v * LANES / PANEL * panel_stride + v * LANES % PANEL;
