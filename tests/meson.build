@@ -10,6 +10,7 @@ test_sources = files(
   'api/test_plugins.c',
   'api/test_session.c',
   'api/test_stages.c',
+  'api/test_stored_files.c',
   'api/test_warm_runs.c',
   'backend/codelets/sweep.c',
   'backend/codelets/test_crossing.c',
