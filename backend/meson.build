@@ -9,6 +9,7 @@ sources += files(
   'device.c',
   'fused/attention.c',
   'fused/chain.c',
+  'fused/control.c',
   'fused/crossing.c',
   'fused/partials.c',
   'fused/products.c',
