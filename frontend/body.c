@@ -3,6 +3,8 @@
 // loop holds only its current state.
 #include "frontend/importer.h"
 #include "frontend/limits.h"
+#include "frontend/order.h"
+#include "ir/control.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -244,14 +246,74 @@ void body_keep(Body *body, int output) {
     }
 }
 
-// For a body that never runs. An open dimension is taken to be empty.
-static Type declared_row(Body *body, int output) {
-    Type type = declared_as(body, slot_at(body->graph->outputs, output)).type;
-    build_require(body->b, type.dtype != DT_NONE, "its %s never runs, and does not declare the type of output %d",
-                  body->name, output);
-    for (int axis = 0; axis < type.rank; axis++)
-        type.dims[axis] = MAX(type.dims[axis], 0);
-    return type;
+// A rehearsal imports a body that never runs, only to learn its outputs' types. What it builds is dead code.
+typedef struct {
+    Body *body;
+    const ModelNode *node;
+    bool deferred; // some node needed contents
+} Rehearsal;
+
+static void import_rehearsed(G_GNUC_UNUSED Builder *b, void *data) {
+    const Rehearsal *rehearsal = data;
+    import_node(rehearsal->body->importer, rehearsal->node);
+}
+
+// A node that fails leaves its outputs unbound, which matters only to those that read them.
+static void rehearse_node(Rehearsal *rehearsal) {
+    Importer *importer = rehearsal->body->importer;
+    const ModelNode *outer = importer->node;
+    const char *origin = importer->b->origin;
+    GraphRunner run_graph = importer->run_graph;
+    importer->run_graph = NULL;
+    for (int i = 0; i < rehearsal->node->output_count; i++)
+        unbind_operand(importer, rehearsal->node->outputs[i]);
+    g_autoptr(GError) error = NULL;
+    if (!build_guarded(importer->b, import_rehearsed, rehearsal, &error))
+        rehearsal->deferred |= error->code == ERROR_DEFERRED;
+    importer->node = outer;
+    importer->b->origin = origin;
+    importer->run_graph = run_graph;
+}
+
+// The tensor that an output would be, or NULL. Unless `with_contents`, the body sees only its inputs' types.
+static const Value *rehearse(Rehearsal *rehearsal, int output, bool with_contents) {
+    Body *body = rehearsal->body;
+    const ModelGraph *graph = body->graph;
+    for (int i = 0; i < (int)graph->inputs->len; i++) {
+        const Operand *input = body->arguments ? operand_from_datum(body->b, &body->arguments->at[i]) : body->inputs[i];
+        if (!with_contents && input->kind == DATUM_TENSOR)
+            input = tensor_operand(body->b, build_parameter(body->b, &input->items[0]->type));
+        bind_operand(body->importer, slot_at(graph->inputs, i), input);
+    }
+    for (int position = 0; position < (int)graph->nodes->len; position++) {
+        rehearsal->node = model_node(graph, position);
+        if (!node_is_constant(body->importer->env, rehearsal->node))
+            rehearse_node(rehearsal);
+    }
+    Slot slot = slot_at(graph->outputs, output);
+    bool computed = producer_in(body->importer->env->model, graph, slot) && !body->importer->env->at[slot].constant;
+    const Operand *result = computed ? bound_operand(body->importer, slot) : operand_of(body->importer, slot);
+    return result && result->kind == DATUM_TENSOR ? result->items[0] : NULL;
+}
+
+// For a body that never runs. Types alone are tried first, since the first trip's index may be out of range for the
+// very reason that there is no trip. Where nothing tells, an open dimension is taken to be empty.
+static Type unmade_row(Body *body, int output) {
+    Declared declared = declared_as(body, slot_at(body->graph->outputs, output));
+    if (declared.type.dtype != DT_NONE && declared_is_static(&declared))
+        return declared.type;
+    Rehearsal rehearsal = {body};
+    const Value *row = rehearse(&rehearsal, output, false);
+    if (row || (row = rehearse(&rehearsal, output, true)))
+        return row->type;
+    const ImportRequest *request = body->importer->request;
+    if (rehearsal.deferred && request && !request->one_stage)
+        importer_defer(body->importer, false, "never runs, and the shape of its rows depends on data");
+    build_require(body->b, declared.type.dtype != DT_NONE,
+                  "its %s never runs, and does not declare the type of output %d", body->name, output);
+    for (int axis = 0; axis < declared.type.rank; axis++)
+        declared.type.dims[axis] = MAX(declared.type.dims[axis], 0);
+    return declared.type;
 }
 
 Value *body_stack(Body *body, int output) {
@@ -263,7 +325,7 @@ Value *body_stack(Body *body, int output) {
             parts[i] = build_unsqueeze(b, parts[i], 0);
         return build_concat(b, parts, (int)rows->count, 0);
     }
-    Type row = rows ? rows->type : declared_row(body, output);
+    Type row = rows ? rows->type : unmade_row(body, output);
     Tensor *stack = build_tensor(b, row.dtype, dims_insert(b, type_dims(&row), 0, rows ? rows->count : 0));
     if (rows)
         memcpy(stack->data, rows->entries, type_bytes(&stack->type));

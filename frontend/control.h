@@ -42,6 +42,7 @@ const Operand *body_get(Body *body, int output);
 Value *body_get_tensor(Body *body, int output);
 bool body_get_truth(Body *body, int output);
 // Keeps an output of the last run. body_stack takes all that have been kept, joined along a new first axis.
+// If there was no run, the rows have the type that one would have given for the inputs that are set.
 void body_keep(Body *body, int output);
 Value *body_stack(Body *body, int output);
 // Whether the body reads a value that a node of this op makes, outside it.

@@ -50,6 +50,7 @@ const ModelAttribute *find_attribute(const OnnxCall *c, const char *name); // NU
 const Operand *operand_of(Importer *importer, Slot slot);
 const Operand *bound_operand(const Importer *importer, Slot slot); // NULL until that first use
 void bind_operand(Importer *importer, Slot slot, const Operand *operand);
+void unbind_operand(Importer *importer, Slot slot);
 const Operand *operand_from_datum(Builder *b, const Datum *datum);
 void datum_from_operand(Builder *b, const Operand *operand, Datum *datum); // which must be known
 // The index of the assumption behind a value that is an input of the stage, or -1.

@@ -60,7 +60,6 @@ static void stage_loop(OnnxCall *c) {
     Builder *b = c->b;
     int count = MAX(c->input_count, FIRST_CARRIED);
     onnx_require(c, c->output_count <= count - FIRST_CARRIED, "a scan output grows with each round");
-    onnx_require(c, c->in[0] || c->in[1], "it would never end");
     Value **initial = build_alloc(b, 4 * (int64_t)count, sizeof(Value *));
     Value **parameters = initial + count, **next = parameters + count, **results = next + count;
     Value *trips = c->in[0] ? single(b, c->in[0], DT_I64) : NULL;
@@ -76,7 +75,7 @@ static void stage_loop(OnnxCall *c) {
     Body *body = body_open(c, "body", count);
     run_symbolically(c, body, parameters, count);
     next[TRIP] = build_binary_number(b, OP_ADD, limited(c, parameters[TRIP]), 1);
-    next[GOES_ON] = goes_on(b, c->in[1] ? body_get_tensor(body, 0) : NULL, next[TRIP], trips);
+    next[GOES_ON] = goes_on(b, body_get_tensor(body, 0), next[TRIP], trips);
     for (int i = FIRST_CARRIED; i < count; i++)
         next[i] = body_get_tensor(body, i - 1);
     build_loop(b, mark, count, initial, parameters, next, results);

@@ -1,8 +1,6 @@
 // Gives an op the contents of its inputs, as numbers, and ends the stage where they are not known yet.
 #include "frontend/importer.h"
 
-#include <string.h>
-
 Tensor *input_contents(OnnxCall *c, int input) {
     if (input >= c->input_count || !c->in[input])
         return NULL;
@@ -73,15 +71,4 @@ Dims input_dims(OnnxCall *c, int input, Dims fallback) {
     for (int i = 0; i < dims.count; i++)
         dims.at[i] = list.at[i];
     return dims;
-}
-
-bool input_comes_from(const OnnxCall *c, int input, const char *op_name) {
-    const OnnxModel *model = c->state->importer->env->model;
-    for (Slot slot = c->state->node->reads[input]; slot != NO_SLOT;) {
-        const ModelNode *producer = model_value(model, slot)->producer;
-        if (!producer || strcmp(producer->op_name, "Identity") != 0 || producer->input_count == 0)
-            return producer && strcmp(producer->op_name, op_name) == 0;
-        slot = producer->reads[0];
-    }
-    return false;
 }

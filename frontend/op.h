@@ -35,13 +35,15 @@ struct OnnxOp {
     int first_opset;
     int last_opset; // or ONNX_LATEST
     // The inputs, which the importer checks before the call: a word each, separated by spaces, in the form
-    //   name:kind[rank][!][? or *]
+    //   name:kind[rank][!, = or ~][? or *]
     // kind  f floating, n floating or integer, i integer, b bool, s string, a any tensor, x any value (sequences
     //       and optionals too). Inputs that share an upper-case kind must share their element type.
     // rank  `2` exactly, `3+` at least, `1-` at most
     // !     the op needs the contents, not just the type
+    // =     a setting, such as a limit, a scale, a table or a statistic, which training leaves alone
+    // ~     a layer's parameter, which is trained even if it is a lone number
     // ?     optional; * any number, one at least
-    // For example, Conv has "X:F3+ W:F3+ bias:F1?" and Reshape has "data:a shape:i1!".
+    // For example, Conv has "X:F3+ W:F3+~ bias:F1~?" and Reshape has "data:a shape:i1!".
     const char *inputs;
     void (*import)(OnnxCall *c);
     int variant; // lets one function serve several rows, such as the ScalarOp of an elementwise op
@@ -60,6 +62,10 @@ void onnx_register_ops(const OnnxOp *rows, size_t count);
 const OnnxOp *onnx_find_op(const char *name, int opset);
 // Every row (const OnnxOp *), by name and then by version.
 GPtrArray *onnx_list_ops(void);
+
+// What a row says of an input: nothing, `~`, `=` or `!`. They are in rising order of how firmly it is a constant.
+typedef enum { USE_ANY, USE_LAYER, USE_SETTING, USE_CONTENTS } InputUse;
+InputUse onnx_input_use(const OnnxOp *op, int input);
 
 #define onnx_require(c, condition, ...) build_require((c)->b, condition, __VA_ARGS__)
 
@@ -112,8 +118,6 @@ IntList input_ints(OnnxCall *c, int input);
 FloatList input_floats(OnnxCall *c, int input);
 Dims input_dims(OnnxCall *c, int input, Dims fallback);
 
-// Whether a node of that op makes an input, in the model, perhaps by way of Identity nodes.
-bool input_comes_from(const OnnxCall *c, int input, const char *op_name);
 // Whether the node gives output `output` a name.
 bool output_wanted(const OnnxCall *c, int output);
 // A u64 scalar for a random op to hash with element numbers. It differs by node, by run, and by --seed, or by the

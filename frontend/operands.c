@@ -62,6 +62,11 @@ void bind_operand(Importer *importer, Slot slot, const Operand *operand) {
         operand->items[0]->name = model_value(importer->env->model, slot)->name;
 }
 
+void unbind_operand(Importer *importer, Slot slot) {
+    if (bound_operand(importer, slot))
+        importer->operands[slot / OPERAND_PAGE][slot % OPERAND_PAGE] = NULL;
+}
+
 const Operand *bound_operand(const Importer *importer, Slot slot) {
     const Operand **page = slot == NO_SLOT ? NULL : importer->operands[slot / OPERAND_PAGE];
     return page ? page[slot % OPERAND_PAGE] : NULL;

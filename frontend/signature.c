@@ -8,7 +8,8 @@ typedef struct {
     int name_length;
     char kind;
     int min_rank, max_rank;
-    bool needs_contents, optional, repeats;
+    InputUse use;
+    bool optional, repeats;
 } Parameter;
 
 // Reads the next word, and returns false at the end. Signatures are part of the program, so they are trusted.
@@ -23,7 +24,8 @@ static bool next_parameter(const char **cursor, Parameter *parameter) {
             parameter->min_rank = parameter->max_rank = *at - '0';
         parameter->max_rank = *at == '+' ? MAX_RANK : parameter->max_rank;
         parameter->min_rank = *at == '-' ? 0 : parameter->min_rank;
-        parameter->needs_contents |= *at == '!';
+        const char *marks = "~=!", *mark = strchr(marks, *at);
+        parameter->use = mark ? USE_LAYER + (mark - marks) : parameter->use;
         parameter->optional |= *at == '?';
         parameter->repeats |= *at == '*';
     }
@@ -109,6 +111,14 @@ void require_contents(OnnxCall *c) {
     int input = 0;
     for (const char *cursor = c->op->inputs; strchr(cursor, '!') && next_parameter(&cursor, &parameter);)
         for (int end = inputs_end(c, input, &parameter); input < end; input++)
-            if (parameter.needs_contents)
+            if (parameter.use == USE_CONTENTS)
                 input_contents(c, input);
+}
+
+InputUse onnx_input_use(const OnnxOp *op, int input) {
+    Parameter parameter;
+    for (const char *cursor = op->inputs; next_parameter(&cursor, &parameter); input--)
+        if (input == 0 || parameter.repeats)
+            return parameter.use;
+    return USE_ANY;
 }

@@ -5,82 +5,38 @@
 
 #include "ir/suggest.h"
 
-#include <string.h>
-
-// In rising order of how firmly it is a constant.
-typedef enum {
-    USE_ANY,
-    USE_LAYER,   // a parameter of a layer, however small
-    USE_SETTING, // a limit, a scale or a statistic
-    USE_SHAPE,   // the compiler needs its contents, and so those of all that it is computed from
-} UseKind;
-
-#define FROM(input) (~0U << (input))
-
-static const struct {
-    const char *op;
-    unsigned inputs; // a bit for each
-    UseKind kind;
-} known_uses[] = {
-    {"BatchNormalization", FROM(3), USE_SETTING},
-    {"Clip", FROM(1), USE_SETTING},
-    {"DequantizeLinear", FROM(1), USE_SETTING},
-    {"Dropout", FROM(1), USE_SETTING},
-    {"NegativeLogLikelihoodLoss", FROM(1), USE_SETTING},
-    {"OneHot", FROM(0), USE_SETTING},
-    {"Pad", FROM(1), USE_SETTING},
-    {"Pow", FROM(1), USE_SETTING},
-    {"QuantizeLinear", FROM(1), USE_SETTING},
-    {"RotaryEmbedding", FROM(1), USE_SETTING},
-    {"SoftmaxCrossEntropyLoss", FROM(1), USE_SETTING},
-    {"BatchNormalization", FROM(1), USE_LAYER},
-    {"Conv", FROM(0), USE_LAYER},
-    {"ConvTranspose", FROM(0), USE_LAYER},
-    {"Gemm", FROM(0), USE_LAYER},
-    {"GroupNormalization", FROM(1), USE_LAYER},
-    {"InstanceNormalization", FROM(1), USE_LAYER},
-    {"MatMul", FROM(0), USE_LAYER},
-    {"PRelu", FROM(1), USE_LAYER},
-    {"com.acme::Cube", FROM(1), USE_LAYER},
-};
-
 static bool is_one_of(const ModelNode *node, const char *const *ops) {
     return node && g_strv_contains(ops, node->op_name);
 }
 #define IS_OP(node, ...) is_one_of((node), (const char *const[]){__VA_ARGS__, NULL})
 
-static bool needs_contents(const ModelNode *node, int input) {
-    const char *word = node->op ? node->op->inputs : "";
-    for (int i = 0; i < input && strchr(word, ' '); i++)
-        word = strchr(word, ' ') + 1;
-    return memchr(word, '!', strcspn(word, " ")) != NULL;
-}
-
 static bool is_bias(const OnnxModel *model, const ModelNode *node, int input) {
+    if (IS_OP(node, "com.acme::Cube")) // a plugin's op has no row of its own to say so
+        return input == 1;
     return IS_OP(node, "Add") && node->input_count == 2 && node->reads[!input] != NO_SLOT &&
            IS_OP(model_value(model, node->reads[!input])->producer, "MatMul", "Gemm", "Conv", "ConvTranspose");
 }
 
-// `result` is how the node's outputs are used.
-static UseKind use_of_input(const OnnxModel *model, const ModelNode *node, int input, UseKind result) {
-    if (needs_contents(node, input) || (result == USE_SHAPE && !IS_OP(node, "Shape", "Size")))
-        return USE_SHAPE;
+// `result` is how the node's outputs are used. Contents that the compiler needs depend on all that they come from.
+static InputUse use_of_input(const OnnxModel *model, const ModelNode *node, int input, InputUse result) {
+    InputUse stated = node->op ? onnx_input_use(node->op, input) : USE_ANY;
+    if (result == USE_CONTENTS && !IS_OP(node, "Shape", "Size"))
+        return USE_CONTENTS;
     if (input == 0 && IS_OP(node, "Identity", "Cast", "CastLike", "Reshape", "Squeeze", "Unsqueeze", "Transpose"))
         return result;
-    for (size_t i = 0; i < G_N_ELEMENTS(known_uses); i++)
-        if (input < 32 && known_uses[i].inputs >> input & 1 && g_str_equal(known_uses[i].op, node->op_name))
-            return known_uses[i].kind;
-    return is_bias(model, node, input) ? USE_LAYER : USE_ANY;
+    if (input == 0 && result == USE_SETTING && IS_OP(node, "Slice", "Gather", "Expand", "Tile", "Flatten", "Split"))
+        return USE_SETTING;
+    return stated == USE_ANY && is_bias(model, node, input) ? USE_LAYER : stated;
 }
 
 typedef struct {
-    UseKind kind;
+    InputUse kind;
     int readers;
     bool aliased; // an Identity node gives it a second name
 } Uses;
 
 static void note_uses(const OnnxModel *model, const ModelNode *node, Uses *uses) {
-    UseKind result = USE_ANY;
+    InputUse result = USE_ANY;
     for (int i = 0; i < node->output_count; i++)
         if (node->outputs[i] != NO_SLOT)
             result = MAX(result, uses[node->outputs[i]].kind);
@@ -88,7 +44,7 @@ static void note_uses(const OnnxModel *model, const ModelNode *node, Uses *uses)
         if (node->reads[i] == NO_SLOT)
             continue;
         Uses *use = &uses[node->reads[i]];
-        UseKind kind = use_of_input(model, node, i, result);
+        InputUse kind = use_of_input(model, node, i, result);
         use->kind = MAX(use->kind, kind);
         use->readers++;
         use->aliased |= IS_OP(node, "Identity");
@@ -123,7 +79,7 @@ static bool is_mask(const Tensor *tensor) {
     return masks;
 }
 
-static bool looks_like_weight(OnnxModel *model, Slot slot, UseKind kind) {
+static bool looks_like_weight(OnnxModel *model, Slot slot, InputUse kind) {
     const Onnx__TensorProto *proto = model_value(model, slot)->initializer;
     bool is_lone_number = true;
     for (size_t axis = 0; axis < proto->n_dims; axis++)

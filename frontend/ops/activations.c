@@ -132,5 +132,5 @@ ONNX_OPS({"Relu", 1, ONNX_LATEST, "X:n", import_activation}, {"Sigmoid", 1, ONNX
          {"Swish", 24, ONNX_LATEST, "X:f", import_activation}, {"Elu", 1, ONNX_LATEST, "X:f", import_activation},
          {"Celu", 12, ONNX_LATEST, "X:f", import_activation}, {"LeakyRelu", 1, ONNX_LATEST, "X:f", import_activation},
          {"ThresholdedRelu", 1, ONNX_LATEST, "X:f", import_activation}, {"Selu", 1, ONNX_LATEST, "X:f", import_selu},
-         {"Gelu", 20, ONNX_LATEST, "X:f", import_gelu}, {"PRelu", 1, ONNX_LATEST, "X:N slope:N", import_prelu},
+         {"Gelu", 20, ONNX_LATEST, "X:f", import_gelu}, {"PRelu", 1, ONNX_LATEST, "X:N slope:N~", import_prelu},
          {"Shrink", 9, ONNX_LATEST, "input:n", import_shrink})

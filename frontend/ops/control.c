@@ -25,25 +25,24 @@ static void import_if(OnnxCall *c) {
     import_if_in_stage(c, run_if);
 }
 
-// The body takes (iteration, condition, carried...) and gives (condition, carried..., scan outputs...).
+// The body takes (iteration, condition, carried...) and gives (condition, carried..., scan outputs...). Its
+// condition counts even if the node has no condition input, as in ONNX Runtime.
 static void run_loop(OnnxCall *c) {
     int carried = MAX(c->input_count - 2, 0), scanned = MAX(c->output_count - carried, 0);
     Body *body = body_open(c, "body", 2 + carried);
     require_outputs(c, body, 1 + carried + scanned);
     int64_t trips = c->in[0] ? body_control(body, c->in[0]) : INT64_MAX, trip = 0;
     bool goes_on = !c->in[1] || body_control(body, c->in[1]);
-    onnx_require(c, c->in[0] || c->in[1], "it has neither a trip count nor a condition, so it would never end");
-    if (!c->in[1])
-        body_expect_runs(body, trips);
     for (int i = 0; i < carried; i++) {
         onnx_require(c, input_operand(c, 2 + i), "input %d is missing", 2 + i);
         body_set(body, 2 + i, input_operand(c, 2 + i));
     }
+    body_set_number(body, 0, DT_I64, 0);
     body_set_number(body, 1, DT_BOOL, true);
-    for (; trip < trips && goes_on; trip++) {
-        body_set_number(body, 0, DT_I64, trip);
+    while (trip < trips && goes_on) {
         body_run(body);
-        goes_on = !c->in[1] || body_get_truth(body, 0);
+        goes_on = body_get_truth(body, 0);
+        body_set_number(body, 0, DT_I64, ++trip);
         for (int i = 0; i < carried; i++)
             body_carry(body, 1 + i, 2 + i);
         for (int i = 0; i < scanned; i++)
@@ -114,6 +113,10 @@ static Value **run_scan(OnnxCall *c, const Scan *scan, Value *const *operands) {
     body_expect_runs(scan->body, steps);
     for (int i = 0; i < scan->states; i++)
         body_set(scan->body, i, tensor_operand(b, operands[i]));
+    for (int i = 0; steps == 0 && i < scan->inputs; i++) {
+        Value *row = build_zeros(b, dtype_of(inputs[i]), dims_remove(dims_of(inputs[i]), axes[i]));
+        body_set(scan->body, scan->states + i, tensor_operand(b, row));
+    }
     for (int64_t step = 0; step < steps; step++) {
         for (int i = 0; i < scan->inputs; i++) {
             int64_t index = entry_or_zero(scan->input_directions, i) ? steps - 1 - step : step;

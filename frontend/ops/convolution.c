@@ -87,6 +87,6 @@ static void import_col2im(OnnxCall *c) {
     c->out[0] = build_reshape(b, build_move_axis(b, sums, 2, 1), image_dims(b, batch, channels, image));
 }
 
-ONNX_OPS({"Conv", 1, ONNX_LATEST, "X:F3+ W:F3+ bias:F1?", import_conv},
-         {"ConvTranspose", 1, ONNX_LATEST, "X:F3+ W:F3+ bias:F1?", import_conv_transpose},
+ONNX_OPS({"Conv", 1, ONNX_LATEST, "X:F3+ W:F3+~ bias:F1~?", import_conv},
+         {"ConvTranspose", 1, ONNX_LATEST, "X:F3+ W:F3+~ bias:F1~?", import_conv_transpose},
          {"Col2Im", 18, ONNX_LATEST, "input:n3 image_shape:i1! block_shape:i1!", import_col2im})

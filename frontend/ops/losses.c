@@ -53,5 +53,5 @@ static void import_cross_entropy(OnnxCall *c) {
     c->out[1] = build_cast(c->b, log_probabilities, dtype_of(c->in[0]));
 }
 
-ONNX_OPS({"NegativeLogLikelihoodLoss", 12, ONNX_LATEST, "input:F2+ target:i weight:F1?", import_likelihood},
-         {"SoftmaxCrossEntropyLoss", 12, ONNX_LATEST, "scores:F2+ labels:i weights:F1?", import_cross_entropy})
+ONNX_OPS({"NegativeLogLikelihoodLoss", 12, ONNX_LATEST, "input:F2+ target:i weight:F1=?", import_likelihood},
+         {"SoftmaxCrossEntropyLoss", 12, ONNX_LATEST, "scores:F2+ labels:i weights:F1=?", import_cross_entropy})

@@ -246,7 +246,7 @@ ONNX_OPS({"com.microsoft::Attention", 1, ONNX_LATEST,
           "input:F3 weights:F2 bias:F1? mask_index:i? past:F5? attention_bias:F4? past_sequence_length:i?",
           import_self_attention},
          {"com.microsoft::QAttention", 1, ONNX_LATEST,
-          "input:i3 weight:i2 bias:F1 input_scale:F weight_scale:F mask_index:i? input_zero_point:i? "
+          "input:i3 weight:i2 bias:F1 input_scale:F= weight_scale:F= mask_index:i? input_zero_point:i? "
           "weight_zero_point:i? past:F5?",
           import_quantized_attention, 0, ONNX_NO_GRADIENT},
          {"com.microsoft::MultiHeadAttention", 1, ONNX_LATEST,
@@ -254,7 +254,7 @@ ONNX_OPS({"com.microsoft::Attention", 1, ONNX_LATEST,
           "past_sequence_length:i? cache_indirection:i?",
           import_multi_head_attention},
          {"com.microsoft::GroupQueryAttention", 1, ONNX_LATEST,
-          "query:F3 key:F3? value:F3? past_key:F4? past_value:F4? seqlens_k:i total_sequence_length:i! cos_cache:F2? "
-          "sin_cache:F2? position_ids:i2? attention_bias:F4? head_sink:F1? k_scale:a? v_scale:a? q_norm_weight:a? "
+          "query:F3 key:F3? value:F3? past_key:F4? past_value:F4? seqlens_k:i total_sequence_length:i! cos_cache:F2=? "
+          "sin_cache:F2=? position_ids:i2? attention_bias:F4? head_sink:F1? k_scale:a=? v_scale:a=? q_norm_weight:a? "
           "k_norm_weight:a?",
           import_group_query_attention})

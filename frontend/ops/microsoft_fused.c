@@ -127,6 +127,6 @@ ONNX_OPS({"com.microsoft::Gelu", 1, ONNX_LATEST, "X:f", import_gelu, OP_GELU},
           "input_ids:i2 segment_ids:i2? word_embedding:F2 position_embedding:F2 segment_embedding:F2? gamma:F1 beta:F1 "
           "mask:i2? position_ids:i2?",
           import_embed_norm},
-         {"com.microsoft::FusedMatMul", 1, ONNX_LATEST, "A:F1+ B:F1+", import_fused_matmul},
-         {"com.microsoft::FusedGemm", 1, ONNX_LATEST, "A:F2 B:F2 C:F?", import_fused_gemm},
-         {"com.microsoft::FusedConv", 1, ONNX_LATEST, "X:F3+ W:F3+ B:F1? Z:F?", import_fused_conv})
+         {"com.microsoft::FusedMatMul", 1, ONNX_LATEST, "A:F1+~ B:F1+~", import_fused_matmul},
+         {"com.microsoft::FusedGemm", 1, ONNX_LATEST, "A:F2~ B:F2~ C:F~?", import_fused_gemm},
+         {"com.microsoft::FusedConv", 1, ONNX_LATEST, "X:F3+ W:F3+~ B:F1~? Z:F?", import_fused_conv})

@@ -180,31 +180,31 @@ static void import_gather_blocks(OnnxCall *c) {
     c->out[0] = build_cast(b, dequantized(b, entries), dtype_of(c->in[2]));
 }
 
-#define UNARY(rank) "X:I" rank " X_scale:f X_zero_point:I? Y_scale:f Y_zero_point:I?"
-#define BINARY "A:I A_scale:f A_zero_point:I? B:I B_scale:f B_zero_point:I? C_scale:f C_zero_point:I?"
+#define UNARY(rank) "X:I" rank " X_scale:f= X_zero_point:I? Y_scale:f= Y_zero_point:I?"
+#define BINARY "A:I A_scale:f= A_zero_point:I? B:I B_scale:f= B_zero_point:I? C_scale:f= C_zero_point:I?"
 
-ONNX_OPS({"com.microsoft::DynamicQuantizeMatMul", 1, ONNX_LATEST, "A:F1+ B:i1+ b_scale:F b_zero_point:i? bias:F?",
+ONNX_OPS({"com.microsoft::DynamicQuantizeMatMul", 1, ONNX_LATEST, "A:F1+ B:i1+ b_scale:F= b_zero_point:i? bias:F?",
           import_dynamic_matmul, 0, ONNX_NO_GRADIENT},
          {"com.microsoft::MatMulIntegerToFloat", 1, ONNX_LATEST,
-          "A:i1+ B:i1+ a_scale:F b_scale:F a_zero_point:i? b_zero_point:i? bias:F?", import_matmul_to_float, 0,
+          "A:i1+ B:i1+ a_scale:F= b_scale:F= a_zero_point:i? b_zero_point:i? bias:F?", import_matmul_to_float, 0,
           ONNX_NO_GRADIENT},
          {"com.microsoft::QGemm", 1, ONNX_LATEST,
-          "A:i2 a_scale:F a_zero_point:i B:i2 b_scale:F b_zero_point:i C:i? y_scale:F? y_zero_point:i?", import_gemm, 0,
-          ONNX_NO_GRADIENT},
+          "A:i2 a_scale:F= a_zero_point:i B:i2 b_scale:F= b_zero_point:i C:i? y_scale:F=? y_zero_point:i?", import_gemm,
+          0, ONNX_NO_GRADIENT},
          {"com.microsoft::QLinearAdd", 1, ONNX_LATEST, BINARY, import_binary, OP_ADD, ONNX_NO_GRADIENT},
          {"com.microsoft::QLinearMul", 1, ONNX_LATEST, BINARY, import_binary, OP_MUL, ONNX_NO_GRADIENT},
          {"com.microsoft::QLinearWhere", 1, ONNX_LATEST,
-          "condition:b X:I x_scale:f x_zero_point:I Y:I y_scale:f y_zero_point:I z_scale:f z_zero_point:I",
+          "condition:b X:I x_scale:f= x_zero_point:I Y:I y_scale:f= y_zero_point:I z_scale:f= z_zero_point:I",
           import_where, 0, ONNX_NO_GRADIENT},
-         {"com.microsoft::QLinearConcat", 1, ONNX_LATEST, "Y_scale:f Y_zero_point:i inputs:n*", import_concat, 0,
+         {"com.microsoft::QLinearConcat", 1, ONNX_LATEST, "Y_scale:f= Y_zero_point:i inputs:n=*", import_concat, 0,
           ONNX_NO_GRADIENT},
          {"com.microsoft::QLinearSigmoid", 1, ONNX_LATEST, UNARY(""), import_wrapped, 0, ONNX_NO_GRADIENT},
          {"com.microsoft::QLinearLeakyRelu", 1, ONNX_LATEST, UNARY(""), import_wrapped, 0, ONNX_NO_GRADIENT},
          {"com.microsoft::QLinearSoftmax", 1, ONNX_LATEST, UNARY("1+"), import_wrapped, 0, ONNX_NO_GRADIENT},
          {"com.microsoft::QLinearAveragePool", 1, ONNX_LATEST, UNARY("3+"), import_wrapped, 0, ONNX_NO_GRADIENT},
          {"com.microsoft::QLinearGlobalAveragePool", 1, ONNX_LATEST, UNARY("3+"), import_wrapped, 0, ONNX_NO_GRADIENT},
-         {"com.microsoft::MatMulNBits", 1, ONNX_LATEST, "A:F1+ B:i scales:F zero_points:n? g_idx:i1? bias:F1?",
+         {"com.microsoft::MatMulNBits", 1, ONNX_LATEST, "A:F1+ B:i scales:F= zero_points:n=? g_idx:i1? bias:F1?",
           import_matmul_bits},
-         {"com.microsoft::MatMulBnb4", 1, ONNX_LATEST, "A:F1+ B:i1 absmax:F1", import_matmul_bnb4},
-         {"com.microsoft::GatherBlockQuantized", 1, ONNX_LATEST, "data:I1+ indices:i scales:f1+ zero_points:I1+?",
+         {"com.microsoft::MatMulBnb4", 1, ONNX_LATEST, "A:F1+ B:i1 absmax:F1=", import_matmul_bnb4},
+         {"com.microsoft::GatherBlockQuantized", 1, ONNX_LATEST, "data:I1+ indices:i scales:f1+= zero_points:I1+=?",
           import_gather_blocks, 0, ONNX_NO_GRADIENT})

@@ -230,9 +230,9 @@ static void import_softmax(OnnxCall *c) {
 
 ONNX_OPS({"Softmax", 1, ONNX_LATEST, "input:f1+", import_softmax, false},
          {"LogSoftmax", 1, ONNX_LATEST, "input:f1+", import_softmax, true},
-         {"BatchNormalization", 1, ONNX_LATEST, "X:f1+ scale:f bias:f mean:f var:f", import_batch_norm},
-         {"InstanceNormalization", 1, ONNX_LATEST, "input:F2+ scale:F1 bias:F1", import_instance_norm},
-         {"GroupNormalization", 18, ONNX_LATEST, "X:F2+ scale:F1 bias:F1", import_group_norm},
+         {"BatchNormalization", 1, ONNX_LATEST, "X:f1+ scale:f~ bias:f~ mean:f= var:f=", import_batch_norm},
+         {"InstanceNormalization", 1, ONNX_LATEST, "input:F2+ scale:F1~ bias:F1~", import_instance_norm},
+         {"GroupNormalization", 18, ONNX_LATEST, "X:F2+ scale:F1~ bias:F1~", import_group_norm},
          // Exporters wrote it into the default domain, with this meaning, before opset 17 defined it.
          {"LayerNormalization", 1, ONNX_LATEST, "X:f1+ scale:f bias:f?", import_layer_norm},
          {"RMSNormalization", 23, ONNX_LATEST, "X:f1+ scale:f", import_rms_norm},

@@ -77,4 +77,4 @@ ONNX_OPS({"ConstantOfShape", 9, ONNX_LATEST, "shape:i1-!", import_constant_of_sh
          {"Range", 11, ONNX_LATEST, "start:N! limit:N! delta:N!", import_range, 0, ONNX_NO_GRADIENT},
          {"EyeLike", 9, ONNX_LATEST, "input:a2", import_eye_like, 0, ONNX_NO_GRADIENT},
          {"Trilu", 14, ONNX_LATEST, "input:a2+ k:i?", import_trilu},
-         {"OneHot", 9, ONNX_LATEST, "indices:n depth:n! values:a1", import_one_hot})
+         {"OneHot", 9, ONNX_LATEST, "indices:n= depth:n! values:a1=", import_one_hot})

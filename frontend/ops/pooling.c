@@ -105,8 +105,7 @@ static Value *placed(Builder *b, Value *x, Value *indices, Dims dims) {
                          dims);
 }
 
-// ONNX counts the indices within the shape that the attributes imply, and pads that out to output_shape. But indices
-// that a MaxPool made count within that pool's input, and output_shape is then there to say what its shape was.
+// A MaxPool's indices count within its input, and output_shape is there to say what that input's shape was.
 static void import_max_unpool(OnnxCall *c) {
     Builder *b = c->b;
     Value *x = c->in[0], *indices = c->in[1];
@@ -117,15 +116,7 @@ static void import_max_unpool(OnnxCall *c) {
     Dims implied = image_dims(b, dim_of(x, 0), dim_of(x, 1), window.size), dims = input_dims(c, 2, implied);
     onnx_require(c, dims.count == implied.count, "output_shape has %d entries, but the input has %d axes", dims.count,
                  implied.count);
-    checked_type(b, dtype_of(x), dims);
-    Dims growth = dims;
-    bool padded = !input_comes_from(c, 1, "MaxPool");
-    for (int axis = 0; axis < dims.count; axis++) {
-        growth.at[axis] -= implied.at[axis];
-        padded = padded && growth.at[axis] >= 0;
-    }
-    c->out[0] = padded ? build_pad(b, placed(b, x, indices, implied), dims_filled(dims.count, 0), growth, NULL)
-                       : placed(b, x, indices, dims);
+    c->out[0] = placed(b, x, indices, dims);
 }
 
 ONNX_OPS({"MaxPool", 1, ONNX_LATEST, "X:n3+", import_max_pool},

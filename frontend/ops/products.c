@@ -30,5 +30,5 @@ static void import_gemm(OnnxCall *c) {
     c->out[0] = onnx_gemm(c);
 }
 
-ONNX_OPS({"MatMul", 1, ONNX_LATEST, "A:N1+ B:N1+", import_matmul},
-         {"Gemm", 1, ONNX_LATEST, "A:N2 B:N2 C:N?", import_gemm})
+ONNX_OPS({"MatMul", 1, ONNX_LATEST, "A:N1+~ B:N1+~", import_matmul},
+         {"Gemm", 1, ONNX_LATEST, "A:N2~ B:N2~ C:N~?", import_gemm})

@@ -234,20 +234,20 @@ static void import_qlinear_conv(OnnxCall *c) {
     c->out[0] = build_move_axis(b, y, -1, 1);
 }
 
-ONNX_OPS({"QuantizeLinear", 10, ONNX_LATEST, "x:n y_scale:n y_zero_point:n?", import_quantize, 0, ONNX_NO_GRADIENT},
-         {"DequantizeLinear", 10, ONNX_LATEST, "x:N x_scale:f x_zero_point:N?", import_dequantize},
+ONNX_OPS({"QuantizeLinear", 10, ONNX_LATEST, "x:n y_scale:n= y_zero_point:n=?", import_quantize, 0, ONNX_NO_GRADIENT},
+         {"DequantizeLinear", 10, ONNX_LATEST, "x:N x_scale:f= x_zero_point:N=?", import_dequantize},
          // ONNX Runtime's tools write these where the model's opset lacks 4- and 16-bit types.
-         {"com.microsoft::QuantizeLinear", 1, ONNX_LATEST, "x:n y_scale:n y_zero_point:n?", import_quantize, 0,
+         {"com.microsoft::QuantizeLinear", 1, ONNX_LATEST, "x:n y_scale:n= y_zero_point:n=?", import_quantize, 0,
           ONNX_NO_GRADIENT},
-         {"com.microsoft::DequantizeLinear", 1, ONNX_LATEST, "x:N x_scale:f x_zero_point:N?", import_dequantize},
+         {"com.microsoft::DequantizeLinear", 1, ONNX_LATEST, "x:N x_scale:f= x_zero_point:N=?", import_dequantize},
          {"DynamicQuantizeLinear", 11, ONNX_LATEST, "x:f", import_dynamic_quantize, 0, ONNX_NO_GRADIENT},
-         {"MatMulInteger", 10, ONNX_LATEST, "A:i1+ B:i1+ a_zero_point:i? b_zero_point:i?", import_matmul_integer, 0,
+         {"MatMulInteger", 10, ONNX_LATEST, "A:i1+ B:i1+ a_zero_point:i=? b_zero_point:i=?", import_matmul_integer, 0,
           ONNX_NO_GRADIENT},
          {"QLinearMatMul", 10, ONNX_LATEST,
-          "a:i1+ a_scale:F a_zero_point:i b:i1+ b_scale:F b_zero_point:i y_scale:F y_zero_point:i",
+          "a:i1+ a_scale:F= a_zero_point:i= b:i1+ b_scale:F= b_zero_point:i= y_scale:F= y_zero_point:i=",
           import_qlinear_matmul, 0, ONNX_NO_GRADIENT},
-         {"ConvInteger", 10, ONNX_LATEST, "x:i3+ w:i3+ x_zero_point:i? w_zero_point:i1-?", import_conv_integer, 0,
+         {"ConvInteger", 10, ONNX_LATEST, "x:i3+ w:i3+ x_zero_point:i=? w_zero_point:i1-=?", import_conv_integer, 0,
           ONNX_NO_GRADIENT},
          {"QLinearConv", 10, ONNX_LATEST,
-          "x:i3+ x_scale:F x_zero_point:i w:i3+ w_scale:F1- w_zero_point:i1- y_scale:F y_zero_point:i B:i1?",
+          "x:i3+ x_scale:F= x_zero_point:i= w:i3+ w_scale:F1-= w_zero_point:i1-= y_scale:F= y_zero_point:i= B:i1?",
           import_qlinear_conv, 0, ONNX_NO_GRADIENT})

@@ -127,4 +127,4 @@ ONNX_OPS({"RandomUniform", 1, ONNX_LATEST, "", import_uniform, 0, ONNX_RANDOM | 
          {"Bernoulli", 15, ONNX_LATEST, "input:f", import_bernoulli, 0, ONNX_RANDOM | ONNX_NO_GRADIENT},
          {"Multinomial", 7, ONNX_LATEST, "input:f2", import_multinomial, 0, ONNX_RANDOM | ONNX_NO_GRADIENT},
          {"Dropout", 1, 11, "data:f", import_dropout, 0, ONNX_RANDOM},
-         {"Dropout", 12, ONNX_LATEST, "data:f ratio:f? training_mode:b?", import_dropout, 0, ONNX_RANDOM})
+         {"Dropout", 12, ONNX_LATEST, "data:f ratio:f=? training_mode:b?", import_dropout, 0, ONNX_RANDOM})

@@ -169,5 +169,5 @@ static void import_max_roi_pool(OnnxCall *c) {
     output_bins(c, pooled, bins);
 }
 
-ONNX_OPS({"RoiAlign", 10, ONNX_LATEST, "X:F4 rois:F2 batch_indices:i1", import_roi_align},
+ONNX_OPS({"RoiAlign", 10, ONNX_LATEST, "X:F4 rois:F2= batch_indices:i1", import_roi_align},
          {"MaxRoiPool", 1, ONNX_LATEST, "X:F4 rois:F2!", import_max_roi_pool})

@@ -133,5 +133,5 @@ ONNX_OPS({"Upsample", 1, 6, "X:a4", import_upsample_image, NEAREST_FLOOR},
          {"Upsample", 7, 8, "X:a1+", import_upsample, NEAREST_FLOOR},
          {"Upsample", 9, ONNX_LATEST, "X:a1+ scales:f1!", import_upsample, NEAREST_FLOOR},
          {"Resize", 10, 10, "X:a1+ scales:f1!", import_upsample, NEAREST_BY_SCALE},
-         {"Resize", 11, ONNX_LATEST, "X:a1+ roi:f? scales:f1!? sizes:i1!?", import_resize},
+         {"Resize", 11, ONNX_LATEST, "X:a1+ roi:f=? scales:f1!? sizes:i1!?", import_resize},
          {"poptorch.custom_ops::UpsampleBilinear2d", 1, ONNX_LATEST, "X:f4", import_upsample_bilinear})

@@ -72,6 +72,6 @@ static void import_microsoft_rotary(OnnxCall *c) {
     output_rotated(c, x, cosines, angles_at(b, c->in[3], positions));
 }
 
-ONNX_OPS({"RotaryEmbedding", 23, ONNX_LATEST, "X:F3+ cos_cache:F2+ sin_cache:F2+ position_ids:i2?", import_rotary},
-         {"com.microsoft::RotaryEmbedding", 1, ONNX_LATEST, "input:F3+ position_ids:i2- cos_cache:F2 sin_cache:F2",
-          import_microsoft_rotary})
+ONNX_OPS({"RotaryEmbedding", 23, ONNX_LATEST, "X:F3+ cos_cache:F2+= sin_cache:F2+= position_ids:i2?", import_rotary},
+         {"com.microsoft::RotaryEmbedding", 1, ONNX_LATEST,
+          "input:F3+ position_ids:i2- cos_cache:F2= sin_cache:F2=", import_microsoft_rotary})

@@ -160,5 +160,5 @@ ONNX_OPS({"Slice", 1, 9, "data:a", import_slice},
          {"Slice", 10, ONNX_LATEST, "data:a starts:i1! ends:i1! axes:i1!? steps:i1!?", import_slice},
          {"Split", 1, ONNX_LATEST, "input:a1+ split:n1!?", import_split},
          {"Concat", 1, ONNX_LATEST, "inputs:A1+*", import_concat}, {"Pad", 1, 10, "data:n", import_pad},
-         {"Pad", 11, ONNX_LATEST, "data:A pads:i! constant_value:A? axes:i1!?", import_pad},
+         {"Pad", 11, ONNX_LATEST, "data:A pads:i! constant_value:A=? axes:i1!?", import_pad},
          {"CenterCropPad", 18, ONNX_LATEST, "input_data:a shape:i1!", import_center_crop_pad})

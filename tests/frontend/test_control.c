@@ -81,9 +81,34 @@ TEST(a_loop_stops_at_its_condition_or_its_count) {
     assert_loop_gives("y, steps", loop, 2, "f32[1] {3}", "f32[1] {12}; i64[2] {0, 1}");
 }
 
-TEST(a_loop_without_a_condition_ignores_the_one_from_its_body) {
+TEST(a_loop_without_a_condition_input_stops_when_its_body_says_so) {
+    const char *body = "body=(i, c, v) -> (more, w, w) { w = Add(v, v); limit = f32[] {20}; more = Less(w, limit); };";
+    g_autofree char *counted = g_strconcat("y = Loop(n, _, x) ", body, NULL);
+    g_autofree char *uncounted = g_strconcat("y, all = Loop(_, _, x) ", body, NULL);
+    assert_loop_gives("y", counted, 10, "f32[1] {3}", "f32[1] {24}");
+    assert_loop_gives("y", counted, 2, "f32[1] {3}", "f32[1] {12}");
+    assert_loop_gives("y, all", uncounted, 0, "f32[1] {3}", "f32[1] {24}; f32[3,1] {6, 12, 24}");
     assert_loop_gives("y", "y = Loop(n, _, x) body=(i, c, v) -> (no, w) { no = bool[] {0}; w = Add(v, v); };", 3,
-                      "f32[1] {1}", "f32[1] {8}");
+                      "f32[1] {1}", "f32[1] {2}");
+}
+
+TEST(a_loop_of_no_trips_keeps_the_shape_of_its_rows) {
+    assert_loop_gives("y", "y = Loop(n, _) body=(i, c) -> (c, w: f32[width]) { w = Concat(x, x) axis=0; };", 0,
+                      "f32[2] {1, 3}", "f32[0,4] {}");
+    // The shape comes from a carried value's contents.
+    assert_loop_gives("y", "s = i64[2] {3, 2}; t, y = Loop(n, _, s) body=(i, c, v) -> (c, v, w) { w = Expand(x, v); };",
+                      0, "f32[2] {1, 3}", "f32[0,3,2] {}");
+    // Another node of the body is a host step.
+    assert_loop_gives("y, z",
+                      "y, z = Loop(n, _, x) body=(i, c, v) -> (c, u, w) { u = Unique(v); f = Cast(i) to=1;"
+                      "w = Mul(v, f); };",
+                      0, "f32[2] {1, 3}", "f32[2] {1, 3}; f32[0,2] {}");
+    // There is no row to pick.
+    assert_model_gives("(x: f32[?,?], n: i64[]) -> (y) { y = Loop(n, _) body=(i, c) -> (c, w) { w = Gather(x, i); }; }",
+                       "f32[0,3] {}; i64[] {0}", "f32[0,3] {}");
+    assert_model_gives("(x: f32[?,?]) -> (y) { y = Scan(x) num_scan_inputs=1 scan_output_axes=[1]"
+                       " body=(a) -> (b) { b = Concat(a, a) axis=0; }; }",
+                       "f32[0,3] {}", "f32[6,0] {}");
 }
 
 TEST(a_long_loop_is_not_unrolled) {
@@ -195,7 +220,7 @@ static const struct {
     {"y = If(yes) then_branch=(a) -> (a) {} else_branch=() -> (x) {};", "then_branch has 1 inputs, expected 0"},
     {"y, z = If(yes) then_branch=() -> (x, x) {} else_branch=() -> (x) {};", "has 1 outputs, expected 2"},
     {"y = If(yes) then_branch=() -> (y) {} else_branch=() -> (x) {};", "cycle"},
-    {"y = Loop(_, _, x) body=(i, c, v) -> (c, v) {};", "never end"},
+    {"y = Loop(_, _, x) body=(i, c, v) -> (c, v) {};", "limit on a loop's iterations"},
     {"y = Loop(two, _, x) body=(i, c, v) -> (c, w) { w = MatMul(v, i); };", "node \"w\" \\(MatMul"},
     {"z, y = Loop(two, _, x) body=(i, c, v) -> (c, w, w) { w = Concat(v, v) axis=0; };", "f32\\[8\\] in iteration 1"},
     {"y = Scan(x) num_scan_inputs=2 body=(a) -> (a) {};", "num_scan_inputs is 2"},

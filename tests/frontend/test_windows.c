@@ -105,9 +105,7 @@ TEST(unpooling_puts_a_pools_maxima_back_where_they_were) {
                        "f32[1,2,3] {1, 2, 9, 4, 3, 9}", "f32[1,2,3] {0, 2, 0, 4, 0, 0}");
 }
 
-TEST(unpooling_knows_a_pools_indices_even_once_they_are_folded) {
-    assert_model_gives("opset 17 (v: f32[1,2,1]) -> (y) { x = f32[1,2,3] {1, 2, 9, 4, 3, 9}; s = Shape(x);"
-                       "p, i = MaxPool(x) kernel_shape=[2] strides=[2]; j = Identity(i);"
-                       "y = MaxUnpool(v, j, s) kernel_shape=[2] strides=[2]; }",
-                       "f32[1,2,1] {2, 4}", "f32[1,2,3] {0, 2, 0, 4, 0, 0}");
+TEST(unpooling_counts_within_its_output_shape_wherever_the_indices_come_from) {
+    assert_node_gives("MaxUnpool 11 kernel_shape=[2] strides=[2]", "f32[1,2,1] 2,4; i64[1,2,1] 1,3; i64[3] 1,2,3",
+                      "f32[1,2,3] 0,2,0,4,0,0");
 }
