@@ -36,6 +36,7 @@ subdir('frontend')
 subdir('passes')
 subdir('backend')
 subdir('api')
+subdir('train')
 
 core = static_library(
   'tessera-core',
@@ -48,7 +49,6 @@ core = static_library(
 core_dep = declare_dependency(link_whole: core, include_directories: root, dependencies: deps)
 
 subdir('cmd')
-subdir('mpi')
 subdir('packaging')
 subdir('examples')
 subdir('tests')

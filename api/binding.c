@@ -1,7 +1,7 @@
 // The public calls that describe inputs and outputs, bind the caller's memory to them, and run.
 #include "api/library.h"
 
-#include "frontend/tensor_file.h"
+#include "frontend/files/tensor_file.h"
 
 #include <string.h>
 
@@ -29,11 +29,11 @@ size_t tessera_array_bytes(const TesseraArray *array) {
 }
 
 static const char *name_at(const GArray *declared, int index) {
-    return (guint)index < declared->len ? g_array_index(declared, Declared, index).name : NULL;
+    return (guint)index < declared->len ? g_array_index(declared, ValueInfo, index).name : NULL;
 }
 
 static TesseraArray description_at(const GArray *declared, int index) {
-    const Declared *value = name_at(declared, index) ? &g_array_index(declared, Declared, index) : NULL;
+    const ValueInfo *value = name_at(declared, index) ? &g_array_index(declared, ValueInfo, index) : NULL;
     if (!value || value->sequence)
         return (TesseraArray){0};
     TesseraArray array = array_of(&value->type, NULL);
@@ -68,14 +68,14 @@ TesseraArray tessera_output(const TesseraSession *session, int index) {
 static void make_bindings(TesseraSession *session) {
     if (session->inputs)
         return;
-    session->inputs = g_new0(Datum, tessera_input_count(session) + 1);
-    session->bound_inputs = g_new0(const Datum *, tessera_input_count(session) + 1);
-    session->outputs = g_new0(Datum, tessera_output_count(session) + 1);
+    session->inputs = g_new0(RunValue, tessera_input_count(session) + 1);
+    session->bound_inputs = g_new0(const RunValue *, tessera_input_count(session) + 1);
+    session->outputs = g_new0(RunValue, tessera_output_count(session) + 1);
     session->bound_outputs = g_new0(OutputBinding, tessera_output_count(session) + 1);
 }
 
-// Makes `datum` a tensor over the caller's memory. If that is part of a tensor, the `owner`, it keeps that alive.
-static bool borrow(Datum *datum, const Type *type, const void *data, Tensor *owner, GError **error) {
+// Makes `run_value` a tensor over the caller's memory. If that is part of a tensor, the `owner`, it keeps that alive.
+static bool borrow(RunValue *run_value, const Type *type, const void *data, Tensor *owner, GError **error) {
     if ((!data && type_count(type)) || (uintptr_t)data % dtype_size(type->dtype))
         return usage_error(error, "the memory for %s is missing or misaligned", type_text(type).text);
     g_autoptr(GBytes) bytes = g_bytes_new_with_free_func(data, type_bytes(type), (GDestroyNotify)tensor_unref,
@@ -83,8 +83,8 @@ static bool borrow(Datum *datum, const Type *type, const void *data, Tensor *own
     Tensor *tensor = tensor_from_bytes(type, bytes, error);
     if (!tensor)
         return false;
-    datum_clear(datum);
-    *datum = datum_of_tensor(tensor);
+    run_value_clear(run_value);
+    *run_value = run_value_of_tensor(tensor);
     return true;
 }
 
@@ -96,16 +96,16 @@ static Tensor *result_around(const TesseraSession *session, const void *data) {
     return NULL;
 }
 
-void library_bind_input(TesseraSession *session, int index, const Datum *datum) {
+void library_bind_input(TesseraSession *session, int index, const RunValue *run_value) {
     make_bindings(session);
-    session->bound_inputs[index] = datum;
+    session->bound_inputs[index] = run_value;
 }
 
 bool tessera_bind_input(TesseraSession *session, const char *name, const TesseraArray *array) {
     make_bindings(session);
     GError *error = NULL;
     Type type;
-    int index = declared_find(session_inputs(session->session), name, "input", &error);
+    int index = value_info_find(session_inputs(session->session), name, "input", &error);
     if (index < 0 || !type_of(array, &type, &error) ||
         !borrow(&session->inputs[index], &type, array->data, result_around(session, array->data), &error))
         return library_set_error(error);
@@ -113,15 +113,15 @@ bool tessera_bind_input(TesseraSession *session, const char *name, const Tessera
     return true;
 }
 
-static void forget_result(Datum *result) {
-    datum_clear(result);
-    *result = (Datum){0};
+static void forget_result(RunValue *result) {
+    run_value_clear(result);
+    *result = (RunValue){0};
 }
 
 bool tessera_bind_output(TesseraSession *session, const char *name, void *data, size_t capacity) {
     make_bindings(session);
     GError *error = NULL;
-    int index = declared_find(session_outputs(session->session), name, "output", &error);
+    int index = value_info_find(session_outputs(session->session), name, "output", &error);
     if (index < 0)
         return library_set_error(error);
     session->bound_outputs[index] = (OutputBinding){data, capacity};
@@ -135,8 +135,8 @@ bool tessera_bind_output(TesseraSession *session, const char *name, void *data, 
 }
 
 // A run puts a result of a new type in memory of its own. This moves it to the caller's, where later runs then write.
-static bool deliver(Datum *result, const OutputBinding *binding, GError **error) {
-    if (result->kind != DATUM_TENSOR || result->tensor->type.dtype == DT_STRING)
+static bool deliver(RunValue *result, const OutputBinding *binding, GError **error) {
+    if (result->kind != RUN_VALUE_TENSOR || result->tensor->type.dtype == DT_STRING)
         return usage_error(error, "it is not an array of numbers, so it cannot be bound");
     if (result->tensor->data == binding->data)
         return true;
@@ -163,13 +163,13 @@ bool tessera_run(TesseraSession *session) {
     return true;
 }
 
-const Datum *library_result(const TesseraSession *session, int index) {
+const RunValue *library_result(const TesseraSession *session, int index) {
     return session->outputs && tessera_output_name(session, index) ? &session->outputs[index] : NULL;
 }
 
 TesseraArray tessera_result(const TesseraSession *session, int index) {
-    const Datum *result = library_result(session, index);
-    if (!result || result->kind != DATUM_TENSOR || !result->tensor || result->tensor->type.dtype == DT_STRING)
+    const RunValue *result = library_result(session, index);
+    if (!result || result->kind != RUN_VALUE_TENSOR || !result->tensor || result->tensor->type.dtype == DT_STRING)
         return (TesseraArray){0};
     return array_of(&result->tensor->type, result->tensor->data);
 }

@@ -2,8 +2,8 @@
 #include "api/library.h"
 
 #include "api/config.h"
-#include "frontend/files.h"
-#include "frontend/tensor_file.h"
+#include "frontend/files/tensor_file.h"
+#include "ir/support/files.h"
 
 #include <string.h>
 
@@ -37,10 +37,10 @@ bool tessera_options_set(TesseraOptions *options, const char *name, const char *
     return options_set(options, name, value, &error) || library_set_error(error);
 }
 
-const Declared *assigned_input(const GArray *inputs, const char *assignment) {
-    const Declared *longest = NULL;
+const ValueInfo *assigned_input(const GArray *inputs, const char *assignment) {
+    const ValueInfo *longest = NULL;
     for (guint i = 0; i < inputs->len; i++) {
-        const Declared *input = &g_array_index(inputs, Declared, i);
+        const ValueInfo *input = &g_array_index(inputs, ValueInfo, i);
         size_t length = strlen(input->name);
         if (g_str_has_prefix(assignment, input->name) && assignment[length] == '=' &&
             (!longest || length > strlen(longest->name)))
@@ -51,12 +51,12 @@ const Declared *assigned_input(const GArray *inputs, const char *assignment) {
 
 bool unknown_assignment(const GArray *inputs, const char *assignment, GError **error) {
     g_autofree char *name = g_strndup(assignment, strcspn(assignment, "="));
-    declared_find(inputs, name, "input", error);
+    value_info_find(inputs, name, "input", error);
     return false;
 }
 
 // Text that names no file is taken as elements if it could be any: so a mistyped path is reported as a path.
-static bool is_literal(const char *text, const Declared *declared) {
+static bool is_literal(const char *text, const ValueInfo *declared) {
     if (g_file_test(text, G_FILE_TEST_EXISTS) || g_regex_match_simple("\\.(np[yz]|pb)$", text, G_REGEX_RAW, 0))
         return false;
     return declared->type.dtype == DT_STRING || strchr(text, ',') ||
@@ -64,15 +64,15 @@ static bool is_literal(const char *text, const Declared *declared) {
                                 G_REGEX_RAW | G_REGEX_CASELESS, 0);
 }
 
-bool datum_from_argument(const char *file_or_text, const Declared *declared, Datum *datum, GError **error) {
+bool run_value_from_argument(const char *file_or_text, const ValueInfo *declared, RunValue *run_value, GError **error) {
     if (is_literal(file_or_text, declared)) {
         Tensor *tensor = tensor_from_text(file_or_text, declared, error);
         if (tensor)
-            *datum = datum_of_tensor(tensor);
+            *run_value = run_value_of_tensor(tensor);
         return tensor != NULL;
     }
     g_autoptr(GBytes) file = read_file(file_or_text, error);
-    if (file && datum_from_file(file, declared, datum, error))
+    if (file && run_value_from_file(file, declared, run_value, error))
         return true;
     if (file)
         g_prefix_error(error, "%s: ", file_or_text);
@@ -80,16 +80,16 @@ bool datum_from_argument(const char *file_or_text, const Declared *declared, Dat
 }
 
 static bool load_constant(TesseraSession *session, const char *assignment, GError **error) {
-    const Declared *input = assigned_input(session_inputs(session->session), assignment);
+    const ValueInfo *input = assigned_input(session_inputs(session->session), assignment);
     if (!input)
         return unknown_assignment(session_inputs(session->session), assignment, error);
-    g_auto(Datum) datum = {0};
-    if (!datum_from_argument(assignment + strlen(input->name) + 1, input, &datum, error) ||
-        !datum_convert(&datum, input, session->notes, error))
+    g_auto(RunValue) run_value = {0};
+    if (!run_value_from_argument(assignment + strlen(input->name) + 1, input, &run_value, error) ||
+        !run_value_convert(&run_value, input, session->notes, error))
         return false;
-    if (datum.kind != DATUM_TENSOR)
+    if (run_value.kind != RUN_VALUE_TENSOR)
         return fail(error, "only a tensor can be a constant");
-    g_hash_table_insert(session->constants, g_strdup(input->name), tensor_ref(datum.tensor));
+    g_hash_table_insert(session->constants, g_strdup(input->name), tensor_ref(run_value.tensor));
     return true;
 }
 
@@ -110,8 +110,8 @@ static void list_positional_inputs(TesseraSession *session) {
     const GArray *inputs = session_inputs(session->session);
     g_autoptr(GStrvBuilder) names = g_strv_builder_new();
     for (guint i = 0; i < inputs->len; i++)
-        if (!g_array_index(inputs, Declared, i).has_default)
-            g_strv_builder_add(names, g_array_index(inputs, Declared, i).name);
+        if (!g_array_index(inputs, ValueInfo, i).has_default)
+            g_strv_builder_add(names, g_array_index(inputs, ValueInfo, i).name);
     session->positional = g_strv_builder_end(names);
 }
 
@@ -169,9 +169,9 @@ void tessera_close(TesseraSession *session) {
     if (!session)
         return;
     for (int i = 0; session->inputs && i < tessera_input_count(session); i++)
-        datum_clear(&session->inputs[i]);
+        run_value_clear(&session->inputs[i]);
     for (int i = 0; session->outputs && i < tessera_output_count(session); i++)
-        datum_clear(&session->outputs[i]);
+        run_value_clear(&session->outputs[i]);
     g_free(session->inputs);
     g_free(session->outputs);
     g_free(session->bound_inputs);

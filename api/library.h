@@ -18,8 +18,8 @@ struct TesseraSession {
     GPtrArray *notes;      // char *, besides the session's own
 
     // These follow the session's inputs and outputs, and are made by the first binding or run.
-    Datum *inputs, *outputs;
-    const Datum **bound_inputs;
+    RunValue *inputs, *outputs;
+    const RunValue **bound_inputs;
     OutputBinding *bound_outputs;
 };
 
@@ -31,17 +31,18 @@ bool library_compile_options(const TesseraSession *session, const TesseraOptions
 // Applies the options again, once they have gained shapes. Nothing may have been compiled or bound.
 bool library_configure(TesseraSession *session, const TesseraOptions *options, GError **error);
 
-// As tessera_bind_input and tessera_result, for a value of any kind. `datum` is borrowed, and NULL unbinds the input.
-void library_bind_input(TesseraSession *session, int index, const Datum *datum);
-const Datum *library_result(const TesseraSession *session, int index);
+// As tessera_bind_input and tessera_result, for a value of any kind. `run_value` is borrowed, and NULL unbinds the
+// input.
+void library_bind_input(TesseraSession *session, int index, const RunValue *run_value);
+const RunValue *library_result(const TesseraSession *session, int index);
 
 // Between GError and the public calls' last error. Both return false.
 bool library_set_error(GError *error); // takes the error
 bool library_get_error(GError **error);
 
 // The value in "NAME=FILE" or "NAME=1,2,3", for the input called NAME.
-bool datum_from_argument(const char *file_or_text, const Declared *declared, Datum *datum, GError **error);
+bool run_value_from_argument(const char *file_or_text, const ValueInfo *declared, RunValue *run_value, GError **error);
 // The input that "NAME=..." begins with, the longest if there are several; NULL if there is none.
-const Declared *assigned_input(const GArray *inputs, const char *assignment);
+const ValueInfo *assigned_input(const GArray *inputs, const char *assignment);
 // Fails, naming what comes before the equals sign and the inputs that there are.
 bool unknown_assignment(const GArray *inputs, const char *assignment, GError **error);

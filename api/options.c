@@ -1,7 +1,7 @@
 // One small function for each option, and a table that names them.
 #include "api/options.h"
 
-#include "ir/suggest.h"
+#include "ir/support/error.h"
 
 #include <inttypes.h>
 #include <math.h>

@@ -1,7 +1,7 @@
 // Options as text, the same for the library and the command line.
 #pragma once
 
-#include "api/session.h"
+#include "api/session/session.h"
 #include "api/tessera.h"
 
 struct TesseraOptions {

@@ -1,7 +1,7 @@
 // Devices are data: a description of a tiled machine, or the host.
 #pragma once
 
-#include "ir/error.h"
+#include "ir/support/error.h"
 
 #include <stdint.h>
 

@@ -2,14 +2,14 @@
 // into one that computes the same.
 #pragma once
 
-#include "backend/program.h"
-#include "backend/runtime/pool.h"
-#include "backend/weights.h"
+#include "backend/program/program.h"
+#include "backend/program/weights.h"
+#include "backend/threads.h"
 
 typedef struct {
-    bool fuse;   // off at -O0
-    char **cuts; // with several chips, the values after which the next chip starts; or NULL
-    Pool *pool;  // borrowed, to pack weights with; or NULL
+    bool fuse;        // off at -O0
+    char **cuts;      // with several chips, the values after which the next chip starts; or NULL
+    ThreadPool *pool; // borrowed, to pack weights with; or NULL
 } LowerOptions;
 
 // Chooses one of the two below by the device's kind.

@@ -1,8 +1,7 @@
 // tessera bench: the wall time of whole warm runs.
-#include "backend/cycle_account.h"
-#include "cmd/inputs.h"
-#include "cmd/profile.h"
-#include "cmd/terminal.h"
+#include "backend/tile/cost/cycles.h"
+#include "cmd/cli/terminal.h"
+#include "cmd/io/runner.h"
 
 #include <math.h>
 

@@ -1,9 +1,7 @@
 // tessera check: cases against their expected outputs, and a model against independent calculations.
-#include "api/gradient_check.h"
-#include "api/reference_check.h"
-#include "cmd/case.h"
-#include "cmd/inputs.h"
-#include "cmd/terminal.h"
+#include "cmd/check/check.h"
+#include "cmd/cli/terminal.h"
+#include "cmd/io/runner.h"
 
 static bool gradients, against_reference;
 

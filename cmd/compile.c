@@ -1,6 +1,6 @@
 // tessera compile: an .onnx file to a .tsx file.
-#include "cmd/runner.h"
-#include "cmd/terminal.h"
+#include "cmd/cli/terminal.h"
+#include "cmd/io/runner.h"
 
 static char *out_path;
 
@@ -19,8 +19,8 @@ static bool compile(char **operands, GError **error) {
         return usage_error(error, "%s is already compiled", runner->path);
     if (!runner_compile(runner, error))
         return false;
-    if (session_deferral(runner->session))
-        note("%s", session_deferral(runner->session));
+    if (session_stage_break(runner->session))
+        note("%s", session_stage_break(runner->session));
     progress("writing %s", out_path);
     return runner_finish_step(runner, tessera_save(runner->handle, out_path) || library_get_error(error), error);
 }

@@ -1,11 +1,10 @@
 // tessera dump: the IR, after any pass.
-#include "cmd/outputs.h"
-#include "cmd/terminal.h"
-#include "cmd/train.h"
-#include "frontend/files.h"
-#include "ir/export.h"
-#include "ir/suggest.h"
-#include "ir/text.h"
+#include "cmd/cli/terminal.h"
+#include "cmd/io/runner.h"
+#include "cmd/train/train.h"
+#include "ir/support/error.h"
+#include "ir/support/files.h"
+#include "ir/text/text.h"
 
 static char *after, *out_path, *format_name = "text";
 
@@ -128,8 +127,8 @@ static bool dump(char **operands, GError **error) {
                                          : session_observe(runner->session, observe, &dump, error);
     if (!runner_finish_step(runner, observed, error))
         return false;
-    if (session_deferral(runner->session))
-        note("this is the first stage: %s", session_deferral(runner->session));
+    if (session_stage_break(runner->session))
+        note("this is the first stage: %s", session_stage_break(runner->session));
     return write_texts(runner, &dump, error);
 }
 

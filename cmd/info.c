@@ -1,8 +1,8 @@
 // tessera info: what a model takes, gives and costs, without compiling it.
-#include "cmd/runner.h"
-#include "cmd/terminal.h"
-#include "frontend/tensor_file.h"
-#include "ir/flops.h"
+#include "cmd/cli/terminal.h"
+#include "cmd/io/runner.h"
+#include "frontend/files/tensor_file.h"
+#include "ir/graph.h"
 
 #include <inttypes.h>
 
@@ -11,10 +11,10 @@ enum { LABEL_WIDTH = 12, MAX_NAME_WIDTH = 40 };
 static void print_values(const char *title, const GArray *values) {
     int width = 0;
     for (guint i = 0; i < values->len; i++)
-        width = MAX(width, (int)MIN(strlen(printable(g_array_index(values, Declared, i).name)), MAX_NAME_WIDTH));
+        width = MAX(width, (int)MIN(strlen(printable(g_array_index(values, ValueInfo, i).name)), MAX_NAME_WIDTH));
     for (guint i = 0; i < values->len; i++) {
-        const Declared *value = &g_array_index(values, Declared, i);
-        g_autofree char *type = declared_text(value);
+        const ValueInfo *value = &g_array_index(values, ValueInfo, i);
+        g_autofree char *type = value_info_text(value);
         printf("%-*s%-*s  %s%s\n", LABEL_WIDTH, i ? "" : title, width, printable(value->name), printable(type),
                value->has_default ? ", with a default" : "");
     }
@@ -30,8 +30,8 @@ static bool count_flops(G_GNUC_UNUSED const Pass *pass, const Graph *graph, void
 static bool set_open_dimensions_to_one(Runner *runner) {
     bool open = false;
     for (int i = 0; i < runner_input_count(runner); i++) {
-        const Declared *input = runner_input(runner, i);
-        if (!input->ranked || input->sequence || input->has_default || declared_is_static(input))
+        const ValueInfo *input = runner_input(runner, i);
+        if (!input->ranked || input->sequence || input->has_default || value_info_is_static(input))
             continue;
         Dims dims = type_dims(&input->type);
         for (int axis = 0; axis < dims.count; axis++)
@@ -55,7 +55,7 @@ static void print_model_flops(Runner *runner) {
                printable(cause->message));
     else
         printf("%-*s%s in matmuls and convolutions%s%s\n", LABEL_WIDTH, "FLOPs", count_text(flops),
-               session_deferral(runner->session) ? " of the first stage" : "",
+               session_stage_break(runner->session) ? " of the first stage" : "",
                assumed ? ", with open dimensions at 1" : "");
 }
 

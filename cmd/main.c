@@ -1,7 +1,7 @@
 // Finds the command, runs it, and turns its error into a message and an exit status.
-#include "cmd/help.h"
-#include "cmd/terminal.h"
-#include "ir/suggest.h"
+#include "cmd/cli/command.h"
+#include "cmd/cli/terminal.h"
+#include "ir/support/error.h"
 
 #include <errno.h>
 #include <signal.h>

@@ -1,7 +1,6 @@
 // tessera manual: the manual page and the shells' completions, from the same tables as --help.
-#include "cmd/completions.h"
-#include "cmd/help.h"
-#include "ir/suggest.h"
+#include "cmd/cli/command.h"
+#include "ir/support/error.h"
 
 // A reference lists each command with its own flags, and then each group that commands share.
 typedef struct {

@@ -1,7 +1,7 @@
 // tessera ops: the table of ONNX ops, or the part of it that a model uses.
-#include "api/plugin.h"
-#include "cmd/runner.h"
-#include "cmd/terminal.h"
+#include "api/plugin/plugin.h"
+#include "cmd/cli/terminal.h"
+#include "cmd/io/runner.h"
 
 enum { NAME_WIDTH = 48 };
 
@@ -13,11 +13,11 @@ static const Flag flags[] = {
 };
 
 static const char *gradient_text(const OnnxOp *op) {
-    return op->flags & (ONNX_NO_GRADIENT | ONNX_HOST_STEP) ? "no" : "yes";
+    return op->flags & (ONNX_NO_GRADIENT | ONNX_INTERPRETED) ? "no" : "yes";
 }
 
 static const char *tile_form_text(const OnnxOp *op) {
-    return op->flags & ONNX_HOST_STEP ? "host step" : "yes";
+    return op->flags & ONNX_INTERPRETED ? "host step" : "yes";
 }
 
 static void print_row(const char *name, const char *versions, const char *gradient, const char *tile_form) {

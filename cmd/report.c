@@ -1,11 +1,11 @@
 // tessera report: does a model fit, where do its cycles go, and what might change that.
-#include "cmd/report.h"
+#include "cmd/report/report.h"
 
-#include "backend/report.h"
-#include "cmd/runner.h"
-#include "cmd/terminal.h"
-#include "cmd/train.h"
-#include "frontend/files.h"
+#include "backend/report/report.h"
+#include "cmd/cli/terminal.h"
+#include "cmd/io/runner.h"
+#include "cmd/train/train.h"
+#include "ir/support/files.h"
 
 #include <string.h>
 
@@ -35,7 +35,7 @@ static bool add_report(json_t *reports, const char *path, GError **error) {
         return usage_error(error, "the page shows a tiled device, and %s is for the host; `bench --profile` times that",
                            path);
     progress("adding up %s", path);
-    ReportRequest request = {path, &device, programs, session_host_steps(runner->session), out_path != NULL};
+    ReportRequest request = {path, &device, programs, session_interpreted_ops(runner->session), out_path != NULL};
     json_array_append_new(reports, report_build(&request));
     progress_end();
     return true;

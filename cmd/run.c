@@ -1,12 +1,9 @@
 // tessera run: one run, or one for each of many input files.
-#include "cmd/classes.h"
-#include "cmd/inputs.h"
-#include "cmd/outputs.h"
-#include "cmd/profile.h"
-#include "cmd/terminal.h"
-#include "cmd/values.h"
-#include "frontend/files.h"
-#include "frontend/tensor_file.h"
+#include "cmd/cli/terminal.h"
+#include "cmd/io/runner.h"
+#include "cmd/io/values.h"
+#include "frontend/files/tensor_file.h"
+#include "ir/support/files.h"
 
 #include <glob.h>
 
@@ -45,7 +42,7 @@ G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Job, job_clear)
 static bool open_probe(Job *job, GError **error) {
     g_auto(GStrv) inner = NULL;
     for (char **name = shown; name && *name; name++)
-        if (declared_position(session_outputs(job->runner->session), *name) < 0)
+        if (value_info_position(session_outputs(job->runner->session), *name) < 0)
             strv_append(&inner, *name);
     if (!inner)
         return true;
@@ -67,8 +64,8 @@ static bool open_probe(Job *job, GError **error) {
 
 static bool print_classes(const Job *job, GError **error) {
     for (int i = 0; i < runner_output_count(job->runner); i++) {
-        const Datum *output = runner_result(job->runner, i);
-        if (output->kind == DATUM_TENSOR && dtype_kind(output->tensor->type.dtype) & KIND_NUMBER)
+        const RunValue *output = runner_result(job->runner, i);
+        if (output->kind == RUN_VALUE_TENSOR && dtype_kind(output->tensor->type.dtype) & KIND_NUMBER)
             return print_top(runner_output(job->runner, i)->name, output->tensor, top ? top : DEFAULT_TOP, job->labels,
                              error);
     }
@@ -127,11 +124,11 @@ static char **each_argument(const Runner *runner, char **more_files, size_t *pre
     g_strv_builder_addv(given, (const char **)each);
     g_strv_builder_addv(given, (const char **)more_files);
     g_auto(GStrv) words = g_strv_builder_end(given);
-    const Declared *input = assigned_input(session_inputs(runner->session), words[0]);
+    const ValueInfo *input = assigned_input(session_inputs(runner->session), words[0]);
     g_autofree char *prefix = input ? g_strconcat(input->name, "=", NULL) : g_strdup("");
     *prefix_length = strlen(prefix);
     for (char **word = words; *word; word++) {
-        const Declared *named = assigned_input(session_inputs(runner->session), *word);
+        const ValueInfo *named = assigned_input(session_inputs(runner->session), *word);
         if (named && named != input) {
             usage_error(error, "--each varies one input; to vary several, give it .npz files or folders");
             return NULL;

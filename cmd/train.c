@@ -1,9 +1,9 @@
 // tessera train: an .onnx file and data in, the same file with better weights out.
-#include "cmd/train.h"
+#include "cmd/train/train.h"
 
-#include "cmd/profile.h"
-#include "cmd/terminal.h"
-#include "frontend/files.h"
+#include "cmd/cli/terminal.h"
+#include "cmd/io/runner.h"
+#include "ir/support/files.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -117,8 +117,8 @@ static void print_start(const Run *run) {
         note("there is nothing to resume in %s, so this starts from the beginning", run->checkpoint);
     else if (checkpoint_path && g_file_test(checkpoint_path, G_FILE_TEST_IS_REGULAR))
         note("%s will be replaced; --resume would go on from it", checkpoint_path);
-    if (t->plan->compile.device.kind == DEVICE_TILED && !flag_given("device"))
-        note("this trains on a simulated %s; --device host is much faster", t->plan->compile.device.name);
+    if (t->setup->compile.device.kind == DEVICE_TILED && !flag_given("device"))
+        note("this trains on a simulated %s; --device host is much faster", t->setup->compile.device.name);
     printf("training %s numbers in %u tensors, for %" PRId64 " steps of %" PRId64 " examples\n", count_text(numbers),
            t->trained->len, t->total_steps, t->step_rows);
     fflush(stdout);
@@ -162,15 +162,15 @@ static void show_progress(Run *run) {
              BAR_WIDTH - filled, "", (int)(100 * step / t->total_steps), run->smooth_loss, rate, left / 60, left % 60);
 }
 
-static bool validate(const Run *run, Scores *scores, GError **error) {
-    if (!trainer_validate(run->trainer, scores, error))
+static bool validate(const Run *run, Metrics *metrics, GError **error) {
+    if (!trainer_validate(run->trainer, metrics, error))
         return false;
     if (!run->leads)
         return true;
     progress_end();
-    printf("step %" PRId64 ": validation loss %.6g", run->trainer->position.step, scores->loss);
-    if (!isnan(scores->accuracy))
-        printf(", accuracy %.2f%%", 100 * scores->accuracy);
+    printf("step %" PRId64 ": validation loss %.6g", run->trainer->position.step, metrics->loss);
+    if (!isnan(metrics->accuracy))
+        printf(", accuracy %.2f%%", 100 * metrics->accuracy);
     putchar('\n');
     fflush(stdout);
     return true;
@@ -193,13 +193,13 @@ static bool take_step(Run *run, GError **error) {
     double seconds = seconds_now() - before;
     int64_t step = t->position.step;
     bool due = step == t->total_steps || (validate_every ? step % validate_every == 0 : t->position.epoch > epoch);
-    Scores scores = {NAN, NAN};
-    bool scored = !options.validation || !due || validate(run, &scores, error);
+    Metrics metrics = {NAN, NAN};
+    bool scored = !options.validation || !due || validate(run, &metrics, error);
     if (!run->leads)
         return scored;
     show_progress(run);
     bool saves = checkpoint_path && (step % checkpoint_every == 0 || step == t->total_steps);
-    return (!run->log || log_step(run->log, log_path, t, epoch + 1, seconds, &scores, scored ? error : NULL)) &&
+    return (!run->log || log_step(run->log, log_path, t, epoch + 1, seconds, &metrics, scored ? error : NULL)) &&
            scored && (!saves || save_checkpoint(run, error));
 }
 
@@ -264,9 +264,9 @@ static void salvage(Run *run, GError **error) {
 
 static bool run_steps(Run *run, GError **error) {
     const Trainer *t = run->trainer;
-    Scores scores;
+    Metrics metrics;
     if (options.validation && t->position.step >= t->total_steps)
-        return validate(run, &scores, error);
+        return validate(run, &metrics, error);
     run->start = seconds_now();
     while (t->position.step < t->total_steps) {
         if (stop)

@@ -2,6 +2,7 @@
 // table. Any failure jumps out of the function (see ir/builder.h), and the importer adds the node's name to it.
 #pragma once
 
+#include "frontend/files/run_value.h"
 #include "ir/ops.h"
 
 typedef struct OnnxOp OnnxOp;
@@ -25,7 +26,7 @@ enum { ONNX_OPERAND_SLOTS = 16, ONNX_LATEST = 0 };
 typedef enum {
     // The op computes its outputs from its inputs' contents, in plain C, and returns constants. The session runs it
     // between stages. It is for strings and for sizes that depend on data.
-    ONNX_HOST_STEP = 1,
+    ONNX_INTERPRETED = 1,
     ONNX_NO_GRADIENT = 2, // its results are not floating, or are built from something with no gradient
     ONNX_RANDOM = 4,      // it may call onnx_random_key, so equal inputs do not give equal results
 } OnnxOpFlags;
@@ -123,3 +124,49 @@ bool output_wanted(const OnnxCall *c, int output);
 // A u64 scalar for a random op to hash with element numbers. It differs by node, by run, and by --seed, or by the
 // node's `seed` attribute if it has one.
 Value *onnx_random_key(OnnxCall *c);
+
+// ---- What the ops for sequences, optionals and control flow need besides.
+
+// Any ONNX value during import. A sequence is a list of values whose length is fixed for the stage, and an optional
+// is either empty or simply what it holds, so the IR needs neither. An operand never changes.
+typedef struct {
+    RunValueKind kind;
+    int count;     // 1 for a tensor
+    Value **items; // last as long as the graph
+} OnnxValue;
+
+const OnnxValue *onnx_tensor(Builder *b, Value *value);
+OnnxValue *onnx_sequence(Builder *b, int64_t count); // for the caller to fill
+const OnnxValue *onnx_nothing(void);
+
+const OnnxValue *input_onnx_value(const OnnxCall *c, int input); // NULL if it is omitted
+const OnnxValue *input_sequence(OnnxCall *c, int input);
+void set_output_value(OnnxCall *c, int output, const OnnxValue *operand);
+
+// A graph attribute that an op runs, perhaps many times. Within a stage each run inlines it. Where that cannot be
+// done, the op is imported again between stages, over constants, and each run is then handed to the session. An op is
+// written once, for both.
+typedef struct Body Body;
+
+Body *body_open(OnnxCall *c, const char *attribute, int input_count);
+int body_output_count(const Body *body);
+// Gives up on inlining, at once, if so many runs would make the stage too large.
+void body_expect_runs(Body *body, int64_t runs);
+// A number that decides how often to run. Unlike input_int, it does not specialise the stage on an input.
+int64_t body_control(Body *body, Value *value);
+
+void body_set(Body *body, int input, const OnnxValue *operand);
+Dims body_number_dims(Body *body, int input); // a scalar's, unless the body declares a list of one
+void body_set_number(Body *body, int input, DType dtype, int64_t number);
+void body_set_row(Body *body, int input, Value *x, int axis, int64_t index); // the slice at `index`, less that axis
+void body_run(Body *body);
+void body_carry(Body *body, int output, int input); // from the last run to the next
+const OnnxValue *body_get(Body *body, int output);
+Value *body_get_tensor(Body *body, int output);
+bool body_get_truth(Body *body, int output);
+// Keeps an output of the last run. body_stack takes all that have been kept, joined along a new first axis.
+// If there was no run, the rows have the type that one would have given for the inputs that are set.
+void body_keep(Body *body, int output);
+Value *body_stack(Body *body, int output);
+// Whether the body reads a value that a node of this op makes, outside it.
+bool body_captures_from(const Body *body, const OnnxOp *op);

@@ -17,7 +17,7 @@ enum { RENAME_LIMIT = 64 };
 
 static guint node_hash(gconstpointer data) {
     const Node *node = data;
-    if (node->outputs[0].known)
+    if (node->outputs[0].is_constant)
         return key_hash(&node->outputs[0].key);
     guint hash = g_direct_hash(node->op.primitive) + fields_hash(node->op.primitive->fields, node->op.attrs);
     for (int i = 0; i < node->op.input_count; i++)
@@ -27,8 +27,9 @@ static guint node_hash(gconstpointer data) {
 
 static gboolean node_equal(gconstpointer first, gconstpointer second) {
     const Node *a = first, *b = second;
-    if (a->outputs[0].known || b->outputs[0].known)
-        return a->outputs[0].known == b->outputs[0].known && key_equal(&a->outputs[0].key, &b->outputs[0].key);
+    if (a->outputs[0].is_constant || b->outputs[0].is_constant)
+        return a->outputs[0].is_constant == b->outputs[0].is_constant &&
+               key_equal(&a->outputs[0].key, &b->outputs[0].key);
     return op_equal(&a->op, &b->op) && memcmp(a->inputs, b->inputs, a->op.input_count * sizeof(Value *)) == 0;
 }
 
@@ -37,7 +38,7 @@ Builder *builder_new(Graph *graph) {
     *b = (Builder){.graph = graph,
                    .folds = true,
                    .merges = true,
-                   .tidy = graph->nodes->len == 0,
+                   .canonical = graph->nodes->len == 0,
                    .seen = g_hash_table_new(node_hash, node_equal),
                    .key_bytes = g_byte_array_new()};
     return b;
@@ -111,7 +112,7 @@ static Node *find_equal(Builder *b, const Node *node) {
 static Node *append_or_merge(Builder *b, Node *node, Node *earlier) {
     if (earlier && b->merges)
         return earlier;
-    b->tidy &= !earlier;
+    b->canonical &= !earlier;
     if (!earlier && node->op.output_count > 0)
         g_hash_table_add(b->seen, node);
     graph_append(b->graph, node);
@@ -125,13 +126,13 @@ static Node *insert(Builder *b, Node *node) {
 static Node *new_leaf(Builder *b, const Primitive *primitive, const Type *type) {
     Node *node = graph_new_node(b->graph, &(Op){primitive, NULL, 0, 1}, NULL, type);
     node->origin = b->origin;
-    node->outputs[0].known = primitive == &constant_primitive;
+    node->outputs[0].is_constant = primitive == &constant_primitive;
     return node;
 }
 
 // Most constants have been seen before, so the search comes before a node is made.
 static Value *keyed_constant(Builder *b, Tensor *tensor, Key key) {
-    Node *earlier = find_equal(b, &(Node){.outputs = &(Value){.known = true, .key = key}});
+    Node *earlier = find_equal(b, &(Node){.outputs = &(Value){.is_constant = true, .key = key}});
     if (earlier && b->merges)
         return earlier->outputs;
     Node *node = new_leaf(b, &constant_primitive, &tensor->type);
@@ -146,7 +147,7 @@ Value *build_constant(Builder *b, Tensor *tensor) {
 
 static bool reads_only_known(const Node *node) {
     for (int i = 0; i < node->op.input_count; i++)
-        if (!node->inputs[i]->known)
+        if (!node->inputs[i]->is_constant)
             return false;
     return node->op.input_count > 0;
 }
@@ -208,7 +209,7 @@ static Value *fold(Builder *b, Node *node, int output) {
         return fold_eagerly(b, node, output);
     derive_keys(b, node);
     Node *constant = new_leaf(b, &constant_primitive, &node->outputs->type);
-    constant->recipe = node;
+    constant->lazy = node;
     constant->outputs->key = node->outputs->key;
     return insert(b, constant)->outputs;
 }
@@ -218,7 +219,7 @@ static Value *fold_at_once(Builder *b, const Op *op, Value *const *inputs, const
     Node node = {.op = *op, .inputs = (Value **)inputs, .position = -1};
     if (!b->folds || op->output_count != 1 || !reads_only_known(&node))
         return NULL;
-    Value value = {.type = *type, .node = &node, .known = true};
+    Value value = {.type = *type, .node = &node, .is_constant = true};
     node.outputs = &value;
     return can_fold(&node) && is_cheap(&node) ? fold_eagerly(b, &node, 0) : NULL;
 }
@@ -227,14 +228,14 @@ static Value *fold_at_once(Builder *b, const Op *op, Value *const *inputs, const
 static void settle(Builder *b, Node *node, Value **outputs) {
     bool known = reads_only_known(node);
     for (int i = 0; known && i < node->op.output_count; i++)
-        node->outputs[i].known = true;
+        node->outputs[i].is_constant = true;
     bool could_fold = known && can_fold(node);
     if (could_fold && b->folds) {
         for (int i = 0; i < node->op.output_count; i++)
             outputs[i] = fold(b, node, i);
         return;
     }
-    b->tidy &= !could_fold;
+    b->canonical &= !could_fold;
     if (known)
         derive_keys(b, node);
     Node *settled = insert(b, node);
@@ -354,7 +355,7 @@ Value *build_iota(Builder *b, DType dtype, Dims dims, int axis) {
 }
 
 Tensor *build_contents(Builder *b, Value *value) {
-    if (!value->known)
+    if (!value->is_constant)
         build_throw(b, g_error_new(TESSERA_ERROR, ERROR_DEFERRED, "the contents of '%s' are known only at run time",
                                    value->name ? value->name : "an operand"));
     if (value->node->tensor)

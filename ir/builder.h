@@ -14,7 +14,7 @@ struct Builder {
     const char *origin; // given to each new node
     bool folds;         // both are on unless a caller turns them off
     bool merges;
-    bool tidy; // nothing has been left unfolded or unmerged: see Graph
+    bool canonical; // nothing has been left unfolded or unmerged: see Graph
 
     GHashTable *seen;      // Node *
     int unlisted;          // the graph's first nodes, which enter `seen` only once it is searched
@@ -76,3 +76,26 @@ void build_keep(Builder *b, Node *node);
 // The same for a node of a tidy graph whose inputs are unchanged, at almost no cost. False, and nothing is done, once
 // the builder has built or kept anything in another way.
 bool build_keep_untouched(Builder *b, Node *node);
+
+// ---- Rewriting a graph in one linear sweep.
+
+// Called for each node in order, after its inputs have been replaced. It returns NULL to keep the node, or builds
+// and returns a value of the same type to stand for its first output. For further outputs it sets `replacement`.
+typedef Value *(*RewriteRule)(Builder *b, Node *node, void *data);
+
+typedef enum {
+    REWRITE_FOLD = 1,  // kept nodes are folded if their inputs are known
+    REWRITE_MERGE = 2, // kept nodes are merged with equal ones
+} RewriteFlags;
+
+// Applies `rule` (which may be NULL) and removes dead nodes. During the sweep `readers` is right for old values, and
+// a replacement gains the readers of the value that it replaces. After a failure the graph can only be freed.
+bool graph_rewrite(Graph *graph, RewriteRule rule, void *data, RewriteFlags flags, GError **error);
+
+// ---- Reverse-mode differentiation of values in a graph.
+
+// Sets grads[i] to the gradient, by xs[i], of the sum over j of sum(seeds[j] * ys[j]). An x may be any floating value.
+// Only what those gradients need is built. One that no y depends on through floating values gets constant zeros, and
+// a path through a node with no gradient fails, naming it.
+void build_gradients(Builder *b, Value *const *ys, Value *const *seeds, int y_count, Value *const *xs, Value **grads,
+                     int x_count);

@@ -1,7 +1,5 @@
 #include "ir/constant.h"
 
-#include "ir/ops/align.h"
-
 #include <string.h>
 #include <xxhash.h>
 
@@ -40,7 +38,7 @@ static const Node *source_of(const Value *value) {
     const Node *node = value->node;
     if (node->tensor)
         return NULL;
-    return node->recipe ? node->recipe : node;
+    return node->lazy ? node->lazy : node;
 }
 
 // A computed value: a view of a tensor, and how many more times it will be read.
@@ -120,7 +118,7 @@ static bool evaluate_entry(Entry *entry, const Node *source, View *views, Tensor
     }
     if (!op_evaluate(op, views, views + op->input_count, error))
         return false;
-    // A recipe has one output, as does the constant that stands for it.
+    // A lazy form has one output, as does the constant that stands for it.
     entry->tensor = tensor_ref(g_ptr_array_index(results, entry->value - entry->value->node->outputs));
     entry->view = tensor_view(entry->tensor);
     return true;
@@ -161,7 +159,7 @@ static bool compute_with_needs(Entry *result, GError **error) {
 }
 
 Tensor *constant_view(const Value *value, View *view, GError **error) {
-    g_assert(value->known);
+    g_assert(value->is_constant);
     if (value->node->tensor) {
         *view = tensor_view(value->node->tensor);
         return tensor_ref(value->node->tensor);
@@ -204,7 +202,7 @@ Tensor *constant_tensor(const Value *value, GError **error) {
 }
 
 bool constant_scalar(const Value *value, double *number) {
-    if (!value->known || !(dtype_kind(dtype_of(value)) & (KIND_NUMBER | KIND_BOOL)))
+    if (!value->is_constant || !(dtype_kind(dtype_of(value)) & (KIND_NUMBER | KIND_BOOL)))
         return false;
     const Tensor *tensor = view_root((Value *)value)->node->tensor;
     if (!tensor || type_count(&tensor->type) != 1)

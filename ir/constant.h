@@ -1,8 +1,9 @@
-// Constants are folded lazily. Small results are computed at once; a large one keeps its recipe until someone asks
+// Constants are folded lazily. Small results are computed at once; a large one keeps its lazy form until someone asks
 // for the numbers. So compiling a model again for a new shape costs nothing for weights that are already packed.
 #pragma once
 
 #include "ir/graph.h"
+#include "ir/primitive.h"
 
 // Computes a known value, and returns a new reference. Nothing large is kept in the graph.
 Tensor *constant_tensor(const Value *value, GError **error);
@@ -25,3 +26,14 @@ Key key_of_bytes(const void *bytes, size_t size);
 Key key_derive(Key key, const void *bytes, size_t size);
 guint key_hash(gconstpointer key);
 gboolean key_equal(gconstpointer a, gconstpointer b);
+
+// ---- The lazy form of a constant whose numbers lie misaligned in a mapped file. It is always folded, so it never
+// stands in a graph or a program, and its operands are always dense.
+
+// (u8 bytes) -> the same bytes, as a tensor of this type.
+typedef struct {
+    DType dtype;
+    Dims dims;
+} AlignAttrs;
+
+extern const Primitive align_primitive;

@@ -1,4 +1,4 @@
-#include "ir/evaluate.h"
+#include "ir/graph.h"
 
 #include "ir/constant.h"
 

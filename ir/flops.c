@@ -1,4 +1,4 @@
-#include "ir/flops.h"
+#include "ir/graph.h"
 
 #include "ir/ops.h"
 

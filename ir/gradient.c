@@ -1,6 +1,6 @@
 // Two sweeps. The first, forwards, marks the floating values that vary with some x. The second goes backwards, and has
 // each node's primitive turn the gradients of its outputs into a term of each marked input's gradient.
-#include "ir/gradient.h"
+#include "ir/builder.h"
 
 #include "ir/constant.h"
 #include "ir/ops.h"

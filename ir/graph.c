@@ -97,9 +97,9 @@ Node *graph_copy_node(Graph *graph, const Node *node) {
     copy->display = node->display;
     copy->origin = node->origin;
     copy->tensor = node->tensor;
-    copy->recipe = node->recipe;
+    copy->lazy = node->lazy;
     for (int i = 0; i < node->op.output_count; i++) {
-        copy->outputs[i].known = node->outputs[i].known;
+        copy->outputs[i].is_constant = node->outputs[i].is_constant;
         copy->outputs[i].key = node->outputs[i].key;
     }
     return copy;
@@ -108,7 +108,7 @@ Node *graph_copy_node(Graph *graph, const Node *node) {
 void graph_append(Graph *graph, Node *node) {
     node->position = (int)graph->nodes->len;
     g_ptr_array_add(graph->nodes, node);
-    graph->tidy = false;
+    graph->canonical = false;
     if (op_is_view(&node->op) && node->op.input_count == 1)
         node->outputs->root = view_root(node->inputs[0]);
 }

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "ir/primitive.h"
-#include "ir/tensor.h"
+#include "ir/tensor/tensor.h"
 
 typedef struct Graph Graph;
 
@@ -12,7 +12,7 @@ struct Value {
     Node *node;       // its producer
     int id;           // below graph->value_count, for side tables
     const char *name; // its name in the model, or NULL
-    bool known;       // it depends on constants alone: see ir/constant.h
+    bool is_constant; // it depends on constants alone: see ir/constant.h
     Key key;          // set if known
     Dims order;       // its axes in memory, outermost first, from the layout pass; empty for row-major
 
@@ -29,9 +29,9 @@ struct Node {
     const char *display; // a name beside the primitive's, such as MaxPool or AddBiasBiasGrad, or NULL
     const char *origin;  // the ONNX node that it came from, or NULL
 
-    // A constant has its tensor, or a recipe: the node, no longer in the graph, that computes it when asked.
+    // A constant has its tensor, or a lazy form: the node, no longer in the graph, that computes it when asked.
     Tensor *tensor;
-    Node *recipe;
+    Node *lazy;
 
     // From the inplace pass. The variant is a permission: a backend may always write to fresh memory instead.
     InplaceVariant inplace; // `name` is NULL if there is none
@@ -53,7 +53,7 @@ struct Graph {
     GPtrArray *inputs; // Value *
     GArray *outputs;   // GraphOutput
     int value_count;
-    bool tidy; // no node would fold or merge, so a rewrite need not try; adding a node clears it
+    bool canonical; // no node would fold or merge, so a rewrite need not try; adding a node clears it
     struct Arena *arena;
 };
 
@@ -116,3 +116,20 @@ static inline bool made_by(const Value *value, const Primitive *primitive) {
 }
 // What a chain of views starts from.
 Value *view_root(Value *value);
+
+// ---- The verifier: checks every invariant that passes and lowerings rely on.
+
+// An error names the node and the invariant.
+bool graph_verify(const Graph *graph, GError **error);
+
+// ---- The reference evaluation of a whole graph.
+
+// Evaluates one node into new tensors.
+bool node_evaluate(const Node *node, Tensor *const *inputs, Tensor **outputs, GError **error);
+// `inputs` follow graph->inputs. Returns a tensor for each graph output, or NULL.
+GPtrArray *graph_evaluate(const Graph *graph, Tensor *const *inputs, GError **error);
+
+// ---- How much arithmetic a model states, whatever algorithm carries it out.
+
+// Two for each multiply-add of a matmul or convolution, and none for any other node.
+double node_flops(const Node *node);

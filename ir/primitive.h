@@ -1,8 +1,8 @@
 // A primitive is one descriptor: all that the compiler knows about an operation.
 #pragma once
 
-#include "ir/fields.h"
-#include "ir/view.h"
+#include "ir/ops/fields.h"
+#include "ir/tensor/view.h"
 
 typedef struct Builder Builder;
 typedef struct Node Node;

@@ -1,4 +1,4 @@
-#include "ir/rewrite.h"
+#include "ir/builder.h"
 
 typedef struct {
     GPtrArray *old_nodes;
@@ -51,7 +51,7 @@ static void sweep_nodes(Builder *b, void *data) {
 }
 
 bool graph_rewrite(Graph *graph, RewriteRule rule, void *data, RewriteFlags flags, GError **error) {
-    if (!rule && graph->tidy) {
+    if (!rule && graph->canonical) {
         graph_remove_dead(graph);
         return true;
     }
@@ -59,7 +59,7 @@ bool graph_rewrite(Graph *graph, RewriteRule rule, void *data, RewriteFlags flag
     g_autoptr(GPtrArray) old_nodes = graph->nodes;
     graph->nodes = g_ptr_array_sized_new(old_nodes->len);
     g_autoptr(Builder) b = builder_new(graph);
-    if (!build_guarded(b, sweep_nodes, &(Sweep){old_nodes, rule, data, flags, graph->tidy}, error)) {
+    if (!build_guarded(b, sweep_nodes, &(Sweep){old_nodes, rule, data, flags, graph->canonical}, error)) {
         if (b->origin)
             g_prefix_error(error, "node %s: ", b->origin);
         return false;
@@ -67,6 +67,6 @@ bool graph_rewrite(Graph *graph, RewriteRule rule, void *data, RewriteFlags flag
     for (int i = 0; i < (int)graph->outputs->len; i++)
         graph_output(graph, i)->value = current(graph_output(graph, i)->value);
     graph_remove_dead(graph);
-    graph->tidy = b->tidy;
+    graph->canonical = b->canonical;
     return true;
 }

@@ -1,9 +1,9 @@
 // The verifier walks the nodes in order, and checks each against what came before it.
-#include "ir/verify.h"
+#include "ir/graph.h"
 
 #include "ir/alias.h"
-#include "ir/control.h"
-#include "ir/labels.h"
+#include "ir/ops/control.h"
+#include "ir/text/text.h"
 
 static bool is_earlier(const Graph *graph, const Node *node, int position) {
     return node && node->position >= 0 && node->position < position && graph_node(graph, node->position) == node;
@@ -27,7 +27,7 @@ static bool verify_edges(const Graph *graph, const Node *node, GError **error) {
 static bool verify_results(const Graph *graph, const Node *node, bool *id_taken, GError **error) {
     bool inputs_known = node->op.primitive != &input_primitive;
     for (int i = 0; i < node->op.input_count; i++)
-        inputs_known &= node->inputs[i]->known;
+        inputs_known &= node->inputs[i]->is_constant;
     for (int i = 0; i < node->op.output_count; i++) {
         const Value *value = &node->outputs[i];
         if (value->node != node)
@@ -37,7 +37,7 @@ static bool verify_results(const Graph *graph, const Node *node, bool *id_taken,
         id_taken[value->id] = true;
         if (!type_check(&value->type, error))
             return false;
-        if (value->known && !inputs_known)
+        if (value->is_constant && !inputs_known)
             return fail(error, "output %d is marked as known, but depends on an input", i);
         if (value->order.count && !dims_is_permutation(value->order, rank_of(value)))
             return fail(error, "the order %s is no permutation of %d axes", dims_text(value->order).text,
@@ -47,7 +47,7 @@ static bool verify_results(const Graph *graph, const Node *node, bool *id_taken,
 }
 
 static bool verify_constant(const Node *node, GError **error) {
-    if (!node->outputs->known || (!node->tensor && !node->recipe))
+    if (!node->outputs->is_constant || (!node->tensor && !node->lazy))
         return fail(error, "a constant has no contents");
     if (node->tensor && !type_equal(&node->tensor->type, &node->outputs->type))
         return fail(error, "a constant of %s holds %s", type_text(&node->outputs->type).text,
@@ -133,7 +133,7 @@ static bool verify_outputs(const Graph *graph, GError **error) {
 
 static bool verify_overwrite(const Aliases *aliases, const Node *node, GError **error) {
     const Value *target = node->inputs[node->inplace.input];
-    if (target->known || alias_repeats(aliases, target))
+    if (target->is_constant || alias_repeats(aliases, target))
         return fail(error, "it overwrites a constant or a broadcast");
     if (made_by(alias_root(aliases, target), &input_primitive) && !alias_updated_by(aliases, target))
         return fail(error, "it overwrites an input that no output updates");

@@ -2,8 +2,8 @@
 // before it, and constant scales and shifts for each channel after it. Inference BatchNorm is such a scale and shift.
 //
 // New weights are recipes, so the model's own are not read here, and stay as they are for any other reader.
+#include "ir/builder.h"
 #include "ir/constant.h"
-#include "ir/rewrite.h"
 #include "passes/match.h"
 #include "passes/passes.h"
 
@@ -42,10 +42,10 @@ static bool is_convolution(const Value *value) {
 static Value *beneath(const Value *value) {
     Value *const *in = value->node->inputs;
     if (made_by(value, &add_bias_primitive))
-        return in[1]->known ? in[0] : NULL;
+        return in[1]->is_constant ? in[0] : NULL;
     if (made_by(value, &reshape_primitive))
         return rank_of(value) > 0 && dim_of(value, -1) == dim_of(in[0], -1) ? in[0] : NULL;
-    return !is_map(value, OP_ADD) ? NULL : in[1]->known ? in[0] : in[0]->known ? in[1] : NULL;
+    return !is_map(value, OP_ADD) ? NULL : in[1]->is_constant ? in[0] : in[0]->is_constant ? in[1] : NULL;
 }
 
 // The axis of `value` that runs over the channels of the product beneath it, or -1 if it has no product to itself.
@@ -149,7 +149,7 @@ static Value *absorb_shift(Builder *b, Value *value, Value *shift, int axis) {
 
 static Value *absorb_map(Builder *b, ScalarOp op, Value *value, Value *constant) {
     bool shifts = op == OP_ADD || op == OP_SUB;
-    int axis = constant->known && !value->known ? channel_axis(value) : -1;
+    int axis = constant->is_constant && !value->is_constant ? channel_axis(value) : -1;
     if (axis < 0 || !(shifts ? takes_shift(value) : takes_scale(value)))
         return NULL;
     Value *vector = build_axis_vector(b, constant, axis);
@@ -168,7 +168,7 @@ static Value *absorb_node(Builder *b, Node *node, G_GNUC_UNUSED void *data) {
     ScalarOp op = ((const MapAttrs *)node->op.attrs)->op;
     if (op != OP_ADD && op != OP_SUB && op != OP_MUL && op != OP_DIV)
         return NULL;
-    bool constant_first = (op == OP_ADD || op == OP_MUL) && node->inputs[0]->known;
+    bool constant_first = (op == OP_ADD || op == OP_MUL) && node->inputs[0]->is_constant;
     return absorb_map(b, op, node->inputs[constant_first], node->inputs[!constant_first]);
 }
 

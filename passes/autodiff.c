@@ -1,6 +1,6 @@
 // Adds the gradients that --grad names. Each floating output Y gains an input Y_grad, and each named input X an output
 // X_grad. ir/gradient.c builds what lies between.
-#include "ir/gradient.h"
+#include "ir/builder.h"
 #include "passes/training/step.h"
 
 static GHashTable *new_name_table(Graph *graph) {
@@ -44,7 +44,7 @@ static void add_gradients(Builder *b, void *data) {
     for (int i = 0; i < x_count; i++) {
         graph_add_output(graph, claim_gradient_name(b, outputs, options->grad[i], "output"), grads[i]);
         // A gradient that no seed reaches is a constant.
-        if (grads[i]->known && options->notes)
+        if (grads[i]->is_constant && options->notes)
             g_ptr_array_add(
                 options->notes,
                 g_strdup_printf("no output depends smoothly on '%s', so its gradient is zero", options->grad[i]));

@@ -5,10 +5,10 @@
 // later reader is brought forward by moving the proposing node, with all that depends on it, behind that reader, and
 // an `after` edge keeps it there. Searches are bounded, so the pass is linear; at a bound it turns the proposal down.
 #include "ir/alias.h"
-#include "ir/control.h"
-#include "ir/labels.h"
-#include "ir/suggest.h"
-#include "passes/edges.h"
+#include "ir/ops/control.h"
+#include "ir/support/error.h"
+#include "ir/text/text.h"
+#include "passes/match.h"
 #include "passes/passes.h"
 
 #include <string.h>
@@ -68,7 +68,7 @@ static bool leads_to_update(const Planner *p, const Value *target, const Value *
 
 static bool is_writable(Planner *p, const Proposal *proposal) {
     const Value *target = proposal->node->inputs[proposal->variant.input];
-    if (target->known || alias_repeats(p->aliases, target) || count_of(target) == 0)
+    if (target->is_constant || alias_repeats(p->aliases, target) || count_of(target) == 0)
         return false;
     if (made_by(alias_root(p->aliases, target), &input_primitive) &&
         !leads_to_update(p, target, &proposal->node->outputs[proposal->variant.output]))

@@ -20,7 +20,7 @@ static int64_t weight_of(const Value *value, const View *view) {
     int64_t stored = 1;
     for (int axis = 0; axis < view->type.rank; axis++)
         stored *= view->strides[axis] ? view->type.dims[axis] : 1;
-    return value->known ? 0 : 2 * stored + !view_is_dense(view);
+    return value->is_constant ? 0 : 2 * stored + !view_is_dense(view);
 }
 
 static Dims order_of_inputs(const Node *node, const View *views, int count) {
@@ -60,7 +60,7 @@ static bool can_follow(const Node *node, Dims natural, Dims wished) {
     int64_t axis = innermost(value, wished);
     if (axis == innermost(value, natural))
         return true;
-    return node->op.primitive == &matmul_primitive && axis == rank_of(value) - 2 && !node->inputs[1]->known;
+    return node->op.primitive == &matmul_primitive && axis == rank_of(value) - 2 && !node->inputs[1]->is_constant;
 }
 
 // The order that makes a value's only reader, a transposition, row-major. A matmul takes either order as it comes.

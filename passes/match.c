@@ -15,7 +15,7 @@ Value *unbroadcast(Value *value) {
 }
 
 bool uniform_number(const Value *value, double *number) {
-    if (!value || !value->known || !(dtype_kind(dtype_of(value)) & (KIND_NUMBER | KIND_BOOL)))
+    if (!value || !value->is_constant || !(dtype_kind(dtype_of(value)) & (KIND_NUMBER | KIND_BOOL)))
         return false;
     for (int depth = 0; depth < MAX_VIEWS && op_is_view(&value->node->op); depth++)
         value = value->node->inputs[0];

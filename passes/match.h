@@ -1,6 +1,8 @@
 // Questions that rewrite rules ask about how a value was made. All accept NULL and then answer no, so they chain.
 #pragma once
 
+#include "ir/builder.h"
+#include "ir/graph.h"
 #include "ir/ops.h"
 
 // Operand `index` of the map of `op` that makes `value`, or NULL.
@@ -34,3 +36,27 @@ bool affine_peel(Affine *affine);
 Affine affine_of(Value *value);
 // Whether a model's constant is `exact`, as well as exporters and the element type write it.
 bool is_about(double number, double exact, DType dtype);
+
+// ---- A node's predecessors: the producers of its inputs, then the nodes that it must run after. One may appear twice.
+
+static inline int node_predecessor_count(const Node *node) {
+    return node->op.input_count + node->after_count;
+}
+static inline Node *node_predecessor(const Node *node, int index) {
+    return index < node->op.input_count ? node->inputs[index]->node : node->after[index - node->op.input_count];
+}
+
+// ---- The families of patterns that the recognise pass knows. Each returns the composite that a node completes, or
+// NULL.
+
+Value *recognise_activation(Builder *b, Node *node);
+Value *recognise_softmax(Builder *b, Node *node);
+Value *recognise_normalization(Builder *b, Node *node);
+Value *recognise_quantized_product(Builder *b, Node *node);
+
+// ---- The two families of rules that the simplify pass applies. Each returns a simpler value, or NULL.
+
+// With `keep_kinks`, the result also has the same gradient at the points where it has no derivative.
+Value *simplify_map(Builder *b, Node *node, bool keep_kinks);
+// Views, and the other primitives that only move elements.
+Value *simplify_movement(Builder *b, Node *node);

@@ -1,8 +1,25 @@
-// The pipeline: a flat list of passes, and the loop that runs it.
+// A flat list of passes, and the loop that runs it.
 #include "passes/passes.h"
+#include "ir/builder.h"
+#include "ir/graph.h"
+#include "ir/ops/control.h"
 
-#include "ir/control.h"
-#include "ir/verify.h"
+// Constant folding: a node whose inputs are all known becomes a constant. The builder does the work, as it does
+// during import; this pass is for graphs that were built with folding off.
+bool fold_pass(Graph *graph, G_GNUC_UNUSED const PassOptions *options, GError **error) {
+    return graph_rewrite(graph, NULL, NULL, REWRITE_FOLD, error);
+}
+
+// Dead code elimination: drops the nodes that no output depends on. Inputs stay, since the caller still binds them.
+bool dead_code_pass(Graph *graph, G_GNUC_UNUSED const PassOptions *options, G_GNUC_UNUSED GError **error) {
+    graph_remove_dead(graph);
+    return true;
+}
+
+// Common subexpression elimination: of nodes with the same primitive, attributes and inputs, the first stands for all.
+bool common_subexpressions_pass(Graph *graph, G_GNUC_UNUSED const PassOptions *options, GError **error) {
+    return graph_rewrite(graph, NULL, NULL, REWRITE_MERGE, error);
+}
 
 const Pass passes[] = {
     {"fold", "compute what depends on constants alone", false, fold_pass},

@@ -3,7 +3,7 @@
 // Inputs and outputs keep their types, with a cast at each. Constants saturate, so that a mask of -3.4e38 stays finite.
 // Sums inside a primitive are still made in float32, which is the codelets' business. A node that cannot work on
 // float16 keeps its types, between casts.
-#include "ir/rewrite.h"
+#include "ir/builder.h"
 #include "passes/match.h"
 #include "passes/passes.h"
 
@@ -22,7 +22,7 @@ static Value *narrowed(Builder *b, Value *value) {
         return source;
     double number;
     bool is_infinity = uniform_number(value, &number) && isinf(number);
-    return build_convert(b, value->known && !is_infinity ? OP_CAST_SATURATE : OP_CAST, value, DT_F16);
+    return build_convert(b, value->is_constant && !is_infinity ? OP_CAST_SATURATE : OP_CAST, value, DT_F16);
 }
 
 static bool is_cast_of_wide_integer(const Value *value) {
@@ -97,7 +97,7 @@ static Value *build_narrow(Builder *b, Node *node) {
 }
 
 static Value *narrow_node(Builder *b, Node *node, G_GNUC_UNUSED void *data) {
-    if (node->op.input_count == 0 || node->outputs->known || !touches_single(node) ||
+    if (node->op.input_count == 0 || node->outputs->is_constant || !touches_single(node) ||
         is_cast_of_wide_integer(node->outputs))
         return NULL;
     Value *scaled = scale_before_narrowing(b, node);

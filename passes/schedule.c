@@ -3,7 +3,7 @@
 // The best order is NP-hard to find, so two cheap ones are tried: the graph's own, and depth first from the outputs.
 // Each is improved by one rule: a node that frees at least as much as it allocates runs as soon as it is ready. The
 // one with the lower peak wins. Constants and views, which cost nothing, then go just before their first reader.
-#include "passes/edges.h"
+#include "passes/match.h"
 #include "passes/passes.h"
 
 // Memory that the program allocates: one result, with its views and the in-place results that overwrite it.

@@ -3,7 +3,7 @@
 //
 // Going backwards from each slice, the primitives' region maps say what every node must give. Going forwards, a node
 // that is needed in part is built again as that smaller problem, and the old one dies unread.
-#include "ir/rewrite.h"
+#include "ir/builder.h"
 #include "passes/match.h"
 #include "passes/passes.h"
 
@@ -61,7 +61,7 @@ static bool is_worth_trimming(const Node *node, const Box *region) {
 // Leaves the node's output a region only if the node is to be trimmed to it.
 static const Box *choose_region(Trimming *n, const Node *node) {
     Need *need = &n->needs[node->outputs->id];
-    if (need->whole || node->outputs->known || node->op.input_count == 0 || node->op.output_count > 1)
+    if (need->whole || node->outputs->is_constant || node->op.input_count == 0 || node->op.output_count > 1)
         need->region = NULL;
     if (need->region)
         round_to_grain(node, need->region);

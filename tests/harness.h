@@ -2,7 +2,7 @@
 // `CK_RUN_SUITE=ir/test_view` runs one file.
 #pragma once
 
-#include "ir/error.h"
+#include "ir/support/error.h"
 
 #include <check.h>
 

@@ -1,7 +1,6 @@
 // The services that a plugin calls. None of them jumps or aborts: a failure is kept until the plugin returns.
-#include "api/plugin/call.h"
+#include "api/plugin/plugin.h"
 
-#include "api/plugin/custom.h"
 #include "ir/ops/map.h"
 
 #include <inttypes.h>

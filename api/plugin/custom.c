@@ -1,12 +1,11 @@
 // Each hook of the custom primitive finds the plugin's op, has it infer the whole problem's types, and passes the
 // question on. A plugin sees regions in the whole tensors' coordinates, so a localized op remembers the whole shapes,
 // and inference checks that its operands are just the boxes that the plugin's own region map asks for.
-#include "api/plugin/custom.h"
+#include "api/plugin/plugin.h"
 
-#include "api/plugin.h"
 #include "ir/ops.h"
 #include "ir/ops/common.h"
-#include "ir/ops/loops.h"
+#include "ir/ops/walk.h"
 
 G_STATIC_ASSERT((int)TESSERA_OP_MAX_RANK == MAX_RANK && (int)TESSERA_OP_MAX_INPLACE == MAX_INPLACE_VARIANTS);
 G_STATIC_ASSERT(sizeof(TesseraOpType) == sizeof(Type) && sizeof(TesseraBox) == sizeof(Box));

@@ -1,6 +1,5 @@
 // The list of plugins, and the rows that they add to the table of ONNX ops.
-#include "api/plugin.h"
-#include "api/plugin/custom.h"
+#include "api/plugin/plugin.h"
 #include "frontend/op.h"
 
 #include <gmodule.h>

@@ -1,4 +1,4 @@
-# The codelets are compiled once for each instruction set, and plan.c picks one at start-up.
+# The codelets are compiled once for each instruction set, and select.c picks one at start-up.
 instruction_sets = {'baseline': []}
 if host_machine.cpu_family() == 'x86_64'
   avx2 = ['-mavx2', '-mfma', '-mf16c', '-mprfchw']
@@ -11,30 +11,30 @@ endif
 # scalar. Floating-point traps are never enabled, and allowing for them keeps comparisons from being vectorised.
 tuning = cc.get_supported_arguments('-fno-tree-ter', '-fvect-cost-model=dynamic', '-fno-trapping-math')
 codelet_sources = files(
-  'isa/attention.c',
-  'isa/byte_gemm.c',
-  'isa/chain.c',
-  'isa/conv.c',
-  'isa/copy.c',
-  'isa/crossed.c',
-  'isa/depthwise.c',
-  'isa/gather.c',
-  'isa/gemm.c',
-  'isa/lines.c',
-  'isa/links.c',
-  'isa/multiply.c',
-  'isa/partials.c',
-  'isa/pool.c',
-  'isa/reduce.c',
-  'isa/resample.c',
-  'isa/rows.c',
-  'isa/strips.c',
-  'isa/table.c',
-  'isa/weight_grad.c',
-  'isa/winograd.c',
-  'isa/winograd_narrow.c',
-  'isa/winograd_paired.c',
-  'isa/winograd_wide.c',
+  'conv/depthwise.c',
+  'conv/direct.c',
+  'conv/pool.c',
+  'conv/resample.c',
+  'conv/weight_grad.c',
+  'conv/winograd.c',
+  'conv/winograd_narrow.c',
+  'conv/winograd_paired.c',
+  'conv/winograd_wide.c',
+  'elementwise/chain.c',
+  'elementwise/copy.c',
+  'elementwise/gather.c',
+  'elementwise/scalar_loops.c',
+  'matmul/attention.c',
+  'matmul/byte_gemm.c',
+  'matmul/gemm.c',
+  'matmul/microkernels.c',
+  'matmul/multiply.c',
+  'matmul/pairwise.c',
+  'matmul/partials.c',
+  'reduce/reduce.c',
+  'reduce/scan_sort.c',
+  'reduce/softmax_norm.c',
+  'table.c',
 )
 
 foreach name, flags : instruction_sets

@@ -19,7 +19,7 @@ int parts_for(int64_t items, double cycles, int threads) {
 // Threads take separate rows if each gets enough to pay for reading all the weights: most steps cut their rows the
 // same way, so a core then reads what it wrote itself. After that the larger operand is cut, as each part reads all
 // of the other.
-int split_product(ProductSplit *s, int64_t depth, int threads) {
+int split_matmul(MatmulSplit *s, int64_t depth, int threads) {
     int64_t row_units = ceil_div(s->rows, s->row_grain), column_units = ceil_div(s->columns, s->column_grain);
     // With only a few rows, the time goes into reading the weights.
     double macs = (double)s->batch * (double)MAX(s->rows, 4) * (double)s->columns * (double)MAX(depth, 8);
@@ -50,8 +50,8 @@ static Range grained_range(int64_t items, int64_t grain, int parts, int part) {
     return (Range){units.begin * grain, MIN(units.end * grain, items)};
 }
 
-ProductPart product_part(const ProductSplit *s, int part) {
-    return (ProductPart){
+MatmulPart matmul_part(const MatmulSplit *s, int part) {
+    return (MatmulPart){
         range_of_part(s->batch, s->batch_parts, part / (s->row_parts * s->column_parts)),
         grained_range(s->rows, s->row_grain, s->row_parts, part / s->column_parts % s->row_parts),
         grained_range(s->columns, s->column_grain, s->column_parts, part % s->column_parts),

@@ -22,15 +22,15 @@ typedef struct {
     int batch_parts, row_parts, column_parts;
     bool shares_rows; // the batch's members lie side by side in each row, as a convolution's groups do
     bool packs_rows;  // which every part then does again for its columns
-} ProductSplit;
+} MatmulSplit;
 
 typedef struct {
     Range batch, rows, columns;
-} ProductPart;
+} MatmulPart;
 
 // Fills in the numbers of parts, and returns their product.
-int split_product(ProductSplit *split, int64_t depth, int threads);
-ProductPart product_part(const ProductSplit *split, int part);
+int split_matmul(MatmulSplit *split, int64_t depth, int threads);
+MatmulPart matmul_part(const MatmulSplit *split, int part);
 
 // The coordinates of element number `flat` in row-major order.
 void index_of(int64_t flat, const int64_t *dims, int rank, int64_t *index);

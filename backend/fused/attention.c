@@ -1,4 +1,4 @@
-#include "backend/fused/attention.h"
+#include "backend/fused/contractions.h"
 
 static bool infer_attention(const Op *op, const Type *inputs, Type *outputs, GError **error) {
     const int64_t *q = inputs[0].dims, keys = inputs[1].dims[2], width = inputs[2].dims[3];

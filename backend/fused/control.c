@@ -2,7 +2,7 @@
 // loop: A: unless the condition holds, jump to B;  body;  jump to A;  B:
 #include "backend/fused/control.h"
 
-#include "ir/control.h"
+#include "ir/ops/control.h"
 
 void lower_to_jumps(Assembler *assembler, const Node *node, const Operand *condition, LowerBody *lower_body,
                     void *data) {

@@ -1,7 +1,7 @@
 // Lowers `if` and `loop` to jumps, for any device.
 #pragma once
 
-#include "backend/assembler.h"
+#include "backend/program/assembler.h"
 
 // Emits the steps of a branch, which leave its results in place, or those of one round of a loop, which leave the next
 // carried values where the last ones lay.

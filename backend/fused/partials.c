@@ -1,4 +1,4 @@
-#include "backend/fused/partials.h"
+#include "backend/fused/contractions.h"
 
 static bool infer_sum_partials(const Op *op, const Type *inputs, Type *outputs, GError **error) {
     const SumPartialsAttrs *attrs = op->attrs;

@@ -1,13 +1,13 @@
 // Finds softmax(scale q k' + mask) v among the primitives, and lowers it as one step.
-#include "backend/fused/attention.h"
+#include "backend/fused/contractions.h"
 
 #include "backend/host/lowering.h"
-#include "ir/flops.h"
+#include "ir/graph.h"
 #include "ir/ops.h"
 
 enum { MAX_MEMBERS = 16 };
 
-struct Attention {
+struct AttentionMatch {
     Node *members[MAX_MEMBERS]; // last first
     int count;
     Value *q, *transposed_k, *v, *mask;
@@ -15,7 +15,7 @@ struct Attention {
 };
 
 // Takes the node that makes `value` into the attention, if it is a `primitive` that nobody else reads.
-static bool take(Attention *a, const Value *value, const Primitive *primitive) {
+static bool take(AttentionMatch *a, const Value *value, const Primitive *primitive) {
     if (!made_by(value, primitive) || value->readers != 1 || a->count == MAX_MEMBERS)
         return false;
     a->members[a->count++] = value->node;
@@ -23,7 +23,7 @@ static bool take(Attention *a, const Value *value, const Primitive *primitive) {
 }
 
 // Looks through a reshape that only regroups the batch, as between [B, H, S, T] and [B * H, S, T].
-static Value *take_regrouping(Attention *a, Value *value) {
+static Value *take_regrouping(AttentionMatch *a, Value *value) {
     if (!made_by(value, &reshape_primitive))
         return value;
     Value *source = value->node->inputs[0];
@@ -33,7 +33,7 @@ static Value *take_regrouping(Attention *a, Value *value) {
 }
 
 // What `value` is a constant multiple of, or the value itself.
-static Value *take_scale(Attention *a, Value *value) {
+static Value *take_scale(AttentionMatch *a, Value *value) {
     bool divides = is_map(value, OP_DIV);
     if (!divides && !is_map(value, OP_MUL))
         return value;
@@ -46,7 +46,7 @@ static Value *take_scale(Attention *a, Value *value) {
     return in[side];
 }
 
-static bool take_scores(Attention *a, Value *scores) {
+static bool take_scores(AttentionMatch *a, Value *scores) {
     scores = take_regrouping(a, take_scale(a, take_regrouping(a, scores)));
     if (!take(a, scores, &matmul_primitive))
         return false;
@@ -55,13 +55,13 @@ static bool take_scores(Attention *a, Value *scores) {
     return true;
 }
 
-static bool take_masked_scores(Attention *a, Value *scores) {
+static bool take_masked_scores(AttentionMatch *a, Value *scores) {
     if (!is_map(scores, OP_ADD))
         return take_scores(a, scores);
     if (!take(a, scores, &map_primitive))
         return false;
     for (int side = 0; side < 2; side++) {
-        Attention tried = *a;
+        AttentionMatch tried = *a;
         tried.mask = scores->node->inputs[1 - side];
         if (take_scores(&tried, scores->node->inputs[side])) {
             *a = tried;
@@ -72,7 +72,7 @@ static bool take_masked_scores(Attention *a, Value *scores) {
 }
 
 // select(is_nan(p), 0, p), where those are p's only readers, gives p.
-static Value *take_nan_guard(Attention *a, Value *value) {
+static Value *take_nan_guard(AttentionMatch *a, Value *value) {
     if (!is_map(value, OP_SELECT) || value->readers != 1)
         return NULL;
     Value **in = value->node->inputs;
@@ -84,10 +84,10 @@ static Value *take_nan_guard(Attention *a, Value *value) {
     return a->attrs.nan_to_zero ? in[2] : NULL;
 }
 
-static bool match(Attention *a, Node *last) {
+static bool match(AttentionMatch *a, Node *last) {
     if (last->op.primitive != &matmul_primitive || dtype_of(last->outputs) != DT_F32 || rank_of(last->outputs) > 4)
         return false;
-    *a = (Attention){{last}, 1, .v = last->inputs[1], .attrs.scale = 1};
+    *a = (AttentionMatch){{last}, 1, .v = last->inputs[1], .attrs.scale = 1};
     Value *read = take_regrouping(a, last->inputs[0]), *guarded = take_nan_guard(a, read),
           *weights = guarded ? guarded : read;
     if (!made_by(weights, &softmax_primitive) || (!guarded && weights->readers != 1) || count_of(weights) == 0)
@@ -95,21 +95,21 @@ static bool match(Attention *a, Node *last) {
     const SoftmaxAttrs *softmax = weights->node->op.attrs;
     a->members[a->count++] = weights->node;
     return !softmax->log && softmax->axis == rank_of(weights) - 1 &&
-           take_masked_scores(a, take_regrouping(a, weights->node->inputs[0])) && !a->transposed_k->known &&
-           !a->v->known; // weights are better packed once, by gemm
+           take_masked_scores(a, take_regrouping(a, weights->node->inputs[0])) && !a->transposed_k->is_constant &&
+           !a->v->is_constant; // weights are better packed once, by gemm
 }
 
-Attention **find_attentions(Graph *graph) {
+AttentionMatch **find_attentions(Graph *graph) {
     graph_count_readers(graph);
-    Attention **found = graph_alloc(graph, graph->nodes->len * sizeof(Attention *));
+    AttentionMatch **found = graph_alloc(graph, graph->nodes->len * sizeof(AttentionMatch *));
     FOR_EACH_NODE (node, graph) {
-        Attention a;
+        AttentionMatch a;
         bool matches = match(&a, node);
         for (int i = 0; matches && i < a.count; i++)
             matches = !found[a.members[i]->position];
         if (!matches)
             continue;
-        Attention *kept = graph_alloc(graph, sizeof a);
+        AttentionMatch *kept = graph_alloc(graph, sizeof a);
         *kept = a;
         for (int i = 0; i < a.count; i++)
             found[a.members[i]->position] = kept;
@@ -117,7 +117,7 @@ Attention **find_attentions(Graph *graph) {
     return found;
 }
 
-const Node *attention_last_node(const Attention *attention) {
+const Node *attention_last_node(const AttentionMatch *attention) {
     return attention->members[0];
 }
 
@@ -126,7 +126,7 @@ static Dims with_heads(const Value *value, const Value *batched) {
     return DIMS(dim_of(batched, -4), dim_of(batched, -3), dim_of(value, -2), dim_of(value, -1));
 }
 
-void lower_attention(Lowering *l, const Attention *a) {
+void lower_attention(Lowering *l, const AttentionMatch *a) {
     Node *members[MAX_MEMBERS];
     double flops = 0;
     for (int i = 0; i < a->count; i++) {

@@ -2,7 +2,7 @@
 // A loop's body updates its carried values where they lie, as a training step does its weights.
 #include "backend/fused/control.h"
 #include "backend/host/lowering.h"
-#include "ir/control.h"
+#include "ir/ops/control.h"
 
 typedef struct {
     Lowering *l;

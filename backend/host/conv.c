@@ -1,10 +1,10 @@
 // Lowers convolutions and their gradients. Everything is first put in one form, with three spatial axes and channels
 // innermost; a transposed convolution is then a few ordinary ones.
-#include "ir/ops/conv.h"
+#include "ir/ops/window.h"
 
 #include "backend/codelets/taps.h"
 #include "backend/host/lowering.h"
-#include "ir/flops.h"
+#include "ir/graph.h"
 
 // With fewer channels than this, one tap is too short a run for a matrix product.
 enum { FEW_CHANNELS = 12 };
@@ -13,7 +13,7 @@ typedef struct {
     Operand x;       // [N, D, H, W, C]
     Weights weights; // [groups, M / groups, KD, KH, KW, C / groups]
     Window window;
-    Ending ending; // its y and residual are like x
+    EpilogueOperands tail; // its y and residual are like x
 
     // Set by choose_method.
     const Primitive *primitive;
@@ -89,26 +89,26 @@ static void choose_method(Lowering *l, Conv *c) {
     }
     c->primitive = &direct_conv_primitive;
     c->winograd = l->options->fuse && winograd_applies(&(PackedConvAttrs){c->window, columns}, channels, groups) &&
-                  winograd_is_faster(&c->ending.y.view.type, channels);
+                  winograd_is_faster(&c->tail.y.view.type, channels);
     if (c->winograd)
         *w = view_transposed(w, DIMS(0, 1, 5, 2, 3, 4));
     c->packed = packed_in_panels(l, c->weights);
-    // A crossed product gathers each window into one run, which is repaid only over more than a few panels.
+    // A pairwise matmul gathers each window into one run, which is repaid only over more than a few panels.
     if (!c->winograd && (dims_product(c->window.kernel) == 1 || columns > 4 * PANEL))
-        offer_crossing(l, &c->weights, type_count(&c->ending.y.view.type) / columns, &c->ending);
+        offer_pairwise(l, &c->weights, type_count(&c->tail.y.view.type) / columns, &c->tail);
 }
 
 static void add_conv(Lowering *l, const Conv *c) {
-    PackedConvAttrs attrs = {c->window, c->ending.y.view.type.dims[4], c->winograd, c->ending.epilogue};
+    PackedConvAttrs attrs = {c->window, c->tail.y.view.type.dims[4], c->winograd, c->tail.epilogue};
     if (!l->error)
-        add_product(l, c->primitive, &attrs, c->x, c->packed, &c->ending);
+        add_contraction(l, c->primitive, &attrs, c->x, c->packed, &c->tail);
 }
 
-static Ending ending_as_pixels(Ending ending) {
-    ending.y = as_pixels(ending.y);
-    if (ending.epilogue.residual)
-        ending.residual = as_pixels(ending.residual);
-    return ending;
+static EpilogueOperands epilogue_as_pixels(EpilogueOperands tail) {
+    tail.y = as_pixels(tail.y);
+    if (tail.epilogue.residual)
+        tail.residual = as_pixels(tail.residual);
+    return tail;
 }
 
 static Operand image_for(Lowering *l, Value *value, Window *window, int64_t groups) {
@@ -121,12 +121,12 @@ void lower_conv(Lowering *l, const Group *group) {
     const ConvAttrs *attrs = node->op.attrs;
     Conv c = {.weights = grouped_weights(l, node->inputs[1], attrs->groups), .window = window_in_3d(&attrs->window)};
     c.x = image_for(l, node->inputs[0], &c.window, attrs->groups);
-    Ending ending = begin_product(l, group, 1, (BufferId[]){c.x.buffer, c.x.buffer});
-    c.ending = ending_as_pixels(ending);
+    EpilogueOperands tail = begin_contraction(l, group, 1, (BufferId[]){c.x.buffer, c.x.buffer});
+    c.tail = epilogue_as_pixels(tail);
     choose_method(l, &c);
     begin_step(l, node_flops(node));
     add_conv(l, &c);
-    end_product(l, group, &ending);
+    end_contraction(l, group, &tail);
 }
 
 static void step_along(Operand *operand, int axis, int64_t first, int64_t step, int64_t count) {
@@ -152,9 +152,9 @@ static void take_phase(Conv *c, int axis, int64_t phase) {
     w->pads_begin.at[axis] = count ? (last * dilation - reach) / stride : 0;
     w->strides.at[axis] = 1;
     w->size.at[axis] = ceil_div(w->size.at[axis] - phase, stride);
-    step_along(&c->ending.y, 1 + axis, phase, stride, w->size.at[axis]);
-    if (c->ending.epilogue.residual)
-        step_along(&c->ending.residual, 1 + axis, phase, stride, w->size.at[axis]);
+    step_along(&c->tail.y, 1 + axis, phase, stride, w->size.at[axis]);
+    if (c->tail.epilogue.residual)
+        step_along(&c->tail.residual, 1 + axis, phase, stride, w->size.at[axis]);
     if (count == 0) // no tap reaches these results: they are a sum over no channels
         c->x.view.type.dims[4] = c->weights.operand.view.type.dims[5] = 0;
 }
@@ -165,8 +165,8 @@ void lower_conv_transpose(Lowering *l, const Group *group) {
     Conv whole = {contiguous_along(l, pixels_of(l, node->inputs[0]), -1),
                   grouped_weights(l, node->inputs[1], attrs->groups), window_in_3d(&attrs->window)};
     whole.weights.operand.view = view_transposed(&whole.weights.operand.view, DIMS(0, 5, 2, 3, 4, 1));
-    Ending ending = begin_product(l, group, 1, (BufferId[]){whole.x.buffer, whole.x.buffer});
-    whole.ending = ending_as_pixels(ending);
+    EpilogueOperands tail = begin_contraction(l, group, 1, (BufferId[]){whole.x.buffer, whole.x.buffer});
+    whole.tail = epilogue_as_pixels(tail);
     int64_t phases[3];
     for (int axis = 0; axis < 3; axis++)
         phases[axis] = MIN(whole.window.strides.at[axis], whole.window.size.at[axis]);
@@ -181,7 +181,7 @@ void lower_conv_transpose(Lowering *l, const Group *group) {
     begin_step(l, node_flops(node));
     for (guint i = 0; i < convs->len; i++)
         add_conv(l, &g_array_index(convs, Conv, i));
-    end_product(l, group, &ending);
+    end_contraction(l, group, &tail);
 }
 
 void lower_conv_weight_grad(Lowering *l, const Group *group) {

@@ -1,9 +1,9 @@
 // Lowers a graph for the host. A backward sweep finds the values that can be written straight into an output or a
 // concatenation; a forward one then turns each group of nodes into a step.
 #include "backend/host/lowering.h"
-#include "ir/control.h"
-#include "ir/flops.h"
+#include "ir/graph.h"
 #include "ir/ops.h"
+#include "ir/ops/control.h"
 
 static Operand concat_slot(Operand whole, const Node *concat, int input, int64_t *at) {
     int64_t axis = ((const ConcatAttrs *)concat->op.attrs)->axis;
@@ -206,7 +206,7 @@ static void lower_group(Lowering *l, const Group *group) {
         lower_control(l, node);
     else if (primitive == &pad_primitive)
         lower_pad(l, node);
-    else if (!product_has_codelet(node) || count_of(node->outputs) == 0)
+    else if (!contraction_has_codelet(node) || count_of(node->outputs) == 0)
         lower_plainly(l, group);
     else if (primitive == &matmul_primitive)
         lower_matmul(l, group);
@@ -230,8 +230,8 @@ static void find_last_reads(Lowering *l, const int *runs_at) {
 
 static void lower_nodes(Lowering *l) {
     int count = (int)l->graph->nodes->len;
-    Attention **attentions =
-        l->options->fuse ? find_attentions(l->graph) : graph_alloc(l->graph, count * sizeof(Attention *));
+    AttentionMatch **attentions =
+        l->options->fuse ? find_attentions(l->graph) : graph_alloc(l->graph, count * sizeof(AttentionMatch *));
     g_autofree bool *reserved = g_new(bool, count + 1);
     g_autofree int *runs_at = g_new(int, count + 1);
     for (int position = 0; position < count; position++)

@@ -3,9 +3,9 @@
 // codelet needs.
 #pragma once
 
-#include "backend/assembler.h"
-#include "backend/fusion.h"
+#include "backend/fused/fusion.h"
 #include "backend/lower.h"
+#include "backend/program/assembler.h"
 
 typedef struct {
     bool overwritable; // it is the program's own, and no other value is laid out inside it
@@ -90,22 +90,22 @@ bool packed_in_bytes(Lowering *l, Weights weights, Operand *packed);
 typedef struct {
     Epilogue epilogue;
     Operand bias, corrections, residual, y; // the last two have the shape of the group's head
-} Ending;
+} EpilogueOperands;
 
-// Lets a product of `rows` rows be crossed, if that would pay and the weights allow it. They are as packed_in_panels
+// Lets a product of `rows` rows go pairwise, if that would pay and the weights allow it. They are as packed_in_panels
 // has just taken them.
-void offer_crossing(Lowering *l, const Weights *weights, int64_t rows, Ending *ending);
+void offer_pairwise(Lowering *l, const Weights *weights, int64_t rows, EpilogueOperands *tail);
 
-// products.c
+// epilogue.c
 
 // `reads` are the buffers of the two operands, which the product reads while it writes.
-Ending begin_product(Lowering *l, const Group *group, int column_axis, const BufferId reads[2]);
+EpilogueOperands begin_contraction(Lowering *l, const Group *group, int column_axis, const BufferId reads[2]);
 // Appends the bias, the residual and y to a product's two operands, and adds the vertex.
-void add_product(Lowering *l, const Primitive *primitive, const void *attrs, Operand left, Operand right,
-                 const Ending *ending);
-void end_product(Lowering *l, const Group *group, const Ending *ending);
+void add_contraction(Lowering *l, const Primitive *primitive, const void *attrs, Operand left, Operand right,
+                     const EpilogueOperands *tail);
+void end_contraction(Lowering *l, const Group *group, const EpilogueOperands *tail);
 
-// For nodes that product_has_codelet accepts.
+// For nodes that contraction_has_codelet accepts.
 void lower_matmul(Lowering *l, const Group *group);
 void lower_conv(Lowering *l, const Group *group);
 void lower_conv_transpose(Lowering *l, const Group *group);
@@ -113,8 +113,8 @@ void lower_conv_weight_grad(Lowering *l, const Group *group);
 
 // attention.c
 
-typedef struct Attention Attention;
+typedef struct AttentionMatch AttentionMatch;
 // Finds matmul, softmax, matmul. Returns the attention that each node, by position, belongs to, or NULL.
-Attention **find_attentions(Graph *graph);
-const Node *attention_last_node(const Attention *attention);
-void lower_attention(Lowering *l, const Attention *attention);
+AttentionMatch **find_attentions(Graph *graph);
+const Node *attention_last_node(const AttentionMatch *attention);
+void lower_attention(Lowering *l, const AttentionMatch *attention);

@@ -1,9 +1,9 @@
 // Lowers a matmul to gemm.
-#include "ir/ops/matmul.h"
+#include "ir/ops.h"
 
 #include "backend/codelets/parts.h"
 #include "backend/host/lowering.h"
-#include "ir/flops.h"
+#include "ir/graph.h"
 
 // With this few rows, weights that change from run to run are read where they lie instead of being packed.
 enum { FEW_ROWS = 12 };
@@ -81,9 +81,8 @@ static Operand in_pairs(Lowering *l, Operand a) {
 }
 
 // gemm has one batch axis. If the operands' batches cannot be merged into one, there is a vertex for each of the rest.
-static void add_gemms(Lowering *l, Batched a, Batched w, Ending ending) {
-    Batched all[] = {split_batch(ending.y, 2), a, w,
-                     split_batch(ending.epilogue.residual ? ending.residual : ending.y, 2)};
+static void add_gemms(Lowering *l, Batched a, Batched w, EpilogueOperands tail) {
+    Batched all[] = {split_batch(tail.y, 2), a, w, split_batch(tail.epilogue.residual ? tail.residual : tail.y, 2)};
     View batches[G_N_ELEMENTS(all)];
     for (size_t i = 0; i < G_N_ELEMENTS(all); i++)
         batches[i] = all[i].batch;
@@ -93,7 +92,7 @@ static void add_gemms(Lowering *l, Batched a, Batched w, Ending ending) {
         inner = batches[0].type.dims[axis] > batches[0].type.dims[inner] ? axis : inner;
     Type outer = batches[0].type;
     outer.dims[inner] = 1;
-    GemmAttrs attrs = {all[0].matrix.view.type.dims[2], ending.epilogue};
+    GemmAttrs attrs = {all[0].matrix.view.type.dims[2], tail.epilogue};
     FOR_EACH_INDEX (index, outer.dims, outer.rank) {
         Operand operands[G_N_ELEMENTS(all)];
         for (size_t i = 0; i < G_N_ELEMENTS(all); i++) {
@@ -102,9 +101,9 @@ static void add_gemms(Lowering *l, Batched a, Batched w, Ending ending) {
             operands[i].view.strides[0] = batches[i].strides[inner];
             operands[i].offset += view_offset(&batches[i], index) * dtype_size(operands[i].view.type.dtype);
         }
-        ending.y = operands[0];
-        ending.residual = operands[3];
-        add_product(l, &gemm_primitive, &attrs, operands[1], operands[2], &ending);
+        tail.y = operands[0];
+        tail.residual = operands[3];
+        add_contraction(l, &gemm_primitive, &attrs, operands[1], operands[2], &tail);
     }
 }
 
@@ -132,12 +131,12 @@ void lower_matmul(Lowering *l, const Group *group) {
     Batched right = right_operand(l, w, rows, &packed_from);
     if (l->error)
         return;
-    Ending ending = begin_product(l, group, swap ? -2 : -1, (BufferId[]){a.buffer, right.matrix.buffer}),
-           oriented = ending;
-    oriented.y = swap ? transposed(ending.y) : ending.y;
+    EpilogueOperands tail = begin_contraction(l, group, swap ? -2 : -1, (BufferId[]){a.buffer, right.matrix.buffer}),
+                     oriented = tail;
+    oriented.y = swap ? transposed(tail.y) : tail.y;
     if (type_count(&right.batch.type) == 1)
-        offer_crossing(l, &packed_from, rows, &oriented);
+        offer_pairwise(l, &packed_from, rows, &oriented);
     begin_step(l, node_flops(node));
     add_gemms(l, split_batch(a, 2), right, oriented);
-    end_product(l, group, &ending);
+    end_contraction(l, group, &tail);
 }

@@ -1,10 +1,10 @@
 // Brings weights into the form that codelets read. A constant is packed now, by the codelet that would otherwise do
 // it in a step, and is kept in the weight store under a key that needs none of its numbers.
 #include "backend/codelets/codelet.h"
-#include "backend/fused/crossing.h"
+#include "backend/fused/pairwise.h"
 #include "backend/host/lowering.h"
+#include "ir/constant.h"
 #include "ir/ops.h"
-#include "ir/ops/align.h"
 
 #include <string.h>
 
@@ -28,9 +28,9 @@ Operand constant_operand(Lowering *l, const Value *constant) {
     return weight_operand(l, tensor, &constant->type);
 }
 
-// The view, in the graph or in a recipe, that makes a known value; NULL if there is none.
+// The view, in the graph or in a lazy form, that makes a known value; NULL if there is none.
 static const Node *view_behind(const Value *value) {
-    const Node *node = value->node->recipe ? value->node->recipe : value->node;
+    const Node *node = value->node->lazy ? value->node->lazy : value->node;
     return op_is_view(&node->op) ? node : NULL;
 }
 
@@ -52,8 +52,8 @@ Weights weights_of(Lowering *l, Value *value) {
 
 // The bytes of a constant that the model's file holds at an odd address; NULL for any other.
 static Tensor *misaligned_bytes(const Value *constant) {
-    const Node *recipe = constant ? constant->node->recipe : NULL;
-    return recipe && recipe->op.primitive == &align_primitive ? recipe->inputs[0]->node->tensor : NULL;
+    const Node *lazy = constant ? constant->node->lazy : NULL;
+    return lazy && lazy->op.primitive == &align_primitive ? lazy->inputs[0]->node->tensor : NULL;
 }
 
 Operand operand_to_move(Lowering *l, Value *value) {
@@ -76,31 +76,32 @@ Weights reshaped_weights(Lowering *l, Weights weights, Dims dims) {
 }
 
 typedef struct {
-    Plan plan;
+    PreparedKernel prepared;
     char *operands[2];
     char *scratch;
 } Conversion;
 
 static void convert_part(void *data, int part, int thread) {
     const Conversion *c = data;
-    c->plan.run(&c->plan, c->operands, part,
-                &(Worker){c->scratch + thread * round_up((int64_t)c->plan.scratch_bytes, 64)});
+    c->prepared.run(&c->prepared, c->operands, part,
+                    &(Worker){c->scratch + thread * round_up((int64_t)c->prepared.scratch_bytes, 64)});
 }
 
 // For copies and casts between floating types, which cannot fail once they are planned.
 static bool run_now(Lowering *l, const Op *op, View from, View to) {
-    Pool *pool = l->options->pool;
-    int threads = pool ? pool_threads(pool) : 1;
+    ThreadPool *pool = l->options->pool;
+    int threads = pool ? thread_pool_size(pool) : 1;
     Kernel kernel = {*op, (View[]){from, to}};
     Conversion c = {.operands = {from.data, to.data}};
-    if (!plan_kernel(&kernel, threads, &c.plan, &l->error))
+    if (!prepare_kernel(&kernel, threads, &c.prepared, &l->error))
         return false;
-    g_autoptr(GBytes) scratch = bytes_allocate(threads * round_up((int64_t)c.plan.scratch_bytes + 1, 64), &l->error);
+    g_autoptr(GBytes) scratch =
+        bytes_allocate(threads * round_up((int64_t)c.prepared.scratch_bytes + 1, 64), &l->error);
     if (scratch) {
         c.scratch = (char *)g_bytes_get_data(scratch, NULL);
-        pool_run(pool, c.plan.parts, convert_part, &c);
+        thread_pool_run(pool, c.prepared.parts, convert_part, &c);
     }
-    plan_clear(&c.plan);
+    prepared_kernel_clear(&c.prepared);
     return scratch != NULL;
 }
 
@@ -176,7 +177,7 @@ static Tensor *corrections_for(Lowering *l, const Tensor *panels, int64_t column
     return tensor_new(&(Type){DT_F32, 1, {0}}, &l->error);
 }
 
-void offer_crossing(Lowering *l, const Weights *weights, int64_t rows, Ending *ending) {
+void offer_pairwise(Lowering *l, const Weights *weights, int64_t rows, EpilogueOperands *tail) {
     enum { FEWEST_ROWS = 12, FEWEST_COLUMNS = 64, LEAST_DEPTH = 48 };
     if (l->error || !l->options->fuse || !weights->constant || rows < FEWEST_ROWS)
         return;
@@ -189,9 +190,9 @@ void offer_crossing(Lowering *l, const Weights *weights, int64_t rows, Ending *e
     g_autoptr(Tensor) corrections = weight_store_find(l->store, key);
     if (!corrections && (corrections = corrections_for(l, panels, columns)))
         weight_store_add(l->store, key, corrections);
-    ending->epilogue.corrections = corrections && type_count(&corrections->type) > 0;
-    if (ending->epilogue.corrections)
-        ending->corrections = weight_operand(l, tensor_ref(corrections), &corrections->type);
+    tail->epilogue.corrections = corrections && type_count(&corrections->type) > 0;
+    if (tail->epilogue.corrections)
+        tail->corrections = weight_operand(l, tensor_ref(corrections), &corrections->type);
 }
 
 // `w` is i16 [1, K, N]. Returns false if a weight needs more than seven bits.

@@ -1,7 +1,7 @@
 // Activations. The common ones are single scalar ops, and the rest are short formulas that lowering fuses.
-#include "frontend/ops/activations.h"
+#include "frontend/ops/shared.h"
 
-#include "frontend/ops/formulas.h"
+#include "frontend/ops/common.h"
 
 // x where it is positive, and `otherwise` elsewhere.
 static Value *positive_or(Builder *b, Value *x, Value *otherwise) {
@@ -57,7 +57,7 @@ static Value *swish(Builder *b, Value *x, const double *parameters) {
     return build_mul(b, x, build_unary(b, OP_SIGMOID, times(b, x, parameters[0])));
 }
 
-static const Activation ACTIVATIONS[] = {
+static const NamedActivation ACTIVATIONS[] = {
     {"Relu", OP_RELU},
     {"Sigmoid", OP_SIGMOID},
     {"Tanh", OP_TANH},
@@ -75,21 +75,21 @@ static const Activation ACTIVATIONS[] = {
     {"ScaledTanh", .formula = scaled_tanh, 2, {1, 1}},
 };
 
-const Activation *activation_named(Builder *b, const char *name) {
+const NamedActivation *activation_named(Builder *b, const char *name) {
     for (size_t i = 0; i < G_N_ELEMENTS(ACTIVATIONS); i++)
         if (g_ascii_strcasecmp(ACTIVATIONS[i].name, name) == 0)
             return &ACTIVATIONS[i];
     build_fail(b, "there is no activation called \"%s\"", name);
 }
 
-Value *activated(Builder *b, const Activation *activation, Value *x, const double *parameters) {
+Value *activated(Builder *b, const NamedActivation *activation, Value *x, const double *parameters) {
     if (!activation->formula)
         return build_unary(b, activation->op, x);
     return build_cast(b, activation->formula(b, build_widened(b, x), parameters), dtype_of(x));
 }
 
 static void import_activation(OnnxCall *c) {
-    const Activation *activation = activation_named(c->b, c->op->name);
+    const NamedActivation *activation = activation_named(c->b, c->op->name);
     double parameters[] = {attr_float(c, "alpha", activation->defaults[0]),
                            attr_float(c, "beta", activation->defaults[1])};
     c->out[0] = activated(c->b, activation, c->in[0], parameters);

@@ -2,7 +2,7 @@
 // Heads that share a key get an axis of their own, along which the key is broadcast rather than copied.
 #include "frontend/ops/attention.h"
 
-#include "frontend/ops/formulas.h"
+#include "frontend/ops/common.h"
 
 Value *split_heads(Builder *b, Value *x, int64_t heads, const char *what) {
     build_require(b, rank_of(x) == 3 && dim_of(x, 2) % heads == 0, "%s is %s, which does not hold %" PRId64 " heads",

@@ -1,5 +1,5 @@
 // Cast, CastLike and BitCast. Numbers are converted by a map; strings are parsed or printed here, from the contents.
-#include "frontend/ops/casts.h"
+#include "frontend/ops/shared.h"
 
 #include <inttypes.h>
 #include <math.h>

@@ -1,5 +1,5 @@
 // Constant, in each of its spellings, and Identity.
-#include "frontend/control.h"
+#include "frontend/op.h"
 #include "frontend/ops/common.h"
 
 static Value *constant_value(OnnxCall *c) {
@@ -26,7 +26,7 @@ static void import_constant(OnnxCall *c) {
 }
 
 static void import_identity(OnnxCall *c) {
-    set_output(c, 0, input_operand(c, 0));
+    set_output_value(c, 0, input_onnx_value(c, 0));
 }
 
 ONNX_OPS({"Constant", 1, ONNX_LATEST, "", import_constant}, {"Identity", 1, ONNX_LATEST, "input:x", import_identity})

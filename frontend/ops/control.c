@@ -1,8 +1,8 @@
-// If, Loop, Scan and SequenceMap. Each is a plain C loop over its body, which frontend/control.h either inlines into
+// If, Loop, Scan and SequenceMap. Each is a plain C loop over its body, which frontend/op.h either inlines into
 // the stage or has the session run.
-#include "frontend/control.h"
-#include "frontend/in_stage.h"
-#include "frontend/limits.h"
+#include "frontend/import/importer.h"
+#include "frontend/model/limits.h"
+#include "frontend/op.h"
 
 #include <inttypes.h>
 
@@ -18,11 +18,11 @@ static void run_if(OnnxCall *c) {
     Body *taken = input_int(c, 0, 0) ? then_branch : else_branch;
     body_run(taken);
     for (int i = 0; i < c->output_count; i++)
-        set_output(c, i, body_get(taken, i));
+        set_output_value(c, i, body_get(taken, i));
 }
 
 static void import_if(OnnxCall *c) {
-    import_if_in_stage(c, run_if);
+    import_if_as_control_flow(c, run_if);
 }
 
 // The body takes (iteration, condition, carried...) and gives (condition, carried..., scan outputs...). Its
@@ -34,8 +34,8 @@ static void run_loop(OnnxCall *c) {
     int64_t trips = c->in[0] ? body_control(body, c->in[0]) : INT64_MAX, trip = 0;
     bool goes_on = !c->in[1] || body_control(body, c->in[1]);
     for (int i = 0; i < carried; i++) {
-        onnx_require(c, input_operand(c, 2 + i), "input %d is missing", 2 + i);
-        body_set(body, 2 + i, input_operand(c, 2 + i));
+        onnx_require(c, input_onnx_value(c, 2 + i), "input %d is missing", 2 + i);
+        body_set(body, 2 + i, input_onnx_value(c, 2 + i));
     }
     body_set_number(body, 0, DT_I64, 0);
     body_set_number(body, 1, DT_BOOL, true);
@@ -49,13 +49,13 @@ static void run_loop(OnnxCall *c) {
             body_keep(body, 1 + carried + i);
     }
     for (int i = 0; i < carried; i++)
-        set_output(c, i, trip > 0 ? body_get(body, 1 + i) : input_operand(c, 2 + i));
+        set_output_value(c, i, trip > 0 ? body_get(body, 1 + i) : input_onnx_value(c, 2 + i));
     for (int i = 0; i < scanned; i++)
         c->out[carried + i] = body_stack(body, 1 + carried + i);
 }
 
 static void import_loop(OnnxCall *c) {
-    import_loop_in_stage(c, run_loop);
+    import_loop_as_control_flow(c, run_loop);
 }
 
 // The body takes (states..., a slice of each scan input...) and gives (states..., scan outputs...).
@@ -112,10 +112,10 @@ static Value **run_scan(OnnxCall *c, const Scan *scan, Value *const *operands) {
                  MAX_BODY_RUNS);
     body_expect_runs(scan->body, steps);
     for (int i = 0; i < scan->states; i++)
-        body_set(scan->body, i, tensor_operand(b, operands[i]));
+        body_set(scan->body, i, onnx_tensor(b, operands[i]));
     for (int i = 0; steps == 0 && i < scan->inputs; i++) {
         Value *row = build_zeros(b, dtype_of(inputs[i]), dims_remove(dims_of(inputs[i]), axes[i]));
-        body_set(scan->body, scan->states + i, tensor_operand(b, row));
+        body_set(scan->body, scan->states + i, onnx_tensor(b, row));
     }
     for (int64_t step = 0; step < steps; step++) {
         for (int i = 0; i < scan->inputs; i++) {
@@ -189,14 +189,14 @@ static void import_sequence_map(OnnxCall *c) {
     Body *body = body_open(c, "body", c->input_count);
     require_outputs(c, body, c->output_count);
     body_expect_runs(body, length);
-    Operand **results = build_alloc(c->b, c->output_count, sizeof(Operand *));
+    OnnxValue **results = build_alloc(c->b, c->output_count, sizeof(OnnxValue *));
     for (int i = 0; i < c->output_count; i++)
-        set_output(c, i, results[i] = sequence_operand(c->b, length));
+        set_output_value(c, i, results[i] = onnx_sequence(c->b, length));
     for (int item = 0; item < length; item++) {
         for (int i = 0; i < c->input_count; i++) {
             onnx_require(c, c->in[i] || input_sequence(c, i)->count == length,
-                         "input %d is a sequence of %d tensors, expected %d", i, input_operand(c, i)->count, length);
-            body_set(body, i, tensor_operand(c->b, c->in[i] ? c->in[i] : input_operand(c, i)->items[item]));
+                         "input %d is a sequence of %d tensors, expected %d", i, input_onnx_value(c, i)->count, length);
+            body_set(body, i, onnx_tensor(c->b, c->in[i] ? c->in[i] : input_onnx_value(c, i)->items[item]));
         }
         body_run(body);
         for (int i = 0; i < c->output_count; i++)

@@ -1,8 +1,7 @@
 // Conv, ConvTranspose and Col2Im. A bias becomes a node of its own, AddBias, which lowering fuses back in.
-#include "frontend/ops/convolution.h"
+#include "frontend/ops/shared.h"
 
 #include "frontend/ops/common.h"
-#include "frontend/ops/windows.h"
 
 #include <inttypes.h>
 

@@ -1,6 +1,6 @@
 // Det, by Gaussian elimination with partial pivoting, unrolled: each step multiplies in one pivot and leaves a matrix
 // with one row and one column fewer.
-#include "frontend/ops/formulas.h"
+#include "frontend/ops/common.h"
 
 // `matrices` is [batch, n, n], and `determinant` is [batch, 1, 1].
 static Value *eliminate_first_column(Builder *b, Value *matrices, Value **determinant) {

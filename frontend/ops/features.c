@@ -1,5 +1,5 @@
 // The ai.onnx.ml ops that prepare features: ArrayFeatureExtractor, Binarizer and LabelEncoder.
-#include "frontend/ops/formulas.h"
+#include "frontend/ops/common.h"
 
 // A vector counts as one row.
 static void import_extractor(OnnxCall *c) {

@@ -1,6 +1,7 @@
-// Gradient, from ONNX's training preview. frontend/resolve.c has turned the function that it names into a subgraph.
-#include "ir/gradient.h"
-#include "frontend/control.h"
+// Gradient, from ONNX's training preview. frontend/model/resolve.c has turned the function that it names into a
+// subgraph.
+#include "frontend/op.h"
+#include "ir/builder.h"
 
 // A node that is neither folded nor merged, so that it can be differentiated by even where an input is a constant, or
 // the same value as another.
@@ -10,7 +11,7 @@ static Value *variable(Builder *b, Value *x) {
     Value *copy = BUILD(b, &map_primitive, &(MapAttrs){.op = OP_COPY}, x);
     b->folds = true;
     b->merges = merges;
-    copy->known = false;
+    copy->is_constant = false;
     return copy;
 }
 

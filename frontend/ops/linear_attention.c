@@ -1,7 +1,7 @@
 // The two ops of decoders that carry a state of fixed size from token to token: LinearAttention, whose recurrence is
 // unrolled, and CausalConvWithState.
 #include "frontend/ops/attention.h"
-#include "frontend/ops/formulas.h"
+#include "frontend/ops/common.h"
 
 enum { QUERY, KEY, VALUE, PAST_STATE, DECAY, BETA };
 // The bits of an update rule's number.

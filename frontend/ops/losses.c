@@ -1,5 +1,5 @@
 // The two classification losses. Scores are [batch, classes, ...], and labels have their shape without the classes.
-#include "frontend/ops/formulas.h"
+#include "frontend/ops/common.h"
 
 enum { REDUCE_MEAN, REDUCE_SUM, REDUCE_NONE };
 

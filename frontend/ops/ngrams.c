@@ -1,6 +1,6 @@
 // TfIdfVectorizer: counts the n-grams of a pool in rows of tokens, which are integers or strings. The pool is a trie,
 // so each starting token is followed only as far as some n-gram goes.
-#include "frontend/ops/formulas.h"
+#include "frontend/ops/common.h"
 
 typedef struct Prefix {
     const struct Prefix *shorter; // NULL for a single token
@@ -21,7 +21,7 @@ static gboolean prefix_equal(gconstpointer first, gconstpointer second) {
 typedef struct {
     GHashTable *prefixes;
     int64_t shortest, longest, max_skip;
-} Pool;
+} ThreadPool;
 
 // A string's token is its element, which is the same for the same text.
 static IntList pool_tokens(OnnxCall *c) {
@@ -37,7 +37,7 @@ static IntList pool_tokens(OnnxCall *c) {
     return (IntList){texts.count, tokens};
 }
 
-static void add_ngram(Builder *b, Pool *pool, const int64_t *tokens, int64_t length, int64_t column) {
+static void add_ngram(Builder *b, ThreadPool *pool, const int64_t *tokens, int64_t length, int64_t column) {
     Prefix *prefix = NULL;
     for (int64_t i = 0; i < length; i++) {
         Prefix longer = {prefix, tokens[i], -1};
@@ -52,10 +52,10 @@ static void add_ngram(Builder *b, Pool *pool, const int64_t *tokens, int64_t len
 }
 
 // The pool lists all 1-grams, then all 2-grams, and so on; ngram_counts says where each length starts.
-static Pool read_pool(OnnxCall *c, IntList columns) {
-    Pool pool = {.shortest = attr_positive(c, "min_gram_length"),
-                 .longest = attr_positive(c, "max_gram_length"),
-                 .max_skip = attr_int_within(c, "max_skip_count", 0, 0, INT64_MAX)};
+static ThreadPool read_pool(OnnxCall *c, IntList columns) {
+    ThreadPool pool = {.shortest = attr_positive(c, "min_gram_length"),
+                       .longest = attr_positive(c, "max_gram_length"),
+                       .max_skip = attr_int_within(c, "max_skip_count", 0, 0, INT64_MAX)};
     pool.prefixes =
         graph_own(c->b->graph, g_hash_table_new(prefix_hash, prefix_equal), (GDestroyNotify)g_hash_table_unref);
     IntList tokens = pool_tokens(c), starts = attr_ints(c, "ngram_counts");
@@ -72,7 +72,8 @@ static Pool read_pool(OnnxCall *c, IntList columns) {
 }
 
 // Counts the n-grams that start at element `at` of x and take every `stride`-th token before `end`.
-static void count_from(const Pool *pool, const Tensor *x, int64_t at, int64_t end, int64_t stride, float *counts) {
+static void count_from(const ThreadPool *pool, const Tensor *x, int64_t at, int64_t end, int64_t stride,
+                       float *counts) {
     const Prefix *prefix = NULL;
     for (int64_t length = 1; length <= pool->longest && at < end; length++, at += stride) {
         int64_t token = x->type.dtype == DT_STRING ? ((const uint32_t *)x->data)[at] : tensor_int(x, at);
@@ -105,7 +106,7 @@ static void import_tfidf(OnnxCall *c) {
         onnx_require(c, columns.at[i] >= 0 && columns.at[i] < INT32_MAX, "ngram_indexes holds %" PRId64, columns.at[i]);
         width = MAX(width, columns.at[i] + 1);
     }
-    Pool pool = read_pool(c, columns);
+    ThreadPool pool = read_pool(c, columns);
     Tensor *counts = build_tensor(b, DT_F32, x->type.rank == 2 ? DIMS(x->type.dims[0], width) : DIMS(width));
     for (int64_t at = 0; width && at < type_count(&x->type); at++) {
         int64_t row = at / length, end = (row + 1) * length;
@@ -119,4 +120,4 @@ static void import_tfidf(OnnxCall *c) {
     c->out[0] = mode == MODE_TF ? y : build_mul(b, y, column_weights(c, columns, width));
 }
 
-ONNX_OPS({"TfIdfVectorizer", 9, ONNX_LATEST, "X:a1+!", import_tfidf, 0, ONNX_HOST_STEP | ONNX_NO_GRADIENT})
+ONNX_OPS({"TfIdfVectorizer", 9, ONNX_LATEST, "X:a1+!", import_tfidf, 0, ONNX_INTERPRETED | ONNX_NO_GRADIENT})

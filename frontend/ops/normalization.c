@@ -1,6 +1,6 @@
 // Softmax and the normalisations. Those that work on rows become the `softmax` and `normalize` primitives; the rest
 // are formulas, computed in at least 32 bits.
-#include "frontend/ops/normalization.h"
+#include "frontend/ops/shared.h"
 
 #include "frontend/ops/common.h"
 

@@ -1,6 +1,6 @@
 // The optimiser ops. Each takes a rate, a step count, and then lists of equal length: the weights, their gradients,
 // and one list for each kind of state. It gives the new weights and the new states.
-#include "frontend/ops/formulas.h"
+#include "frontend/ops/common.h"
 
 enum { MAX_STATES = 2 };
 

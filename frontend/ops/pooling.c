@@ -1,6 +1,6 @@
 // The pools. They are the `pool` primitive, except that a sum over whole images is a reduction.
-#include "frontend/ops/formulas.h"
-#include "frontend/ops/windows.h"
+#include "frontend/ops/common.h"
+#include "frontend/ops/shared.h"
 
 static Window pool_window(OnnxCall *c) {
     attr_require(c, "kernel_shape");

@@ -1,10 +1,8 @@
 // Quantisation, and the integer matrix products and convolutions. Less its zero point an 8-bit operand fits in i16,
 // so each of those comes down to one widening matrix product, which is exact.
-#include "frontend/ops/quantization.h"
+#include "frontend/ops/shared.h"
 
-#include "frontend/ops/convolution.h"
-#include "frontend/ops/formulas.h"
-#include "frontend/ops/windows.h"
+#include "frontend/ops/common.h"
 
 #include <float.h>
 

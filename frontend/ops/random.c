@@ -1,6 +1,6 @@
 // Random ops and Dropout. There is no generator state: an element's bits are a hash of the node's key and the
 // element's number, so they are ordinary maps, and the same on any device and any number of tiles.
-#include "frontend/ops/formulas.h"
+#include "frontend/ops/common.h"
 
 #include <float.h>
 
@@ -99,7 +99,7 @@ static Value *dropout_ratio(OnnxCall *c, DType dtype) {
         bool trains = c->opset < 7 && !attr_int(c, "is_test", 0);
         return trains ? build_scalar(b, dtype, attr_float(c, "ratio", 0.5)) : NULL;
     }
-    if (!c->in[2] || (c->in[2]->known && !input_int(c, 2, 0)))
+    if (!c->in[2] || (c->in[2]->is_constant && !input_int(c, 2, 0)))
         return NULL;
     Value *ratio = c->in[1] ? build_cast(b, as_scalar(b, c->in[1], "ratio"), dtype) : build_scalar(b, dtype, 0.5);
     return where_else(b, as_scalar(b, c->in[2], "training_mode"), ratio, 0);
@@ -111,7 +111,7 @@ static void import_dropout(OnnxCall *c) {
     Value *ratio = dropout_ratio(c, dtype_of(x) == DT_F64 ? DT_F64 : DT_F32);
     c->out[0] = x;
     if (ratio) {
-        double share = ratio->known ? tensor_double(build_contents(b, ratio), 0) : 0;
+        double share = ratio->is_constant ? tensor_double(build_contents(b, ratio), 0) : 0;
         onnx_require(c, share >= 0 && share < 1, "ratio is %g, but must be in [0, 1)", share);
         kept = at_most(b, ratio, unit_uniform(b, random_bits(c, dims_of(x)), dtype_of(x)));
         Value *one = build_number(b, ratio, 1), *gain = build_div(b, one, build_sub(b, one, ratio));

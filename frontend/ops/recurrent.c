@@ -1,8 +1,7 @@
 // RNN, GRU and LSTM. The input's share of every gate is one matrix product over all time steps; the steps are then
 // unrolled, each with the product by the hidden state.
-#include "frontend/ops/activations.h"
-#include "frontend/ops/formulas.h"
-#include "frontend/ops/quantization.h"
+#include "frontend/ops/common.h"
+#include "frontend/ops/shared.h"
 
 enum { INPUT, WEIGHTS, RECURRENCE, BIAS, LENGTHS, INITIAL_HIDDEN, INITIAL_CELL, PEEPHOLES };
 // DynamicQuantizeLSTM goes on with a scale and a zero point for the weights, and then for the recurrence.
@@ -11,7 +10,7 @@ enum { FORWARD, REVERSE, BIDIRECTIONAL };
 enum { MAX_FUNCTIONS = 3 };
 
 typedef struct {
-    const Activation *activation;
+    const NamedActivation *activation;
     double parameters[2];
 } GateFunction;
 
@@ -225,7 +224,7 @@ static Layer read_layer(OnnxCall *c) {
     if (with_dims(b, c->in[LENGTHS], DIMS(layer.batch), "sequence_lens")) {
         layer.lengths = build_unsqueeze(b, checked_positions(b, c->in[LENGTHS], layer.steps + 1), 1);
         Value *shortest = build_reduce(b, OP_MIN, layer.lengths, DIMS(0));
-        layer.shared_steps = shortest->known ? tensor_int(build_contents(b, shortest), 0) : 0;
+        layer.shared_steps = shortest->is_constant ? tensor_int(build_contents(b, shortest), 0) : 0;
     }
     return layer;
 }

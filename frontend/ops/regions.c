@@ -1,6 +1,6 @@
 // RoiAlign and MaxRoiPool, which cut each region of interest into bins and pool samples from each bin. All bins take
 // their samples in step: as many rounds as the largest bin needs, in which smaller ones repeat or discard a sample.
-#include "frontend/ops/formulas.h"
+#include "frontend/ops/common.h"
 #include "frontend/ops/sampling.h"
 
 enum { ROWS, COLUMNS };
@@ -15,9 +15,9 @@ static Value *for_each_bin(Builder *b, Value *x, Dims bins) {
     return build_reshape(b, build_broadcast(b, x, bins), DIMS(1, dims_product(bins)));
 }
 
-static Taps example_taps(OnnxCall *c, Value *examples, Dims bins) {
+static SampleTaps example_taps(OnnxCall *c, Value *examples, Dims bins) {
     Value *checked = checked_positions(c->b, examples, dim_of(c->in[0], 0));
-    return (Taps){1, {for_each_bin(c->b, along_axis(c->b, build_cast(c->b, checked, DT_F64), 0, 3), bins)}};
+    return (SampleTaps){1, {for_each_bin(c->b, along_axis(c->b, build_cast(c->b, checked, DT_F64), 0, 3), bins)}};
 }
 
 static void output_bins(OnnxCall *c, Value *pooled, Dims bins) {
@@ -71,7 +71,8 @@ static AlignedBins aligned_bins(OnnxCall *c, Value *boxes, Dims bins, int axis) 
 
 // Samples within a pixel of the image read its edge; those further out read zero. A bin that has run out of samples
 // repeats its last one under a maximum, and otherwise reads zero.
-static Taps aligned_taps(Builder *b, const AlignedBins *aligned, int64_t round, Dims bins, double size, bool repeats) {
+static SampleTaps aligned_taps(Builder *b, const AlignedBins *aligned, int64_t round, Dims bins, double size,
+                               bool repeats) {
     Value *number = build_number(b, aligned->samples, (double)round);
     if (repeats)
         number = build_binary(b, OP_MIN, number, build_binary_number(b, OP_MAX, plus(b, aligned->samples, -1), 0));
@@ -98,7 +99,7 @@ static void import_roi_align(OnnxCall *c) {
     ScalarOp combine = takes_max ? OP_MAX : OP_ADD;
 
     Pixels pixels = batch_pixels(b, x);
-    Taps taps[3] = {example_taps(c, c->in[2], bins)};
+    SampleTaps taps[3] = {example_taps(c, c->in[2], bins)};
     Value *pooled = NULL;
     for (int64_t row = 0; row < rows.rounds; row++) {
         taps[1] = aligned_taps(b, &rows, row, bins, (double)dim_of(x, 2), takes_max);
@@ -140,9 +141,9 @@ static WholeBins whole_bins(OnnxCall *c, Value *boxes, Dims bins, int axis) {
     return (WholeBins){first, last, most_of(b, build_sub(b, end, first))};
 }
 
-static Taps whole_taps(Builder *b, const WholeBins *whole, int64_t round, Dims bins) {
-    return (Taps){1,
-                  {for_each_bin(b, build_binary(b, OP_MIN, plus(b, whole->first, (double)round), whole->last), bins)}};
+static SampleTaps whole_taps(Builder *b, const WholeBins *whole, int64_t round, Dims bins) {
+    return (SampleTaps){
+        1, {for_each_bin(b, build_binary(b, OP_MIN, plus(b, whole->first, (double)round), whole->last), bins)}};
 }
 
 static void import_max_roi_pool(OnnxCall *c) {
@@ -157,7 +158,7 @@ static void import_max_roi_pool(OnnxCall *c) {
     require_unrollable(b, rows.rounds * columns.rounds, "pixels in a bin");
 
     Pixels pixels = batch_pixels(b, c->in[0]);
-    Taps taps[3] = {example_taps(c, build_cast(b, entry_at(b, regions, 1, 0), DT_I64), bins)};
+    SampleTaps taps[3] = {example_taps(c, build_cast(b, entry_at(b, regions, 1, 0), DT_I64), bins)};
     Value *pooled = NULL;
     for (int64_t row = 0; row < rows.rounds; row++) {
         taps[1] = whole_taps(b, &rows, row, bins);

@@ -1,7 +1,7 @@
 // Rotary position embedding: pairs of a head's features are turned, as complex numbers, by angles that grow with the
 // token's position. A pair is two neighbours if `interleaved`, and otherwise one from each half.
 #include "frontend/ops/attention.h"
-#include "frontend/ops/formulas.h"
+#include "frontend/ops/common.h"
 
 Value *rotated(Builder *b, Value *x, Value *cosines, Value *sines, bool interleaved) {
     int64_t pairs = dim_of(cosines, -1), size = dim_of(x, 3);

@@ -1,8 +1,8 @@
 // GridSample, AffineGrid and DeformConv, and the sampling that they share with the ops on regions.
 #include "frontend/ops/sampling.h"
 
-#include "frontend/ops/formulas.h"
-#include "frontend/ops/windows.h"
+#include "frontend/ops/common.h"
+#include "frontend/ops/shared.h"
 
 Pixels pixels_of(Builder *b, Value *image) {
     Dims dims = spatial_dims(image);
@@ -11,10 +11,10 @@ Pixels pixels_of(Builder *b, Value *image) {
     return (Pixels){last_axes_swapped(b, planes), dims};
 }
 
-Taps linear_taps(Builder *b, Value *coordinates) {
+SampleTaps linear_taps(Builder *b, Value *coordinates) {
     Value *low = build_unary(b, OP_FLOOR, coordinates), *high = plus(b, low, 1);
     Value *fraction = build_sub(b, coordinates, low);
-    return (Taps){2, {low, high}, {plus(b, build_unary(b, OP_NEG, fraction), 1), fraction}};
+    return (SampleTaps){2, {low, high}, {plus(b, build_unary(b, OP_NEG, fraction), 1), fraction}};
 }
 
 // Keys' cubic convolution with a = -0.75, at a distance up to 1 if `near`, and otherwise from 1 to 2.
@@ -27,8 +27,8 @@ static Value *cubic_weight(Builder *b, Value *distance, bool near) {
     return weight;
 }
 
-static Taps cubic_taps(Builder *b, Value *coordinates) {
-    Taps taps = {4};
+static SampleTaps cubic_taps(Builder *b, Value *coordinates) {
+    SampleTaps taps = {4};
     Value *low = build_unary(b, OP_FLOOR, coordinates), *fraction = build_sub(b, coordinates, low);
     for (int tap = 0; tap < taps.count; tap++) {
         taps.positions[tap] = plus(b, low, tap - 1);
@@ -39,7 +39,7 @@ static Taps cubic_taps(Builder *b, Value *coordinates) {
 }
 
 // One combination of a tap from each axis.
-static Value *weighted_tap(Builder *b, Pixels pixels, const Taps *taps, const int64_t *choice) {
+static Value *weighted_tap(Builder *b, Pixels pixels, const SampleTaps *taps, const int64_t *choice) {
     Value *flat = NULL, *inside = NULL, *weight = NULL;
     for (int axis = 0; axis < pixels.dims.count; axis++) {
         Value *position = taps[axis].positions[choice[axis]];
@@ -55,7 +55,7 @@ static Value *weighted_tap(Builder *b, Pixels pixels, const Taps *taps, const in
     return weight ? build_mul(b, tap, build_unsqueeze(b, build_cast(b, weight, dtype_of(tap)), 2)) : tap;
 }
 
-Value *sampled(Builder *b, Pixels pixels, const Taps *taps, ScalarOp combine) {
+Value *sampled(Builder *b, Pixels pixels, const SampleTaps *taps, ScalarOp combine) {
     Dims counts = pixels.dims;
     for (int axis = 0; axis < counts.count; axis++)
         counts.at[axis] = taps[axis].count;
@@ -89,7 +89,7 @@ static Value *padded_position(Builder *b, Value *position, GridAxis axis, int pa
     return padding == PAD_ZEROS ? position : clamped(b, position, 0, (double)(axis.size - 1));
 }
 
-static Taps grid_taps(OnnxCall *c, Value *normalized, GridAxis axis) {
+static SampleTaps grid_taps(OnnxCall *c, Value *normalized, GridAxis axis) {
     Builder *b = c->b;
     // Opset 20 dropped the "bi", but files have it either way.
     int mode = attr_choice(c, "mode", "linear|nearest|cubic|bilinear|nearest|bicubic") % 3;
@@ -98,10 +98,10 @@ static Taps grid_taps(OnnxCall *c, Value *normalized, GridAxis axis) {
     if (mode != CUBIC)
         coordinates = padded_position(b, coordinates, axis, padding);
     if (mode == NEAREST)
-        return (Taps){1, {build_unary(b, OP_ROUND, coordinates)}};
+        return (SampleTaps){1, {build_unary(b, OP_ROUND, coordinates)}};
     if (mode == LINEAR)
         return linear_taps(b, coordinates);
-    Taps taps = cubic_taps(b, coordinates);
+    SampleTaps taps = cubic_taps(b, coordinates);
     for (int tap = 0; tap < taps.count; tap++)
         taps.positions[tap] = padded_position(b, taps.positions[tap], axis, padding);
     return taps;
@@ -117,7 +117,7 @@ static void import_grid_sample(OnnxCall *c) {
                  type_text(&x->type).text);
     Dims size = dims_range(dims_of(grid), 1, rank + 1);
     Value *points = build_reshape(b, build_widened(b, grid), DIMS(dim_of(x, 0), dims_product(size), rank));
-    Taps taps[MAX_RANK];
+    SampleTaps taps[MAX_RANK];
     for (int axis = 0; axis < rank; axis++)
         taps[axis] = grid_taps(c, entry_at(b, points, 2, rank - 1 - axis), grid_axis(c, dim_of(x, axis + 2)));
     Value *image = dtype_is_float(dtype_of(x)) ? x : build_cast(b, x, DT_F64);
@@ -169,7 +169,7 @@ static Value *deformed_columns(OnnxCall *c, const Window *window) {
     offsets = build_reshape(b, offsets, DIMS(batch * groups, taps, rank, windows));
     Dims samples = DIMS(batch * groups, taps * windows);
 
-    Taps axes[MAX_RANK];
+    SampleTaps axes[MAX_RANK];
     for (int axis = 0; axis < rank; axis++) {
         Value *plain = plain_positions(b, window, axis, dtype_of(offsets));
         axes[axis] = linear_taps(b, build_reshape(b, build_add(b, plain, entry_at(b, offsets, 2, axis)), samples));

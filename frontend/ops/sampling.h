@@ -11,7 +11,7 @@ enum { MAX_AXIS_TAPS = 4 };
 typedef struct {
     int count;
     Value *positions[MAX_AXIS_TAPS], *weights[MAX_AXIS_TAPS];
-} Taps;
+} SampleTaps;
 
 // Pixels laid out to be gathered.
 typedef struct {
@@ -21,6 +21,6 @@ typedef struct {
 
 // From [batch, channels, spatial...].
 Pixels pixels_of(Builder *b, Value *image);
-Taps linear_taps(Builder *b, Value *coordinates);
+SampleTaps linear_taps(Builder *b, Value *coordinates);
 // [batch, samples, channels]. There are Taps for each axis, and `combine` (ADD or MAX) joins the weighted taps.
-Value *sampled(Builder *b, Pixels pixels, const Taps *taps, ScalarOp combine);
+Value *sampled(Builder *b, Pixels pixels, const SampleTaps *taps, ScalarOp combine);

@@ -1,7 +1,7 @@
 // Ops whose result has a size that depends on the data: NonZero, Compress, Unique and NonMaxSuppression. They choose
 // indices in plain C from their inputs' contents; what is then picked out is an ordinary gather.
-#include "frontend/ops/formulas.h"
-#include "ir/ops/loops.h"
+#include "frontend/ops/common.h"
+#include "ir/ops/walk.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -188,9 +188,9 @@ static void import_suppression(OnnxCall *c) {
     c->out[0] = build_reshape(b, build_ints(b, rows, 3 * selected), DIMS(selected, 3));
 }
 
-ONNX_OPS({"NonZero", 9, ONNX_LATEST, "X:a!", import_nonzero, 0, ONNX_HOST_STEP | ONNX_NO_GRADIENT},
+ONNX_OPS({"NonZero", 9, ONNX_LATEST, "X:a!", import_nonzero, 0, ONNX_INTERPRETED | ONNX_NO_GRADIENT},
          {"Compress", 9, ONNX_LATEST, "input:a condition:b1!", import_compress},
-         {"Unique", 11, ONNX_LATEST, "X:a!", import_unique, 0, ONNX_HOST_STEP | ONNX_NO_GRADIENT},
+         {"Unique", 11, ONNX_LATEST, "X:a!", import_unique, 0, ONNX_INTERPRETED | ONNX_NO_GRADIENT},
          {"NonMaxSuppression", 10, ONNX_LATEST,
           "boxes:f3! scores:f3! max_output_boxes_per_class:i!? iou_threshold:f!? score_threshold:f!?",
-          import_suppression, 0, ONNX_HOST_STEP | ONNX_NO_GRADIENT})
+          import_suppression, 0, ONNX_INTERPRETED | ONNX_NO_GRADIENT})

@@ -1,11 +1,11 @@
 // Sequences and optionals. Their lengths and presence are known during import, so these ops only rearrange lists.
-#include "frontend/control.h"
-#include "frontend/ops/formulas.h"
+#include "frontend/op.h"
+#include "frontend/ops/common.h"
 
 #include <inttypes.h>
 
 // Counts a negative position from the end. `last` is the highest that is allowed, and the default.
-static int position_in(OnnxCall *c, int input, const Operand *sequence, int last) {
+static int position_in(OnnxCall *c, int input, const OnnxValue *sequence, int last) {
     int64_t position = input_int(c, input, last);
     onnx_require(c, position >= -sequence->count && position <= last && last >= 0,
                  "the position %" PRId64 " is out of range for a sequence of %d tensors", position, sequence->count);
@@ -13,14 +13,14 @@ static int position_in(OnnxCall *c, int input, const Operand *sequence, int last
 }
 
 static void import_construct(OnnxCall *c) {
-    Operand *sequence = sequence_operand(c->b, c->input_count);
+    OnnxValue *sequence = onnx_sequence(c->b, c->input_count);
     for (int i = 0; i < sequence->count; i++)
         sequence->items[i] = c->in[i];
-    set_output(c, 0, sequence);
+    set_output_value(c, 0, sequence);
 }
 
 static void import_empty(OnnxCall *c) {
-    set_output(c, 0, sequence_operand(c->b, 0));
+    set_output_value(c, 0, onnx_sequence(c->b, 0));
 }
 
 static void import_length(OnnxCall *c) {
@@ -28,33 +28,33 @@ static void import_length(OnnxCall *c) {
 }
 
 static void import_at(OnnxCall *c) {
-    const Operand *sequence = input_sequence(c, 0);
+    const OnnxValue *sequence = input_sequence(c, 0);
     c->out[0] = sequence->items[position_in(c, 1, sequence, sequence->count - 1)];
 }
 
 static void import_insert(OnnxCall *c) {
-    const Operand *old = input_sequence(c, 0);
+    const OnnxValue *old = input_sequence(c, 0);
     onnx_require(c, old->count == 0 || dtype_of(old->items[0]) == dtype_of(c->in[1]),
                  "the tensor is %s, and the sequence holds %s", type_text(&c->in[1]->type).text,
                  dtype_name(dtype_of(old->items[0])));
     int position = position_in(c, 2, old, old->count);
-    Operand *sequence = sequence_operand(c->b, old->count + 1);
+    OnnxValue *sequence = onnx_sequence(c->b, old->count + 1);
     for (int i = 0; i < sequence->count; i++)
         sequence->items[i] = i == position ? c->in[1] : old->items[i - (i > position)];
-    set_output(c, 0, sequence);
+    set_output_value(c, 0, sequence);
 }
 
 static void import_erase(OnnxCall *c) {
-    const Operand *old = input_sequence(c, 0);
+    const OnnxValue *old = input_sequence(c, 0);
     int position = position_in(c, 1, old, old->count - 1);
-    Operand *sequence = sequence_operand(c->b, old->count - 1);
+    OnnxValue *sequence = onnx_sequence(c->b, old->count - 1);
     for (int i = 0; i < sequence->count; i++)
         sequence->items[i] = old->items[i + (i >= position)];
-    set_output(c, 0, sequence);
+    set_output_value(c, 0, sequence);
 }
 
 static void import_concat(OnnxCall *c) {
-    const Operand *sequence = input_sequence(c, 0);
+    const OnnxValue *sequence = input_sequence(c, 0);
     onnx_require(c, sequence->count > 0, "the sequence is empty");
     attr_require(c, "axis");
     bool stacks = attr_int_within(c, "new_axis", 0, 0, 1);
@@ -71,7 +71,7 @@ static void import_split(OnnxCall *c) {
     IntList lengths = input_ints(c, 1);
     int64_t size = dim_of(x, axis), each = listed ? 1 : input_int(c, 1, 1), begin = 0;
     onnx_require(c, each > 0, "split is %" PRId64 ", expected a positive length", each);
-    Operand *sequence = sequence_operand(c->b, listed ? lengths.count : ceil_div(size, each));
+    OnnxValue *sequence = onnx_sequence(c->b, listed ? lengths.count : ceil_div(size, each));
     for (int i = 0; i < sequence->count; i++) {
         int64_t length = listed ? lengths.at[i] : MIN(each, size - begin);
         onnx_require(c, length >= 0 && length <= size - begin,
@@ -81,20 +81,21 @@ static void import_split(OnnxCall *c) {
         begin += length;
     }
     onnx_require(c, begin == size, "split adds up to %" PRId64 ", and the axis has %" PRId64 " elements", begin, size);
-    set_output(c, 0, sequence);
+    set_output_value(c, 0, sequence);
 }
 
 static void import_optional(OnnxCall *c) {
-    set_output(c, 0, input_operand(c, 0) ? input_operand(c, 0) : empty_operand());
+    set_output_value(c, 0, input_onnx_value(c, 0) ? input_onnx_value(c, 0) : onnx_nothing());
 }
 
 static void import_has_element(OnnxCall *c) {
-    c->out[0] = build_scalar(c->b, DT_BOOL, input_operand(c, 0) && input_operand(c, 0)->kind != DATUM_NOTHING);
+    c->out[0] =
+        build_scalar(c->b, DT_BOOL, input_onnx_value(c, 0) && input_onnx_value(c, 0)->kind != RUN_VALUE_NOTHING);
 }
 
 static void import_get_element(OnnxCall *c) {
-    onnx_require(c, input_operand(c, 0)->kind != DATUM_NOTHING, "the optional is empty");
-    set_output(c, 0, input_operand(c, 0));
+    onnx_require(c, input_onnx_value(c, 0)->kind != RUN_VALUE_NOTHING, "the optional is empty");
+    set_output_value(c, 0, input_onnx_value(c, 0));
 }
 
 ONNX_OPS({"SequenceConstruct", 11, ONNX_LATEST, "inputs:A*", import_construct},

@@ -3,7 +3,7 @@
 // A short transform is a product with a table of roots of unity. A long one is split, by Cooley and Tukey's method,
 // into two rounds of shorter ones, and one of prime length becomes a convolution, by Bluestein's. So the tables grow
 // linearly with the length, and the work is still matrix products.
-#include "frontend/ops/formulas.h"
+#include "frontend/ops/common.h"
 
 enum { MAX_TABLE_LENGTH = 512, MAX_SIGNAL_LENGTH = 1 << 24 };
 

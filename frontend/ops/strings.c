@@ -1,6 +1,6 @@
-// Ops on strings, and ImageDecoder. All are host steps: plain C over their inputs' contents.
-#include "frontend/image.h"
-#include "frontend/ops/formulas.h"
+// Ops on strings, and ImageDecoder. All are interpreted: plain C over their inputs' contents.
+#include "frontend/files/tensor_file.h"
+#include "frontend/ops/common.h"
 
 #include <string.h>
 
@@ -206,9 +206,9 @@ static void import_image_decoder(OnnxCall *c) {
                       : build_zeros(b, DT_U8, DIMS(0, 0, format == PIXELS_GRAY ? 1 : 3));
 }
 
-ONNX_OPS({"StringConcat", 20, ONNX_LATEST, "X:s! Y:s!", import_concat, 0, ONNX_HOST_STEP | ONNX_NO_GRADIENT},
-         {"StringSplit", 20, ONNX_LATEST, "X:s!", import_split, 0, ONNX_HOST_STEP | ONNX_NO_GRADIENT},
-         {"StringNormalizer", 10, ONNX_LATEST, "X:s!", import_normalizer, 0, ONNX_HOST_STEP | ONNX_NO_GRADIENT},
-         {"RegexFullMatch", 20, ONNX_LATEST, "X:s!", import_regex, 0, ONNX_HOST_STEP | ONNX_NO_GRADIENT},
+ONNX_OPS({"StringConcat", 20, ONNX_LATEST, "X:s! Y:s!", import_concat, 0, ONNX_INTERPRETED | ONNX_NO_GRADIENT},
+         {"StringSplit", 20, ONNX_LATEST, "X:s!", import_split, 0, ONNX_INTERPRETED | ONNX_NO_GRADIENT},
+         {"StringNormalizer", 10, ONNX_LATEST, "X:s!", import_normalizer, 0, ONNX_INTERPRETED | ONNX_NO_GRADIENT},
+         {"RegexFullMatch", 20, ONNX_LATEST, "X:s!", import_regex, 0, ONNX_INTERPRETED | ONNX_NO_GRADIENT},
          {"ImageDecoder", 20, ONNX_LATEST, "encoded_stream:i1!", import_image_decoder, 0,
-          ONNX_HOST_STEP | ONNX_NO_GRADIENT})
+          ONNX_INTERPRETED | ONNX_NO_GRADIENT})

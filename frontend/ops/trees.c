@@ -1,6 +1,6 @@
 // TreeEnsemble. Every row walks down every tree in step, a level at a time, with gathers from tables of the nodes.
 // Leaves are numbered after the nodes and lead to themselves, so a walk that ends early simply stays where it is.
-#include "frontend/ops/formulas.h"
+#include "frontend/ops/common.h"
 
 // How a feature compares with a node's threshold. For a test of membership, a member counts as equal.
 enum { LESS, EQUAL, GREATER, MISSING, OUTCOMES };

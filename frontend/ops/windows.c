@@ -1,5 +1,5 @@
 // Reads the geometry that convolutions and pools share from a node's attributes, and works out the result's size.
-#include "frontend/ops/windows.h"
+#include "frontend/ops/shared.h"
 
 #include <inttypes.h>
 

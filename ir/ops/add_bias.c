@@ -1,9 +1,9 @@
 // AddBias: adds a vector along axis 1. It is a primitive of its own so that the bias stays a vector for every pass.
 #include "ir/ops/common.h"
-#include "ir/ops/conv.h"
 #include "ir/ops/map.h"
 #include "ir/ops/reduce.h"
 #include "ir/ops/views.h"
+#include "ir/ops/window.h"
 
 enum { DATA, BIAS };
 

@@ -1,4 +1,4 @@
-#include "ir/ops/align.h"
+#include "ir/constant.h"
 
 #include <string.h>
 

@@ -1,8 +1,8 @@
 // Convolution relates three tensors: an image x, weights w, and windows y. Each of the three primitives here computes
 // one of them from the other two, as sums of the same products, and the gradient of each is one of the others.
-#include "ir/ops/conv.h"
 #include "ir/ops/common.h"
-#include "ir/ops/loops.h"
+#include "ir/ops/walk.h"
+#include "ir/ops/window.h"
 
 static const Field conv_fields[] = {WINDOW_FIELDS(ConvAttrs), FIELD(ConvAttrs, groups, INT), {0}};
 

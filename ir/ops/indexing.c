@@ -1,11 +1,11 @@
 // Gather and scatter, and the builders that reshape NumPy's forms of indexing to them.
 #include "ir/ops/indexing.h"
 #include "ir/constant.h"
+#include "ir/ops.h"
 #include "ir/ops/common.h"
-#include "ir/ops/join.h"
-#include "ir/ops/loops.h"
 #include "ir/ops/map.h"
 #include "ir/ops/views.h"
+#include "ir/ops/walk.h"
 
 enum { TABLE, INDICES, UPDATES };
 

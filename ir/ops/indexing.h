@@ -5,7 +5,7 @@
 #pragma once
 
 #include "ir/builder.h"
-#include "ir/scalar_ops.h"
+#include "ir/ops/scalar_ops.h"
 
 // (table [B, N, C], i64 indices [B, M]) -> [B, M, C]
 typedef struct {

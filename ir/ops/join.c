@@ -1,10 +1,10 @@
 // Concat and pad. Both copy each operand into a part of the output, so their gradients are slices.
-#include "ir/ops/join.h"
+#include "ir/ops.h"
 #include "ir/ops/common.h"
-#include "ir/ops/loops.h"
 #include "ir/ops/map.h"
 #include "ir/ops/reduce.h"
 #include "ir/ops/views.h"
+#include "ir/ops/walk.h"
 
 // Finding where a part lands takes a pass over those before it, so a longer concat is built as a tree.
 enum { MAX_CONCAT_PARTS = 256 };

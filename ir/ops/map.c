@@ -1,8 +1,8 @@
 // The map primitive: one scalar op, applied to each element. Its gradients are in map_gradient.c.
 #include "ir/ops/map.h"
 #include "ir/ops/common.h"
-#include "ir/ops/loops.h"
 #include "ir/ops/views.h"
+#include "ir/ops/walk.h"
 
 static bool map_infer(const Op *op, const Type *inputs, Type *outputs, GError **error) {
     const MapAttrs *map = op->attrs;

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "ir/builder.h"
-#include "ir/scalar_ops.h"
+#include "ir/ops/scalar_ops.h"
 
 typedef struct {
     ScalarOp op;

@@ -1,8 +1,8 @@
 // The matrix product, and the builder that gives it NumPy's broadcasting.
-#include "ir/ops/matmul.h"
+#include "ir/ops.h"
 #include "ir/ops/common.h"
-#include "ir/ops/loops.h"
 #include "ir/ops/views.h"
+#include "ir/ops/walk.h"
 
 static Dims batch_dims(const Type *type) {
     return dims_range(type_dims(type), 0, type->rank - 2);

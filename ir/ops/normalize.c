@@ -1,10 +1,10 @@
 // Softmax and normalisation. Each reads a line for its statistics, and then writes it, so both may run in place.
-#include "ir/ops/normalize.h"
+#include "ir/ops.h"
 #include "ir/ops/common.h"
-#include "ir/ops/loops.h"
 #include "ir/ops/map.h"
 #include "ir/ops/reduce.h"
 #include "ir/ops/views.h"
+#include "ir/ops/walk.h"
 
 #include <math.h>
 

@@ -1,10 +1,10 @@
 // Pooling, and unpooling, its transpose. Each is the other's gradient.
-#include "ir/ops/pool.h"
 #include "ir/ops/common.h"
 #include "ir/ops/indexing.h"
-#include "ir/ops/loops.h"
 #include "ir/ops/map.h"
 #include "ir/ops/views.h"
+#include "ir/ops/walk.h"
+#include "ir/ops/window.h"
 
 static const char *pool_kind_name(int kind) {
     static const char *const names[] = {"max", "average", "average_padded", "sum", "argmax"};

@@ -1,9 +1,9 @@
 // Reduce, scan and sort. Each reads whole axes, and splits freely along the others.
 #include "ir/ops/reduce.h"
 #include "ir/ops/common.h"
-#include "ir/ops/loops.h"
 #include "ir/ops/map.h"
 #include "ir/ops/views.h"
+#include "ir/ops/walk.h"
 
 static Dims axes_of(const Node *node) {
     if (node->op.primitive == &reduce_primitive)

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "ir/builder.h"
-#include "ir/scalar_ops.h"
+#include "ir/ops/scalar_ops.h"
 
 // The reduced axes stay, with one element.
 typedef struct {

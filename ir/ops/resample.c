@@ -1,8 +1,8 @@
 // Resampling by tables. The tables are constants, so the region maps and the gradient read them at compile time.
-#include "ir/ops/resample.h"
 #include "ir/constant.h"
+#include "ir/ops.h"
 #include "ir/ops/common.h"
-#include "ir/ops/loops.h"
+#include "ir/ops/walk.h"
 
 // The operand that holds table `table`'s indices. Its weights come next.
 static int indices_operand(const ResampleAttrs *resample, int table) {
@@ -144,7 +144,7 @@ static Span span_with(Span span, int64_t member) {
 static Entries entries_within(const Node *node, int table, Entries bounds) {
     const ResampleAttrs *resample = node->op.attrs;
     const Value *value = node->inputs[indices_operand(resample, table)];
-    g_autoptr(Tensor) indices = value->known ? constant_tensor(value, NULL) : NULL;
+    g_autoptr(Tensor) indices = value->is_constant ? constant_tensor(value, NULL) : NULL;
     if (!indices)
         return bounds;
     Entries found = {0};

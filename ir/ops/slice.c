@@ -1,6 +1,6 @@
 // The slice view: evenly spaced elements of each axis, in either direction. A slice of a slice is built as one.
+#include "ir/ops.h"
 #include "ir/ops/common.h"
-#include "ir/ops/join.h"
 #include "ir/ops/map.h"
 #include "ir/ops/views.h"
 

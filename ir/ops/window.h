@@ -44,3 +44,42 @@ static inline Dims type_spatial_dims(const Type *type) {
 }
 // [batch, channels, spatial...]
 Type image_type(DType dtype, int64_t batch, int64_t channels, Dims spatial);
+
+// ---- Convolution, its two gradients, and the bias that import splits off it.
+
+// With x [N, C, image...], w [M, C / groups, kernel...] and y [N, M, windows...]:
+//   conv             (x, w) -> y
+//   conv_transpose   (y, w) -> x, the gradient of the data, and ONNX's ConvTranspose
+//   conv_weight_grad (x, y) -> w; `size` is unused and empty
+typedef struct {
+    Window window;
+    int64_t groups;
+} ConvAttrs;
+
+// add_bias is (data [N, C, ...], bias [C]), with no attributes.
+extern const Primitive conv_primitive, conv_transpose_primitive, conv_weight_grad_primitive, add_bias_primitive;
+
+Value *build_add_bias(Builder *b, Value *data, Value *bias);
+
+// ---- Pooling over any number of spatial axes, and its transpose.
+
+typedef enum {
+    POOL_MAX,
+    POOL_AVERAGE,        // over the taps inside the image
+    POOL_AVERAGE_PADDED, // over the taps inside the image or its pads, but not those that overhang the pads
+    POOL_SUM,
+    POOL_ARGMAX, // i32: the row-major number, within the kernel, of the first tap that holds the maximum
+} PoolKind;
+
+typedef struct {
+    PoolKind kind;
+    Window window;
+} PoolAttrs;
+
+// (y [, taps]) -> image. Each position sums the windows that cover it; with `taps` from POOL_ARGMAX, only those
+// that chose it. Written as a gather, so that no two tiles write one element.
+typedef struct {
+    Window window;
+} UnpoolAttrs;
+
+extern const Primitive pool_primitive, unpool_primitive;

@@ -1,7 +1,7 @@
 // The formulas are PyTorch's. They are worked in float32 at least, whatever the model computes in.
 #include "passes/training/loss.h"
 
-#include "ir/suggest.h"
+#include "ir/support/error.h"
 #include "passes/match.h"
 
 #include <float.h>

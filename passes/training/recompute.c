@@ -23,7 +23,7 @@ static void find_uses(Forward *f) {
     FOR_EACH_NODE (node, f->graph) {
         bool is_forward = node->position < f->length;
         for (Value *value = node->outputs; is_forward && value < node->outputs + node->op.output_count; value++)
-            if (node->op.input_count > 0 && !value->known)
+            if (node->op.input_count > 0 && !value->is_constant)
                 f->roots[value->id] = op_is_view(&node->op) ? f->roots[node->inputs[0]->id] : value;
         for (int i = 0; i < node->op.input_count; i++) {
             const Value *root = f->roots[node->inputs[i]->id];

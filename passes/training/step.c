@@ -4,8 +4,8 @@
 // nothing inside its loop, and the caller learns from the loss and the probes that it was skipped.
 #include "passes/training/step.h"
 
+#include "ir/builder.h"
 #include "ir/constant.h"
-#include "ir/gradient.h"
 #include "passes/match.h"
 
 #include <float.h>

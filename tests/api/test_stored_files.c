@@ -1,7 +1,7 @@
 // Files that a release wrote (see tests/data/make_samples.py) still open, and give the right values. If one does not,
 // the format has changed: it needs a new version and a migration, and the samples stay as they are.
-#include "frontend/files.h"
-#include "frontend/npz.h"
+#include "frontend/files/tensor_file.h"
+#include "ir/support/files.h"
 #include "tests/support/training.h"
 
 #include <glob.h>

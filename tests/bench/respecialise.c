@@ -4,7 +4,7 @@
 //   respecialise decoder.onnx 128 tokens=1 past=1+1 total=2+1
 //
 // Every input is filled with ones. The very first shape, which also packs the weights, is reported apart.
-#include "api/session.h"
+#include "api/session/session.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -14,7 +14,7 @@ enum { WARM_RUNS = 3 };
 typedef struct {
     Session *session;
     char **sizes;
-    GArray *inputs, *outputs; // Datum
+    GArray *inputs, *outputs; // RunValue
 } Bench;
 
 static int64_t size_of(const Bench *bench, const char *symbol, int step) {
@@ -31,11 +31,11 @@ static int64_t size_of(const Bench *bench, const char *symbol, int step) {
 static bool make_inputs(Bench *bench, int step, GError **error) {
     g_array_set_size(bench->inputs, 0);
     for (guint i = 0; i < session_inputs(bench->session)->len; i++) {
-        const Declared *declared = &g_array_index(session_inputs(bench->session), Declared, i);
+        const ValueInfo *declared = &g_array_index(session_inputs(bench->session), ValueInfo, i);
         Type type = declared->type;
         for (int axis = 0; axis < type.rank; axis++)
             type.dims[axis] = type.dims[axis] < 0 ? size_of(bench, declared->symbols[axis], step) : type.dims[axis];
-        Datum input = datum_of_tensor(declared->has_default ? NULL : tensor_new(&type, error));
+        RunValue input = run_value_of_tensor(declared->has_default ? NULL : tensor_new(&type, error));
         if (!input.tensor && !declared->has_default)
             return false;
         for (int64_t j = 0, count = input.tensor ? type_count(&type) : 0; j < count; j++)
@@ -46,11 +46,12 @@ static bool make_inputs(Bench *bench, int step, GError **error) {
 }
 
 static bool timed_run(Bench *bench, double *ms, GError **error) {
-    g_autofree const Datum **inputs = g_new0(const Datum *, bench->inputs->len + 1);
+    g_autofree const RunValue **inputs = g_new0(const RunValue *, bench->inputs->len + 1);
     for (guint i = 0; i < bench->inputs->len; i++)
-        inputs[i] = g_array_index(bench->inputs, Datum, i).tensor ? &g_array_index(bench->inputs, Datum, i) : NULL;
+        inputs[i] =
+            g_array_index(bench->inputs, RunValue, i).tensor ? &g_array_index(bench->inputs, RunValue, i) : NULL;
     int64_t start = g_get_monotonic_time();
-    bool ran = session_run(bench->session, inputs, &g_array_index(bench->outputs, Datum, 0), error);
+    bool ran = session_run(bench->session, inputs, &g_array_index(bench->outputs, RunValue, 0), error);
     *ms = (double)(g_get_monotonic_time() - start) / 1e3;
     return ran;
 }
@@ -83,10 +84,10 @@ static bool measure(Bench *bench, int steps, GError **error) {
     return true;
 }
 
-static GArray *new_datums(guint count) {
-    GArray *datums = g_array_new(false, true, sizeof(Datum));
-    g_array_set_clear_func(datums, (GDestroyNotify)datum_clear);
-    return g_array_set_size(datums, count);
+static GArray *new_run_values(guint count) {
+    GArray *run_values = g_array_new(false, true, sizeof(RunValue));
+    g_array_set_clear_func(run_values, (GDestroyNotify)run_value_clear);
+    return g_array_set_size(run_values, count);
 }
 
 static bool run(const char *path, int steps, char **sizes, GError **error) {
@@ -96,7 +97,7 @@ static bool run(const char *path, int steps, char **sizes, GError **error) {
     if (!session || !device_find("host", &options.device, error) ||
         (!session_is_executable(session) && !session_configure(session, &options, error)))
         return false;
-    g_autoptr(GArray) inputs = new_datums(0), outputs = new_datums(session_outputs(session)->len);
+    g_autoptr(GArray) inputs = new_run_values(0), outputs = new_run_values(session_outputs(session)->len);
     return measure(&(Bench){session, sizes, inputs, outputs}, steps, error);
 }
 

@@ -1,8 +1,6 @@
 // `tessera run`: the forms of -i and -o.
-#include "frontend/files.h"
-#include "frontend/image.h"
-#include "frontend/npy.h"
-#include "frontend/npz.h"
+#include "frontend/files/tensor_file.h"
+#include "ir/support/files.h"
 #include "tests/support/shell.h"
 
 static const char *const devices[] = {"host", "mk2"};

@@ -29,7 +29,7 @@ $(OUT)/fuzz-tensors: $(OUT)/cmd/picture.o
 $(OUT)/make-seeds: $(addprefix $(OUT)/tests/,fuzz/seeds.o harness.o support/onnx_text.o) $(SHARED) $(LIBRARY)
 	$(CC) $(SANITIZE) $^ $(LINK) -Wl,--defsym=LLVMFuzzerMutate=0 $(LIBS) $(shell pkg-config --libs check) -o $@
 
-$(OUT)/pool-tsan: tests/backend/runtime/test_pool.c tests/harness.c backend/runtime/pool.c ir/error.c
+$(OUT)/pool-tsan: tests/backend/test_threads.c tests/harness.c backend/threads.c ir/support/error.c
 	@mkdir -p $(@D)
 	$(CC) -O1 -fsanitize=thread $^ $(LIBS) $(shell pkg-config --libs check) -o $@
 

@@ -2,7 +2,7 @@
 // calls that spend those through here (--wrap), and they fail as the product's own limits do. Large shapes still reach
 // import, the passes, the host's lowering and the codelets' planning, where their arithmetic is worth testing.
 #include "backend/codelets/codelet.h"
-#include "backend/runtime/jumps.h"
+#include "backend/program/machine.h"
 #include "tests/fuzz/fuzz.h"
 
 #include <sanitizer/lsan_interface.h>
@@ -19,7 +19,7 @@ enum { MOST_ELEMENTS = 1 << 13, MOST_MAPPED_BYTES = 1 << 20, WORK_BUDGET = 1 << 
 WRAP(mmap);
 WRAP(tensor_new);
 WRAP(op_evaluate);
-WRAP(plan_kernel);
+WRAP(prepare_kernel);
 WRAP(take_jump);
 WRAP(lower_for_tiles);
 WRAP(g_intern_string);
@@ -77,8 +77,8 @@ bool __wrap_take_jump(Loops *loops, const Program *program, uint32_t index, uint
 
 // Each operand, and the scratch, gets an allocation of exactly its reach, so that ASan sees a codelet that strays into
 // its neighbours in the arena or the tile.
-static void run_apart(const Plan *plan, char *const *operands, int part, Worker *worker) {
-    const Kernel *kernel = plan->kernel;
+static void run_apart(const PreparedKernel *prepared, char *const *operands, int part, Worker *worker) {
+    const Kernel *kernel = prepared->kernel;
     int count = kernel_operand_count(kernel);
     g_autofree char **apart = g_new(char *, count);
     g_autofree int64_t *low = g_new0(int64_t, count), *high = g_new0(int64_t, count);
@@ -88,8 +88,8 @@ static void run_apart(const Plan *plan, char *const *operands, int part, Worker 
         apart[i] = high[i] ? (char *)g_memdup2(operands[i] + low[i], high[i] - low[i]) - low[i] : operands[i];
     }
     Worker own = {0};
-    if (posix_memalign(&own.scratch, 64, plan->scratch_bytes) == 0)
-        ((typeof(plan->run))g_hash_table_lookup(runs, kernel))(plan, apart, part, &own);
+    if (posix_memalign(&own.scratch, 64, prepared->scratch_bytes) == 0)
+        ((typeof(prepared->run))g_hash_table_lookup(runs, kernel))(prepared, apart, part, &own);
     free(own.scratch);
     worker->error = own.error;
     for (int i = 0; i < count; i++) {
@@ -100,20 +100,20 @@ static void run_apart(const Plan *plan, char *const *operands, int part, Worker 
     }
 }
 
-static void run_metered(const Plan *plan, char *const *operands, int part, Worker *worker) {
-    int count = part == 0 ? kernel_operand_count(plan->kernel) : 0;
-    if (!worker->error && spend(plan->kernel->operands, count, &worker->error))
-        run_apart(plan, operands, part, worker);
+static void run_metered(const PreparedKernel *prepared, char *const *operands, int part, Worker *worker) {
+    int count = part == 0 ? kernel_operand_count(prepared->kernel) : 0;
+    if (!worker->error && spend(prepared->kernel->operands, count, &worker->error))
+        run_apart(prepared, operands, part, worker);
 }
 
-bool __wrap_plan_kernel(const Kernel *kernel, int threads, Plan *plan, GError **error) {
-    if (!__real_plan_kernel(kernel, threads, plan, error))
+bool __wrap_prepare_kernel(const Kernel *kernel, int threads, PreparedKernel *prepared, GError **error) {
+    if (!__real_prepare_kernel(kernel, threads, prepared, error))
         return false;
     for (int i = 0; i < kernel_operand_count(kernel); i++)
         if (!is_small(&kernel->operands[i].type, error))
             return false;
-    g_hash_table_insert(runs, (void *)kernel, plan->run);
-    plan->run = run_metered;
+    g_hash_table_insert(runs, (void *)kernel, prepared->run);
+    prepared->run = run_metered;
     return true;
 }
 

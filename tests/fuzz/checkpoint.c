@@ -1,6 +1,6 @@
 // Fuzzes the reading of a checkpoint, whose checksum is first made right.
-#include "api/training/checkpoint.h"
 #include "tests/fuzz/fuzz.h"
+#include "train/trainer.h"
 
 #include <string.h>
 #include <xxhash.h>

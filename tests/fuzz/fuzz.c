@@ -1,9 +1,9 @@
 #include "tests/fuzz/fuzz.h"
 
-#include "api/interface.h"
-#include "frontend/npz.h"
+#include "api/session/signature.h"
+#include "frontend/files/tensor_file.h"
 #include "ir/constant.h"
-#include "ir/random.h"
+#include "ir/tensor/tensor.h"
 
 #include <stdio.h>
 #include <sys/mman.h>
@@ -41,7 +41,7 @@ const char *memory_file(const void *data, size_t size) {
     return path;
 }
 
-static Tensor *random_tensor(const Declared *declared, GRand *choices, int open_size) {
+static Tensor *random_tensor(const ValueInfo *declared, GRand *choices, int open_size) {
     Type type = declared->ranked ? declared->type : type_make(declared->type.dtype, DIMS(open_size));
     for (int axis = 0; axis < type.rank; axis++)
         type.dims[axis] = type.dims[axis] < 0 ? open_size : type.dims[axis];
@@ -50,36 +50,36 @@ static Tensor *random_tensor(const Declared *declared, GRand *choices, int open_
 
 // An initializer is given as an input, most of the time, so that mutated contents reach the program and not only the
 // folding of constants. A zeroed result leaves the input out.
-static Datum make_input(Session *session, int index, GRand *choices, int open_size) {
-    const Declared *declared = &g_array_index(session_inputs(session), Declared, index);
+static RunValue make_input(Session *session, int index, GRand *choices, int open_size) {
+    const ValueInfo *declared = &g_array_index(session_inputs(session), ValueInfo, index);
     if (declared->has_default) {
         Tensor *stored = one_in(choices, 4) ? NULL : session_default(session, index, NULL);
-        return stored ? datum_of_tensor(tensor_ref(stored)) : (Datum){0};
+        return stored ? run_value_of_tensor(tensor_ref(stored)) : (RunValue){0};
     }
     if (declared->optional && one_in(choices, 2))
-        return (Datum){.kind = DATUM_NOTHING};
+        return (RunValue){.kind = RUN_VALUE_NOTHING};
     Tensor *tensor = random_tensor(declared, choices, open_size);
     if (!tensor || !declared->sequence)
-        return (Datum){.tensor = tensor};
-    Datum sequence = datum_new_sequence();
+        return (RunValue){.tensor = tensor};
+    RunValue sequence = run_value_new_sequence();
     g_ptr_array_add(sequence.items, tensor);
     g_ptr_array_add(sequence.items, tensor_ref(tensor));
     return sequence;
 }
 
 bool run_session(Session *session, GRand *choices, GError **error) {
-    g_autoptr(GArray) inputs = datum_array_new(session_inputs(session)->len);
-    g_autoptr(GArray) outputs = datum_array_new(session_outputs(session)->len);
-    g_autofree const Datum **given = g_new0(const Datum *, inputs->len + 1);
+    g_autoptr(GArray) inputs = run_value_array_new(session_inputs(session)->len);
+    g_autoptr(GArray) outputs = run_value_array_new(session_outputs(session)->len);
+    g_autofree const RunValue **given = g_new0(const RunValue *, inputs->len + 1);
     int open_size = g_rand_int_range(choices, 0, 5);
     for (int i = 0; i < (int)inputs->len; i++) {
-        Datum *input = &g_array_index(inputs, Datum, i);
+        RunValue *input = &g_array_index(inputs, RunValue, i);
         *input = make_input(session, i, choices, open_size);
-        given[i] = input->tensor || input->kind != DATUM_TENSOR ? input : NULL;
+        given[i] = input->tensor || input->kind != RUN_VALUE_TENSOR ? input : NULL;
     }
     bool ran = true;
     for (int run = 0; ran && run < 2; run++)
-        ran = session_run(session, given, (Datum *)outputs->data, error);
+        ran = session_run(session, given, (RunValue *)outputs->data, error);
     return ran;
 }
 

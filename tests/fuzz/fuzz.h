@@ -1,7 +1,7 @@
 // What the fuzz targets share. tests/fuzz/run builds and runs them.
 #pragma once
 
-#include "api/session.h"
+#include "api/session/session.h"
 
 // libFuzzer's interface. Each target defines the first, and may define the two mutators.
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);

@@ -1,8 +1,7 @@
 // Fuzzes the IR's text. A graph that parses and verifies must print as a text that parses, and is then evaluated.
-#include "ir/evaluate.h"
-#include "ir/random.h"
-#include "ir/text.h"
-#include "ir/verify.h"
+#include "ir/graph.h"
+#include "ir/tensor/tensor.h"
+#include "ir/text/text.h"
 #include "tests/fuzz/fuzz.h"
 
 static void evaluate(const Graph *graph) {

@@ -20,7 +20,7 @@ static bool configure(Session *session, GRand *choices, GError **error) {
     const GArray *inputs = session_inputs(session);
     if (inputs->len == 0 || !one_in(choices, 6))
         return true;
-    g_autofree char *name = g_strdup(g_array_index(inputs, Declared, 0).name);
+    g_autofree char *name = g_strdup(g_array_index(inputs, ValueInfo, 0).name);
     options.passes.grad = (char *[]){name, NULL};
     return session_configure(session, &options, error);
 }

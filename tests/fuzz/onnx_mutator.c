@@ -1,6 +1,6 @@
 // Mutates a model as ONNX: its ops, attributes, edges, shapes, element types and contents. Most results are then
 // repaired, so that they get past the checks on a file and reach the ops.
-#include "frontend/model.h"
+#include "frontend/model/model.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/fuzz/mutator.h"
 

@@ -1,15 +1,15 @@
 // Makes the seeds of every target, in the current folder. The models are those in models.txt, and those of the cases
 // that cases.txt lists: folders with a model.onnx, as in the ONNX suite. Each is also compiled, for seeds of the
 // executables and of the IR's text.
-#include "api/training/checkpoint.h"
-#include "frontend/files.h"
-#include "frontend/npy.h"
-#include "ir/random.h"
-#include "ir/text.h"
+#include "frontend/files/tensor_file.h"
+#include "ir/support/files.h"
+#include "ir/tensor/tensor.h"
+#include "ir/text/text.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/fuzz/mutator.h"
 #include "tests/harness.h"
 #include "tests/support/onnx_text.h"
+#include "train/trainer.h"
 
 #include <string.h>
 
@@ -87,13 +87,13 @@ static void add_tensors(void) {
     g_autoptr(GArray) arrays = named_tensors_new();
     for (DType dtype = 1; dtype < DT_COUNT; dtype++) {
         Type type = type_make(dtype, DIMS(2, 3));
-        g_auto(Datum) datum = {.tensor = tensor_random_small(&type, dtype, NULL)};
-        if (!datum.tensor)
+        g_auto(RunValue) run_value = {.tensor = tensor_random_small(&type, dtype, NULL)};
+        if (!run_value.tensor)
             continue;
-        take_seed("tensors", npy_write(datum.tensor, NULL));
-        take_seed("tensors", datum_to_proto(&datum, &(Declared){"x"}, NULL));
+        take_seed("tensors", npy_write(run_value.tensor, NULL));
+        take_seed("tensors", run_value_to_proto(&run_value, &(ValueInfo){"x"}, NULL));
         if (arrays->len < 2) {
-            named_tensors_add(arrays, type_text(&type).text, datum.tensor);
+            named_tensors_add(arrays, type_text(&type).text, run_value.tensor);
             take_seed("tensors", npz_write(arrays, NULL));
         }
     }

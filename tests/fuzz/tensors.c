@@ -1,10 +1,7 @@
 // Fuzzes .npy, .npz and .pb files, and pictures. What can be read must convert or be refused, and must survive being
 // saved as .npy.
-#include "cmd/picture.h"
-#include "frontend/image.h"
-#include "frontend/npy.h"
-#include "frontend/npz.h"
-#include "frontend/tensor_file.h"
+#include "cmd/io/values.h"
+#include "frontend/files/tensor_file.h"
 #include "tests/fuzz/fuzz.h"
 
 static void check_tensor(Tensor *tensor, GRand *choices) {
@@ -19,10 +16,10 @@ static void check_tensor(Tensor *tensor, GRand *choices) {
 
 static void check_picture(GBytes *file, GRand *choices) {
     Dims dims = DIMS(one_in(choices, 2) ? 1 : 3, g_rand_int_range(choices, -1, 9), g_rand_int_range(choices, -1, 9));
-    Declared declared = {"x", .ranked = true, .type = type_make(one_in(choices, 2) ? DT_U8 : DT_F32, dims)};
+    ValueInfo declared = {"x", .ranked = true, .type = type_make(one_in(choices, 2) ? DT_U8 : DT_F32, dims)};
     g_autoptr(GError) error = NULL;
-    g_auto(Datum) datum = {0};
-    bool read = picture_read(file, &declared, NULL, &datum, &error);
+    g_auto(RunValue) run_value = {0};
+    bool read = picture_read(file, &declared, NULL, &run_value, &error);
     check_outcome(read, error);
 }
 
@@ -35,11 +32,11 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     g_autoptr(GArray) arrays = npz_recognise(file) ? npz_read(file, NULL) : NULL;
     for (guint i = 0; arrays && i < arrays->len; i++)
         check_tensor(g_array_index(arrays, NamedTensor, i).tensor, choices);
-    Declared declared = {"x", .sequence = one_in(choices, 4), .optional = one_in(choices, 4), .type.dtype = DT_F32};
-    g_auto(Datum) datum = {0};
-    bool read = datum_from_file(file, one_in(choices, 2) ? &declared : NULL, &datum, &error);
+    ValueInfo declared = {"x", .sequence = one_in(choices, 4), .optional = one_in(choices, 4), .type.dtype = DT_F32};
+    g_auto(RunValue) run_value = {0};
+    bool read = run_value_from_file(file, one_in(choices, 2) ? &declared : NULL, &run_value, &error);
     check_outcome(read, error);
-    for (int i = 0; read && i < datum_count(&datum); i++)
-        check_tensor(datum_tensor(&datum, i), choices);
+    for (int i = 0; read && i < run_value_count(&run_value); i++)
+        check_tensor(run_value_tensor(&run_value, i), choices);
     return 0;
 }

@@ -1,8 +1,8 @@
 // Fuzzes an executable from loading to a run and a report. The mutator changes the description or the data and then
 // writes valid checksums, as someone who crafts a file would.
-#include "api/container.h"
 #include "api/executable.pb-c.h"
-#include "backend/report.h"
+#include "api/executable/executable.h"
+#include "backend/report/report.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/fuzz/mutator.h"
 

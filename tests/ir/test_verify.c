@@ -1,4 +1,4 @@
-#include "ir/verify.h"
+#include "ir/graph.h"
 #include "tests/support/graphs.h"
 
 static void assert_refused(const Graph *graph, const char *pattern) {
@@ -43,7 +43,7 @@ TEST(an_order_that_is_no_permutation) {
 
 TEST(a_value_wrongly_marked_as_known) {
     g_autoptr(Graph) graph = chain();
-    graph_node(graph, 1)->outputs->known = true;
+    graph_node(graph, 1)->outputs->is_constant = true;
     assert_refused(graph, "depends on an input");
 }
 

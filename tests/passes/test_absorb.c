@@ -48,5 +48,5 @@ TEST(a_convolution_keeps_its_name_and_large_weights_stay_lazy) {
     apply_passes(graph, "absorb", NULL);
     assert_text_matches(graph, "%y.* = conv.* as Conv from \"first\"$");
     const Node *weights = graph_output(graph, 0)->value->node->inputs[1]->node;
-    ck_assert(weights->recipe && !weights->tensor);
+    ck_assert(weights->lazy && !weights->tensor);
 }

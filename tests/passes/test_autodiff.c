@@ -1,6 +1,6 @@
 // Gradients against central differences, the conventions at kinks, and what the pass adds and refuses.
-#include "ir/random.h"
-#include "ir/verify.h"
+#include "ir/graph.h"
+#include "ir/tensor/tensor.h"
 #include "tests/ir/ops/samples.h"
 
 #include <math.h>

@@ -30,7 +30,7 @@ TEST(what_a_rule_builds_merges_with_a_node_that_was_kept_untouched) {
         transformed("%x: f32[2] = input  %a = mul(%x, %x)  %b = pow(%x, 2)  %c = exp(%a)  %d = exp(%b)"
                     "output %c  output %d",
                     "fold cse", 0);
-    ck_assert(graph->tidy);
+    ck_assert(graph->canonical);
     apply_passes(graph, "simplify", NULL);
     assert_operations(graph, "mul exp");
 }

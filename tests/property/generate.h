@@ -5,7 +5,7 @@
 
 enum { MAX_STEPS = 24 };
 
-// A graph is made afresh from its recipe for each use, since passes change it. The masks are for shrinking.
+// A graph is made afresh from its lazy form for each use, since passes change it. The masks are for shrinking.
 typedef struct {
     uint32_t seed;
     DType dtype;
@@ -14,6 +14,6 @@ typedef struct {
     uint32_t cut;        // bit i: step i's result is a new input instead
     uint32_t hidden;     // bit i: step i's result is no output
     uint32_t shown;      // bit i: step i's result is an output
-} Recipe;
+} LazyConstant;
 
-Graph *generate_graph(const Recipe *recipe);
+Graph *generate_graph(const LazyConstant *lazy);

@@ -10,7 +10,7 @@
 typedef struct {
     Builder *b;
     GRand *random;
-    const Recipe *recipe;
+    const LazyConstant *lazy;
     int64_t most_elements; // of a step's result
     Value *pool[MAX_STEPS + 1];
     bool exact[MAX_STEPS + 1];

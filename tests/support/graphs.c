@@ -1,11 +1,10 @@
 // Helpers for tests of graphs, passes and devices.
 #include "tests/support/graphs.h"
 
-#include "backend/runtime/machine.h"
-#include "ir/evaluate.h"
-#include "ir/labels.h"
-#include "ir/random.h"
-#include "ir/verify.h"
+#include "backend/program/machine.h"
+#include "ir/graph.h"
+#include "ir/tensor/tensor.h"
+#include "ir/text/text.h"
 
 #include <math.h>
 #include <string.h>
@@ -82,7 +81,7 @@ GPtrArray *run_on_device(Graph *graph, const Device *device, bool fuse, const GP
     g_autoptr(Program) program = lower(graph, device, &(LowerOptions){.fuse = fuse}, store, error);
     if (!program || !program_verify(program, error))
         return NULL;
-    g_autoptr(Pool) pool = pool_new(2, error);
+    g_autoptr(ThreadPool) pool = thread_pool_new(2, error);
     if (!pool)
         return NULL;
     g_autoptr(Machine) machine = machine_new(program, pool, &(MachineOptions){.check_memory = true}, error);
@@ -176,7 +175,7 @@ Graph *transformed(const char *text, const char *names, double tolerance) {
 char *graph_operations(const Graph *graph) {
     GString *names = g_string_new(NULL);
     FOR_EACH_NODE (node, graph)
-        if (node->op.input_count > 0 && !node->outputs->known)
+        if (node->op.input_count > 0 && !node->outputs->is_constant)
             g_string_append_printf(names, "%s%s", names->len ? " " : "", node_operation(node));
     return g_string_free(names, false);
 }

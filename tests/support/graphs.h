@@ -3,7 +3,7 @@
 #pragma once
 
 #include "backend/lower.h"
-#include "ir/text.h"
+#include "ir/text/text.h"
 #include "passes/passes.h"
 #include "tests/harness.h"
 

@@ -1,7 +1,7 @@
 // A recursive-descent parser that writes the wire format as it reads. The numbers are ONNX's field numbers.
 #include "tests/support/onnx_text.h"
 
-#include "ir/random.h"
+#include "ir/tensor/tensor.h"
 #include "tests/harness.h"
 
 #include <string.h>
@@ -340,21 +340,21 @@ static Tensor *tensor_from_text(Cursor at) {
     return elements(at, &type);
 }
 
-GArray *datums_from_text(const char *text) {
-    GArray *datums = g_array_new(false, true, sizeof(Datum));
-    g_array_set_clear_func(datums, (GDestroyNotify)datum_clear);
+GArray *run_values_from_text(const char *text) {
+    GArray *run_values = g_array_new(false, true, sizeof(RunValue));
+    g_array_set_clear_func(run_values, (GDestroyNotify)run_value_clear);
     for (Cursor at = &text; peek(at); accept(at, ";")) {
-        Datum datum = {0};
+        RunValue run_value = {0};
         if (accept(at, "nothing")) {
-            datum.kind = DATUM_NOTHING;
+            run_value.kind = RUN_VALUE_NOTHING;
         } else if (accept(at, "seq")) {
-            datum = datum_new_sequence();
+            run_value = run_value_new_sequence();
             for (expect(at, "("); has_entry(at, ")");)
-                g_ptr_array_add(datum.items, tensor_from_text(at));
+                g_ptr_array_add(run_value.items, tensor_from_text(at));
         } else if (!accept(at, "_")) {
-            datum.tensor = tensor_from_text(at);
+            run_value.tensor = tensor_from_text(at);
         }
-        g_array_append_val(datums, datum);
+        g_array_append_val(run_values, run_value);
     }
-    return datums;
+    return run_values;
 }

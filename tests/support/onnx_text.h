@@ -13,15 +13,15 @@
 // point is a float. `doc_string "text";` describes a graph.
 #pragma once
 
-#include "frontend/datum.h"
+#include "frontend/files/run_value.h"
 
 GBytes *onnx_from_text(const char *text);
 
 // "f32[2] {1,2}", to go into such a text.
 char *tensor_as_text(const Tensor *tensor);
 
-// Values, separated by semicolons: a tensor, `seq(TENSOR, ...)`, `nothing`, or `_` for a zeroed Datum.
-GArray *datums_from_text(const char *text);
+// Values, separated by semicolons: a tensor, `seq(TENSOR, ...)`, `nothing`, or `_` for a zeroed RunValue.
+GArray *run_values_from_text(const char *text);
 
 // The wire format, for messages that the text cannot express. A nested message is consumed.
 GByteArray *put_number(GByteArray *message, int field, int64_t number);

@@ -49,32 +49,33 @@ Session *saved_and_reopened(Session *session) {
 }
 
 GArray *try_run(Session *session, const char *inputs, GError **error) {
-    g_autoptr(GArray) given = datums_from_text(inputs), outputs = datums_from_text("");
-    g_autofree const Datum **pointers = g_new0(const Datum *, session_inputs(session)->len + 1);
+    g_autoptr(GArray) given = run_values_from_text(inputs), outputs = run_values_from_text("");
+    g_autofree const RunValue **pointers = g_new0(const RunValue *, session_inputs(session)->len + 1);
     ck_assert_uint_le(given->len, session_inputs(session)->len);
     for (guint i = 0; i < given->len; i++) {
-        const Datum *datum = &g_array_index(given, Datum, i);
-        pointers[i] = datum->tensor || datum->kind != DATUM_TENSOR ? datum : NULL;
+        const RunValue *run_value = &g_array_index(given, RunValue, i);
+        pointers[i] = run_value->tensor || run_value->kind != RUN_VALUE_TENSOR ? run_value : NULL;
     }
     g_array_set_size(outputs, session_outputs(session)->len);
-    return session_run(session, pointers, &g_array_index(outputs, Datum, 0), error) ? g_steal_pointer(&outputs) : NULL;
+    return session_run(session, pointers, &g_array_index(outputs, RunValue, 0), error) ? g_steal_pointer(&outputs)
+                                                                                       : NULL;
 }
 
-static GPtrArray *tensors_in(const Datum *datum) {
+static GPtrArray *tensors_in(const RunValue *run_value) {
     GPtrArray *tensors = g_ptr_array_new();
-    for (int i = 0; i < datum_count(datum); i++)
-        g_ptr_array_add(tensors, datum_tensor(datum, i));
+    for (int i = 0; i < run_value_count(run_value); i++)
+        g_ptr_array_add(tensors, run_value_tensor(run_value, i));
     return tensors;
 }
 
-void assert_datums_are(const GArray *datums, const char *expected) {
-    g_autoptr(GArray) wanted = datums_from_text(expected);
-    ck_assert_uint_eq(datums->len, wanted->len);
+void assert_run_values_are(const GArray *run_values, const char *expected) {
+    g_autoptr(GArray) wanted = run_values_from_text(expected);
+    ck_assert_uint_eq(run_values->len, wanted->len);
     for (guint i = 0; i < wanted->len; i++) {
-        const Datum *got = &g_array_index(datums, Datum, i), *want = &g_array_index(wanted, Datum, i);
+        const RunValue *got = &g_array_index(run_values, RunValue, i), *want = &g_array_index(wanted, RunValue, i);
         g_autoptr(GPtrArray) got_tensors = tensors_in(got), want_tensors = tensors_in(want);
         ck_assert_msg(got->kind == want->kind && got_tensors->len == want_tensors->len,
-                      "output %u is %s of %u tensors; expected %s", i, datum_kind_text(got->kind), got_tensors->len,
+                      "output %u is %s of %u tensors; expected %s", i, run_value_kind_text(got->kind), got_tensors->len,
                       expected);
         g_autofree char *difference = describe_difference(want_tensors, got_tensors, 1e-5);
         ck_assert_msg(!difference, "output %u: %s; expected %s", i, difference, expected);
@@ -85,7 +86,7 @@ void assert_run_gives(Session *session, const char *inputs, const char *outputs)
     GError *error = NULL;
     g_autoptr(GArray) got = try_run(session, inputs, &error);
     assert_no_error(error);
-    assert_datums_are(got, outputs);
+    assert_run_values_are(got, outputs);
 }
 
 void assert_model_gives(const char *text, const char *inputs, const char *outputs) {

@@ -1,7 +1,7 @@
 // Sessions over models that are written as text (see onnx_text.h). Functions without a GError fail the test themselves.
 #pragma once
 
-#include "api/session.h"
+#include "api/session/session.h"
 #include "tests/support/onnx_text.h"
 #include "tests/support/shell.h"
 
@@ -17,9 +17,9 @@ Session *session_of(const char *text, const CompileOptions *options);
 // Saves the session as an executable, and opens that.
 Session *saved_and_reopened(Session *session);
 
-// Returns the outputs (Datum), or NULL. Inputs beyond those in the text are left out.
+// Returns the outputs (RunValue), or NULL. Inputs beyond those in the text are left out.
 GArray *try_run(Session *session, const char *inputs, GError **error);
-void assert_datums_are(const GArray *datums, const char *expected);
+void assert_run_values_are(const GArray *run_values, const char *expected);
 void assert_run_gives(Session *session, const char *inputs, const char *outputs);
 // On the host and a simulated device, and from an executable.
 void assert_model_gives(const char *text, const char *inputs, const char *outputs);

@@ -1,8 +1,7 @@
 #include "tests/support/shell.h"
 
-#include "frontend/files.h"
-#include "frontend/npy.h"
-#include "frontend/tensor_file.h"
+#include "frontend/files/tensor_file.h"
+#include "ir/support/files.h"
 #include "tests/support/onnx_text.h"
 
 #include <ftw.h>
@@ -82,19 +81,20 @@ void save_npy(const char *path, DType dtype, Dims dims, const double *values) {
 }
 
 void save_pb(const char *path, const char *name, DType dtype, Dims dims, const double *values) {
-    g_auto(Datum) datum = datum_of_tensor(tensor_of(dtype, dims, values));
-    save(path, datum_to_proto(&datum, &(Declared){(char *)name}, NULL));
+    g_auto(RunValue) run_value = run_value_of_tensor(tensor_of(dtype, dims, values));
+    save(path, run_value_to_proto(&run_value, &(ValueInfo){(char *)name}, NULL));
 }
 
 void assert_saved(const char *path, DType dtype, Dims dims, const double *values) {
     g_autoptr(GError) error = NULL;
     g_autoptr(GBytes) file = read_file(path, &error);
-    g_auto(Datum) datum = {0};
+    g_auto(RunValue) run_value = {0};
     if (file)
-        datum_from_file(file, NULL, &datum, &error);
+        run_value_from_file(file, NULL, &run_value, &error);
     assert_no_error(error);
     Type type = type_make(dtype, dims);
-    ck_assert_msg(type_equal(&datum.tensor->type, &type), "%s holds %s", path, type_text(&datum.tensor->type).text);
+    ck_assert_msg(type_equal(&run_value.tensor->type, &type), "%s holds %s", path,
+                  type_text(&run_value.tensor->type).text);
     for (int64_t i = 0; i < type_count(&type); i++)
-        ck_assert_double_eq(tensor_double(datum.tensor, i), values[i]);
+        ck_assert_double_eq(tensor_double(run_value.tensor, i), values[i]);
 }

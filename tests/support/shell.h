@@ -1,7 +1,7 @@
 // What end-to-end tests share: a scratch folder, small models, and a shell that finds the built `tessera`.
 #pragma once
 
-#include "ir/tensor.h"
+#include "ir/tensor/tensor.h"
 #include "tests/harness.h"
 
 // Makes a new folder the current one. It is removed when the test ends.

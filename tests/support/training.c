@@ -1,7 +1,7 @@
 #include "tests/support/training.h"
 
-#include "frontend/files.h"
-#include "frontend/model.h"
+#include "frontend/model/model.h"
+#include "ir/support/files.h"
 #include "tests/support/onnx_text.h"
 
 #include <jansson.h>

@@ -1,8 +1,8 @@
 #include "tests/backend/codelets/sweep.h"
 
 #include "backend/codelets/codelet.h"
-#include "backend/runtime/machine.h"
-#include "ir/random.h"
+#include "backend/program/machine.h"
+#include "ir/tensor/tensor.h"
 
 #include <string.h>
 
@@ -39,7 +39,7 @@ Value *any_weights(Sweep *s, DType dtype, Dims dims) {
 
 static GPtrArray *run_on_threads(Program *program, int threads, const GPtrArray *inputs) {
     g_autoptr(GError) error = NULL;
-    g_autoptr(Pool) pool = pool_new(threads, &error);
+    g_autoptr(ThreadPool) pool = thread_pool_new(threads, &error);
     g_autoptr(Machine) machine = machine_new(program, pool, NULL, &error);
     assert_no_error(error);
     g_autofree void **data = g_new(void *, inputs->len + 1);
@@ -55,10 +55,10 @@ static GPtrArray *run_on_threads(Program *program, int threads, const GPtrArray 
 }
 
 static const char *plain_name(const char *codelet) {
-    return g_str_has_prefix(codelet, "crossed_") ? codelet + strlen("crossed_") : codelet;
+    return g_str_has_prefix(codelet, "pairwise_") ? codelet + strlen("pairwise_") : codelet;
 }
 
-// A crossed codelet may stand for the plain one, but the reverse holds only where the instruction set has none.
+// A pairwise codelet may stand for the plain one, but the reverse holds only where the instruction set has none.
 static bool is_codelet(const char *name, const char *wanted) {
     return strcmp(name, wanted) == 0 ||
            strcmp(plain_name(name), g_str_has_suffix(isa_name(), "-crossed") ? wanted : plain_name(wanted)) == 0;
@@ -68,12 +68,12 @@ static void assert_codelets(const Program *program, const char *wanted, const ch
     bool found = !wanted;
     for (guint i = 0; i < program->kernels->len; i++) {
         const Kernel *kernel = &g_array_index(program->kernels, Kernel, i);
-        Plan plan;
-        ck_assert(plan_kernel(kernel, 1, &plan, NULL));
-        ck_assert_msg(strcmp(plan.codelet, "reference") != 0, "%s has no codelet in\n%.1500s",
+        PreparedKernel prepared;
+        ck_assert(prepare_kernel(kernel, 1, &prepared, NULL));
+        ck_assert_msg(strcmp(prepared.codelet, "reference") != 0, "%s has no codelet in\n%.1500s",
                       kernel->op.primitive->name, text);
-        found |= wanted && is_codelet(plan.codelet, wanted);
-        plan_clear(&plan);
+        found |= wanted && is_codelet(prepared.codelet, wanted);
+        prepared_kernel_clear(&prepared);
     }
     ck_assert_msg(found, "%s did not run in\n%.1500s", wanted, text);
 }

@@ -1,6 +1,6 @@
 // What the host lowering saves: steps, copies and packing.
+#include "ir/constant.h"
 #include "ir/ops.h"
-#include "ir/ops/align.h"
 #include "tests/support/graphs.h"
 
 static Program *lowered(Graph *graph, WeightStore *store) {

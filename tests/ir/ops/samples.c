@@ -2,10 +2,9 @@
 // wholly in the padding, indices outside the table.
 #include "tests/ir/ops/samples.h"
 
-#include "api/plugin.h"
-#include "api/plugin/custom.h"
+#include "api/plugin/plugin.h"
 #include "ir/constant.h"
-#include "ir/random.h"
+#include "ir/tensor/tensor.h"
 
 int64_t sample_pick(const Sample *sample, int64_t low, int64_t high) {
     return g_rand_int_range(sample->rand, (gint32)low, (gint32)high + 1);

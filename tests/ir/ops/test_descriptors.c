@@ -1,6 +1,6 @@
 // What every descriptor promises: its region maps, its in-place variants, and that inference guards evaluation.
-#include "ir/evaluate.h"
-#include "ir/ops/loops.h"
+#include "ir/graph.h"
+#include "ir/ops/walk.h"
 #include "tests/ir/ops/samples.h"
 
 enum { SEEDS = 60 * SAMPLE_KINDS, MAX_OPERANDS = 1 + 2 * MAX_RANK };

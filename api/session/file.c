@@ -1,0 +1,79 @@
+// Reads a session from a file, and writes it as an executable: one program if the model is a single static stage, and
+// otherwise the model itself with its options, to be staged at run time.
+#include "api/executable/executable.h"
+#include "api/plugin/plugin.h"
+#include "api/session/state.h"
+
+static bool adopt_executable(Session *session, const Executable *executable, GError **error) {
+    session->is_executable = true;
+    if (!executable->program) {
+        OnnxModel *model = model_from_stored(executable->model, executable->tensors, error);
+        return model && session_adopt_model(session, model, &executable->options, error);
+    }
+    session->summary = model_summary_copy(&executable->summary);
+    session->inputs = g_array_ref(executable->inputs);
+    session->outputs = g_array_ref(executable->outputs);
+    session->whole = specialisation_from_program(executable->program, session->inputs, executable->defaults);
+    return true;
+}
+
+bool session_load(Session *session, GBytes *file, GError **error) {
+    if (executable_recognise(file)) {
+        g_autoptr(Executable) executable = executable_read(file, session->pool, plugins_require, error);
+        return executable && adopt_executable(session, executable, error);
+    }
+    OnnxModel *model = model_load(file, session->path, error);
+    return model && session_adopt_model(session, model, NULL, error);
+}
+
+static bool write_with_plugins(const Session *session, Executable *executable, const char *path, GError **error) {
+    g_autoptr(GArray) uses = session->model ? model_used_ops(session->model, session->signature->output_slots) : NULL;
+    g_autoptr(GPtrArray) plugins = g_ptr_array_new_null_terminated(0, NULL, true);
+    for (guint i = 0; uses && i < uses->len; i++) {
+        const UsedOp *use = &g_array_index(uses, UsedOp, i);
+        const char *record = plugin_needed_for(use->name, use->opset);
+        if (record && !g_ptr_array_find(plugins, record, NULL))
+            g_ptr_array_add(plugins, (char *)record);
+    }
+    executable->plugins = (char **)plugins->pdata;
+    return executable_write(executable, path, session->pool, error);
+}
+
+static void append_settled(GArray *list, const ValueInfo *declared, const Type *type) {
+    ValueInfo settled = {g_strdup(declared->name), .optional = declared->optional, .has_default = declared->has_default,
+                         .ranked = true, .type = *type};
+    g_array_append_val(list, settled);
+}
+
+static bool save_program(const Session *session, const char *path, GError **error) {
+    const Specialisation *specialisation = session->whole;
+    g_autoptr(GArray) inputs = value_info_array_new(), outputs = value_info_array_new();
+    g_autoptr(GPtrArray) defaults = g_ptr_array_new();
+    for (int i = 0; i < specialisation->feed_count; i++) {
+        const StageInput *feed = &specialisation->feeds[i];
+        append_settled(inputs, &g_array_index(session->inputs, ValueInfo, feed->input), &feed->type);
+        g_ptr_array_add(defaults, feed->fallback);
+    }
+    for (int i = 0; i < specialisation->output_count; i++)
+        append_settled(outputs, &g_array_index(session->outputs, ValueInfo, i), &specialisation->output_types[i]);
+    Executable executable = {inputs, outputs, defaults, .summary = session->summary,
+                             .program = specialisation->program};
+    return write_with_plugins(session, &executable, path, error);
+}
+
+static bool save_model(const Session *session, const char *path, GError **error) {
+    g_autoptr(GPtrArray) data = model_stored_data(session->model, error);
+    if (!data)
+        return session_blame(session, error);
+    Executable executable = {
+        session->inputs, session->outputs,           .summary = session->summary, .model = session->model->skeleton,
+        .tensors = data, .options = session->options};
+    return write_with_plugins(session, &executable, path, error);
+}
+
+bool session_save(Session *session, const char *path, GError **error) {
+    if (!session_compile(session, error))
+        return false;
+    bool is_static = !session->stage_break && session->whole && session->whole->storable;
+    return is_static ? save_program(session, path, error) : save_model(session, path, error);
+}

@@ -1,0 +1,39 @@
+// A model's inputs and outputs, as the compile options leave them.
+#pragma once
+
+#include "api/session/session.h"
+#include "frontend/import/environment.h"
+
+typedef struct {
+    Environment *env;
+    // The inputs are the model's, then the other initializers that --grad names, then the gradients' seeds.
+    GArray *inputs;      // ValueInfo
+    GArray *input_slots; // Slot, for each input; a seed's is beyond the model's
+    int first_seed;
+    GArray *variables; // Slot: the inputs that are neither constants nor seeds
+    // The outputs are values of the model, then gradients.
+    GArray *outputs;      // ValueInfo
+    GArray *output_slots; // Slot, for each value
+} ModelSignature;
+
+ModelSignature *signature_new(OnnxModel *model, const CompileOptions *options, GError **error);
+void signature_free(ModelSignature *signature);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(ModelSignature, signature_free)
+
+// An input with an initializer is a constant until someone gives it. This makes variables of those that are given, and
+// returns whether there were any, in which case all that was compiled before is void.
+bool signature_override(ModelSignature *signature, const RunValue *const *inputs);
+// Puts the inputs, or their defaults, into the environment.
+bool signature_bind(ModelSignature *signature, const RunValue *const *inputs, GError **error);
+// Binds stand-ins of the declared types. If an input's type is open, sets `open` to a message that says so instead.
+bool signature_bind_declared(ModelSignature *signature, char **open, GError **error);
+void signature_unbind(ModelSignature *signature);
+// Makes any values of the main graph the only outputs, with nothing declared of them. For before anything is compiled.
+void signature_expose(ModelSignature *signature, const GArray *slots);
+
+// These arrays own their elements' contents. The second starts with `count` empty ones.
+GArray *value_info_array_new(void);
+GArray *run_value_array_new(guint count);
+
+// Checks a run's inputs against their declarations.
+bool inputs_check(const GArray *declared, const RunValue *const *inputs, GError **error);

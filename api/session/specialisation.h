@@ -1,0 +1,78 @@
+// A specialisation is a stage compiled for one set of shapes: a program, and what feeds each of its inputs.
+#pragma once
+
+#include "api/session/signature.h"
+#include "frontend/import/import.h"
+
+typedef struct {
+    const char *name;
+    Type type;
+    Slot slot;              // NO_SLOT for RANDOM_INPUT
+    int item;               // within a sequence
+    int input;              // the session's input that it is, or -1
+    Tensor *fallback;       // for an input that need not be given
+    const Tensor *contents; // what the stage is specialised on, or NULL
+} StageInput;
+
+typedef struct Specialisation {
+    ImportedStage *imported; // NULL for an executable's one program
+    Program *program;        // NULL if there is nothing to compute, or if `imported` keeps its graph to be evaluated
+    Machine *machine;        // made by the first run
+    StageInput *feeds;
+    Type *output_types;
+    int feed_count, output_count;
+    void **addresses; // of the inputs and then the outputs, for one run
+    // It is the whole model, over tensors alone: its feeds are the session's inputs and its outputs the session's.
+    bool whole;
+    bool storable; // it is whole, and means the same in another process
+
+    // For the cache and the session.
+    struct StageStart *stage_start, *next;
+    GList by_stage, by_age;
+    int64_t working_bytes;
+    uint64_t last_run;
+} Specialisation;
+
+// What compiling needs. Sessions that are clones of each other share the store, and the lock on it.
+typedef struct {
+    WeightStore *store;
+    GMutex lock;
+} SharedWeights;
+
+typedef struct {
+    const CompileOptions *options;
+    const ModelSignature *signature;
+    SharedWeights *weights;
+    ThreadPool *pool;
+    bool reference; // stop before lowering, and leave the graph for the reference evaluation
+} StageCompiler;
+
+// Takes the imported stage. `opens_model` says that it is the first of the main graph.
+Specialisation *specialisation_compile(const StageCompiler *compiler, ImportedStage *imported, bool opens_model,
+                                       GError **error);
+// `inputs` (ValueInfo) follow the program's ports, as do `defaults`, which may be NULL or shorter.
+Specialisation *specialisation_from_program(Program *program, const GArray *inputs, const GPtrArray *defaults);
+void specialisation_free(Specialisation *specialisation);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Specialisation, specialisation_free)
+
+// ---- A session's specialisations, filed under the point in a graph at which their stage begins.
+
+typedef struct StageStart {
+    const ModelGraph *graph;
+    const uint8_t *done;    // the nodes that have run by then; NULL at the start
+    GQueue specialisations; // the most recently used first
+} StageStart;
+
+typedef struct SpecialisationCache SpecialisationCache;
+
+// Besides the newest specialisation of each stage, it keeps at most so many, holding at most so much working memory.
+enum { MAX_SPARE_SPECIALISATIONS = 512, MAX_SPARE_BYTES = 256 << 20 };
+
+SpecialisationCache *specialisation_cache_new(SharedWeights *weights);
+void specialisation_cache_free(SpecialisationCache *cache);
+
+StageStart *specialisation_cache_stage(SpecialisationCache *cache, const ModelGraph *graph, const uint8_t *done);
+// One whose assumptions hold, or NULL. It stays valid until another of its stage is found or added.
+Specialisation *specialisation_cache_find(SpecialisationCache *cache, StageStart *stage_start, const Environment *env);
+void specialisation_cache_add(SpecialisationCache *cache, StageStart *stage_start,
+                              Specialisation *specialisation); // takes the stage

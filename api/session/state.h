@@ -1,0 +1,66 @@
+// What a session holds, for the files that make it up: session.c opens and compiles, run.c runs, and
+// file.c reads and writes executables.
+#pragma once
+
+#include "api/session/specialisation.h"
+#include "ir/tensor/tensor.h"
+
+// ---- Gives a result the memory of an earlier one that nobody holds any more. Results that grow with every run, as a
+// decoder's key-value cache does, would otherwise each get fresh pages, and a fault for every one.
+
+typedef struct Recycler Recycler;
+
+Recycler *recycler_new(void);
+// Its tensors stay valid, and may be released on any thread.
+void recycler_unref(Recycler *recycler);
+// As tensor_new, but the elements are unspecified.
+Tensor *recycler_tensor(Recycler *recycler, const Type *type, GError **error);
+
+// ---- State
+
+struct Session {
+    char *path;
+    ThreadPool *pool;
+    uint64_t seed;
+    MachineOptions machine_options;
+    WorkingMemory memory;
+    Recycler *results;
+    ModelSummary summary;
+    bool is_executable;
+    GArray *inputs, *outputs; // ValueInfo
+
+    // These are NULL for an executable that holds only a program.
+    OnnxModel *model;
+    SharedWeights *weights; // counted
+    ModelSignature *signature;
+    SpecialisationCache *cache;
+    char **files;
+
+    CompileOptions options;
+    bool reference; // see StageCompiler
+    bool ops_checked, compiled;
+    char *stage_break;
+    GPtrArray *notes;
+    GHashTable *noted; // every note so far, so that none is given twice
+
+    // The whole stage that was used last, to be tried first. The cache owns it, if there is one.
+    Specialisation *whole;
+    GPtrArray *programs; // of the last run, if there is no whole stage
+    uint64_t runs, random_draws;
+    int interpreted_ops;
+    int64_t body_runs;
+    GArray *times;
+    GPtrArray *profiled; // the programs that `times` points into
+};
+
+// Finds or compiles the specialisation of a stage that serves the environment's values.
+Specialisation *session_specialise(Session *session, StageStart *stage_start, GError **error);
+// Drops all that has been compiled.
+void session_forget_specialisations(Session *session);
+// Puts the file's name before the error, and returns false.
+bool session_blame(const Session *session, GError **error);
+
+// Takes the model.
+bool session_adopt_model(Session *session, OnnxModel *model, const CompileOptions *options, GError **error);
+// Reads an .onnx or a .tsx file into a new session.
+bool session_load(Session *session, GBytes *file, GError **error);

@@ -1,0 +1,58 @@
+// The codelets of one instruction set, and the little that they share.
+#pragma once
+
+#include "backend/codelets/parts.h"
+#include "backend/codelets/vector.h"
+#include "ir/ops/scalar_ops.h"
+
+// In order of preference, where several serve one primitive.
+// clang-format off
+#define FOR_EACH_CODELET(X) \
+    X(chain) X(map) X(byte_gemm) X(gemm) X(winograd) X(direct_conv) X(depthwise) X(weight_grad) X(depthwise_grad) \
+    X(pack) X(attention) X(pool) X(unpool) X(resample) X(reduce) X(line_reduce) X(scan) X(sort) X(softmax) \
+    X(normalize) X(gather) X(scatter) X(sum_partials) X(merge)
+// clang-format on
+// These come before the others on cores that add and multiply in separate units.
+#define FOR_EACH_PAIRWISE_CODELET(X) X(pairwise_gemm) X(unpaired_winograd) X(pairwise_conv)
+// The same, for those of them that would wait on the loads of a narrow tile.
+#define FOR_EACH_WIDE_PAIRWISE_CODELET(X) X(wide_pairwise_gemm) X(unpaired_winograd) X(wide_pairwise_conv)
+
+#define DECLARE_CODELET(name) extern const Codelet ISA(name##_codelet);
+FOR_EACH_CODELET(DECLARE_CODELET)
+FOR_EACH_PAIRWISE_CODELET(DECLARE_CODELET)
+FOR_EACH_WIDE_PAIRWISE_CODELET(DECLARE_CODELET)
+
+#define prepare_copy ISA(prepare_copy)
+#define copy_strided ISA(copy_strided)
+#define exponentiate_rows ISA(exponentiate_rows)
+
+// For a kernel that copies its one input to its output.
+bool prepare_copy(const Kernel *kernel, int threads, PreparedKernel *prepared);
+// As view_copy, with transpositions done in registers.
+void copy_strided(const View *to, const View *from);
+
+typedef struct {
+    float *values;
+    int64_t rows, columns, stride; // each row has room for whole vectors
+    float scale;
+    const float *mask; // or NULL
+    int64_t mask_stride;
+} Scores;
+
+// Turns each row into softmax(scale * row + mask) but for the division, and gives the sum to divide it by.
+void exponentiate_rows(const Scores *scores, float *sums);
+
+// ---- Loops that apply one scalar op to contiguous arrays: the ops of a chain, and the activations of an epilogue.
+
+// `out` may be one of the operands. Returns false, having written nothing, if the general loop must do it instead.
+typedef bool ScalarLoop(void *out, const void *const *in, int64_t count);
+
+#define find_scalar_loop ISA(find_scalar_loop)
+#define halves_to_floats ISA(halves_to_floats)
+#define floats_to_halves ISA(floats_to_halves)
+
+// `dtype` is the last operand's type. NULL if there is no such loop.
+ScalarLoop *find_scalar_loop(ScalarOp op, DType dtype, DType result);
+
+void halves_to_floats(float *to, const uint16_t *from, int64_t count);
+void floats_to_halves(uint16_t *to, const float *from, int64_t count);

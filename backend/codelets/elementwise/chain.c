@@ -1,0 +1,231 @@
+// Elementwise work. The output is cut into blocks that fit the first-level cache, and each op of the chain runs
+// over a whole block, so that the cost of interpreting the chain is spread over hundreds of elements.
+#include "backend/fused/chain.h"
+#include "backend/codelets/codelets.h"
+#include "ir/ops/map.h"
+
+enum { BLOCK = 512, SLOT_BYTES = BLOCK * 8 + 64, MAX_SLOTS = MAX_CHAIN_INPUTS + MAX_CHAIN_OPS };
+
+typedef struct {
+    ChainOp chain_op;
+    DType dtype;      // of its last operand
+    ScalarLoop *loop; // NULL for the general loop
+    bool widens;      // `loop` is for f32 and the operands are f16
+    int arity;
+} PreparedOp;
+
+// An operand over [outer..., rows, columns]. Steps are in bytes.
+typedef struct {
+    int size;
+    int64_t row_step, column_step;
+    bool direct;   // a block of it is contiguous, and is used where it lies
+    bool constant; // it is one number
+    int64_t outer_steps[MAX_RANK];
+} Stream;
+
+typedef struct {
+    int input_count, op_count;
+    PreparedOp ops[MAX_CHAIN_OPS];
+    int outer_rank;
+    int64_t blocks[MAX_RANK]; // the outer dimensions, then how many blocks of rows and of columns
+    int64_t rows, columns, block_rows, block_count;
+    Stream streams[]; // the output, then the inputs
+} ChainState;
+
+INLINE void move_sized(const Stream *s, char *strided, char *packed, int64_t rows, int64_t columns, bool gather,
+                       int size) {
+    int64_t step = s->column_step;
+    for (int64_t row = 0; row < rows; row++, strided += s->row_step, packed += columns * size) {
+        if (step == size) {
+            copy_bytes(gather ? packed : strided, gather ? strided : packed, columns * size);
+        } else if (step == 0 && size == 4 && gather) {
+            for (int64_t i = 0; i < columns; i += LANES) // may spill into the slot's spare bytes
+                store((float *)packed + i, splat_bits(strided));
+        } else {
+            for (int64_t i = 0; i < columns; i++)
+                memcpy(gather ? packed + i * size : strided + i * step, gather ? strided + i * step : packed + i * size,
+                       size);
+        }
+    }
+}
+
+INLINE void move_block(const Stream *s, char *strided, char *packed, int64_t rows, int64_t columns, bool gather) {
+    switch (s->size) {
+    case 1: move_sized(s, strided, packed, rows, columns, gather, 1); break;
+    case 2: move_sized(s, strided, packed, rows, columns, gather, 2); break;
+    case 4: move_sized(s, strided, packed, rows, columns, gather, 4); break;
+    default: move_sized(s, strided, packed, rows, columns, gather, 8); break;
+    }
+}
+
+static void gather_block(const Stream *s, char *strided, char *packed, int64_t rows, int64_t columns) {
+    move_block(s, strided, packed, rows, columns, true);
+}
+
+static bool run_general(const PreparedOp *chain_op, char *out, const void *const *in, int64_t count, Worker *worker) {
+    int size = dtype_size(chain_op->dtype), out_size = dtype_size(chain_op->chain_op.dtype);
+    for (int64_t i = 0; i < count; i++) {
+        Scalar operands[MAX_ARITY], result;
+        for (int k = 0; k < chain_op->arity; k++)
+            operands[k] = scalar_load(chain_op->dtype, (const char *)in[k] + i * size);
+        if (!scalar_op_apply(chain_op->chain_op.op, chain_op->dtype, chain_op->chain_op.dtype, operands, &result,
+                             worker->error ? NULL : &worker->error))
+            return false;
+        scalar_store(chain_op->chain_op.dtype, out + i * out_size, result);
+    }
+    return true;
+}
+
+static void run_widened(const PreparedOp *chain_op, void *out, const void *const *in, int64_t count) {
+    float wide[MAX_ARITY][BLOCK];
+    for (int k = 0; k < chain_op->arity; k++)
+        halves_to_floats(wide[k], in[k], count);
+    chain_op->loop(chain_op->chain_op.dtype == DT_F16 ? wide[0] : out, (const void *[]){wide[0], wide[1], wide[2]},
+                   count);
+    if (chain_op->chain_op.dtype == DT_F16)
+        floats_to_halves(out, wide[0], count);
+}
+
+static bool run_chain_ops(const ChainState *c, char *const *slots, int64_t count, Worker *worker) {
+    for (int i = 0; i < c->op_count; i++) {
+        const PreparedOp *chain_op = &c->ops[i];
+        const int *operands = chain_op->chain_op.operands;
+        const void *in[] = {slots[operands[0]], slots[operands[1]], slots[operands[2]]};
+        char *out = slots[c->input_count + i];
+        if (chain_op->widens)
+            run_widened(chain_op, out, in, count);
+        else if (!(chain_op->loop && chain_op->loop(out, in, count)) && !run_general(chain_op, out, in, count, worker))
+            return false;
+    }
+    return true;
+}
+
+INLINE char *block_start(const ChainState *c, const Stream *s, char *base, const int64_t *index) {
+    for (int axis = 0; axis < c->outer_rank; axis++)
+        base += index[axis] * s->outer_steps[axis];
+    return base + index[c->outer_rank] * c->block_rows * s->row_step +
+           index[c->outer_rank + 1] * BLOCK * s->column_step;
+}
+
+static void run_chain(const PreparedKernel *prepared, char *const *operands, int part, Worker *worker) {
+    const ChainState *c = prepared->state;
+    int last = c->input_count + c->op_count - 1;
+    char *slots[MAX_SLOTS];
+    for (int i = 0; i <= last; i++)
+        slots[i] = (char *)worker->scratch + (size_t)i * SLOT_BYTES;
+    for (int i = 0; i < c->input_count; i++)
+        if (c->streams[i + 1].constant)
+            gather_block(&c->streams[i + 1], operands[i], slots[i], 1, MIN(c->block_rows * c->columns, BLOCK));
+
+    Range range = range_of_part(c->block_count, prepared->parts, part);
+    int64_t index[MAX_RANK];
+    index_of(range.begin, c->blocks, c->outer_rank + 2, index);
+    for (int64_t block = range.begin; block < range.end; block++, index_next(index, c->blocks, c->outer_rank + 2)) {
+        int64_t rows = MIN(c->block_rows, c->rows - index[c->outer_rank] * c->block_rows);
+        int64_t columns = MIN(BLOCK, c->columns - index[c->outer_rank + 1] * BLOCK);
+        for (int i = 0; i < c->input_count; i++) {
+            const Stream *s = &c->streams[i + 1];
+            if (s->direct)
+                slots[i] = block_start(c, s, operands[i], index);
+            else if (!s->constant)
+                gather_block(s, block_start(c, s, operands[i], index), slots[i], rows, columns);
+        }
+        char *out = block_start(c, &c->streams[0], operands[c->input_count], index);
+        slots[last] = c->streams[0].direct ? out : slots[last];
+        if (!run_chain_ops(c, slots, rows * columns, worker))
+            return;
+        if (!c->streams[0].direct)
+            move_block(&c->streams[0], out, slots[last], rows, columns, false);
+    }
+}
+
+// Returns a rough cost, in cycles for each element.
+static double prepare_chain_ops(ChainState *c, const Chain *chain, const Kernel *kernel) {
+    DType types[MAX_SLOTS];
+    double cycles = 0;
+    for (int i = 0; i < c->input_count; i++)
+        types[i] = kernel->operands[i].type.dtype;
+    for (int i = 0; i < chain->count; i++) {
+        PreparedOp *chain_op = &c->ops[i];
+        chain_op->chain_op = chain->ops[i];
+        chain_op->arity = scalar_op_arity(chain_op->chain_op.op);
+        for (int k = chain_op->arity; k < MAX_ARITY; k++)
+            chain_op->chain_op.operands[k] = 0;
+        chain_op->dtype = types[chain_op->chain_op.operands[chain_op->arity - 1]];
+        types[c->input_count + i] = chain_op->chain_op.dtype;
+        chain_op->loop = find_scalar_loop(chain_op->chain_op.op, chain_op->dtype, chain_op->chain_op.dtype);
+        bool is_cast = chain_op->chain_op.op == OP_CAST || chain_op->chain_op.op == OP_CAST_SATURATE ||
+                       chain_op->chain_op.op == OP_BITCAST;
+        if (!chain_op->loop && chain_op->dtype == DT_F16 && !is_cast) {
+            chain_op->loop = find_scalar_loop(chain_op->chain_op.op, DT_F32, DT_F32);
+            chain_op->widens = chain_op->loop != NULL;
+        }
+        cycles += !chain_op->loop ? 30 : chain_op->chain_op.op >= OP_SQRT && chain_op->chain_op.op <= OP_SILU ? 2 : 0.4;
+    }
+    return cycles;
+}
+
+static void prepare_streams(ChainState *c, View *views) {
+    views_simplify(views, c->input_count + 1);
+    int rank = views[0].type.rank;
+    c->outer_rank = MAX(rank - 2, 0);
+    c->columns = views[0].type.dims[rank - 1];
+    c->rows = rank > 1 ? views[0].type.dims[rank - 2] : 1;
+    c->block_rows = CLAMP(BLOCK / c->columns, 1, c->rows);
+    memcpy(c->blocks, views[0].type.dims, c->outer_rank * sizeof(int64_t));
+    c->blocks[c->outer_rank] = ceil_div(c->rows, c->block_rows);
+    c->blocks[c->outer_rank + 1] = ceil_div(c->columns, BLOCK);
+    c->block_count = 1;
+    for (int axis = 0; axis < c->outer_rank + 2; axis++)
+        c->block_count *= c->blocks[axis];
+    for (int i = 0; i <= c->input_count; i++) {
+        Stream *s = &c->streams[i];
+        s->size = dtype_size(views[i].type.dtype);
+        s->column_step = views[i].strides[rank - 1] * s->size;
+        s->row_step = rank > 1 ? views[i].strides[rank - 2] * s->size : 0;
+        s->direct = is_contiguous(&views[i], -1) && (c->block_rows == 1 || s->row_step == c->columns * s->size);
+        s->constant = !s->direct && s->column_step == 0 && s->row_step == 0;
+        for (int axis = 0; axis < c->outer_rank; axis++) {
+            s->outer_steps[axis] = views[i].strides[axis] * s->size;
+            s->constant &= s->outer_steps[axis] == 0;
+        }
+    }
+}
+
+static bool prepare_for(const Chain *chain, const Kernel *kernel, int threads, PreparedKernel *prepared) {
+    int inputs = kernel->op.input_count;
+    View views[MAX_CHAIN_INPUTS + 1];
+    for (int i = 0; i <= inputs; i++) {
+        views[i] = kernel->operands[i ? i - 1 : inputs];
+        if (dtype_size(views[i].type.dtype) > 8)
+            return false;
+    }
+    ChainState *c = g_malloc0(sizeof *c + (inputs + 1) * sizeof(Stream));
+    c->input_count = inputs;
+    c->op_count = chain->count;
+    double cycles = prepare_chain_ops(c, chain, kernel) * (double)type_count(&views[0].type);
+    prepare_streams(c, views);
+    prepared->state = c;
+    prepared->run = run_chain;
+    prepared->parts = parts_for(c->block_count, cycles, threads);
+    prepared->scratch_bytes = (size_t)(inputs + chain->count) * SLOT_BYTES;
+    return true;
+}
+
+static bool prepare_chain(const Kernel *kernel, int threads, PreparedKernel *prepared) {
+    Chain chain;
+    if (!chain_decode(kernel->op.attrs, &chain, NULL))
+        return false;
+    if (chain.count == 1 && chain.ops[0].op == OP_COPY && kernel->op.input_count == 1)
+        return prepare_copy(kernel, threads, prepared);
+    return prepare_for(&chain, kernel, threads, prepared);
+}
+
+static bool prepare_map(const Kernel *kernel, int threads, PreparedKernel *prepared) {
+    ScalarOp op = ((const MapAttrs *)kernel->op.attrs)->op;
+    Chain chain = {1, {{op, kernel_result(kernel)->type.dtype, {0, 1, 2}}}};
+    return op == OP_COPY ? prepare_copy(kernel, threads, prepared) : prepare_for(&chain, kernel, threads, prepared);
+}
+
+const Codelet ISA(chain_codelet) = {"chain", &chain_primitive, prepare_chain};
+const Codelet ISA(map_codelet) = {"map", &map_primitive, prepare_map};

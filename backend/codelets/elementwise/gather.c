@@ -1,0 +1,86 @@
+// Gather and scatter, as moves of contiguous rows.
+#include "backend/codelets/codelets.h"
+#include "ir/ops/indexing.h"
+
+// The table's row for an index, or -1.
+INLINE int64_t row_for(int64_t index, int64_t origin, int64_t rows) {
+    uint64_t row = (uint64_t)index - (uint64_t)origin;
+    return index >= origin && row < (uint64_t)rows ? (int64_t)row : -1;
+}
+
+INLINE void gather_rows(const PreparedKernel *prepared, char *const *operands, Range range, int64_t row_bytes) {
+    const View *table = &prepared->kernel->operands[0], *indices = table + 1, *y = table + 2;
+    int64_t origin = ((const GatherAttrs *)prepared->kernel->op.attrs)->origin, size = dtype_size(y->type.dtype);
+    int64_t count = indices->type.dims[1], batch = range.begin / count, at = range.begin % count;
+    for (int64_t i = range.begin; i < range.end; i++) {
+        int64_t row = row_for(((const int64_t *)operands[1])[batch * indices->strides[0] + at * indices->strides[1]],
+                              origin, table->type.dims[1]);
+        char *to = operands[2] + (batch * y->strides[0] + at * y->strides[1]) * size;
+        if (row < 0)
+            memset(to, 0, row_bytes);
+        else
+            copy_bytes(to, operands[0] + (batch * table->strides[0] + row * table->strides[1]) * size, row_bytes);
+        if (++at == count)
+            at = 0, batch++;
+    }
+}
+
+static void run_gather(const PreparedKernel *prepared, char *const *operands, int part, G_GNUC_UNUSED Worker *worker) {
+    const Type *y = &kernel_result(prepared->kernel)->type;
+    Range range = range_of_part(y->dims[0] * y->dims[1], prepared->parts, part);
+    int64_t row_bytes = y->dims[2] * dtype_size(y->dtype);
+    if (row_bytes == 4)
+        gather_rows(prepared, operands, range, 4);
+    else
+        gather_rows(prepared, operands, range, row_bytes);
+}
+
+static bool prepare_gather(const Kernel *kernel, int threads, PreparedKernel *prepared) {
+    const View *y = kernel_result(kernel);
+    int64_t rows = y->type.dims[0] * y->type.dims[1];
+    prepared->parts = parts_for(rows, 4 * (double)rows + (double)type_bytes(&y->type) / 8, threads);
+    prepared->run = run_gather;
+    return is_contiguous(&kernel->operands[0], 2) && is_contiguous(y, 2);
+}
+
+// A part owns a range of the table's rows, and applies the updates that fall in it, in order.
+static void run_scatter(const PreparedKernel *prepared, char *const *operands, int part, G_GNUC_UNUSED Worker *worker) {
+    const ScatterAttrs *attrs = prepared->kernel->op.attrs;
+    const View *table = &prepared->kernel->operands[0], *indices = table + 1, *updates = table + 2, *y = table + 3;
+    ScalarLoop *combine = find_scalar_loop(attrs->combine, y->type.dtype, y->type.dtype);
+    int64_t size = dtype_size(y->type.dtype), width = y->type.dims[2];
+    Range range = range_of_part(y->type.dims[1], prepared->parts, part);
+    if (operands[0] != operands[3]) {
+        View from = *table, to = *y;
+        from.data = operands[0] + range.begin * table->strides[1] * size;
+        to.data = operands[3] + range.begin * y->strides[1] * size;
+        from.type.dims[1] = to.type.dims[1] = range.end - range.begin;
+        copy_strided(&to, &from);
+    }
+    for (int64_t batch = 0; batch < y->type.dims[0]; batch++)
+        for (int64_t at = 0; at < indices->type.dims[1]; at++) {
+            int64_t row =
+                row_for(((const int64_t *)operands[1])[batch * indices->strides[0] + at * indices->strides[1]],
+                        attrs->origin, range.end);
+            if (row < range.begin)
+                continue;
+            char *to = operands[3] + (batch * y->strides[0] + row * y->strides[1]) * size;
+            const char *from = operands[2] + (batch * updates->strides[0] + at * updates->strides[1]) * size;
+            if (combine)
+                combine(to, (const void *[]){to, from}, width);
+            else
+                copy_bytes(to, from, width * size);
+        }
+}
+
+static bool prepare_scatter(const Kernel *kernel, int threads, PreparedKernel *prepared) {
+    const View *y = kernel_result(kernel);
+    ScalarOp combine = ((const ScatterAttrs *)kernel->op.attrs)->combine;
+    prepared->parts = parts_for(y->type.dims[1], (double)type_bytes(&y->type) / 8, threads);
+    prepared->run = run_scatter;
+    return is_contiguous(&kernel->operands[2], 2) && is_contiguous(y, 2) &&
+           (combine == OP_COPY || find_scalar_loop(combine, y->type.dtype, y->type.dtype));
+}
+
+const Codelet ISA(gather_codelet) = {"gather", &gather_primitive, prepare_gather};
+const Codelet ISA(scatter_codelet) = {"scatter", &scatter_primitive, prepare_scatter};

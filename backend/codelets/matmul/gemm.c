@@ -1,0 +1,104 @@
+// Matrix products over packed weights.
+#include "backend/codelets/codelets.h"
+#include "backend/codelets/matmul/pairwise.h"
+
+typedef struct {
+    MatmulSplit split;
+    Matmul product; // all but the pointers and the extent
+} GemmState;
+
+static void run_gemm(const PreparedKernel *prepared, char *const *operands, int part, Worker *worker) {
+    const GemmState *state = prepared->state;
+    const Epilogue *epilogue = &((const GemmAttrs *)prepared->kernel->op.attrs)->epilogue;
+    const View *views = prepared->kernel->operands;
+    int out = prepared->kernel->op.input_count;
+    MatmulPart mine = matmul_part(&state->split, part);
+    Matmul p = state->product;
+    bool pairs = p.elements == SHORT_PAIRS;
+    int64_t column = mine.columns.begin;
+    p.packing = prepared->scratch_bytes ? worker->scratch : NULL;
+    p.columns = mine.columns.end - column;
+    p.bias = epilogue->bias ? (const float *)operands[2] + column : NULL;
+    if (p.pairwise_vectors)
+        take_corrections(&p, operands[2 + epilogue->bias], state->split.columns, column);
+    int64_t block = rows_per_block(mine.rows.end - mine.rows.begin, p.columns, p.depth);
+    for (int64_t batch = mine.batch.begin; batch < mine.batch.end; batch++)
+        for (int64_t row = mine.rows.begin; row < mine.rows.end; row += block) {
+            p.rows = MIN(block, mine.rows.end - row);
+            p.a = (const float *)operands[0] + (batch * views[0].strides[0] >> pairs) + row * p.a_stride;
+            p.b = (const float *)operands[1] + (batch * views[1].strides[0] >> pairs) + column / PANEL * p.panel_stride;
+            p.c = (float *)operands[out] + batch * views[out].strides[0] + row * p.c_stride + column;
+            if (epilogue->residual)
+                p.start = (const float *)operands[out - 1] + batch * views[out - 1].strides[0] + row * p.start_stride +
+                          column;
+            p.cold = state->product.cold && (row == mine.rows.begin || !stays_cached(p.columns, p.depth));
+            p.upcoming = p.a + p.rows * p.a_stride;
+            p.upcoming_floats = p.rows * p.a_stride;
+            multiply(&p);
+        }
+}
+
+// Pairs are addressed as elements of four bytes.
+static bool holds_whole_pairs(const View *view) {
+    for (int axis = 0; axis < view->type.rank - 1; axis++)
+        if (view->type.dims[axis] > 1 && view->strides[axis] % 2 != 0)
+            return type_count(&view->type) == 0;
+    return is_contiguous(view, -1);
+}
+
+// `pairwise_vectors` is 0 for a plain product.
+static bool prepare_matmul(const Kernel *kernel, int pairwise_vectors, int threads, PreparedKernel *prepared) {
+    const GemmAttrs *attrs = kernel->op.attrs;
+    bool pairwise = pairwise_vectors > 0;
+    if (pairwise && !can_go_pairwise(kernel, &attrs->epilogue))
+        return false;
+    const View *a = &kernel->operands[0], *w = &kernel->operands[1], *y = kernel_result(kernel);
+    bool pairs = w->type.dtype == DT_I16;
+    if (pairs ? !holds_whole_pairs(a) || !holds_whole_pairs(w) || !is_contiguous(y, -1)
+              : !operands_are_floats(kernel, true))
+        return false;
+    GemmState *state = g_new(GemmState, 1);
+    state->product = (Matmul){
+        .segments = 1,
+        .depth = w->type.dims[2],
+        .a_stride = a->strides[1] >> pairs,
+        .b_stride = w->strides[2] >> pairs,
+        .panel_stride = w->strides[1] >> pairs,
+        .cold = w->strides[2] == PANEL << pairs,
+        .c_stride = y->strides[1],
+        .start_stride = y[-1].strides[1],
+        .pairwise_vectors = pairwise_vectors,
+        .activation = activation_of(&attrs->epilogue),
+        .elements = pairs ? SHORT_PAIRS : FLOATS,
+    };
+    int64_t rows = y->type.dims[1];
+    state->split = (MatmulSplit){y->type.dims[0],
+                                 rows,
+                                 attrs->columns,
+                                 MICROTILE_ROWS,
+                                 pairwise   ? 2 * PANEL
+                                 : rows < 4 ? 4 * PANEL
+                                            : STRIP_COLUMNS,
+                                 .packs_rows = pairwise};
+    prepared->parts = split_matmul(&state->split, w->type.dims[2], threads);
+    prepared->scratch_bytes = (pairs ? 0 : pairwise ? PAIRWISE_PACKING_FLOATS : PACKING_FLOATS) * sizeof(float);
+    prepared->state = state;
+    prepared->run = run_gemm;
+    return true;
+}
+
+static bool prepare_gemm(const Kernel *kernel, int threads, PreparedKernel *prepared) {
+    return prepare_matmul(kernel, 0, threads, prepared);
+}
+
+static bool prepare_pairwise_gemm(const Kernel *kernel, int threads, PreparedKernel *prepared) {
+    return prepare_matmul(kernel, 1, threads, prepared);
+}
+
+static bool prepare_wide_pairwise_gemm(const Kernel *kernel, int threads, PreparedKernel *prepared) {
+    return prepare_matmul(kernel, WIDE_PAIRWISE_VECTORS, threads, prepared);
+}
+
+const Codelet ISA(pairwise_gemm_codelet) = {"pairwise_gemm", &gemm_primitive, prepare_pairwise_gemm};
+const Codelet ISA(wide_pairwise_gemm_codelet) = {"pairwise_gemm", &gemm_primitive, prepare_wide_pairwise_gemm};
+const Codelet ISA(gemm_codelet) = {"gemm", &gemm_primitive, prepare_gemm};

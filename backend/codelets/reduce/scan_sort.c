@@ -1,0 +1,141 @@
+// Work that runs along each line of a tensor in order, and so gains from threads and tight loops but not from
+// vectors: scans, sorting, and reductions of integers.
+#include "backend/codelets/codelets.h"
+#include "ir/ops/reduce.h"
+
+#include <math.h>
+
+typedef struct Line Line;
+typedef void LineFunction(const Line *line, char *y, const char *x, void *scratch);
+
+struct Line {
+    View starts[2]; // of the lines of y and x
+    int64_t length, kept;
+    int64_t x_step, y_step; // in elements
+    bool descending;
+    LineFunction *function;
+};
+
+static void run_lines(const PreparedKernel *prepared, char *const *operands, int part, Worker *worker) {
+    const Line *line = prepared->state;
+    const View *y = &line->starts[0], *x = &line->starts[1];
+    int y_size = dtype_size(y->type.dtype), x_size = dtype_size(x->type.dtype);
+    Range range = range_of_part(type_count(&y->type), prepared->parts, part);
+    int64_t index[MAX_RANK];
+    index_of(range.begin, y->type.dims, y->type.rank, index);
+    for (int64_t i = range.begin; i < range.end; i++, index_next(index, y->type.dims, y->type.rank))
+        line->function(line, operands[1] + view_offset(y, index) * y_size, operands[0] + view_offset(x, index) * x_size,
+                       worker->scratch);
+}
+
+static bool prepare_lines(const Kernel *kernel, int axis, LineFunction *function, int cycles, int threads,
+                          PreparedKernel *prepared) {
+    const View *x = &kernel->operands[0], *y = kernel_result(kernel);
+    if (!function || type_count(&x->type) == 0)
+        return false;
+    Line *line = prepared->state = g_new(Line, 1);
+    *line = (Line){{*y, *x},         x->type.dims[axis], y->type.dims[axis],
+                   x->strides[axis], y->strides[axis],   .function = function};
+    line->starts[0].type.dims[axis] = line->starts[1].type.dims[axis] = 1;
+    views_simplify(line->starts, 2);
+    prepared->parts = parts_for(type_count(&line->starts[0].type), cycles * (double)type_count(&x->type), threads);
+    prepared->run = run_lines;
+    return true;
+}
+
+// A scan stores every running total, and a reduction the last. Sums of integers are unsigned, so that they wrap.
+// NOLINTBEGIN(bugprone-macro-parentheses): the arguments are types
+#define FOLD(name, Element, Total, formula)                                                   \
+    static void name(const Line *line, char *y, const char *x, G_GNUC_UNUSED void *scratch) { \
+        int64_t x_step = line->x_step, y_step = line->kept > 1 ? line->y_step : 0;            \
+        Total total = *(const Element *)x;                                                    \
+        *(Element *)y = (Element)total;                                                       \
+        for (int64_t i = 1, length = line->length; i < length; i++) {                         \
+            Element value = ((const Element *)x)[i * x_step];                                 \
+            total = (formula);                                                                \
+            ((Element *)y)[i * y_step] = (Element)total;                                      \
+        }                                                                                     \
+    }
+// NOLINTEND(bugprone-macro-parentheses)
+
+FOLD(sum_f32, float, double, total + value)
+FOLD(sum_32, uint32_t, uint32_t, total + value)
+FOLD(sum_64, uint64_t, uint64_t, total + value)
+FOLD(max_i32, int32_t, int32_t, MAX(total, value))
+FOLD(min_i32, int32_t, int32_t, MIN(total, value))
+FOLD(max_i64, int64_t, int64_t, MAX(total, value))
+FOLD(min_i64, int64_t, int64_t, MIN(total, value))
+
+static LineFunction *const folds[SCALAR_OP_COUNT][DT_I64 + 1] = {
+    [OP_ADD] = {[DT_F32] = sum_f32, [DT_I32] = sum_32, [DT_I64] = sum_64},
+    [OP_MAX] = {[DT_I32] = max_i32, [DT_I64] = max_i64},
+    [OP_MIN] = {[DT_I32] = min_i32, [DT_I64] = min_i64},
+};
+
+static LineFunction *find_fold(const Kernel *kernel, ScalarOp op) {
+    DType dtype = kernel->operands[0].type.dtype;
+    return dtype <= DT_I64 ? folds[op][dtype] : NULL;
+}
+
+static bool prepare_scan(const Kernel *kernel, int threads, PreparedKernel *prepared) {
+    const ScanAttrs *attrs = kernel->op.attrs;
+    return prepare_lines(kernel, (int)attrs->axis, find_fold(kernel, attrs->op), 3, threads, prepared);
+}
+
+static bool prepare_line_reduce(const Kernel *kernel, int threads, PreparedKernel *prepared) {
+    const ReduceAttrs *attrs = kernel->op.attrs;
+    return attrs->axes.count == 1 &&
+           prepare_lines(kernel, (int)attrs->axes.at[0], find_fold(kernel, attrs->op), 2, threads, prepared);
+}
+
+// A float's place in the order, above its index: so all keys differ, and sorting them is stable.
+static uint64_t sort_key(float value, int64_t index, bool descending) {
+    uint32_t bits;
+    value += 0; // -0 counts as 0
+    memcpy(&bits, &value, sizeof bits);
+    uint32_t place = isnan(value) ? UINT32_MAX : bits >> 31 ? ~bits : bits | 1U << 31;
+    return (uint64_t)(descending ? ~place : place) << 32 | (uint64_t)index;
+}
+
+// Puts `key` into a max-heap, starting from an empty place at `at`.
+static void sift_down(uint64_t *heap, int64_t count, int64_t at, uint64_t key) {
+    for (int64_t child; (child = 2 * at + 1) < count; at = child) {
+        child += child + 1 < count && heap[child + 1] > heap[child];
+        if (heap[child] < key)
+            break;
+        heap[at] = heap[child];
+    }
+    heap[at] = key;
+}
+
+// The first `kept` so far wait in a heap, whose top turns most of the others away with one comparison.
+static void sort_f32(const Line *line, char *y, const char *x, void *scratch) {
+    uint64_t *heap = scratch;
+    int64_t kept = line->kept;
+    for (int64_t i = kept; i-- > 0;)
+        sift_down(heap, kept, i, sort_key(((const float *)x)[i * line->x_step], i, line->descending));
+    for (int64_t i = kept; i < line->length; i++) {
+        uint64_t key = sort_key(((const float *)x)[i * line->x_step], i, line->descending);
+        if (key < heap[0])
+            sift_down(heap, kept, 0, key);
+    }
+    while (kept-- > 0) {
+        ((int64_t *)y)[kept * line->y_step] = (uint32_t)heap[0];
+        sift_down(heap, kept, 0, heap[kept]);
+    }
+}
+
+static bool prepare_sort(const Kernel *kernel, int threads, PreparedKernel *prepared) {
+    const SortAttrs *attrs = kernel->op.attrs;
+    const Type *x = &kernel->operands[0].type;
+    if (x->dtype != DT_F32 || x->dims[attrs->axis] > UINT32_MAX ||
+        !prepare_lines(kernel, (int)attrs->axis, sort_f32, 20, threads, prepared))
+        return false;
+    ((Line *)prepared->state)->descending = attrs->descending;
+    prepared->scratch_bytes = attrs->count * sizeof(uint64_t);
+    return true;
+}
+
+const Codelet ISA(scan_codelet) = {"scan", &scan_primitive, prepare_scan};
+const Codelet ISA(line_reduce_codelet) = {"line_reduce", &reduce_primitive, prepare_line_reduce};
+const Codelet ISA(sort_codelet) = {"sort", &sort_primitive, prepare_sort};

@@ -1,0 +1,192 @@
+// Softmax and normalisation, which each make a few passes over one contiguous row.
+#include "backend/codelets/codelets.h"
+#include "backend/codelets/vector_math.h"
+#include "ir/ops.h"
+
+#include <math.h>
+
+enum { ROWS = 8 };
+enum { SUM_CHUNK = 1024 }; // elements summed in float before the sum moves to double
+
+// Runs `body` with i and lanes over a row: first on whole vectors, for which `lanes` is a constant, then on the rest.
+#define FOR_EACH_VECTOR(begin, end, body)                                   \
+    do {                                                                    \
+        int64_t i = (begin);                                                \
+        for (const int64_t lanes = LANES; i + LANES <= (end); i += LANES) { \
+            body;                                                           \
+        }                                                                   \
+        const int64_t lanes = (end)-i;                                      \
+        if (lanes > 0) {                                                    \
+            body;                                                           \
+        }                                                                   \
+    } while (0)
+
+INLINE Vec some_exps(float *y, const float *x, float top, int64_t at, int count, int64_t lanes) {
+    Vec e[TOGETHER];
+    EACH e[v] = load_filled(x + at + v * LANES, lanes, -INFINITY) - top;
+    exp_of_negative(e, count);
+    Vec sum = e[0];
+    EACH {
+        sum = v ? sum + e[v] : sum;
+        if (y)
+            store_some(y + at + v * LANES, e[v], lanes);
+    }
+    return sum;
+}
+
+// Writes e^(x - top) to y, if there is one, and returns the sum.
+INLINE double sum_of_exps(float *y, const float *x, float top, int64_t count) {
+    double total = 0;
+    for (int64_t first = 0; first < count; first += SUM_CHUNK) {
+        Vec sum = splat(0);
+        int64_t end = MIN(first + SUM_CHUNK, count), at = first;
+        for (; at + TOGETHER * LANES <= end; at += TOGETHER * LANES)
+            sum += some_exps(y, x, top, at, TOGETHER, LANES);
+        FOR_EACH_VECTOR(at, end, sum += some_exps(y, x, top, i, 1, lanes));
+        total += sum_of_lanes(sum);
+    }
+    return total;
+}
+
+// Returns the row's maximum. A NaN may be missed here; it comes back through its own exponential.
+INLINE float largest(const float *x, int64_t count) {
+    Vec top = splat(-INFINITY);
+    FOR_EACH_VECTOR(0, count, top = at_least(load_filled(x + i, lanes, -INFINITY), top));
+    return maximum_of_lanes(top);
+}
+
+// The same for scale * x + mask, which it leaves in x, filled up to whole vectors with scores that count for nothing.
+INLINE float scale_row(float *x, float scale, const float *mask, int64_t count) {
+    Vec top = splat(-INFINITY);
+    FOR_EACH_VECTOR(0, count, {
+        Vec score = load(x + i) * scale;
+        if (mask)
+            score += load_some(mask + i, lanes);
+        if (lanes < LANES)
+            score = choose(lane_numbers() < (int32_t)lanes, score, splat(-INFINITY));
+        store(x + i, score);
+        top = at_least(score, top);
+    });
+    return maximum_of_lanes(top);
+}
+
+// Each pass goes over all the rows before the next begins, so that no row waits for its own maximum.
+void exponentiate_rows(const Scores *s, float *sums) {
+    for (int64_t row = 0; row < s->rows; row++) {
+        float *x = s->values + row * s->stride;
+        sums[row] = s->mask ? scale_row(x, s->scale, s->mask + row * s->mask_stride, s->columns)
+                            : scale_row(x, s->scale, NULL, s->columns);
+    }
+    for (int64_t row = 0; row < s->rows; row++)
+        sums[row] = (float)sum_of_exps(s->values + row * s->stride, s->values + row * s->stride, sums[row],
+                                       round_up(s->columns, LANES));
+}
+
+static void softmax_row(float *y, const float *x, int64_t count) {
+    float factor = 1 / (float)sum_of_exps(y, x, largest(x, count), count);
+    FOR_EACH_VECTOR(0, count, store_some(y + i, load_some(y + i, lanes) * factor, lanes));
+}
+
+static void log_softmax_row(float *y, const float *x, int64_t count) {
+    float top = largest(x, count), shift = (float)log(sum_of_exps(NULL, x, top, count));
+    FOR_EACH_VECTOR(0, count, store_some(y + i, load_some(x + i, lanes) - top - shift, lanes));
+}
+
+// The mean of x - centre, or of its square.
+INLINE float mean_about(const float *x, float centre, bool squared, int64_t count) {
+    double total = 0;
+    for (int64_t first = 0; first < count; first += SUM_CHUNK) {
+        Vec sums[4] = {0};
+        int64_t end = MIN(first + SUM_CHUNK, count), at = first;
+        for (; at + 4 * LANES <= end; at += 4 * LANES)
+            UNROLL for (int v = 0; v < 4; v++) {
+                Vec d = load(x + at + v * LANES) - centre;
+                sums[v] = squared ? mul_add(d, d, sums[v]) : sums[v] + d;
+            }
+        for (; at < end; at += LANES) {
+            Vec d = load_filled(x + at, end - at, centre) - centre;
+            sums[0] += squared ? d * d : d;
+        }
+        total += sum_of_lanes(sums[0] + sums[1] + (sums[2] + sums[3]));
+    }
+    return (float)(total / (double)count);
+}
+
+// A few rows at a time, pass by pass, so that short ones do not wait for their own sums.
+static void normalize_rows(const Op *op, char *const *operands, float *const *ys, const float *const *xs, int rows,
+                           int64_t count) {
+    const NormalizeAttrs *attrs = op->attrs;
+    const float *scale = op->input_count > 1 ? (const float *)operands[1] : NULL,
+                *bias = op->input_count > 2 ? (const float *)operands[2] : NULL;
+    float means[ROWS], factors[ROWS];
+    for (int row = 0; row < rows; row++) // summing about the first element keeps a large mean accurate
+        means[row] = attrs->rms ? 0 : xs[row][0] + mean_about(xs[row], xs[row][0], false, count);
+    for (int row = 0; row < rows; row++)
+        factors[row] = 1 / sqrtf(mean_about(xs[row], means[row], true, count) + (float)attrs->epsilon);
+    for (int row = 0; row < rows; row++) {
+        const float *x = xs[row], mean = means[row], factor = factors[row];
+        float *y = ys[row];
+        FOR_EACH_VECTOR(0, count, {
+            Vec value = (load_some(x + i, lanes) - mean) * factor;
+            if (scale)
+                value *= load_some(scale + i, lanes);
+            store_some(y + i, bias ? value + load_some(bias + i, lanes) : value, lanes);
+        });
+    }
+}
+
+typedef struct {
+    View starts[2]; // of the rows of y and x
+    int64_t length;
+} RowsState;
+
+static void run_rows(const PreparedKernel *prepared, char *const *operands, int part, G_GNUC_UNUSED Worker *worker) {
+    const RowsState *s = prepared->state;
+    const Op *op = &prepared->kernel->op;
+    const Type *rows = &s->starts[0].type;
+    Range range = range_of_part(type_count(rows), prepared->parts, part);
+    int64_t index[MAX_RANK];
+    index_of(range.begin, rows->dims, rows->rank, index);
+    int64_t most = CLAMP(SUM_CHUNK / s->length, 1, ROWS);
+    for (int64_t first = range.begin; first < range.end; first += most) {
+        int count = (int)MIN(most, range.end - first);
+        float *ys[ROWS];
+        const float *xs[ROWS];
+        for (int row = 0; row < count; row++, index_next(index, rows->dims, rows->rank)) {
+            ys[row] = (float *)operands[op->input_count] + view_offset(&s->starts[0], index);
+            xs[row] = (const float *)operands[0] + view_offset(&s->starts[1], index);
+        }
+        if (op->primitive == &normalize_primitive)
+            normalize_rows(op, operands, ys, xs, count, s->length);
+        else
+            for (int row = 0; row < count; row++)
+                (((const SoftmaxAttrs *)op->attrs)->log ? log_softmax_row : softmax_row)(ys[row], xs[row], s->length);
+    }
+}
+
+static bool prepare_rows(const Kernel *kernel, int axis, int threads, PreparedKernel *prepared) {
+    const View *x = &kernel->operands[0], *y = kernel_result(kernel);
+    if (!is_contiguous(x, axis) || !is_contiguous(y, axis))
+        return false;
+    RowsState *s = g_new(RowsState, 1);
+    *s = (RowsState){{*y, *x}, x->type.dims[axis]};
+    s->starts[0].type.dims[axis] = s->starts[1].type.dims[axis] = 1;
+    views_simplify(s->starts, 2);
+    prepared->parts = parts_for(type_count(&s->starts[0].type), (double)type_count(&x->type), threads);
+    prepared->state = s;
+    prepared->run = run_rows;
+    return true;
+}
+
+static bool prepare_softmax(const Kernel *kernel, int threads, PreparedKernel *prepared) {
+    return operands_are_floats(kernel, false) &&
+           prepare_rows(kernel, (int)((const SoftmaxAttrs *)kernel->op.attrs)->axis, threads, prepared);
+}
+
+static bool prepare_normalize(const Kernel *kernel, int threads, PreparedKernel *prepared) {
+    return operands_are_floats(kernel, true) &&
+           prepare_rows(kernel, kernel->operands[0].type.rank - 1, threads, prepared);
+}
+
+const Codelet ISA(softmax_codelet) = {"softmax", &softmax_primitive, prepare_softmax};
+const Codelet ISA(normalize_codelet) = {"normalize", &normalize_primitive, prepare_normalize};

@@ -1,0 +1,83 @@
+// Matmul and convolution as codelets want them: weights in panels, channels innermost, and an epilogue.
+#pragma once
+
+#include "ir/ops/scalar_ops.h"
+#include "ir/ops/window.h"
+#include "ir/primitive.h"
+
+// Weights are stored in panels of this many output columns, which every instruction set reads. The columns that
+// fill up the last panel are read, but affect nothing.
+enum { PANEL = 16 };
+
+// y = activation(product + bias + residual), applied while the result is in registers. The bias [columns] and the
+// residual (shaped like y; it may be y's own memory) follow the other inputs, if present.
+typedef struct {
+    bool bias, residual;
+    ScalarOp activation; // OP_COPY, OP_CLAMP between `low` and `high`, or one that epilogue_supports
+    double low, high;
+    bool wide; // y, the bias and the residual are f32 even where the product's operands are f16
+    // An input between the bias and the residual holds what pairwise.h needs, for a codelet that goes pairwise. The
+    // weights are then one matrix, in f32.
+    bool corrections;
+} Epilogue;
+
+bool epilogue_supports(ScalarOp activation);
+
+// gemm: (a [B, M, K], w [B, panels, K, PANEL]) -> y [B, M, N]
+// The last axis of each has stride 1; all other strides are free, so a row-major matrix can stand for w.
+// An integer gemm takes i16 with an even K, and w [B, panels, K / 2, 2 * PANEL] in which the two rows of a pair
+// alternate. It gives i32, and has no epilogue. Where B is 1, K is a multiple of 4 and every weight is within +-64, w
+// may instead be i8 [1, panels, K / 4 + 1, 4 * PANEL], in fours, with each panel's last row holding its i32 column
+// sums.
+typedef struct {
+    int64_t columns; // N
+    Epilogue epilogue;
+} GemmAttrs;
+
+// direct_conv: (x [N, D, H, W, C], w [groups, panels, KD * KH * KW * C / groups, PANEL]) -> y [N, D', H', W', M]
+// The window has three spatial axes. The last axis of each operand has stride 1, and w's panels are dense.
+// depthwise_conv has the same x and y, with M = C, and w [KD * KH * KW, C].
+typedef struct {
+    Window window;
+    int64_t columns; // M
+    bool winograd; // F(4x4, 3x3), where winograd_applies. The rows of w then run by channel first, and by tap within it
+    Epilogue epilogue;
+} PackedConvAttrs;
+
+// Whether the window is 3x3 with unit strides and dilations, over one group of whole panels of channels.
+bool winograd_applies(const PackedConvAttrs *attrs, int64_t channels, int64_t groups);
+
+// weight_grad: (x [N, D, H, W, C], y [M, N * D' * H' * W']) -> w [M, C / groups, KD, KH, KW], where the window's
+// size is [D', H', W']. The last axes of x and y have stride 1. For a depthwise convolution y is instead
+// [N, D', H', W', C], like x.
+typedef struct {
+    Window window;
+    int64_t groups;
+} WeightGradAttrs;
+
+// pack_panels: w [B, N, rows...] -> [B, panels, product of rows, PANEL], with zeros after column N. No attributes.
+// For i16, w is [B, N, K] with any K, and the result is in pairs, as an integer gemm takes it.
+extern const Primitive gemm_primitive, direct_conv_primitive, depthwise_conv_primitive, weight_grad_primitive,
+    pack_panels_primitive;
+
+// ---- The last stage of a product whose sum was split over tiles.
+
+// sum_partials: (f32 partials [parts, rows, columns], then the epilogue's inputs) -> y [rows, columns] of `dtype`.
+// Parts are added in order.
+typedef struct {
+    DType dtype; // f32 or f16
+    Epilogue epilogue;
+} SumPartialsAttrs;
+
+extern const Primitive sum_partials_primitive;
+
+// ---- Attention as one step, whose scores never leave the cache.
+
+// (q [B, H, S, D], k [B, H, T, D], v [B, H, T, E] [, mask [B, H, S, T]]) -> softmax(scale q k' + mask) v, in f32.
+// The last axes of q, v, the mask and the result have stride 1.
+typedef struct {
+    double scale;
+    bool nan_to_zero; // a row whose keys are all masked with -infinity gives zeros, as PyTorch's exporters ask
+} AttentionAttrs;
+
+extern const Primitive attention_primitive;

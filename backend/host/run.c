@@ -1,0 +1,276 @@
+// Runs a program on the host. Loading plans every kernel, resolves every address to a pointer, and flattens each
+// step into a list of tasks for the threads to claim. A tiled program is handed to the simulator.
+#include "backend/program/machine.h"
+
+#include "backend/codelets/codelet.h"
+#include "backend/host/bands.h"
+#include "backend/threads.h"
+#include "backend/tile/simulator/simulator.h"
+
+// A step whose vertices are each in one part, and write less than this in all, is not worth waking threads for.
+enum { SMALL_STEP_BYTES = 32 << 10 };
+
+typedef struct {
+    const PreparedKernel *prepared;
+    char *const *operands;
+    int part;
+} Task;
+
+typedef struct {
+    const Task *tasks;
+    Worker *workers;
+    int count;
+    bool parallel;
+} Job;
+
+// The steps of a banded run have jobs too, for a jump that lands among them.
+typedef struct {
+    Bands *bands; // NULL if no banded run starts at this step
+    guint end;
+} BandedRun;
+
+struct Machine {
+    Program *program;
+    ThreadPool *pool;
+    Simulator *simulator;
+
+    GArray *prepared_kernels; // Plan, by kernel
+    GArray *tasks;            // Task
+    Job *jobs;                // by step
+    BandedRun *banded_runs;   // by step
+    char **memories;          // the start of each memory
+    char **pointers;          // program->addresses, resolved
+    GArray *port_entries;     // guint: which of those lie in an input or output
+    Worker *workers;
+    GBytes *arena, *scratch;
+};
+
+static char *resolve(const Machine *machine, Address address) {
+    char *memory = machine->memories[address_memory(address)];
+    return memory ? memory + address_offset(address) : NULL;
+}
+
+void working_memory_clear(WorkingMemory *memory) {
+    g_clear_pointer(&memory->arena, g_bytes_unref);
+    g_clear_pointer(&memory->scratch, g_bytes_unref);
+}
+
+// Earlier machines keep a block that is outgrown, so each new one is larger by a good step.
+static GBytes *share_block(GBytes **block, int64_t size, GError **error) {
+    int64_t old_size = *block ? (int64_t)g_bytes_get_size(*block) : -1;
+    if (old_size < size) {
+        GBytes *larger = bytes_allocate_dense(MAX(size, old_size + old_size / 2), error);
+        if (!larger)
+            return NULL;
+        g_bytes_unref(*block);
+        *block = larger;
+    }
+    return g_bytes_ref(*block);
+}
+
+// Both of these raise `scratch` to what a thread needs.
+static bool prepare_kernels(Machine *machine, int64_t *scratch, GError **error) {
+    const GArray *kernels = machine->program->kernels;
+    g_array_set_size(machine->prepared_kernels, kernels->len);
+    for (guint i = 0; i < kernels->len; i++) {
+        PreparedKernel *prepared = &g_array_index(machine->prepared_kernels, PreparedKernel, i);
+        if (!prepare_kernel(&g_array_index(kernels, Kernel, i), thread_pool_size(machine->pool), prepared, error))
+            return false;
+        *scratch = MAX(*scratch, round_up((int64_t)prepared->scratch_bytes, 64));
+    }
+    return true;
+}
+
+static void prepare_banded_runs(Machine *machine, int64_t *scratch) {
+    const Program *program = machine->program;
+    machine->banded_runs = g_new0(BandedRun, program->steps->len + 1);
+    for (guint first = 0, end = 1; end <= program->steps->len; end++) {
+        if (program_step(program, end - 1)->feeds_next)
+            continue;
+        Bands *bands = end - first > 1 ? bands_new(program, first, end, thread_pool_size(machine->pool)) : NULL;
+        machine->banded_runs[first] = (BandedRun){bands, end};
+        *scratch = MAX(*scratch, bands ? bands_scratch_bytes(bands) : 0);
+        first = end;
+    }
+}
+
+static bool prepare_work(Machine *machine, WorkingMemory *memory, GError **error) {
+    int threads = thread_pool_size(machine->pool);
+    int64_t scratch = 0;
+    if (!prepare_kernels(machine, &scratch, error))
+        return false;
+    prepare_banded_runs(machine, &scratch);
+    if (!(machine->scratch = share_block(&memory->scratch, scratch * threads, error)))
+        return false;
+    machine->workers = g_new0(Worker, threads);
+    for (int i = 0; i < threads && scratch > 0; i++)
+        machine->workers[i].scratch = (char *)g_bytes_get_data(machine->scratch, NULL) + i * scratch;
+    return true;
+}
+
+static bool resolve_addresses(Machine *machine, WorkingMemory *memory, GError **error) {
+    const Program *program = machine->program;
+    if (!(machine->arena = share_block(&memory->arena, g_array_index(program->tile_bytes, int64_t, 0), error)))
+        return false;
+    machine->memories = g_new0(char *, program_weight_memory(program, (int)program->weights->len));
+    machine->memories[0] = (char *)g_bytes_get_data(machine->arena, NULL);
+    for (guint i = 0; i < program->weights->len; i++)
+        machine->memories[program_weight_memory(program, (int)i)] = ((Tensor *)program->weights->pdata[i])->data;
+    machine->pointers = g_new(char *, program->addresses->len + 1);
+    for (guint i = 0; i < program->addresses->len; i++) {
+        Address address = g_array_index(program->addresses, Address, i);
+        machine->pointers[i] = resolve(machine, address);
+        if (address_memory(address) > 0 && address_memory(address) < program_weight_memory(program, 0))
+            g_array_append_val(machine->port_entries, i);
+    }
+    return true;
+}
+
+static Job list_tasks(Machine *machine, const Step *step) {
+    Job job = {.workers = machine->workers};
+    int64_t bytes = 0;
+    for (uint32_t i = 0; i < step->count; i++) {
+        const Vertex *vertex = &g_array_index(machine->program->vertices, Vertex, step->first + i);
+        const PreparedKernel *prepared = &g_array_index(machine->prepared_kernels, PreparedKernel, vertex->kernel);
+        for (int part = 0; part < prepared->parts; part++, job.count++)
+            g_array_append_vals(machine->tasks, &(Task){prepared, machine->pointers + vertex->first_address, part}, 1);
+        bytes += type_bytes(&prepared->kernel->operands[kernel_operand_count(prepared->kernel) - 1].type);
+        job.parallel |= prepared->parts > 1 || bytes >= SMALL_STEP_BYTES;
+    }
+    return job;
+}
+
+static bool list_jobs(Machine *machine, GError **error) {
+    const GArray *steps = machine->program->steps;
+    machine->jobs = g_new0(Job, steps->len + 1);
+    for (guint i = 0; i < steps->len; i++) {
+        const Step *step = &g_array_index(steps, Step, i);
+        if (step->kind == STEP_EXCHANGE)
+            return fail(error, "step %u is an exchange, which the host does not have", i);
+        if (step->kind == STEP_COMPUTE)
+            machine->jobs[i] = list_tasks(machine, step);
+    }
+    for (guint i = 0, first = 0; i < steps->len && machine->tasks->len > 0; first += machine->jobs[i++].count)
+        machine->jobs[i].tasks = &g_array_index(machine->tasks, Task, first);
+    return true;
+}
+
+Machine *machine_new(Program *program, ThreadPool *pool, const MachineOptions *options, GError **error) {
+    g_autoptr(Machine) machine = g_new0(Machine, 1);
+    machine->program = program_ref(program);
+    machine->pool = pool;
+    machine->prepared_kernels = g_array_new(false, true, sizeof(PreparedKernel));
+    g_array_set_clear_func(machine->prepared_kernels, (GDestroyNotify)prepared_kernel_clear);
+    machine->tasks = g_array_new(false, false, sizeof(Task));
+    machine->port_entries = g_array_new(false, false, sizeof(guint));
+    WorkingMemory own = {0}, *memory = options && options->memory ? options->memory : &own;
+    bool ready = program->device.kind == DEVICE_HOST
+                     ? resolve_addresses(machine, memory, error) && prepare_work(machine, memory, error) &&
+                           list_jobs(machine, error)
+                     : (machine->simulator = simulator_new(program, pool, options, error)) != NULL;
+    working_memory_clear(&own);
+    return ready ? g_steal_pointer(&machine) : NULL;
+}
+
+void machine_free(Machine *machine) {
+    if (!machine)
+        return;
+    g_clear_pointer(&machine->simulator, simulator_free);
+    g_array_unref(machine->prepared_kernels);
+    g_array_unref(machine->tasks);
+    g_array_unref(machine->port_entries);
+    g_free(machine->jobs);
+    for (guint i = 0; machine->banded_runs && i < machine->program->steps->len; i++)
+        bands_free(machine->banded_runs[i].bands);
+    g_free(machine->banded_runs);
+    g_free(machine->memories);
+    g_free(machine->pointers);
+    g_free(machine->workers);
+    g_bytes_unref(machine->arena);
+    g_bytes_unref(machine->scratch);
+    program_unref(machine->program);
+    g_free(machine);
+}
+
+static void bind_ports(Machine *machine, void *const *inputs, void *const *outputs) {
+    const Program *program = machine->program;
+    for (int i = 0; i < (int)program->inputs->len; i++)
+        machine->memories[program_input_memory(program, i)] = inputs[i];
+    for (int i = 0; i < (int)program->outputs->len; i++)
+        machine->memories[program_output_memory(program, i)] = outputs[i];
+    for (guint i = 0; i < machine->port_entries->len; i++) {
+        guint entry = g_array_index(machine->port_entries, guint, i);
+        machine->pointers[entry] = resolve(machine, g_array_index(program->addresses, Address, entry));
+    }
+}
+
+static void run_task(void *data, int index, int thread) {
+    const Job *job = data;
+    const Task *task = &job->tasks[index];
+    task->prepared->run(task->prepared, task->operands, task->part, &job->workers[thread]);
+}
+
+// Passes on the error of one of the first `workers`, if any has one.
+static bool collect_errors(Machine *machine, int workers, const Step *step, GError **error) {
+    bool failed = false;
+    for (int i = 0; i < workers; i++)
+        take_step_error(&machine->workers[i], step, &failed, error);
+    return !failed;
+}
+
+static bool run_job(Machine *machine, Job *job, const Step *step, GError **error) {
+    thread_pool_run(job->parallel ? machine->pool : NULL, job->count, run_task, job);
+    return collect_errors(machine, job->parallel ? thread_pool_size(machine->pool) : 1, step, error);
+}
+
+typedef struct {
+    const Machine *machine;
+    const Bands *bands;
+    double *seconds; // that the first part spends in each step, or NULL
+} BandedCall;
+
+static void run_bands(void *data, int part, int thread) {
+    const BandedCall *run = data;
+    bands_run(run->bands, run->machine->pointers, part, &run->machine->workers[thread], part ? NULL : run->seconds);
+}
+
+// The steps share the time as they do in the first part.
+static bool run_in_bands(Machine *machine, guint first, double *step_seconds, GError **error) {
+    const BandedRun *banded = &machine->banded_runs[first];
+    double shares[MOST_BANDED_STEPS] = {0}, start = step_seconds ? seconds_now() : 0, sum = 0;
+    thread_pool_run(machine->pool, bands_parts(banded->bands), run_bands,
+                    &(BandedCall){machine, banded->bands, step_seconds ? shares : NULL});
+    for (guint i = first; i < banded->end; i++)
+        sum += shares[i - first];
+    double elapsed = step_seconds ? seconds_now() - start : 0;
+    for (guint i = first; sum > 0 && i < banded->end; i++)
+        step_seconds[i] += elapsed * shares[i - first] / sum;
+    return collect_errors(machine, thread_pool_size(machine->pool), program_step(machine->program, first), error);
+}
+
+bool machine_run(Machine *machine, void *const *inputs, void *const *outputs, double *step_seconds, GError **error) {
+    if (machine->simulator)
+        return simulator_run(machine->simulator, inputs, outputs, step_seconds, error);
+    bind_ports(machine, inputs, outputs);
+    const GArray *steps = machine->program->steps;
+    Loops loops = {0};
+    for (guint next = 0; next < steps->len;) {
+        guint index = next++;
+        const Step *step = &g_array_index(steps, Step, index);
+        if (machine->banded_runs[index].bands) {
+            next = machine->banded_runs[index].end;
+            if (!run_in_bands(machine, index, step_seconds, error))
+                return false;
+            continue;
+        }
+        double start = step_seconds ? seconds_now() : 0;
+        if (step->kind == STEP_JUMP && (step->count == 0 || !*resolve(machine, step->condition)) &&
+            !take_jump(&loops, machine->program, index, &next, error))
+            return false;
+        if (step->kind == STEP_COMPUTE && !run_job(machine, &machine->jobs[index], step, error))
+            return false;
+        if (step_seconds)
+            step_seconds[index] += seconds_now() - start;
+    }
+    return true;
+}

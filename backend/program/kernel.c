@@ -1,0 +1,18 @@
+#include "backend/program/kernel.h"
+
+#include "backend/fused/chain.h"
+#include "backend/fused/contractions.h"
+
+#include <string.h>
+
+static const Primitive *const fused_primitives[] = {
+    &chain_primitive,       &gemm_primitive,        &direct_conv_primitive, &depthwise_conv_primitive,
+    &pack_panels_primitive, &weight_grad_primitive, &attention_primitive,   &sum_partials_primitive,
+};
+
+const Primitive *kernel_primitive_named(const char *name) {
+    for (size_t i = 0; i < G_N_ELEMENTS(fused_primitives); i++)
+        if (strcmp(fused_primitives[i]->name, name) == 0)
+            return fused_primitives[i];
+    return primitive_named(name);
+}

@@ -1,0 +1,41 @@
+// A machine is a program that is ready to run: on the host, or on the simulator. A warm run allocates nothing.
+#pragma once
+
+#include "backend/program/program.h"
+#include "backend/threads.h"
+#include "ir/ops/control.h"
+
+typedef struct Machine Machine;
+
+// Working memory for host machines that never run at the same time, such as a session's. It starts zeroed.
+typedef struct {
+    GBytes *arena, *scratch;
+} WorkingMemory;
+void working_memory_clear(WorkingMemory *memory);
+
+typedef struct {
+    bool check_memory;     // the simulator poisons tile memory, and fails on a read of bytes that nobody wrote
+    WorkingMemory *memory; // or NULL, for memory of the machine's own
+} MachineOptions;
+
+// Keeps a reference to the program and borrows the pool. Several machines may share one program. `options` may be NULL.
+Machine *machine_new(Program *program, ThreadPool *pool, const MachineOptions *options, GError **error);
+void machine_free(Machine *machine);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Machine, machine_free)
+
+// The arrays follow the program's ports. If `step_seconds` is not NULL, each step's wall time is added to its entry.
+bool machine_run(Machine *machine, void *const *inputs, void *const *outputs, double *step_seconds, GError **error);
+
+// ---- Takes a program's jumps, for the host and the simulator alike, and sees to it that every run ends.
+
+// The loops that a run is in, outermost first. It starts with a depth of 0.
+typedef struct {
+    int depth;
+    struct {
+        uint32_t end; // the step of its backward jump
+        uint32_t rounds;
+    } open[MAX_CONTROL_DEPTH];
+} Loops;
+
+// Sets `*next` to the target of the jump at step `index`. Fails if that sends a loop round too many times.
+bool take_jump(Loops *loops, const Program *program, uint32_t index, uint32_t *next, GError **error);

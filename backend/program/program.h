@@ -1,0 +1,137 @@
+// A program: the one form that the simulator and the host both run, and that an executable stores.
+#pragma once
+
+#include "backend/device.h"
+#include "backend/program/kernel.h"
+#include "ir/tensor/tensor.h"
+
+// A program's memories are numbered: the tiles of every chip, then the inputs, the outputs and the weights.
+// An address is a memory and a byte offset, fixed at compile time.
+typedef uint64_t Address;
+enum { ADDRESS_OFFSET_BITS = 40 };
+
+static inline Address address_make(uint32_t memory, uint64_t offset) {
+    return (uint64_t)memory << ADDRESS_OFFSET_BITS | offset;
+}
+static inline uint32_t address_memory(Address address) {
+    return address >> ADDRESS_OFFSET_BITS;
+}
+static inline uint64_t address_offset(Address address) {
+    return address & (((uint64_t)1 << ADDRESS_OFFSET_BITS) - 1);
+}
+
+// On a tiled device every operand is in the vertex's own tile. On the host it may be in any memory.
+typedef struct {
+    uint32_t kernel;
+    uint32_t tile;
+    uint32_t first_address; // of its operands, in program->addresses
+} Vertex;
+
+// A strided copy, sent once to any number of receivers. It lands `offset` bytes past each of their addresses, so the
+// copies that fill one buffer share a list. Its kernel is a map of OP_COPY, which gives the layouts of both ends.
+typedef struct {
+    Address from;
+    uint32_t first_receiver, receiver_count; // in program->addresses
+    uint32_t offset;
+    uint32_t kernel;
+} Copy;
+
+typedef enum {
+    STEP_COMPUTE,  // vertices [first, first + count), in any order or at once
+    STEP_EXCHANGE, // copies [first, first + count), likewise
+    STEP_JUMP,     // goes on at step `first`: always, or, if `count` is 1, when the byte at `condition` is zero
+} StepKind;
+
+typedef struct {
+    StepKind kind;
+    uint32_t first, count;
+    Address condition;
+    char *name;      // what it does, such as "Conv+AddBias+Relu"
+    char *origin;    // the ONNX nodes that it comes from
+    double flops;    // of the op as the model states it, whatever the algorithm
+    bool feeds_next; // only the next step reads its result, and they are in one banded run: see backend/host/bands.h
+} Step;
+
+#define SERIAL_SUFFIX " serial phases" // ends the names of steps that run an op a part at a time
+
+// An input or output: a dense row-major array in the caller's memory.
+typedef struct {
+    char *name;
+    Type type;
+    int updates; // for an output, the input that the caller binds to the same memory, or -1
+} Port;
+
+typedef enum {
+    BUFFER_ACTIVATION,
+    BUFFER_TEMPORARY,
+    BUFFER_EXCHANGE, // receives an operand that lives elsewhere
+    BUFFER_WEIGHT,   // written during setup, and live from then on
+    BUFFER_KIND_COUNT,
+} BufferKind;
+
+// What a stretch of a tile's memory holds, and when. The report reads these; running a program does not.
+typedef struct {
+    int64_t bytes;
+    uint32_t tile, offset;
+    uint32_t first_step, last_step;
+    uint32_t name; // of the tensor that it is part of, in program->names
+    uint32_t kind; // BufferKind
+} Allocation;
+
+typedef struct {
+    Device device;
+    GArray *inputs, *outputs; // Port
+    GPtrArray *weights;       // Tensor *: read-only, and perhaps shared with other programs
+    GArray *tile_bytes;       // int64_t: the extent of each tile's addresses; on the host, the arena's size
+    GArray *kernels;          // Kernel
+    GArray *vertices;         // Vertex
+    GArray *addresses;        // Address
+    GArray *copies;           // Copy
+    GArray *steps;            // Step
+    uint32_t setup_steps;     // the first steps, which run once: they put weights on their tiles
+    GArray *allocations;      // Allocation; none on the host
+    GPtrArray *names;         // char *
+} Program;
+
+// The arrays own what their elements point to (names, attributes, operand lists), and free it with g_free.
+Program *program_new(const Device *device);
+Program *program_ref(Program *program);
+void program_unref(Program *program);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Program, program_unref)
+
+static inline uint32_t program_input_memory(const Program *program, int input) {
+    return program->tile_bytes->len + input;
+}
+static inline uint32_t program_output_memory(const Program *program, int output) {
+    return program_input_memory(program, (int)program->inputs->len) + output;
+}
+static inline uint32_t program_weight_memory(const Program *program, int weight) {
+    return program_output_memory(program, (int)program->outputs->len) + weight;
+}
+
+static inline bool program_is_tile(const Program *program, uint32_t memory) {
+    return memory < program->tile_bytes->len;
+}
+static inline const Kernel *program_kernel(const Program *program, uint32_t index) {
+    return &g_array_index(program->kernels, Kernel, index);
+}
+static inline const Step *program_step(const Program *program, uint32_t index) {
+    return &g_array_index(program->steps, Step, index);
+}
+static inline const Vertex *program_vertex(const Program *program, uint32_t index) {
+    return &g_array_index(program->vertices, Vertex, index);
+}
+static inline const Copy *program_copy(const Program *program, uint32_t index) {
+    return &g_array_index(program->copies, Copy, index);
+}
+static inline const Address *vertex_addresses(const Program *program, const Vertex *vertex) {
+    return &g_array_index(program->addresses, Address, vertex->first_address);
+}
+
+static inline Address copy_target(const Program *program, const Copy *copy, uint32_t receiver) {
+    return g_array_index(program->addresses, Address, copy->first_receiver + receiver) + copy->offset;
+}
+
+// Checks that running the program cannot touch anything outside its memories, write to an input or a weight, or
+// reach from a vertex into another tile.
+bool program_verify(const Program *program, GError **error);

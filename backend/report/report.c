@@ -1,0 +1,222 @@
+// Gathers the accounts of a model's programs. They take turns on the device, so their cycles add up and each tile's
+// memory is the largest that any of them needs. Neighbouring steps that come from the same nodes make one op.
+#include "backend/report/report.h"
+
+#include "backend/tile/cost/cycles.h"
+
+typedef struct {
+    const ReportRequest *request;
+    json_t *steps, *ops, *tensors;
+    TileMemory *tiles;
+    StepCost total, setup;
+    double flops, half_flops, single_flops; // all of them, and those in f16 and in f32
+    int64_t vertices, copies, weight_bytes;
+    bool has_jumps;
+} Collector;
+
+static json_t *cycles_json(const StepCost *cost) {
+    return json_pack("{sI sI sI sI sI sI}", "total", (json_int_t)step_cost_total(cost), "compute",
+                     (json_int_t)cost->compute, "exchange", (json_int_t)cost->exchange, "sync", (json_int_t)cost->sync,
+                     "host", (json_int_t)cost->host, "link", (json_int_t)cost->link);
+}
+
+static bool same_op(const Step *a, const Step *b) {
+    return g_strcmp0(a->name, b->name) == 0 && g_strcmp0(a->origin, b->origin) == 0;
+}
+
+static const Vertex *first_vertex(const Program *program, const Step *step) {
+    return step->kind == STEP_COMPUTE && step->count > 0 ? program_vertex(program, step->first) : NULL;
+}
+
+static void add_step(Collector *c, const Program *program, guint index, const StepCost *cost, int64_t runs) {
+    static const char *const kinds[] = {"compute", "exchange", "jump"};
+    const Step *step = program_step(program, index);
+    bool is_setup = index < program->setup_steps;
+    step_cost_add(is_setup ? &c->setup : &c->total, cost, is_setup ? 1 : runs);
+    const Vertex *vertex = first_vertex(program, step);
+    c->has_jumps |= step->kind == STEP_JUMP;
+    c->flops += step->flops * (double)runs;
+    DType dtype = vertex ? program_kernel(program, vertex->kernel)->operands[0].type.dtype : DT_NONE;
+    c->half_flops += dtype == DT_F16 ? step->flops * (double)runs : 0;
+    c->single_flops += dtype == DT_F32 ? step->flops * (double)runs : 0;
+    json_array_append_new(c->steps, json_pack("{ss sI sI so sI}", "kind", is_setup ? "setup" : kinds[step->kind],
+                                              "count", (json_int_t)step->count, "op",
+                                              is_setup ? (json_int_t)-1 : (json_int_t)json_array_size(c->ops), "cycles",
+                                              cycles_json(cost), "runs", (json_int_t)runs));
+}
+
+// Adds the op that begins at step `first`, and returns the step after it.
+static guint add_op(Collector *c, const Program *program, guint first, const StepCost *costs, int64_t runs) {
+    const Step *head = program_step(program, first);
+    json_int_t first_step = (json_int_t)json_array_size(c->steps);
+    StepCost sum = {0};
+    double flops = 0;
+    int chip = 0;
+    guint end = first;
+    for (; end < program->steps->len && same_op(head, program_step(program, end)); end++) {
+        const Step *step = program_step(program, end);
+        add_step(c, program, end, &costs[end], runs);
+        step_cost_add(&sum, &costs[end], runs);
+        flops += step->flops * (double)runs;
+        if (first_vertex(program, step))
+            chip = (int)first_vertex(program, step)->tile / program->device.tiles;
+    }
+    json_array_append_new(c->ops,
+                          json_pack("{so so so so* si si sI sI sI}", "name", report_string(head->name), "nodes",
+                                    report_string(head->origin), "cycles", cycles_json(&sum), "flops", json_real(flops),
+                                    "tiles", sum.tiles, "chip", chip, "bytes_moved", (json_int_t)sum.bytes_moved,
+                                    "first_step", first_step, "last_step", first_step + (end - first) - 1));
+    return end;
+}
+
+static void add_memory(Collector *c, const Program *program, int64_t first_step) {
+    g_autofree TileMemory *tiles =
+        program->device.kind == DEVICE_TILED ? account_memory(program) : g_new0(TileMemory, 1);
+    if (program->device.kind == DEVICE_HOST)
+        tiles->total = tiles->bytes[BUFFER_ACTIVATION] = g_array_index(program->tile_bytes, int64_t, 0);
+    guint count = MIN(program->tile_bytes->len, (guint)device_tile_count(c->request->device));
+    for (guint tile = 0; tile < count; tile++)
+        if (tiles[tile].total > c->tiles[tile].total) {
+            c->tiles[tile] = tiles[tile];
+            c->tiles[tile].step += first_step;
+        }
+    report_liveness(c->steps, program);
+    report_tensors(c->tensors, program, first_step, c->request->with_maps);
+}
+
+static void add_program(Collector *c, const Program *program, int64_t runs) {
+    g_autofree StepCost *costs =
+        program->device.kind == DEVICE_TILED ? account_cycles(program) : g_new0(StepCost, program->steps->len + 1);
+    int64_t first_step = (int64_t)json_array_size(c->steps);
+    for (guint i = 0; i < program->setup_steps; i++)
+        add_step(c, program, i, &costs[i], 1);
+    for (guint i = program->setup_steps; i < program->steps->len;)
+        i = add_op(c, program, i, costs, runs);
+    add_memory(c, program, first_step);
+    c->vertices += program->vertices->len;
+    c->copies += program->copies->len;
+    for (guint i = 0; i < program->weights->len; i++)
+        c->weight_bytes += type_bytes(&((const Tensor *)program->weights->pdata[i])->type);
+}
+
+// Returns how many different programs there are.
+static int add_programs(Collector *c) {
+    const GPtrArray *programs = c->request->programs;
+    g_autoptr(GHashTable) runs = g_hash_table_new(NULL, NULL);
+    for (guint i = 0; i < programs->len; i++) {
+        guint before = GPOINTER_TO_UINT(g_hash_table_lookup(runs, programs->pdata[i]));
+        g_hash_table_insert(runs, programs->pdata[i], GUINT_TO_POINTER(before + 1));
+    }
+    int stages = (int)g_hash_table_size(runs);
+    void *count;
+    for (guint i = 0; i < programs->len; i++)
+        if (g_hash_table_steal_extended(runs, programs->pdata[i], NULL, &count))
+            add_program(c, programs->pdata[i], GPOINTER_TO_UINT(count));
+    return stages;
+}
+
+static json_t *device_json(const Device *device) {
+    return json_pack("{so si si sI si sf si si si si sf sf}", "name", report_string(device->name), "chips",
+                     device->chips, "tiles", device->tiles, "bytes_per_tile", (json_int_t)device->bytes_per_tile,
+                     "workers", device->workers, "ghz", device->ghz, "fp32_macs", device->fp32_macs, "fp16_macs",
+                     device->fp16_macs, "exchange_bytes", device->exchange_bytes, "sync_cycles", device->sync_cycles,
+                     "host_gb_per_s", device->host_gb_per_s, "link_gb_per_s", device->link_gb_per_s);
+}
+
+// The cycles that the arithmetic alone would take, over those on the device.
+static double share_of_peak(const Collector *c) {
+    const Device *device = c->request->device;
+    int64_t cycles = step_cost_total(&c->total) - c->total.host;
+    if (cycles == 0)
+        return 0;
+    double ideal = ((c->flops - c->half_flops) / device->fp32_macs + c->half_flops / device->fp16_macs) / 2;
+    return ideal / device_tile_count(device) / (double)cycles;
+}
+
+static G_GNUC_PRINTF(2, 3) void advise(json_t *advice, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    json_array_append_new(advice, json_vsprintf(format, arguments));
+    va_end(arguments);
+}
+
+static int count_serial_ops(const Collector *c) {
+    int count = 0;
+    for (size_t i = 0; i < json_array_size(c->ops); i++)
+        count += g_str_has_suffix(json_string_value(json_object_get(json_array_get(c->ops, i), "name")), SERIAL_SUFFIX);
+    return count;
+}
+
+// What to change, where the accounts point to something.
+static json_t *list_advice(const Collector *c) {
+    json_t *advice = json_array();
+    const StepCost *cost = &c->total;
+    double total = (double)step_cost_total(cost);
+    if (total == 0)
+        return advice;
+    const char *halve = c->single_flops * 2 > c->flops ? "--precision fp16, " : "";
+    if (c->has_jumps)
+        advise(advice,
+               "The model has If or Loop on the device. Each branch and body is counted once, however often it runs.");
+    if (cost->streamed_bytes > 0)
+        advise(advice,
+               "%.1f MB of weights are streamed from the host in every run. To keep them on the tiles, try %smore "
+               "--chips or more --tiles.",
+               (double)cost->streamed_bytes / 1e6, halve);
+    else if ((double)cost->host > total / 4)
+        advise(
+            advice,
+            "Host transfers take %.0f%% of the cycles. Smaller inputs and outputs (--output, --const) would save most.",
+            100 * (double)cost->host / total);
+    int serial = count_serial_ops(c), interpreted_ops = c->request->interpreted_ops;
+    if (serial > 0)
+        advise(advice, "%d %s in serial phases to save memory. Try %sa smaller batch or more --tiles.", serial,
+               serial == 1 ? "op runs" : "ops run", halve);
+    if ((double)cost->link > total / 10)
+        advise(advice, "Links between chips take %.0f%% of the cycles. Cut where tensors are small, with --cut-at.",
+               100 * (double)cost->link / total);
+    if (cost->exchange + cost->sync > cost->compute)
+        advise(advice,
+               "Tiles spend longer exchanging than computing. A larger batch gives them more work for each byte.");
+    if (*halve && (double)(cost->compute + cost->exchange) > total / 2)
+        advise(advice,
+               "Most arithmetic is in float32. --precision fp16 halves the operands and multiplies %.3g times as fast.",
+               (double)c->request->device->fp16_macs / c->request->device->fp32_macs);
+    if (interpreted_ops > 0)
+        advise(advice, "%d %s on the host, whose time is not counted. Fixing shapes (--shape, --const) may help.",
+               interpreted_ops, interpreted_ops == 1 ? "step runs" : "steps run");
+    return advice;
+}
+
+static json_t *summary(const Collector *c, int stages) {
+    const Device *device = c->request->device;
+    bool tiled = device->kind == DEVICE_TILED;
+    json_t *report = json_pack("{so so si sI si si sb so sI}", "model", report_string(c->request->model), "device",
+                               device_json(device), "tiles", device_tile_count(device), "bytes_per_tile",
+                               (json_int_t)device->bytes_per_tile, "stages", stages, "host_steps",
+                               c->request->interpreted_ops, "modelled", tiled, "cycles", cycles_json(&c->total),
+                               "setup_cycles", (json_int_t)step_cost_total(&c->setup));
+    json_object_update_new(
+        report,
+        json_pack("{so* so* so* sI sI sI sI sI sI sI}", "modelled_ms",
+                  json_real(tiled ? (double)step_cost_total(&c->total) / device->ghz / 1e6 : 0), "flops",
+                  json_real(c->flops), "share_of_peak", json_real(share_of_peak(c)), "bytes_moved",
+                  (json_int_t)c->total.bytes_moved, "host_bytes", (json_int_t)c->total.host_bytes, "streamed_bytes",
+                  (json_int_t)c->total.streamed_bytes, "link_bytes", (json_int_t)c->total.link_bytes, "weight_bytes",
+                  (json_int_t)c->weight_bytes, "vertices", (json_int_t)c->vertices, "copies", (json_int_t)c->copies));
+    json_object_set_new(report, "advice", list_advice(c));
+    return report;
+}
+
+json_t *report_build(const ReportRequest *request) {
+    int tile_count = device_tile_count(request->device);
+    g_autofree TileMemory *tiles = g_new0(TileMemory, tile_count);
+    Collector c = {request, json_array(), json_array(), json_array(), tiles};
+    int stages = add_programs(&c);
+    json_t *report = summary(&c, stages);
+    report_tiles(report, tiles, tile_count, request->with_maps);
+    json_object_set_new(report, "ops", c.ops);
+    json_object_set_new(report, "steps", c.steps);
+    json_object_set_new(report, "tensors", c.tensors);
+    return report;
+}

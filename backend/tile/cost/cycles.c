@@ -1,0 +1,167 @@
+// A compute set takes as long as its slowest tile. An exchange takes a sync, and then as long as its busiest sender,
+// receiver or link. A copy is one send, however many tiles receive it.
+#include "backend/tile/cost/cycles.h"
+
+#include <math.h>
+
+// What a step asks of one tile, in cycles.
+typedef struct {
+    double computing, sending, receiving, host_transfers;
+    bool listed;
+} TileLoad;
+
+typedef struct {
+    const Program *program;
+    double *kernel_cycles; // negative until needed
+    TileLoad *loads;
+    GArray *loaded; // uint32_t: the tiles that have any
+} Account;
+
+static TileLoad *load_of(Account *a, uint32_t tile) {
+    if (!a->loads[tile].listed)
+        g_array_append_val(a->loaded, tile);
+    a->loads[tile].listed = true;
+    return &a->loads[tile];
+}
+
+// The largest of each load; clears them all.
+static TileLoad take_heaviest(Account *a) {
+    TileLoad most = {0};
+    for (guint i = 0; i < a->loaded->len; i++) {
+        TileLoad *load = &a->loads[g_array_index(a->loaded, uint32_t, i)];
+        most = (TileLoad){MAX(most.computing, load->computing), MAX(most.sending, load->sending),
+                          MAX(most.receiving, load->receiving), MAX(most.host_transfers, load->host_transfers)};
+        *load = (TileLoad){0};
+    }
+    g_array_set_size(a->loaded, 0);
+    return most;
+}
+
+static int64_t whole_cycles(double cycles) {
+    return (int64_t)ceil(MIN(cycles, 1e15));
+}
+
+static StepCost compute_cost(Account *a, const Step *step) {
+    for (uint32_t i = step->first; i < step->first + step->count; i++) {
+        const Vertex *vertex = program_vertex(a->program, i);
+        double *cycles = &a->kernel_cycles[vertex->kernel];
+        if (*cycles < 0)
+            *cycles = vertex_cycles(&a->program->device, program_kernel(a->program, vertex->kernel));
+        load_of(a, vertex->tile)->computing += *cycles;
+    }
+    StepCost cost = {.tiles = (int)a->loaded->len};
+    cost.compute = whole_cycles(take_heaviest(a).computing);
+    return cost;
+}
+
+// The exchange carries whole words, so each contiguous run is rounded up.
+static int64_t wire_bytes(const Device *device, const Kernel *copy) {
+    const View *from = &copy->operands[0], *to = &copy->operands[1];
+    int last = from->type.rank - 1;
+    int64_t bytes = type_bytes(&from->type), run = dtype_size(from->type.dtype);
+    if (last >= 0 && from->strides[last] == 1 && to->strides[last] == 1)
+        run *= from->type.dims[last];
+    return run ? bytes / run * round_up(run, device->exchange_bytes) : 0;
+}
+
+typedef struct {
+    StepCost cost;
+    int64_t leaving[MAX_CHIPS], arriving[MAX_CHIPS];
+} Exchange;
+
+// Data from the host or from another chip crosses once to each chip that it reaches.
+static void add_chip_link_traffic(const Program *program, Exchange *e, uint32_t from, int to_chip, int64_t bytes) {
+    int from_chip = (int)from / program->device.tiles;
+    if (!program_is_tile(program, from)) {
+        e->cost.host_bytes += bytes;
+        e->cost.streamed_bytes += from >= program_weight_memory(program, 0) ? bytes : 0;
+    } else if (from_chip != to_chip) {
+        e->cost.link_bytes += bytes;
+        e->leaving[from_chip] += bytes;
+        e->arriving[to_chip] += bytes;
+    }
+}
+
+static void add_copy(Account *a, Exchange *e, const Copy *copy) {
+    const Program *program = a->program;
+    const Kernel *kernel = program_kernel(program, copy->kernel);
+    uint32_t from = address_memory(copy->from);
+    bool from_tile = program_is_tile(program, from);
+    int64_t bytes = type_bytes(&kernel->operands[0].type), on_wire = wire_bytes(&program->device, kernel);
+    double cycles = receive_cycles(&program->device, on_wire, 1);
+    uint64_t chips_reached = 0;
+    e->cost.bytes_moved += bytes * copy->receiver_count;
+    for (uint32_t receiver = 0; receiver < copy->receiver_count; receiver++) {
+        uint32_t to = address_memory(copy_target(program, copy, receiver));
+        if (!program_is_tile(program, to)) {
+            e->cost.host_bytes += bytes;
+            if (from_tile)
+                load_of(a, from)->host_transfers += cycles;
+        } else if (to == from) {
+            load_of(a, to)->receiving += MESSAGE_CYCLES + local_copy_cycles(on_wire);
+        } else {
+            *(from_tile ? &load_of(a, to)->receiving : &load_of(a, to)->host_transfers) += cycles;
+            int chip = (int)to / program->device.tiles;
+            if (!(chips_reached >> chip & 1))
+                add_chip_link_traffic(program, e, from, chip, bytes);
+            chips_reached |= (uint64_t)1 << chip;
+        }
+    }
+    if (from_tile && chips_reached)
+        load_of(a, from)->sending += cycles;
+}
+
+static StepCost exchange_cost(Account *a, const Step *step) {
+    const Device *device = &a->program->device;
+    Exchange e = {{.sync = device->sync_cycles}};
+    for (uint32_t i = step->first; i < step->first + step->count; i++)
+        add_copy(a, &e, program_copy(a->program, i));
+    for (int chip = 0; chip < device->chips; chip++) {
+        double cycles = (double)MAX(e.leaving[chip], e.arriving[chip]) * device->ghz / device->link_gb_per_s;
+        e.cost.link = MAX(e.cost.link, whole_cycles(cycles));
+    }
+    TileLoad most = take_heaviest(a);
+    e.cost.exchange = MAX(whole_cycles(MAX(most.sending, most.receiving)), e.cost.link);
+    e.cost.host =
+        whole_cycles(MAX((double)e.cost.host_bytes * device->ghz / device->host_gb_per_s, most.host_transfers));
+    return e.cost;
+}
+
+StepCost *account_cycles(const Program *program) {
+    g_autofree double *kernel_cycles = g_new(double, program->kernels->len + 1);
+    g_autofree TileLoad *loads = g_new0(TileLoad, program->tile_bytes->len);
+    g_autoptr(GArray) loaded = g_array_new(false, false, sizeof(uint32_t));
+    for (guint i = 0; i < program->kernels->len; i++)
+        kernel_cycles[i] = -1;
+    Account account = {program, kernel_cycles, loads, loaded};
+    StepCost *costs = g_new0(StepCost, program->steps->len + 1);
+    for (guint i = 0; i < program->steps->len; i++) {
+        const Step *step = program_step(program, i);
+        if (step->kind == STEP_JUMP)
+            costs[i].sync = program->device.sync_cycles;
+        else
+            costs[i] = (step->kind == STEP_COMPUTE ? compute_cost : exchange_cost)(&account, step);
+    }
+    return costs;
+}
+
+void step_cost_add(StepCost *sum, const StepCost *cost, int64_t times) {
+    sum->compute += cost->compute * times;
+    sum->exchange += cost->exchange * times;
+    sum->sync += cost->sync * times;
+    sum->host += cost->host * times;
+    sum->link += cost->link * times;
+    sum->tiles = MAX(sum->tiles, cost->tiles);
+    sum->bytes_moved += cost->bytes_moved * times;
+    sum->host_bytes += cost->host_bytes * times;
+    sum->streamed_bytes += cost->streamed_bytes * times;
+    sum->link_bytes += cost->link_bytes * times;
+}
+
+int64_t program_cycles(const Program *program) {
+    g_autofree StepCost *costs = account_cycles(program);
+    int64_t total = 0;
+    for (guint i = program->setup_steps; i < program->steps->len; i++)
+        total += step_cost_total(&costs[i]);
+    return total;
+}

@@ -1,0 +1,35 @@
+// Accounts for every byte on every tile of a tiled device.
+#pragma once
+
+#include "backend/program/program.h"
+
+typedef enum {
+    // The first four are the BufferKinds.
+    USE_PADDING = BUFFER_KIND_COUNT, // alignment, and holes between live buffers
+    USE_STATE,                       // vertex state and exchange instructions
+    USE_CODE,
+    USE_COUNT,
+} MemoryUse;
+
+const char *memory_use_name(int use);
+
+// A tile at the step when most of it is live. The uses add up to `total`.
+typedef struct {
+    int64_t total;
+    int64_t bytes[USE_COUNT];
+    uint32_t step;
+} TileMemory;
+
+enum { INSTRUCTION_BYTES = 4 }; // to send or to receive one strided copy
+
+// The allowance on each tile for codelets, stacks and control code.
+static inline int64_t device_code_bytes(const Device *device) {
+    return device->bytes_per_tile / 32;
+}
+
+// For each tile, the bytes that are not buffers: code and state. Free it with g_free.
+int64_t *reserved_bytes(const Program *program);
+// An entry for each tile. Free it with g_free.
+TileMemory *account_memory(const Program *program);
+// Fails if a tile overflows, naming the tile, the step and the largest tensors that are live there.
+bool check_tiles_fit(const Program *program, GError **error);

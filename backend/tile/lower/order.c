@@ -1,0 +1,250 @@
+// Lowering works out for itself when a tensor may be overwritten, because it aliases more than the inplace pass knows
+// of (a concat shares its parts' memory) and may run the groups in another order.
+#include "backend/tile/lower/order.h"
+
+#include "ir/ops.h"
+#include "ir/support/error.h"
+
+typedef struct {
+    GroupOrder *schedule;
+    const Graph *graph;
+    Group *const *groups;
+    Value **roots;    // by value id: what a chain of views starts from
+    bool *repeats;    // by value id: there is a broadcast in that chain
+    bool *shared;     // by the id of a root: it is, or is part of, a concat
+    int *last_turn;   // by the id of a root
+    GPtrArray *reads; // Value *: what list_reads found
+} Scheduler;
+
+static Turn *turn_at(const Scheduler *s, int index) {
+    return &g_array_index(s->schedule->turns, Turn, index);
+}
+
+static const GPtrArray *list_reads(const Scheduler *s, const Group *group) {
+    g_ptr_array_set_size(s->reads, 0);
+    for (int i = 0; group->kind == GROUP_CHAIN && i < group->input_count; i++)
+        g_ptr_array_add(s->reads, group->inputs[i].value);
+    for (int i = 0; group->kind != GROUP_CHAIN && i < group->head->op.input_count; i++)
+        g_ptr_array_add(s->reads, group->head->inputs[i]);
+    if (group->bias)
+        g_ptr_array_add(s->reads, group->bias);
+    if (group->residual)
+        g_ptr_array_add(s->reads, group->residual);
+    return s->reads;
+}
+
+static void find_roots(Scheduler *s) {
+    FOR_EACH_NODE (node, s->graph) {
+        const Group *group = s->groups[node->position];
+        bool is_view = op_is_view(&node->op) && group->kind == GROUP_SINGLE;
+        for (Value *value = node->outputs; value < node->outputs + node->op.output_count; value++) {
+            s->roots[value->id] = is_view ? s->roots[node->inputs[0]->id] : value;
+            s->repeats[value->id] =
+                is_view && (s->repeats[node->inputs[0]->id] || made_by(value, &broadcast_primitive));
+            if (!is_view && !value->is_constant && node->op.primitive != &concat_primitive)
+                s->schedule->largest_tensor = MAX(s->schedule->largest_tensor, type_bytes(&value->type));
+        }
+        if (node->op.primitive != &concat_primitive)
+            continue;
+        s->shared[node->outputs->id] = true;
+        for (int i = 0; i < node->op.input_count; i++)
+            s->shared[s->roots[node->inputs[i]->id]->id] = true;
+    }
+}
+
+// The groups, by the positions of their last nodes, each as late as the outputs allow.
+static GArray *depth_first_order(const Scheduler *s) {
+    enum { UNSEEN, OPENED, LISTED };
+    GArray *order = g_array_new(false, false, sizeof(int));
+    g_autofree char *states = g_new0(char, s->graph->nodes->len + 1);
+    g_autoptr(GArray) stack = g_array_new(false, false, sizeof(int));
+    for (int i = (int)s->graph->outputs->len - 1; i >= 0; i--)
+        g_array_append_val(stack, graph_output(s->graph, i)->value->node->position);
+    while (stack->len) {
+        int position = g_array_index(stack, int, stack->len - 1);
+        if (states[position] == UNSEEN) {
+            states[position] = OPENED;
+            const GPtrArray *reads = list_reads(s, s->groups[position]);
+            for (guint i = reads->len; i-- > 0;)
+                g_array_append_val(stack, ((Value *)reads->pdata[i])->node->position);
+            continue;
+        }
+        if (states[position] == OPENED)
+            g_array_append_val(order, position);
+        states[position] = LISTED;
+        g_array_set_size(stack, stack->len - 1);
+    }
+    return order;
+}
+
+static GArray *graph_order(const Scheduler *s) {
+    GArray *order = g_array_new(false, false, sizeof(int));
+    FOR_EACH_NODE (node, s->graph)
+        if (s->groups[node->position]->last == node)
+            g_array_append_val(order, node->position);
+    return order;
+}
+
+static void append(GPtrArray **list, void *item) {
+    *list = *list ? *list : g_ptr_array_new();
+    g_ptr_array_add(*list, item);
+}
+
+bool group_is_lazy(const Group *group) {
+    const Op *op = &group->head->op;
+    return op_is_view(op) || op->primitive == &input_primitive || op->primitive == &constant_primitive;
+}
+
+static void list_turns(Scheduler *s, bool depth_first) {
+    g_autofree GPtrArray **outputs = g_new0(GPtrArray *, s->graph->nodes->len + 1);
+    for (int i = 0; i < (int)s->graph->outputs->len; i++)
+        append(&outputs[graph_output(s->graph, i)->value->node->position], GINT_TO_POINTER(i));
+    g_autoptr(GArray) order = depth_first ? depth_first_order(s) : graph_order(s);
+    for (guint i = 0; i < order->len; i++) {
+        int position = g_array_index(order, int, i);
+        Turn turn = {*s->groups[position], .outputs = outputs[position]};
+        if (!group_is_lazy(&turn.group) || turn.outputs)
+            g_array_append_val(s->schedule->turns, turn);
+    }
+}
+
+static void find_last_turns(Scheduler *s) {
+    for (int i = 0; i < (int)s->schedule->turns->len; i++) {
+        const Group *group = &turn_at(s, i)->group;
+        const GPtrArray *reads = list_reads(s, group);
+        for (guint k = 0; k < reads->len; k++)
+            s->last_turn[s->roots[((Value *)reads->pdata[k])->id]->id] = i + 1;
+        for (int k = 0; k < group->last->op.output_count; k++)
+            s->last_turn[s->roots[group->last->outputs[k].id]->id] = i + 1;
+    }
+    FOR_EACH_NODE (node, s->graph)
+        for (Value *value = node->outputs; value < node->outputs + node->op.output_count; value++)
+            if (s->last_turn[value->id])
+                append(&turn_at(s, s->last_turn[value->id] - 1)->dying, value);
+}
+
+static bool may_overwrite(const Scheduler *s, int turn) {
+    const Group *group = &turn_at(s, turn)->group;
+    const Value *root = s->roots[group->overwrites->id];
+    if (made_by(root, &constant_primitive) || s->shared[root->id] || s->repeats[group->overwrites->id] ||
+        s->last_turn[root->id] != turn + 1)
+        return false;
+    const GPtrArray *reads = list_reads(s, group);
+    int readings = 0;
+    for (guint i = 0; i < reads->len; i++)
+        readings += s->roots[((Value *)reads->pdata[i])->id] == root;
+    return readings == 1;
+}
+
+// For each turn, the bytes of the constants that it is the first to read.
+static int64_t *weigh_turns(const Scheduler *s) {
+    int64_t *weights = g_new0(int64_t, s->schedule->turns->len + 1);
+    g_autofree bool *seen = g_new0(bool, s->graph->value_count + 1);
+    for (int i = 0; i < (int)s->schedule->turns->len; i++) {
+        const GPtrArray *reads = list_reads(s, &turn_at(s, i)->group);
+        for (guint k = 0; k < reads->len; k++) {
+            const Value *root = s->roots[((Value *)reads->pdata[k])->id];
+            weights[i] += made_by(root, &constant_primitive) && !seen[root->id] ? type_bytes(&root->type) : 0;
+            seen[root->id] = true;
+        }
+    }
+    return weights;
+}
+
+// Gives each chip a run of turns with an equal share of the memory: weights, which stay, and a part of the results.
+static void cut_evenly(const Scheduler *s, const int64_t *weights, int chips) {
+    enum { RESULTS_PER_WEIGHT = 16 };
+    int count = (int)s->schedule->turns->len;
+    g_autofree double *loads = g_new(double, count + 1);
+    double total = 0, before = 0;
+    for (int i = 0; i < count; i++) {
+        loads[i] =
+            1 + (double)weights[i] + (double)type_bytes(&turn_at(s, i)->group.last->outputs->type) / RESULTS_PER_WEIGHT;
+        total += loads[i];
+    }
+    for (int i = 0; i < count; i++) {
+        turn_at(s, i)->chip = MIN((int)((before + loads[i] / 2) / total * chips), chips - 1);
+        before += loads[i];
+    }
+}
+
+// For each name that a layer computes, the number of the turns up to and including that layer's.
+static GHashTable *turns_by_name(const Scheduler *s) {
+    g_autofree int *turns = g_new0(int, s->graph->nodes->len + 1); // by the position of a group's last node
+    for (int i = 0; i < (int)s->schedule->turns->len; i++)
+        turns[turn_at(s, i)->group.last->position] = i + 1;
+    GHashTable *names = g_hash_table_new(g_str_hash, g_str_equal);
+    FOR_EACH_NODE (node, s->graph)
+        for (const Value *value = node->outputs; value < node->outputs + node->op.output_count; value++) {
+            int count = turns[s->groups[s->roots[value->id]->node->position]->last->position];
+            if (value->name && count > 0)
+                g_hash_table_insert(names, (void *)value->name, GINT_TO_POINTER(count));
+        }
+    return names;
+}
+
+static bool fail_unknown_cut(GHashTable *turns, const char *name, GError **error) {
+    g_autofree const char **names = (const char **)g_hash_table_get_keys_as_array(turns, NULL);
+    return fail(error,
+                "--cut-at: no layer computes a value named \"%s\"%s; `tessera dump` lists those that remain after "
+                "optimising",
+                name, did_you_mean(name, names));
+}
+
+static bool cut_at_names(const Scheduler *s, char **cuts, int chips, GError **error) {
+    if ((int)g_strv_length(cuts) >= chips)
+        return fail(error, "--cut-at makes %u parts, which needs --chips %u", g_strv_length(cuts) + 1,
+                    g_strv_length(cuts) + 1);
+    g_autoptr(GHashTable) turns = turns_by_name(s);
+    for (char **name = cuts; *name; name++) {
+        int first = GPOINTER_TO_INT(g_hash_table_lookup(turns, *name));
+        if (first == 0)
+            return fail_unknown_cut(turns, *name, error);
+        for (int i = first; i < (int)s->schedule->turns->len; i++)
+            turn_at(s, i)->chip++;
+    }
+    return true;
+}
+
+static bool share_among_chips(const Scheduler *s, int chips, char **cuts, GError **error) {
+    g_autofree int64_t *weights = weigh_turns(s);
+    if (!cuts || !*cuts)
+        cut_evenly(s, weights, chips);
+    else if (!cut_at_names(s, cuts, chips, error))
+        return false;
+    int64_t on_chip[MAX_CHIPS] = {0};
+    for (int i = 0; i < (int)s->schedule->turns->len; i++) {
+        on_chip[turn_at(s, i)->chip] += weights[i];
+        s->schedule->weight_bytes = MAX(s->schedule->weight_bytes, on_chip[turn_at(s, i)->chip]);
+    }
+    return true;
+}
+
+static void clear_turn(void *data) {
+    Turn *turn = data;
+    g_clear_pointer(&turn->outputs, g_ptr_array_unref);
+    g_clear_pointer(&turn->dying, g_ptr_array_unref);
+}
+
+bool group_order_init(GroupOrder *schedule, const Graph *graph, Group *const *groups, const Device *device, char **cuts,
+                      bool depth_first, GError **error) {
+    *schedule = (GroupOrder){g_array_new(false, false, sizeof(Turn))};
+    g_array_set_clear_func(schedule->turns, clear_turn);
+    size_t values = graph->value_count + 1;
+    g_autofree Value **roots = g_new0(Value *, values);
+    g_autofree bool *repeats = g_new0(bool, values), *shared = g_new0(bool, values);
+    g_autofree int *last_turn = g_new0(int, values); // counted from 1
+    g_autoptr(GPtrArray) reads = g_ptr_array_new();
+    Scheduler s = {schedule, graph, groups, roots, repeats, shared, last_turn, reads};
+    find_roots(&s);
+    list_turns(&s, depth_first);
+    find_last_turns(&s);
+    for (int i = 0; i < (int)schedule->turns->len; i++)
+        if (turn_at(&s, i)->group.overwrites && !may_overwrite(&s, i))
+            turn_at(&s, i)->group.overwrites = NULL;
+    return share_among_chips(&s, device->chips, cuts, error);
+}
+
+void group_order_clear(GroupOrder *schedule) {
+    g_clear_pointer(&schedule->turns, g_array_unref);
+}

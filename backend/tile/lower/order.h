@@ -1,0 +1,27 @@
+// The order in which groups are lowered, the chip that each runs on, and what may be forgotten or overwritten when.
+#pragma once
+
+#include "backend/fused/fusion.h"
+#include "backend/lower.h"
+
+typedef struct {
+    Group group; // a copy, whose `overwrites` stands only if it is safe in this order
+    int chip;
+    GPtrArray *outputs; // the numbers of the graph outputs that are complete after it, or NULL
+    GPtrArray *dying;   // Value *, not views, that nothing later reads; or NULL
+} Turn;
+
+typedef struct {
+    GArray *turns;        // Turn. A lazy group has one only if it is a graph output.
+    int64_t weight_bytes; // on the chip that has the most
+    int64_t largest_tensor;
+} GroupOrder;
+
+// Views, inputs and constants emit nothing of their own: they are worked out when something reads them.
+bool group_is_lazy(const Group *group);
+
+// `groups` is what fusion gave. Fails if `cuts` do not suit the graph or the device.
+bool group_order_init(GroupOrder *schedule, const Graph *graph, Group *const *groups, const Device *device, char **cuts,
+                      bool depth_first, GError **error);
+void group_order_clear(GroupOrder *schedule);
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(GroupOrder, group_order_clear)

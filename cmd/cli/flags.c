@@ -1,0 +1,55 @@
+// The flags that several commands share.
+#include "cmd/io/runner.h"
+
+InputFlags given_inputs;
+
+const FlagGroup input_flags = {
+    "Inputs",
+    (const Flag[]){
+        {"input", 'i', FLAG_LIST, &given_inputs.arguments, "[NAME=]FILE",
+         "an input: NAME=FILE (.npy, .pb or a picture), NAME=1,2,3, a bare FILE where the model has one input, an .npz "
+         "of named arrays, or a folder of input_N.pb; its shape fixes open dimensions"},
+        {"normalize", 0, FLAG_TEXT, &given_inputs.normalize, "imagenet|MEAN:DEV",
+         "an image's values run from 0 to 1; subtract a mean and divide by a deviation, each one number or one for "
+         "each channel, as in 0.5,0.5,0.5:0.2"},
+        {NULL},
+    },
+};
+
+#define OPTION(name, value, help) \
+    { name, 0, FLAG_OPTION, NULL, value, help }
+
+const FlagGroup compiler_flags = {
+    "Compiler flags, for an .onnx file",
+    (const Flag[]){
+        OPTION("device", "host|mk1|mk2|bow|FILE", "this machine's cores, or a simulated device (default: mk2)"),
+        OPTION("tiles", "N", "the tiles on each chip of a simulated device"),
+        OPTION("chips", "N", "shard the layers over this many chips"),
+        OPTION("cut-at", "VALUE,...", "with --chips, start the next chip after each of these values"),
+        OPTION("shape", "NAME=1x3x224x224", "fix an input's shape"),
+        OPTION("dim", "NAME=N", "fix a named open dimension, as in batch=8"),
+        OPTION("const", "NAME=FILE", "turn an input into a constant"),
+        OPTION("output", "NAME,...", "compute these values, inner ones too, in place of the model's outputs"),
+        OPTION("static", NULL, "refuse a model that needs more than one stage"),
+        OPTION("grad", "NAME,...",
+               "add an output X_grad for each of these inputs or initializers, and an input Y_grad (ones, if not "
+               "given) for each floating output"),
+        OPTION("precision", "fp32|fp16", "fp16 stores float32 tensors as float16, and accumulates in float32"),
+        OPTION("O0", NULL, "turn optimisation off"),
+        OPTION("disable-pass", "PASS", "turn one pass off; `tessera dump --help` lists them"),
+        OPTION("inplace-priority", "VARIANT=N", "reorder in-place proposals; 0 turns one off"),
+        OPTION("verify", NULL, "check the IR after every pass"),
+        {NULL},
+    },
+};
+
+const FlagGroup run_time_flags = {
+    "Run-time flags",
+    (const Flag[]){
+        OPTION("plugin", "FILE", "load custom ops from a shared library, to compile and again to run"),
+        OPTION("threads", "N", "how many threads work (default: the cores that the process may use)"),
+        OPTION("seed", "N", "the seed of random ops (default: 0)"),
+        OPTION("check-memory", NULL, "on a simulated device, fail on a read of bytes that nobody wrote"),
+        {NULL},
+    },
+};

@@ -1,0 +1,145 @@
+#include "cmd/io/runner.h"
+
+#include "cmd/cli/terminal.h"
+#include "frontend/files/tensor_file.h"
+#include "ir/support/files.h"
+
+#include <string.h>
+
+static void run_value_free(void *run_value) {
+    run_value_clear(run_value);
+    g_free(run_value);
+}
+
+static void print_notes(GPtrArray *notes) {
+    for (guint i = 0; notes && i < notes->len; i++)
+        note("%s", (const char *)g_ptr_array_index(notes, i));
+}
+
+static void name_the_file(const char *path, GError **error) {
+    if (error && *error && !strstr((*error)->message, path))
+        g_prefix_error(error, "%s: ", path);
+}
+
+bool runner_finish_step(Runner *runner, bool succeeded, GError **error) {
+    progress_end();
+    g_autoptr(GPtrArray) notes = session_take_notes(runner->session);
+    print_notes(runner->handle->notes);
+    g_ptr_array_set_size(runner->handle->notes, 0);
+    print_notes(notes);
+    if (!succeeded)
+        name_the_file(runner->path, error);
+    return succeeded;
+}
+
+Runner *runner_open_with(const char *path, TesseraOptions *options, GError **error) {
+    if (!options)
+        return NULL;
+    g_autoptr(Runner) runner = g_new0(Runner, 1);
+    runner->path = path;
+    runner->options = options;
+    runner->given = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, run_value_free);
+    progress("reading %s", path);
+    runner->handle = tessera_open(path, options);
+    progress_end();
+    if (!runner->handle) {
+        library_get_error(error);
+        name_the_file(path, error);
+        return NULL;
+    }
+    runner->session = runner->handle->session;
+    return g_steal_pointer(&runner);
+}
+
+bool runner_fix_shapes(Runner *runner, GError **error) {
+    if (session_is_executable(runner->session))
+        return true;
+    bool changed = false;
+    for (int i = 0; i < runner_input_count(runner); i++) {
+        const ValueInfo *input = runner_input(runner, i);
+        const RunValue *run_value = g_hash_table_lookup(runner->given, input->name);
+        // A shape also tells the compiler that an input's initializer is not to be folded. A gradient's seed has the
+        // shape of its output.
+        bool seed =
+            input->has_default && runner->options->compile.passes.grad && g_str_has_suffix(input->name, "_grad");
+        if (run_value && run_value->kind == RUN_VALUE_TENSOR && !seed &&
+            (input->has_default || !value_info_is_static(input))) {
+            options_set_shape(runner->options, input->name, type_dims(&run_value->tensor->type));
+            changed = true;
+        }
+    }
+    return runner_finish_step(runner, !changed || library_configure(runner->handle, runner->options, error), error);
+}
+
+Runner *runner_open(const char *path, GError **error) {
+    g_autoptr(Runner) runner = runner_open_with(path, command_options(error), error);
+    return runner && inputs_read_all(runner, error) && runner_fix_shapes(runner, error) ? g_steal_pointer(&runner)
+                                                                                        : NULL;
+}
+
+void runner_free(Runner *runner) {
+    g_hash_table_unref(runner->given);
+    tessera_close(runner->handle);
+    tessera_options_free(runner->options);
+    g_free(runner);
+}
+
+bool runner_compile(Runner *runner, GError **error) {
+    progress("compiling %s", runner->path);
+    return runner_finish_step(runner, tessera_compile(runner->handle) || library_get_error(error), error);
+}
+
+bool runner_bind(Runner *runner, GError **error) {
+    g_autoptr(GString) missing = g_string_new(NULL);
+    for (int i = 0; i < runner_input_count(runner); i++) {
+        const ValueInfo *input = runner_input(runner, i);
+        const RunValue *run_value = g_hash_table_lookup(runner->given, input->name);
+        library_bind_input(runner->handle, i, run_value);
+        if (!run_value && !input->has_default && !input->optional) {
+            g_autofree char *type = value_info_text(input);
+            g_string_append_printf(missing, "%sinput '%s' (%s)", missing->len ? ", " : "", input->name, type);
+        }
+    }
+    return !missing->len || fail(error, "%s: missing %s; give it with -i NAME=FILE", runner->path, missing->str);
+}
+
+bool runner_run_again(const Runner *runner, GError **error) {
+    return tessera_run(runner->handle) || library_get_error(error);
+}
+
+bool runner_run(Runner *runner, GError **error) {
+    if (!runner_bind(runner, error))
+        return false;
+    progress("running %s", runner->path);
+    return runner_finish_step(runner, runner_run_again(runner, error), error);
+}
+
+GPtrArray *runner_programs(Runner *runner, GError **error) {
+    if (!runner_compile(runner, error))
+        return NULL;
+    if (session_stage_break(runner->session) && !(inputs_make_up(runner, error) && runner_run(runner, error)))
+        return NULL;
+    return session_programs(runner->session);
+}
+
+const Program *runner_stored_program(const Runner *runner) {
+    g_autoptr(GPtrArray) programs = session_programs(runner->session);
+    return session_is_executable(runner->session) && programs->len ? g_ptr_array_index(programs, 0) : NULL;
+}
+
+int runner_threads(const Runner *runner) {
+    return thread_pool_size(session_thread_pool(runner->session));
+}
+
+bool runner_is_simulated(const Runner *runner) {
+    g_autoptr(GPtrArray) programs = session_programs(runner->session);
+    return programs->len && ((const Program *)g_ptr_array_index(programs, 0))->device.kind == DEVICE_TILED;
+}
+
+bool runner_check_output_path(const Runner *runner, const char *path, GError **error) {
+    for (char *const *file = session_files(runner->session); file && *file; file++)
+        if (same_file(path, *file))
+            return fail(error, "%s holds the model's weights; -o will not replace it, so choose another name", path);
+    return !same_file(path, runner->path) ||
+           fail(error, "%s is the model that is being read; -o will not replace it, so choose another name", path);
+}

@@ -1,0 +1,77 @@
+#include "cmd/io/values.h"
+
+#include "cmd/cli/terminal.h"
+#include "ir/text/text.h"
+
+#include <inttypes.h>
+#include <math.h>
+
+enum { MAX_SHOWN_WHOLE = 16, SHOWN_AT_EACH_END = 4, MAX_ITEMS_SHOWN = 8 };
+
+char *element_text(const Tensor *tensor, int64_t index) {
+    DType dtype = tensor->type.dtype;
+    const char *element = (const char *)tensor->data + index * dtype_size(dtype);
+    DType part = dtype == DT_C64 ? DT_F32 : DT_F64;
+    GString *quoted;
+    switch (dtype_kind(dtype)) {
+    case KIND_FLOAT: return g_strdup_printf("%.7g", element_to_double(dtype, element));
+    case KIND_SIGNED: return g_strdup_printf("%" PRId64, scalar_load(dtype, element).i);
+    case KIND_UNSIGNED: return g_strdup_printf("%" PRIu64, scalar_load(dtype, element).u);
+    case KIND_BOOL: return g_strdup(*element ? "true" : "false");
+    case KIND_COMPLEX:
+        return g_strdup_printf("%.7g%+.7gj", element_to_double(part, element),
+                               element_to_double(part, element + dtype_size(part)));
+    default:
+        quoted = g_string_new(NULL);
+        append_quoted(quoted, string_text(*(const uint32_t *)element));
+        return g_string_free(quoted, FALSE);
+    }
+}
+
+static void print_summary(const Tensor *tensor) {
+    int64_t count = type_count(&tensor->type), nans = 0;
+    double low = INFINITY, high = -INFINITY, sum = 0;
+    for (int64_t i = 0; i < count; i++) {
+        double value = tensor_double(tensor, i);
+        low = fmin(low, value);
+        high = fmax(high, value);
+        sum += isnan(value) ? 0 : value;
+        nans += isnan(value) != 0;
+    }
+    if (nans < count)
+        printf("  min %.7g, max %.7g, mean %.7g", low, high, sum / (double)(count - nans));
+    if (nans)
+        printf("  %" PRId64 " NaN", nans);
+    putchar('\n');
+}
+
+static void print_tensor(const char *name, const Tensor *tensor) {
+    printf("%s%s%s: %s\n  [", style(stdout, STYLE_BOLD), printable(name), style(stdout, STYLE_PLAIN),
+           type_text(&tensor->type).text);
+    int64_t count = type_count(&tensor->type);
+    for (int64_t i = 0; i < count; i++) {
+        if (count > MAX_SHOWN_WHOLE && i == SHOWN_AT_EACH_END) {
+            fputs(", ...", stdout);
+            i = count - SHOWN_AT_EACH_END;
+        }
+        g_autofree char *text = element_text(tensor, i);
+        printf("%s%s", i ? ", " : "", text);
+    }
+    puts("]");
+    if (count > MAX_SHOWN_WHOLE && dtype_kind(tensor->type.dtype) & KIND_NUMBER)
+        print_summary(tensor);
+}
+
+void print_value(const char *name, const RunValue *run_value) {
+    if (run_value->kind == RUN_VALUE_TENSOR) {
+        print_tensor(name, run_value->tensor);
+    } else if (run_value->kind == RUN_VALUE_NOTHING) {
+        printf("%s: an empty optional\n", printable(name));
+    } else {
+        printf("%s: a sequence of %u\n", printable(name), run_value->items->len);
+        for (guint i = 0; i < MIN(run_value->items->len, MAX_ITEMS_SHOWN); i++) {
+            g_autofree char *item = g_strdup_printf("%s[%u]", name, i);
+            print_tensor(item, g_ptr_array_index(run_value->items, i));
+        }
+    }
+}

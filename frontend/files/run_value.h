@@ -1,0 +1,29 @@
+// What a model takes and gives at run time: a tensor, a sequence of them, or an optional that is empty.
+#pragma once
+
+#include "frontend/model/value_info.h"
+#include "ir/tensor/tensor.h"
+
+typedef enum { RUN_VALUE_TENSOR, RUN_VALUE_SEQUENCE, RUN_VALUE_NOTHING } RunValueKind;
+
+typedef struct {
+    RunValueKind kind;
+    Tensor *tensor;
+    GPtrArray *items; // Tensor *, for a sequence
+} RunValue;
+
+RunValue run_value_of_tensor(Tensor *tensor); // takes the reference
+RunValue run_value_new_sequence(void);
+RunValue run_value_copy(const RunValue *run_value); // shares the tensors
+void run_value_clear(RunValue *run_value);
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(RunValue, run_value_clear)
+
+// The tensors in a value of any kind.
+int run_value_count(const RunValue *run_value);
+Tensor *run_value_tensor(const RunValue *run_value, int index);
+const char *run_value_kind_text(RunValueKind kind); // "a sequence"
+
+// A serialised TensorProto, SequenceProto or OptionalProto, whichever `declared` calls for (a tensor if it is NULL).
+// `name`, if not NULL, receives the name in the message.
+bool run_value_from_proto(GBytes *bytes, const ValueInfo *declared, RunValue *run_value, char **name, GError **error);
+GBytes *run_value_to_proto(const RunValue *run_value, const ValueInfo *declared, GError **error);

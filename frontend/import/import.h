@@ -1,0 +1,74 @@
+// Imports an ONNX graph as IR, a stage at a time. docs/stages.md says where stages end, and why.
+//
+// A stage is imported for the values that an environment holds. It records what it assumed of them, and serves again
+// whenever those assumptions hold.
+#pragma once
+
+#include "frontend/import/environment.h"
+
+// The name of the input from which random ops draw: u64[2], a key for this run that depends on the seed, and one that
+// does not.
+#define RANDOM_INPUT "$random"
+
+typedef struct {
+    const Environment *env;
+    const ModelGraph *graph;
+    const GArray *outputs; // Slot: the values wanted in the end
+    const uint8_t *done;   // the nodes that earlier stages have run (see frontend/model/model.h), or NULL
+    // Slot, or NULL: these become the graph's first inputs, in order, whether or not they are read. If the stage is
+    // the last, each tensor that it returns is then an output of the graph, also in order.
+    const GArray *inputs;
+    bool types_only;     // the environment's tensors are stand-ins, with no meaningful contents
+    bool one_stage;      // go to any length to finish in this stage: unroll long loops, specialise on whole inputs
+    bool differentiates; // the graph is to be given gradients
+} ImportRequest;
+
+// What a stage assumes of one tensor in a slot or, with an item of -1, of what kind of value the slot has.
+typedef struct {
+    Slot slot;
+    int item;
+    RunValueKind kind;
+    int length; // of a sequence
+    Type type;
+    Tensor *contents; // NULL if any will do
+    int input;        // the input of the graph that it feeds, or -1
+} Assumption;
+
+// Where a tensor that a stage returns comes from: it is a constant, an output of the graph, or an assumed tensor.
+typedef struct {
+    Tensor *constant;
+    int output, assumption; // -1 where they do not apply
+} Source;
+
+typedef struct {
+    Slot slot;
+    RunValueKind kind;
+    int first_source, source_count;
+} Result;
+
+typedef struct {
+    Graph *graph;
+    GArray *assumptions; // Assumption
+    int random_input;    // the index of RANDOM_INPUT, or -1
+    bool last;
+    GArray *results; // Result: the requested outputs if this is the last stage, and otherwise what later ones read
+    GArray *sources; // Source
+
+    // After a stage that is not the last, the session runs the `interpreted` nodes and forgets the `dead` values.
+    GPtrArray *interpreted; // ModelNode *
+    GArray *dead;           // Slot
+    uint8_t *done;          // the interpreted nodes included
+    char *stage_break;      // why it is not the last, for the user
+    bool needs_values;      // with the inputs' contents it would have got further
+} ImportedStage;
+
+ImportedStage *import_stage(const ImportRequest *request, GError **error);
+void imported_stage_free(ImportedStage *stage);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(ImportedStage, imported_stage_free)
+bool assumptions_hold(const ImportedStage *stage, const Environment *env);
+
+// Runs a subgraph as a model of its own, and sets `results`.
+typedef bool (*GraphRunner)(void *data, const ModelGraph *graph, const RunValue *arguments, RunValue *results,
+                            GError **error);
+// Runs a node by importing it over constants, the environment's values, and stores its outputs there.
+bool import_and_run(Environment *env, const ModelNode *node, GraphRunner run_graph, void *data, GError **error);

@@ -1,0 +1,30 @@
+// Reading files, and writing them so that they appear whole or not at all: the bytes go to a nameless file in the
+// target's folder, which takes the target's place only once all of them are there.
+#pragma once
+
+#include "ir/support/error.h"
+
+#include <stdint.h>
+
+typedef struct OutputFile OutputFile;
+
+// A symbolic link is followed, and a device or a pipe is written directly.
+OutputFile *output_file_open(const char *path, GError **error);
+// A hint, from any thread, that these bytes are about to be written. Most of a large write goes in finding pages for
+// it, which threads can do at once, while their writes to one file take turns.
+void output_file_prepare(OutputFile *file, int64_t offset, int64_t size);
+bool output_file_write(OutputFile *file, const void *bytes, size_t size, GError **error);
+bool output_file_commit(OutputFile *file, GError **error);
+// Without a commit, this leaves the target as it was.
+void output_file_free(OutputFile *file);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(OutputFile, output_file_free)
+
+// All three steps, for contents that are in memory.
+bool write_file(const char *path, const void *bytes, size_t size, GError **error);
+
+// Maps a regular file, and reads anything else (a pipe, say) to its end.
+GBytes *read_file(const char *path, GError **error);
+// The same, and says which it did.
+GBytes *read_file_mapped(const char *path, bool *mapped, GError **error);
+// Whether two paths lead to one regular file.
+bool same_file(const char *a, const char *b);

@@ -1,6 +1,0 @@
-# cmd/train_ranks.c looks for the module in this folder of a build, and in lib/tessera beside the installed bin/.
-mpi = dependency('mpi', language: 'c', required: get_option('mpi'), include_type: 'system')
-if mpi.found()
-  shared_module('tessera-mpi', 'module.c', name_prefix: '', include_directories: root, dependencies: mpi, install: true,
-    install_dir: 'lib/tessera')
-endif

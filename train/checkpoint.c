@@ -1,0 +1,118 @@
+// The file is a header, a manifest in text (the run's description, then a line for each tensor), the tensors' bytes,
+// and an XXH3 hash of all that. It is written straight from the tensors, so saving takes no memory.
+#include "train/trainer.h"
+
+#include "ir/support/files.h"
+#include "ir/text/text.h"
+
+#include <inttypes.h>
+#include <string.h>
+#include <xxhash.h>
+
+#define MAGIC "\x89TCK\r\n\x1a\n"
+enum { VERSION = 1 };
+
+typedef struct {
+    char magic[8];
+    uint64_t version;
+    Position position;
+    uint64_t manifest_bytes;
+} Header;
+
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(XXH3_state_t, XXH3_freeState)
+
+static const Tensor *tensor_at(const GArray *state, guint index) {
+    return g_array_index(state, NamedTensor, index).tensor;
+}
+
+static char *make_manifest(const char *run, const GArray *state) {
+    GString *text = g_string_new(run);
+    for (guint i = 0; i < state->len; i++) {
+        g_string_append_c(text, '\n');
+        append_quoted(text, g_array_index(state, NamedTensor, i).name);
+        g_string_append_printf(text, " %s", type_text(&tensor_at(state, i)->type).text);
+    }
+    return g_string_free(text, false);
+}
+
+static bool put(OutputFile *file, XXH3_state_t *hash, const void *bytes, size_t size, GError **error) {
+    XXH3_64bits_update(hash, bytes, size);
+    return output_file_write(file, bytes, size, error);
+}
+
+bool checkpoint_write(const char *path, const char *run, const Position *position, const GArray *state,
+                      GError **error) {
+    g_autofree char *manifest = make_manifest(run, state);
+    Header header = {MAGIC, VERSION, *position, strlen(manifest)};
+    g_autoptr(XXH3_state_t) hash = XXH3_createState();
+    XXH3_64bits_reset(hash);
+    g_autoptr(OutputFile) file = output_file_open(path, error);
+    bool written =
+        file && put(file, hash, &header, sizeof header, error) && put(file, hash, manifest, strlen(manifest), error);
+    for (guint i = 0; written && i < state->len; i++)
+        written = put(file, hash, tensor_at(state, i)->data, type_bytes(&tensor_at(state, i)->type), error);
+    uint64_t digest = XXH3_64bits_digest(hash);
+    return written && output_file_write(file, &digest, sizeof digest, error) && output_file_commit(file, error);
+}
+
+static bool position_is_valid(const Position *p) {
+    return p->step >= 0 && p->step <= INT64_MAX / 2 && p->epoch >= 0 && p->epoch <= p->step && p->row >= 0 &&
+           p->row <= INT32_MAX && p->loss_scale > 0 && p->loss_scale < 1e30 && p->steps_at_scale >= 0 &&
+           p->steps_at_scale <= p->step;
+}
+
+static bool read_header(const char *bytes, size_t size, Header *header, GError **error) {
+    uint64_t digest;
+    if (size < sizeof header->magic || memcmp(bytes, MAGIC, sizeof header->magic) != 0)
+        return fail(error, "this is not a checkpoint");
+    if (size < sizeof *header + sizeof digest)
+        return fail(error, "the checkpoint is truncated");
+    memcpy(header, bytes, sizeof *header);
+    if (header->version != VERSION)
+        return fail(error, "the checkpoint has format version %" PRIu64 ", and this Tessera reads version %d",
+                    header->version, VERSION);
+    memcpy(&digest, bytes + size - sizeof digest, sizeof digest);
+    return (XXH3_64bits(bytes, size - sizeof digest) == digest && position_is_valid(&header->position) &&
+            header->manifest_bytes <= size - sizeof *header - sizeof digest) ||
+           fail(error, "the checkpoint is truncated or damaged");
+}
+
+static bool compare_manifests(const char *stored, const char *wanted, GError **error) {
+    g_auto(GStrv) theirs = g_strsplit(stored, "\n", -1), ours = g_strsplit(wanted, "\n", -1);
+    for (int i = 0; theirs[i] || ours[i]; i++)
+        if (g_strcmp0(theirs[i], ours[i]) != 0)
+            return fail(error, "the checkpoint is from another run: it has %s where this one has %s",
+                        theirs[i] ? theirs[i] : "nothing", ours[i] ? ours[i] : "nothing");
+    return true;
+}
+
+static bool read_contents(GBytes *file, const char *run, Position *position, const GArray *state, GError **error) {
+    size_t size;
+    const char *bytes = g_bytes_get_data(file, &size);
+    Header header = {0};
+    if (!read_header(bytes, size, &header, error))
+        return false;
+    g_autofree char *stored = g_strndup(bytes + sizeof header, header.manifest_bytes);
+    g_autofree char *wanted = make_manifest(run, state);
+    if (!compare_manifests(stored, wanted, error))
+        return false;
+    size_t offset = sizeof header + header.manifest_bytes;
+    for (guint i = 0; i < state->len; i++) {
+        size_t length = type_bytes(&tensor_at(state, i)->type);
+        if (length > size - sizeof(uint64_t) - offset)
+            return fail(error, "the checkpoint is truncated");
+        memcpy(tensor_at(state, i)->data, bytes + offset, length);
+        offset += length;
+    }
+    *position = header.position;
+    return true;
+}
+
+bool checkpoint_read(const char *path, const char *run, Position *position, const GArray *state, GError **error) {
+    g_autoptr(GBytes) file = read_file(path, error);
+    if (file && read_contents(file, run, position, state, error))
+        return true;
+    if (file)
+        g_prefix_error(error, "%s: ", path);
+    return false;
+}

@@ -1,0 +1,189 @@
+// One step of training, and validation.
+//
+// A step takes the next rows of the epoch's order, and deals them out a batch at a time, to the ranks in turn. So any
+// way of splitting a step into batches and ranks sees the same examples, and the same random numbers.
+#include "train/trainer.h"
+
+#include "frontend/import/import.h"
+#include "ir/constant.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <string.h>
+
+// The loss scale is halved whenever a gradient overflows, and doubled after so many steps in which none did.
+enum { STEPS_TO_GROW = 2000 };
+#define LOWEST_LOSS_SCALE 0x1p-14
+#define HIGHEST_LOSS_SCALE 0x1p40
+
+// The order depends on the seed and the epoch alone, so a resumed run finds it again.
+static const int64_t *next_rows(Trainer *t) {
+    const Position *at = &t->position;
+    if (t->order_epoch != at->epoch) {
+        g_autoptr(GRand) random = g_rand_new_with_seed_array((guint32[]){at->seed, at->seed >> 32, at->epoch}, 3);
+        for (int64_t i = 0; i < dataset_rows(t->setup->data); i++) {
+            int64_t other = t->options.shuffle ? g_rand_int_range(random, 0, (gint32)i + 1) : i;
+            t->order[i] = other < i ? t->order[other] : i;
+            t->order[other] = i;
+        }
+        t->order_epoch = at->epoch;
+    }
+    return t->order + at->row;
+}
+
+static void set_random_keys(const Trainer *t, uint64_t draw) {
+    Tensor *keys = workspace_find(t->workspace, RANDOM_INPUT);
+    if (!keys)
+        return;
+    ((uint64_t *)keys->data)[0] = key_of_bytes((uint64_t[]){draw, t->position.seed}, 2 * sizeof(uint64_t)).low;
+    ((uint64_t *)keys->data)[1] = key_of_bytes(&draw, sizeof draw).low;
+}
+
+static int64_t batches_in_step(const Trainer *t) {
+    return t->step_rows / t->setup->batch;
+}
+
+static void set_scalars(Trainer *t) {
+    const Optimizer *optimizer = &t->options.step.optimizer;
+    double step = (double)t->position.step + 1, scale = t->setup->training.scales_loss ? t->position.loss_scale : 1;
+    t->rate = optimizer->rate * rate_schedule_factor(&t->options.schedule, t->position.step, t->total_steps);
+    workspace_set(t->workspace, RATE_INPUT, t->rate);
+    workspace_set(t->workspace, MEAN_GAIN_INPUT, 1 / (1 - pow(optimizer->beta1, step)));
+    workspace_set(t->workspace, ROOT_GAIN_INPUT, 1 / sqrt(1 - pow(optimizer->beta2, step)));
+    workspace_set(t->workspace, SCALE_INPUT, scale);
+    workspace_set(t->workspace, UNSCALE_INPUT, 1 / (scale * (double)batches_in_step(t)));
+}
+
+static void copy_tensors(const GPtrArray *to, const GPtrArray *from) {
+    for (guint i = 0; i < to->len; i++) {
+        const Tensor *source = from->pdata[i];
+        memcpy(((Tensor *)to->pdata[i])->data, source->data, type_bytes(&source->type));
+    }
+}
+
+static bool sum_over_ranks(const Trainer *t, const Summand *summands, int count, GError **error) {
+    return t->options.ranks.count == 1 || t->options.ranks.sum(summands, count, t->options.stop) ||
+           fail(error, "a rank was lost, or the job was stopped");
+}
+
+static void average_statistics(const Trainer *t) {
+    for (guint i = 0; t->options.ranks.count > 1 && i < t->statistics->len; i++) {
+        Tensor *statistic = t->statistics->pdata[i];
+        for (int64_t k = 0; k < type_count(&statistic->type); k++)
+            tensor_set_double(statistic, k, tensor_double(statistic, k) / t->options.ranks.count);
+    }
+}
+
+static bool attempt_step(Trainer *t, const int64_t *rows, GError **error) {
+    const Ranks *ranks = &t->options.ranks;
+    set_scalars(t);
+    t->loss = 0;
+    for (int64_t batch = ranks->rank; batch < batches_in_step(t); batch += ranks->count) {
+        dataset_fill(t->setup->data, rows + batch * t->setup->batch);
+        set_random_keys(t, t->position.draws + batch);
+        workspace_set(t->workspace, ADDS_INPUT, batch != ranks->rank);
+        if (!bound_program_run(t->first, error))
+            return false;
+        t->loss += tensor_double(workspace_find(t->workspace, LOSS_OUTPUT_NAME), 0);
+    }
+    if (!sum_over_ranks(t, (const Summand *)t->summands->data, (int)t->summands->len, error))
+        return false;
+    average_statistics(t);
+    t->loss /= (double)batches_in_step(t);
+    return !t->update || !isfinite(t->loss) || bound_program_run(t->update, error);
+}
+
+// The last weight whose gradient is not finite, since a fault spreads backwards from there; or NULL.
+static const char *find_overflow(const Trainer *t) {
+    double total = 0;
+    for (guint i = t->probes->len; i-- > 0;) {
+        const NamedTensor *probe = &g_array_index(t->probes, NamedTensor, i);
+        total += tensor_double(probe->tensor, 0);
+        if (!isfinite((float)total))
+            return probe->name;
+    }
+    return NULL;
+}
+
+static bool report_divergence(Trainer *t, const int64_t *rows, GError **error) {
+    g_autofree char *cause = dataset_find_non_finite(t->setup->data, rows, t->step_rows);
+    const char *advice = cause ? cause : "a lower --lr, --warmup or --clip-norm may help";
+    t->diverged = true;
+    // Any other kind of step has all its gradients before it moves a weight.
+    t->partly_updated =
+        isfinite(t->loss) && !t->update && !t->setup->training.scales_loss && t->options.step.clip_norm == 0;
+    if (!isfinite(t->loss))
+        return fail(error, "the loss is %s (%s)", isnan(t->loss) ? "NaN" : "infinite, and so its update NaN", advice);
+    return fail(error, "the gradient of '%s' is NaN or infinite (%s)", find_overflow(t), advice);
+}
+
+static void advance(Trainer *t) {
+    Position *at = &t->position;
+    at->step++;
+    at->draws += batches_in_step(t);
+    at->row += t->step_rows;
+    if (at->row + t->step_rows > dataset_rows(t->setup->data)) {
+        at->epoch++;
+        at->row = 0;
+    }
+    if (++at->steps_at_scale >= STEPS_TO_GROW) {
+        at->loss_scale = MIN(2 * at->loss_scale, HIGHEST_LOSS_SCALE);
+        at->steps_at_scale = 0;
+    }
+}
+
+// A step that overflows has changed nothing, so it is taken again at a lower scale, and no batch goes unused.
+bool trainer_step(Trainer *t, GError **error) {
+    Position *at = &t->position, before = *at;
+    const int64_t *rows = next_rows(t);
+    copy_tensors(t->old_statistics, t->statistics);
+    for (;; at->loss_scale /= 2, at->steps_at_scale = 0) {
+        bool ran = attempt_step(t, rows, error);
+        if (ran && isfinite(t->loss) && !find_overflow(t))
+            break;
+        copy_tensors(t->statistics, t->old_statistics);
+        if (ran && isfinite(t->loss) && t->setup->training.scales_loss && at->loss_scale > LOWEST_LOSS_SCALE)
+            continue;
+        if (ran)
+            report_divergence(t, rows, error);
+        *at = before;
+        g_prefix_error(error, "step %" PRId64 ": ", at->step + 1);
+        return false;
+    }
+    advance(t);
+    return true;
+}
+
+// The sum over a batch's first `used` examples. An output that is not by example counts its mean for each.
+static double sum_of_examples(const Tensor *values, int64_t used, int64_t batch) {
+    int64_t count = type_count(&values->type) == batch ? used : type_count(&values->type);
+    double sum = 0;
+    for (int64_t i = 0; i < count; i++)
+        sum += tensor_double(values, i);
+    return sum * (double)used / (double)count;
+}
+
+// The last batch is filled up by repeating its examples, which do not count again.
+bool trainer_validate(Trainer *t, Metrics *metrics, GError **error) {
+    int64_t count = dataset_rows(t->validation_data), batch = t->setup->batch;
+    const Tensor *accuracies = workspace_find(t->workspace, ACCURACIES_OUTPUT);
+    g_autofree int64_t *rows = g_new(int64_t, batch);
+    double sums[2] = {0};
+    for (int64_t first = t->options.ranks.rank * batch; first < count; first += t->options.ranks.count * batch) {
+        int64_t used = MIN(batch, count - first);
+        for (int64_t i = 0; i < batch; i++)
+            rows[i] = first + i % used;
+        dataset_fill(t->validation_data, rows);
+        set_random_keys(t, ~(uint64_t)first);
+        if (!bound_program_run(t->validation, error)) {
+            g_prefix_error(error, "%s: ", t->options.validation);
+            return false;
+        }
+        sums[0] += sum_of_examples(workspace_find(t->workspace, LOSSES_OUTPUT), used, batch);
+        sums[1] += accuracies ? sum_of_examples(accuracies, used, batch) : 0;
+    }
+    if (!sum_over_ranks(t, &(Summand){sums, 2, true}, 1, error))
+        return false;
+    *metrics = (Metrics){sums[0] / (double)count, accuracies ? sums[1] / (double)count : NAN};
+    return true;
+}

@@ -1,0 +1,210 @@
+// The model is imported as one stage, with its weights as inputs, and the autodiff pass makes a step of it.
+#include "train/setup.h"
+
+#include "api/options.h"
+#include "api/session/state.h"
+#include "frontend/files/tensor_file.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+enum { DEFAULT_BATCH = 32 };
+
+#define add_note(setup, ...) g_ptr_array_add((setup)->session->notes, g_strdup_printf(__VA_ARGS__))
+
+static const ValueInfo *input_at(const TrainingSetup *setup, guint index) {
+    return &g_array_index(session_inputs(setup->session), ValueInfo, index);
+}
+
+// The size that the model's first input gives its first axis, or 0.
+static int64_t fixed_batch(const TrainingSetup *setup) {
+    for (guint i = 0; i < session_inputs(setup->session)->len; i++) {
+        const ValueInfo *input = input_at(setup, i);
+        if (!input->has_default && input->type.rank > 0 && input->type.dims[0] > 0)
+            return input->type.dims[0];
+    }
+    return 0;
+}
+
+static bool choose_batch(TrainingSetup *setup, const StepOptions *options, GError **error) {
+    int64_t fixed = fixed_batch(setup);
+    setup->batch = fixed ? fixed : options->batch;
+    setup->accumulate = options->accumulate;
+    if (!setup->batch) {
+        setup->batch = setup->data ? MIN(DEFAULT_BATCH, dataset_rows(setup->data)) : DEFAULT_BATCH;
+        add_note(setup, "the model leaves its batch size open, so it is %" PRId64 "; --batch sets it", setup->batch);
+    }
+    if (!options->batch || options->batch == setup->batch)
+        return true;
+    if (options->batch % fixed != 0)
+        return fail(error, "--batch %" PRId64 " is not a multiple of the model's fixed batch size, %" PRId64,
+                    options->batch, fixed);
+    setup->accumulate *= options->batch / fixed;
+    add_note(setup, "the model's batch size is fixed at %" PRId64 ", so each step adds up %" PRId64 " such batches",
+             fixed, setup->accumulate);
+    return true;
+}
+
+static bool list_inputs(TrainingSetup *setup, GError **error) {
+    for (guint i = 0; i < session_inputs(setup->session)->len; i++) {
+        const ValueInfo *input = input_at(setup, i);
+        if (input->has_default)
+            continue;
+        g_autofree char *type = value_info_text(input);
+        if (input->sequence || input->optional || (input->ranked && input->type.rank == 0))
+            return fail(error, "the input '%s' is %s, which has no axis to count examples; --const can fix it",
+                        input->name, type);
+        strv_append(&setup->inputs, input->name);
+        if (setup->data && !dataset_array(setup->data, input->name, error))
+            return false;
+    }
+    return setup->inputs || fail(error, "the model has no input for data to feed");
+}
+
+// The first axis is the batch, and the data settles any other that is open.
+static bool fix_shape(TrainingSetup *setup, const ValueInfo *input, const char *path, GError **error) {
+    const Tensor *array = setup->data ? dataset_array(setup->data, input->name, error) : NULL;
+    Dims dims = type_dims(array ? &array->type : &input->type);
+    g_autofree char *type = value_info_text(input);
+    bool fits = !input->ranked || dims.count == input->type.rank, open = dims.count == 0;
+    for (int axis = 1; fits && axis < dims.count; axis++) {
+        fits = !input->ranked || input->type.dims[axis] < 0 || input->type.dims[axis] == dims.at[axis];
+        open |= dims.at[axis] < 0;
+    }
+    if (!fits)
+        return fail(error, "%s: the array '%s' has the shape %s, whose rows do not fit the input, %s", path,
+                    input->name, dims_text(dims).text, type);
+    if (open)
+        return fail(error, "the input '%s' is %s; --data, --shape or --dim would fix its shape", input->name, type);
+    dims.at[0] = setup->batch;
+    g_hash_table_insert(setup->compile.shapes, g_strdup(input->name), g_memdup2(&dims, sizeof dims));
+    return true;
+}
+
+static bool fix_shapes(TrainingSetup *setup, const char *path, GError **error) {
+    g_clear_pointer(&setup->compile.shapes, g_hash_table_unref);
+    setup->compile.shapes = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
+    for (guint i = 0; i < session_inputs(setup->session)->len; i++)
+        if (!input_at(setup, i)->has_default && !fix_shape(setup, input_at(setup, i), path, error))
+            return false;
+    return true;
+}
+
+static void choose_outputs(TrainingSetup *setup, const char *loss) {
+    const GArray *outputs = session_outputs(setup->session);
+    const char *first = g_array_index(outputs, ValueInfo, 0).name;
+    bool is_named = setup->training.loss.kind == LOSS_OUTPUT;
+    if (!is_named && outputs->len > 1)
+        add_note(setup, "the loss is on '%s', the first of %u outputs; --output chooses another", first, outputs->len);
+    g_autoptr(GStrvBuilder) names = g_strv_builder_new();
+    g_strv_builder_add(names, is_named ? strchr(loss, ':') + 1 : first);
+    g_strv_builder_addv(names, (const char **)setup->variables.new_statistics);
+    g_strfreev(setup->compile.outputs);
+    setup->compile.outputs = g_strv_builder_end(names);
+}
+
+// The interface makes an input of whatever --grad names.
+static void choose_variables(TrainingSetup *setup) {
+    g_autoptr(GStrvBuilder) names = g_strv_builder_new();
+    g_strv_builder_addv(names, (const char **)setup->variables.weights);
+    g_strv_builder_addv(names, (const char **)setup->variables.statistics);
+    setup->compile.passes.grad = g_strv_builder_end(names);
+}
+
+static ImportedStage *import_model(const TrainingSetup *setup, GError **error) {
+    OnnxModel *model = setup->session->model;
+    g_autoptr(ModelSignature) signature = signature_new(model, &setup->compile, error);
+    g_autofree char *open = NULL;
+    if (!signature || !model_check_ops(model, signature->output_slots, error) ||
+        !signature_bind_declared(signature, &open, error))
+        return NULL;
+    ImportRequest request = {signature->env,          model->graph,
+                             signature->output_slots, .inputs = signature->variables,
+                             .types_only = true,      .one_stage = true};
+    g_autoptr(ImportedStage) stage = open ? NULL : import_stage(&request, error);
+    if (open || (stage && !stage->last)) {
+        fail(error, "training needs the model to be one stage, but %s", open ? open : stage->stage_break);
+        return NULL;
+    }
+    return g_steal_pointer(&stage);
+}
+
+static bool computes_in_half_precision(const Graph *graph) {
+    FOR_EACH_NODE (node, graph)
+        if (node->op.output_count > 0 && !node->outputs->is_constant && node->op.input_count > 0 &&
+            dtype_of(node->outputs) == DT_F16)
+            return true;
+    return false;
+}
+
+static bool fit_loss(TrainingSetup *setup, GError **error) {
+    g_autoptr(ImportedStage) stage = import_model(setup, error);
+    if (!stage)
+        return false;
+    setup->training.scales_loss = setup->training.half_precision || computes_in_half_precision(stage->graph);
+    const Type *prediction = &graph_output(stage->graph, 0)->value->type;
+    if (!setup->data || setup->training.loss.kind == LOSS_OUTPUT)
+        return loss_fit(&setup->training.loss, prediction, NULL, error);
+    const Tensor *target = dataset_array(setup->data, TARGET_ARRAY, error);
+    if (!target)
+        return false;
+    Type batch = target->type;
+    batch.dims[0] = setup->batch;
+    return loss_fit(&setup->training.loss, prediction, &batch, error);
+}
+
+TrainingSetup *training_setup_new(Session *session, const StepOptions *options, GError **error) {
+    if (session->is_executable || session->options.passes.grad) {
+        usage_error(error, session->is_executable ? "training needs the .onnx file, and this is an executable"
+                                                  : "--grad does not go with training; --train names the weights");
+        return NULL;
+    }
+    g_autoptr(TrainingSetup) setup = g_new(TrainingSetup, 1);
+    *setup = (TrainingSetup){session, .compile = compile_options_copy(&session->options)};
+    setup->training = (TrainingOptions){.optimizer = options->optimizer,
+                                        .clip_norm = options->clip_norm,
+                                        .half_precision = setup->compile.passes.half_precision,
+                                        .recompute = options->recompute};
+    if (!loss_named(options->loss, &setup->training.loss.kind, error) ||
+        (options->data && !(setup->data = dataset_open(options->data, error))) || !list_inputs(setup, error) ||
+        !choose_batch(setup, options, error) || !fix_shapes(setup, options->data, error) ||
+        !variables_choose(&setup->variables, session->model, options->train, options->freeze, session->notes, error))
+        return NULL;
+    setup->training.statistics = setup->variables.statistics;
+    choose_outputs(setup, options->loss);
+    choose_variables(setup);
+    return fit_loss(setup, error) ? g_steal_pointer(&setup) : NULL;
+}
+
+void training_setup_free(TrainingSetup *setup) {
+    g_clear_pointer(&setup->data, dataset_free);
+    variables_clear(&setup->variables);
+    compile_options_clear(&setup->compile);
+    g_strfreev(setup->inputs);
+    g_free(setup);
+}
+
+static bool make_step(TrainingSetup *setup, StepPart part, Graph *graph, PassObserver observe, void *data,
+                      GError **error) {
+    setup->training.part = part;
+    PassOptions passes = setup->compile.passes;
+    passes.training = &setup->training;
+    passes.grad = setup->variables.weights;
+    passes.half_precision = false; // see TrainingOptions
+    passes.notes = setup->noted ? NULL : setup->session->notes;
+    setup->noted = true;
+    return run_passes(graph, &passes, observe, data, error);
+}
+
+bool training_setup_observe(TrainingSetup *setup, StepPart part, PassObserver observe, void *data, GError **error) {
+    g_autoptr(ImportedStage) stage = import_model(setup, error);
+    return stage && (!observe(&(Pass){"import"}, stage->graph, data) ||
+                     make_step(setup, part, stage->graph, observe, data, error));
+}
+
+Program *training_setup_compile(TrainingSetup *setup, StepPart part, GError **error) {
+    g_autoptr(ImportedStage) stage = import_model(setup, error);
+    if (!stage || !make_step(setup, part, stage->graph, NULL, NULL, error))
+        return NULL;
+    return lower(stage->graph, &setup->compile.device, &setup->compile.lowering, setup->session->weights->store, error);
+}

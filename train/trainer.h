@@ -1,0 +1,115 @@
+// The trainer: it feeds a compiled step with shuffled batches, and holds the weights as they change.
+#pragma once
+
+#include "api/session/session.h"
+#include "frontend/files/tensor_file.h"
+#include "train/ranks.h"
+#include "train/setup.h"
+
+#include <stdint.h>
+
+// ---- Learning-rate schedules.
+
+typedef enum { SCHEDULE_CONSTANT, SCHEDULE_LINEAR, SCHEDULE_COSINE, SCHEDULE_STEP } RateScheduleKind;
+
+typedef struct {
+    RateScheduleKind kind;
+    int64_t warmup;      // the steps over which the rate first rises from zero
+    int64_t decay_every; // SCHEDULE_STEP multiplies the rate by `decay` after every so many steps
+    double decay;
+} RateSchedule;
+
+// What multiplies the learning rate once `done` of `total` steps have been taken.
+double rate_schedule_factor(const RateSchedule *schedule, int64_t done, int64_t total);
+
+// ---- Checkpoints: all that a run needs to go on as if it had never stopped.
+
+// Where a run is. The order of the examples and every random number follow from it.
+typedef struct {
+    int64_t step;       // how many have been taken
+    int64_t epoch, row; // how many are complete, and the examples that this one has used
+    uint64_t seed, draws;
+    double loss_scale;
+    int64_t steps_at_scale;
+} Position;
+
+// `run` describes, a line for each, what a run must share with the one that it resumes. `state` holds NamedTensor.
+bool checkpoint_write(const char *path, const char *run, const Position *position, const GArray *state, GError **error);
+// Reads into the tensors of `state`, which must be those that were written.
+bool checkpoint_read(const char *path, const char *run, Position *position, const GArray *state, GError **error);
+
+// ---- The tensors that the parts of a training step share, by name, and programs bound to them.
+
+typedef struct Workspace Workspace;
+typedef struct BoundProgram BoundProgram;
+
+Workspace *workspace_new(void);
+void workspace_free(Workspace *workspace);
+
+// Makes a zeroed tensor for each port whose name is new. The workspace owns the result.
+BoundProgram *workspace_bind(Workspace *workspace, Program *program, ThreadPool *pool, const MachineOptions *options,
+                             GError **error);
+bool bound_program_run(const BoundProgram *bound, GError **error);
+// The first starts timing the program's steps. The second appends each one's shortest time since, as a StepTime.
+void bound_program_profile(BoundProgram *bound);
+void bound_program_times(const BoundProgram *bound, GArray *times);
+
+// Borrowed; NULL if no program has such a port.
+Tensor *workspace_find(const Workspace *workspace, const char *name);
+Tensor *workspace_find_state(const Workspace *workspace, const char *owner, const char *role);
+// Sets a scalar input, if there is one.
+void workspace_set(const Workspace *workspace, const char *name, double number);
+// A new array of NamedTensor: the inputs that programs update, by name.
+GArray *workspace_state(const Workspace *workspace);
+
+// ---- Trainer
+
+typedef struct {
+    StepOptions step;
+    RateSchedule schedule;
+    int64_t steps, epochs; // one of them is negative
+    bool shuffle;
+    const char *validation; // a path, or NULL
+    Ranks ranks;
+    const volatile sig_atomic_t *stop; // once it is set, waiting for other ranks fails
+} TrainerOptions;
+
+typedef struct {
+    TrainerOptions options;
+    TrainingSetup *setup;
+    Dataset *validation_data;
+    Workspace *workspace;
+    BoundProgram *first, *update, *validation; // a whole step is `first`, with no `update`
+    GArray *state;                             // NamedTensor: what a checkpoint holds
+    GArray *trained;                           // NamedTensor: the weights that move, and the statistics
+    GArray *probes;                            // NamedTensor: by the weight's name
+    GPtrArray *statistics, *old_statistics;    // Tensor *: as they are, and as they were before this step
+    GArray *summands;                          // Summand: the sums of gradients, the statistics, and `loss`
+    char *description;                         // of the run, for checkpoints
+
+    Position position;
+    int64_t step_rows, total_steps;
+    int64_t *order, order_epoch; // the rows, as that epoch takes them
+    double loss, rate;           // of the last step
+    bool diverged;               // a step failed for its numbers, as it then has on every rank
+    bool partly_updated;         // and the weights with finite gradients took it all the same
+} Trainer;
+
+// The session must be configured, and outlive the trainer. It receives the notes.
+Trainer *trainer_new(Session *session, const TrainerOptions *options, GError **error);
+void trainer_free(Trainer *trainer);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Trainer, trainer_free)
+
+bool trainer_save(const Trainer *trainer, const char *path, GError **error);
+// The model's file, with the weights as they are now.
+bool trainer_write_model(const Trainer *trainer, const char *path, GError **error);
+// Settles where the run starts: at a checkpoint or, if `path` is NULL, at the beginning.
+bool trainer_start(Trainer *trainer, const char *path, GError **error);
+
+// A step that fails leaves the position as it was, and the state too unless it sets `partly_updated`.
+bool trainer_step(Trainer *trainer, GError **error);
+
+typedef struct {
+    double loss, accuracy; // the second is NAN unless the target holds labels
+} Metrics;
+bool trainer_validate(Trainer *trainer, Metrics *metrics, GError **error);
