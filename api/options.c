@@ -251,7 +251,7 @@ bool options_set(TesseraOptions *options, const char *name, const char *value, G
 
 bool options_device(const TesseraOptions *options, Device *device, GError **error) {
     *device = options->compile.device;
-    if (device->kind == DEVICE_HOST && (options->tiles || options->chips))
+    if (!device->target->tiled && (options->tiles || options->chips))
         return usage_error(error, "--tiles and --chips are for a tiled device; the host takes --threads");
     device->tiles = options->tiles ? options->tiles : device->tiles;
     device->chips = options->chips ? options->chips : device->chips;

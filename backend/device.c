@@ -1,22 +1,24 @@
 // The built-in devices, and devices read from JSON. One table of fields drives both reading and checking.
 #include "backend/device.h"
 
+#include "backend/target.h"
+
 #include <jansson.h>
 #include <math.h>
 #include <string.h>
 
 #define FABRIC .chips = 1, .exchange_bytes = 4, .sync_cycles = 90, .host_gb_per_s = 64, .link_gb_per_s = 320
-#define TILED(label, count, bytes, clock, macs)                                                           \
-    {                                                                                                     \
-        .kind = DEVICE_TILED, .name = (label), .tiles = (count), .bytes_per_tile = (bytes), .workers = 6, \
-        .ghz = (clock), .fp32_macs = (macs), .fp16_macs = 4 * (macs), FABRIC                              \
+#define TILED(label, count, bytes, clock, macs)                                                             \
+    {                                                                                                       \
+        .target = &tile_target, .name = (label), .tiles = (count), .bytes_per_tile = (bytes), .workers = 6, \
+        .ghz = (clock), .fp32_macs = (macs), .fp16_macs = 4 * (macs), FABRIC                                \
     }
 
 static const Device built_in[] = {
     TILED("mk1", 1216, 262144, 1.6, 8),
     TILED("mk2", 1472, 638976, 1.33, 16),
     TILED("bow", 1472, 638976, 1.85, 16),
-    {.kind = DEVICE_HOST, .name = "host", .chips = 1, .tiles = 1},
+    {.target = &host_target, .name = "host", .chips = 1, .tiles = 1},
 };
 
 typedef enum { STORED_INT, STORED_INT64, STORED_DOUBLE } Storage;
@@ -74,10 +76,8 @@ static bool field_check(const DeviceField *field, double value, GError **error) 
 }
 
 bool device_check(const Device *device, GError **error) {
-    if (device->kind == DEVICE_HOST)
+    if (!device->target->tiled)
         return (device->tiles == 1 && device->chips == 1) || fail(error, "the host has neither tiles nor chips");
-    if (device->kind != DEVICE_TILED)
-        return fail(error, "unknown kind of device");
     for (int i = 0; i < FIELD_COUNT; i++)
         if (!field_check(&device_fields[i], field_get(device, &device_fields[i]), error))
             return false;
@@ -138,7 +138,7 @@ static bool read_device(const char *path, Device *device, GError **error) {
     if (!root)
         return fail(error, "not valid UTF-8 JSON at line %d: %s", problem.line, problem.text);
     g_autofree char *base = g_filename_display_basename(path);
-    *device = (Device){.kind = DEVICE_TILED, .name = g_intern_string(base), FABRIC};
+    *device = (Device){.target = &tile_target, .name = g_intern_string(base), FABRIC};
     return read_fields(root, device, error);
 }
 

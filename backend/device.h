@@ -5,13 +5,10 @@
 
 #include <stdint.h>
 
-typedef enum {
-    DEVICE_TILED, // private memories joined by an exchange, simulated
-    DEVICE_HOST,  // one memory, shared by threads
-} DeviceKind;
+typedef struct Target Target; // see backend/target.h
 
 typedef struct {
-    DeviceKind kind;
+    const Target *target;
     const char *name; // interned
     int chips;
     int tiles; // on each chip; the host has one, its arena

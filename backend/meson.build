@@ -22,7 +22,8 @@ sources += files(
   'host/operands.c',
   'host/packing.c',
   'host/run.c',
-  'lower.c',
+  'host/target.c',
+  'program/accounts.c',
   'program/assembler.c',
   'program/jumps.c',
   'program/kernel.c',
@@ -33,6 +34,7 @@ sources += files(
   'program/weights.c',
   'report/memory.c',
   'report/report.c',
+  'target.c',
   'threads.c',
   'tile/cost/cycle_model.c',
   'tile/cost/cycles.c',
@@ -57,6 +59,7 @@ sources += files(
   'tile/simulator/move.c',
   'tile/simulator/rounds.c',
   'tile/simulator/simulator.c',
+  'tile/target.c',
 )
 
 subdir('codelets')

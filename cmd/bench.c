@@ -1,5 +1,4 @@
 // tessera bench: the wall time of whole warm runs.
-#include "backend/tile/cost/cycles.h"
 #include "cmd/cli/terminal.h"
 #include "cmd/io/runner.h"
 

@@ -65,7 +65,7 @@ static void print_program(const Program *program) {
         flops += program_step(program, i)->flops;
     printf("%-*s%s in the program's %u steps\n", LABEL_WIDTH, "FLOPs", count_text(flops), program->steps->len);
     printf("%-*s%s", LABEL_WIDTH, "device", printable(program->device.name));
-    if (program->device.kind == DEVICE_TILED)
+    if (program->device.target->tiled)
         printf(", %d tiles", device_tile_count(&program->device));
     putchar('\n');
 }

@@ -31,7 +31,7 @@ static bool add_report(json_t *reports, const char *path, GError **error) {
         device = ((const Program *)programs->pdata[0])->device;
     else if (!options_device(runner->options, &device, error))
         return false;
-    if (out_path && device.kind != DEVICE_TILED)
+    if (out_path && !device.target->tiled)
         return usage_error(error, "the page shows a tiled device, and %s is for the host; `bench --profile` times that",
                            path);
     progress("adding up %s", path);

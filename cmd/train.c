@@ -117,7 +117,7 @@ static void print_start(const Run *run) {
         note("there is nothing to resume in %s, so this starts from the beginning", run->checkpoint);
     else if (checkpoint_path && g_file_test(checkpoint_path, G_FILE_TEST_IS_REGULAR))
         note("%s will be replaced; --resume would go on from it", checkpoint_path);
-    if (t->setup->compile.device.kind == DEVICE_TILED && !flag_given("device"))
+    if (t->setup->compile.device.target->tiled && !flag_given("device"))
         note("this trains on a simulated %s; --device host is much faster", t->setup->compile.device.name);
     printf("training %s numbers in %u tensors, for %" PRId64 " steps of %" PRId64 " examples\n", count_text(numbers),
            t->trained->len, t->total_steps, t->step_rows);

@@ -4,6 +4,7 @@
 
 #include "api/executable.pb-c.h"
 #include "api/session/signature.h"
+#include "backend/target.h"
 
 #include <string.h>
 
@@ -120,7 +121,7 @@ static bool get_declared(Tsx__Declared *const *messages, size_t count, GArray *l
 
 static bool get_device(const Tsx__Device *message, Device *device, GError **error) {
     *device = (Device){
-        .kind = message->host ? DEVICE_HOST : DEVICE_TILED,
+        .target = message->host ? &host_target : &tile_target,
         .name = g_intern_string(message->name),
         .chips = message->chips,
         .tiles = message->tiles,

@@ -3,6 +3,7 @@
 #include "api/executable/executable.h"
 
 #include "api/executable.pb-c.h"
+#include "backend/target.h"
 
 #include <string.h>
 
@@ -90,7 +91,7 @@ static Tsx__Declared *put_declared(Writer *w, const ValueInfo *declared) {
 static Tsx__Device *put_device(Writer *w, const Device *device) {
     Tsx__Device *message = new_message(w, &tsx__device__descriptor);
     message->name = (char *)device->name;
-    message->host = device->kind == DEVICE_HOST;
+    message->host = !device->target->tiled;
     message->chips = device->chips;
     message->tiles = device->tiles;
     message->bytes_per_tile = device->bytes_per_tile;

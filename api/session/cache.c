@@ -62,7 +62,7 @@ StageStart *specialisation_cache_stage(SpecialisationCache *cache, const ModelGr
 // What a stage holds on its own. On the host, all of a session's stages work in the same memory.
 static int64_t working_bytes(const Specialisation *specialisation) {
     int64_t bytes = 0;
-    bool tiled = specialisation->program && specialisation->program->device.kind != DEVICE_HOST;
+    bool tiled = specialisation->program && specialisation->program->device.target->tiled;
     for (guint i = 0; tiled && i < specialisation->program->tile_bytes->len; i++)
         bytes += g_array_index(specialisation->program->tile_bytes, int64_t, i);
     for (int i = 0; i < specialisation->feed_count; i++)

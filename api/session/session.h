@@ -1,8 +1,8 @@
 // A session drives the stages below it: it holds a model, compiles what a run needs, and runs it.
 #pragma once
 
-#include "backend/lower.h"
 #include "backend/program/machine.h"
+#include "backend/target.h"
 #include "frontend/files/run_value.h"
 #include "frontend/model/model.h"
 #include "passes/passes.h"

@@ -4,7 +4,7 @@
 #pragma once
 
 #include "backend/fused/fusion.h"
-#include "backend/lower.h"
+#include "backend/host/host.h"
 #include "backend/program/assembler.h"
 
 typedef struct {

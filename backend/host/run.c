@@ -1,11 +1,10 @@
 // Runs a program on the host. Loading plans every kernel, resolves every address to a pointer, and flattens each
-// step into a list of tasks for the threads to claim. A tiled program is handed to the simulator.
-#include "backend/program/machine.h"
+// step into a list of tasks for the threads to claim.
+#include "backend/host/host.h"
 
 #include "backend/codelets/codelet.h"
 #include "backend/host/bands.h"
 #include "backend/threads.h"
-#include "backend/tile/simulator/simulator.h"
 
 // A step whose vertices are each in one part, and write less than this in all, is not worth waking threads for.
 enum { SMALL_STEP_BYTES = 32 << 10 };
@@ -29,12 +28,12 @@ typedef struct {
     guint end;
 } BandedRun;
 
-struct Machine {
+typedef struct {
+    Machine base;
     Program *program;
     ThreadPool *pool;
-    Simulator *simulator;
 
-    GArray *prepared_kernels; // Plan, by kernel
+    GArray *prepared_kernels; // PreparedKernel, by kernel
     GArray *tasks;            // Task
     Job *jobs;                // by step
     BandedRun *banded_runs;   // by step
@@ -43,9 +42,9 @@ struct Machine {
     GArray *port_entries;     // guint: which of those lie in an input or output
     Worker *workers;
     GBytes *arena, *scratch;
-};
+} HostMachine;
 
-static char *resolve(const Machine *machine, Address address) {
+static char *resolve(const HostMachine *machine, Address address) {
     char *memory = machine->memories[address_memory(address)];
     return memory ? memory + address_offset(address) : NULL;
 }
@@ -69,7 +68,7 @@ static GBytes *share_block(GBytes **block, int64_t size, GError **error) {
 }
 
 // Both of these raise `scratch` to what a thread needs.
-static bool prepare_kernels(Machine *machine, int64_t *scratch, GError **error) {
+static bool prepare_kernels(HostMachine *machine, int64_t *scratch, GError **error) {
     const GArray *kernels = machine->program->kernels;
     g_array_set_size(machine->prepared_kernels, kernels->len);
     for (guint i = 0; i < kernels->len; i++) {
@@ -81,7 +80,7 @@ static bool prepare_kernels(Machine *machine, int64_t *scratch, GError **error) 
     return true;
 }
 
-static void prepare_banded_runs(Machine *machine, int64_t *scratch) {
+static void prepare_banded_runs(HostMachine *machine, int64_t *scratch) {
     const Program *program = machine->program;
     machine->banded_runs = g_new0(BandedRun, program->steps->len + 1);
     for (guint first = 0, end = 1; end <= program->steps->len; end++) {
@@ -94,7 +93,7 @@ static void prepare_banded_runs(Machine *machine, int64_t *scratch) {
     }
 }
 
-static bool prepare_work(Machine *machine, WorkingMemory *memory, GError **error) {
+static bool prepare_work(HostMachine *machine, WorkingMemory *memory, GError **error) {
     int threads = thread_pool_size(machine->pool);
     int64_t scratch = 0;
     if (!prepare_kernels(machine, &scratch, error))
@@ -108,7 +107,7 @@ static bool prepare_work(Machine *machine, WorkingMemory *memory, GError **error
     return true;
 }
 
-static bool resolve_addresses(Machine *machine, WorkingMemory *memory, GError **error) {
+static bool resolve_addresses(HostMachine *machine, WorkingMemory *memory, GError **error) {
     const Program *program = machine->program;
     if (!(machine->arena = share_block(&memory->arena, g_array_index(program->tile_bytes, int64_t, 0), error)))
         return false;
@@ -126,7 +125,7 @@ static bool resolve_addresses(Machine *machine, WorkingMemory *memory, GError **
     return true;
 }
 
-static Job list_tasks(Machine *machine, const Step *step) {
+static Job list_tasks(HostMachine *machine, const Step *step) {
     Job job = {.workers = machine->workers};
     int64_t bytes = 0;
     for (uint32_t i = 0; i < step->count; i++) {
@@ -140,7 +139,7 @@ static Job list_tasks(Machine *machine, const Step *step) {
     return job;
 }
 
-static bool list_jobs(Machine *machine, GError **error) {
+static bool list_jobs(HostMachine *machine, GError **error) {
     const GArray *steps = machine->program->steps;
     machine->jobs = g_new0(Job, steps->len + 1);
     for (guint i = 0; i < steps->len; i++) {
@@ -155,8 +154,10 @@ static bool list_jobs(Machine *machine, GError **error) {
     return true;
 }
 
-Machine *machine_new(Program *program, ThreadPool *pool, const MachineOptions *options, GError **error) {
-    g_autoptr(Machine) machine = g_new0(Machine, 1);
+Machine *host_load(Program *program, ThreadPool *pool, const MachineOptions *options, GError **error) {
+    HostMachine *machine = g_new0(HostMachine, 1);
+    machine->base.target = &host_target;
+    g_autoptr(Machine) loaded = &machine->base;
     machine->program = program_ref(program);
     machine->pool = pool;
     machine->prepared_kernels = g_array_new(false, true, sizeof(PreparedKernel));
@@ -164,18 +165,14 @@ Machine *machine_new(Program *program, ThreadPool *pool, const MachineOptions *o
     machine->tasks = g_array_new(false, false, sizeof(Task));
     machine->port_entries = g_array_new(false, false, sizeof(guint));
     WorkingMemory own = {0}, *memory = options && options->memory ? options->memory : &own;
-    bool ready = program->device.kind == DEVICE_HOST
-                     ? resolve_addresses(machine, memory, error) && prepare_work(machine, memory, error) &&
-                           list_jobs(machine, error)
-                     : (machine->simulator = simulator_new(program, pool, options, error)) != NULL;
+    bool ready =
+        resolve_addresses(machine, memory, error) && prepare_work(machine, memory, error) && list_jobs(machine, error);
     working_memory_clear(&own);
-    return ready ? g_steal_pointer(&machine) : NULL;
+    return ready ? g_steal_pointer(&loaded) : NULL;
 }
 
-void machine_free(Machine *machine) {
-    if (!machine)
-        return;
-    g_clear_pointer(&machine->simulator, simulator_free);
+void host_unload(Machine *loaded) {
+    HostMachine *machine = (HostMachine *)loaded;
     g_array_unref(machine->prepared_kernels);
     g_array_unref(machine->tasks);
     g_array_unref(machine->port_entries);
@@ -192,7 +189,7 @@ void machine_free(Machine *machine) {
     g_free(machine);
 }
 
-static void bind_ports(Machine *machine, void *const *inputs, void *const *outputs) {
+static void bind_ports(HostMachine *machine, void *const *inputs, void *const *outputs) {
     const Program *program = machine->program;
     for (int i = 0; i < (int)program->inputs->len; i++)
         machine->memories[program_input_memory(program, i)] = inputs[i];
@@ -211,20 +208,20 @@ static void run_task(void *data, int index, int thread) {
 }
 
 // Passes on the error of one of the first `workers`, if any has one.
-static bool collect_errors(Machine *machine, int workers, const Step *step, GError **error) {
+static bool collect_errors(HostMachine *machine, int workers, const Step *step, GError **error) {
     bool failed = false;
     for (int i = 0; i < workers; i++)
         take_step_error(&machine->workers[i], step, &failed, error);
     return !failed;
 }
 
-static bool run_job(Machine *machine, Job *job, const Step *step, GError **error) {
+static bool run_job(HostMachine *machine, Job *job, const Step *step, GError **error) {
     thread_pool_run(job->parallel ? machine->pool : NULL, job->count, run_task, job);
     return collect_errors(machine, job->parallel ? thread_pool_size(machine->pool) : 1, step, error);
 }
 
 typedef struct {
-    const Machine *machine;
+    const HostMachine *machine;
     const Bands *bands;
     double *seconds; // that the first part spends in each step, or NULL
 } BandedCall;
@@ -235,7 +232,7 @@ static void run_bands(void *data, int part, int thread) {
 }
 
 // The steps share the time as they do in the first part.
-static bool run_in_bands(Machine *machine, guint first, double *step_seconds, GError **error) {
+static bool run_in_bands(HostMachine *machine, guint first, double *step_seconds, GError **error) {
     const BandedRun *banded = &machine->banded_runs[first];
     double shares[MOST_BANDED_STEPS] = {0}, start = step_seconds ? seconds_now() : 0, sum = 0;
     thread_pool_run(machine->pool, bands_parts(banded->bands), run_bands,
@@ -248,9 +245,8 @@ static bool run_in_bands(Machine *machine, guint first, double *step_seconds, GE
     return collect_errors(machine, thread_pool_size(machine->pool), program_step(machine->program, first), error);
 }
 
-bool machine_run(Machine *machine, void *const *inputs, void *const *outputs, double *step_seconds, GError **error) {
-    if (machine->simulator)
-        return simulator_run(machine->simulator, inputs, outputs, step_seconds, error);
+bool host_run(Machine *loaded, void *const *inputs, void *const *outputs, double *step_seconds, GError **error) {
+    HostMachine *machine = (HostMachine *)loaded;
     bind_ports(machine, inputs, outputs);
     const GArray *steps = machine->program->steps;
     Loops loops = {0};

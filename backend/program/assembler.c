@@ -3,6 +3,7 @@
 #include "backend/program/assembler.h"
 
 #include "backend/program/link.h"
+#include "backend/target.h"
 #include "ir/ops/map.h"
 
 #include <string.h>
@@ -101,7 +102,7 @@ void assembler_free(Assembler *a) {
 }
 
 static bool is_tiled(const Assembler *a) {
-    return a->program->device.kind == DEVICE_TILED;
+    return a->program->device.target->tiled;
 }
 
 static uint32_t intern_name(Assembler *a, const char *name) {

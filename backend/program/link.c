@@ -1,8 +1,7 @@
 // Lives are stretched over loops, the buffers are placed, the setup is put in front, and every address is rewritten.
 #include "backend/program/link.h"
 
-#include "backend/host/bands.h"
-#include "backend/tile/cost/memory.h"
+#include "backend/target.h"
 
 enum { MAX_BUFFERS = 1 << (64 - ADDRESS_OFFSET_BITS) };
 
@@ -65,24 +64,6 @@ static void resolve_addresses(Program *program, const GArray *buffers) {
             resolve(buffers, &g_array_index(program->steps, Step, i).condition);
 }
 
-static void record_allocations(Program *program, const GArray *buffers) {
-    uint32_t shift = program->setup_steps, end = program->steps->len - 1;
-    for (guint i = 0; i < buffers->len; i++) {
-        const Buffer *b = buffer_at(buffers, i);
-        if (b->external || b->first_step < 0)
-            continue;
-        bool stays = b->kind == BUFFER_WEIGHT;
-        Allocation allocation = {b->bytes,
-                                 b->memory,
-                                 (uint32_t)b->offset,
-                                 stays ? 0 : b->first_step + shift,
-                                 stays ? end : MIN(b->last_step + shift, end),
-                                 b->name,
-                                 b->kind};
-        g_array_append_val(program->allocations, allocation);
-    }
-}
-
 // The state that each tile will hold for what it receives. Unpinned buffers make room for that.
 static int64_t *estimate_reserved(const Program *program, const GArray *buffers) {
     int64_t *bytes = g_new0(int64_t, program->tile_bytes->len);
@@ -97,24 +78,16 @@ static int64_t *estimate_reserved(const Program *program, const GArray *buffers)
     return bytes;
 }
 
-static bool check_arena_fits(const Program *program, GError **error) {
-    int64_t bytes = g_array_index(program->tile_bytes, int64_t, 0);
-    return bytes >> ADDRESS_OFFSET_BITS == 0 ||
-           fail(error, "the model needs %.0f GB of working memory", (double)bytes / 1e9);
-}
-
 bool link_program(Program *program, GArray *buffers, const GArray *preloads, GError **error) {
     if (buffers->len + program->tile_bytes->len > MAX_BUFFERS)
         return fail(error, "the program needs %u buffers, and the limit is %d", buffers->len, MAX_BUFFERS);
     extend_over_loops(program, buffers);
-    if (program->device.kind == DEVICE_HOST)
-        mark_banded_runs(program, buffers);
+    const Target *target = program->device.target;
+    if (target->before_placing)
+        target->before_placing(program, buffers);
     g_autofree int64_t *reserved = estimate_reserved(program, buffers);
     place_buffers(program, buffers, reserved);
     prepend_setup(program, preloads);
     resolve_addresses(program, buffers);
-    if (program->device.kind == DEVICE_HOST)
-        return check_arena_fits(program, error);
-    record_allocations(program, buffers);
-    return check_tiles_fit(program, error);
+    return target->after_placing(program, buffers, error);
 }

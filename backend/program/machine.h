@@ -5,7 +5,10 @@
 #include "backend/threads.h"
 #include "ir/ops/control.h"
 
-typedef struct Machine Machine;
+// Each target's own state starts with this.
+typedef struct {
+    const Target *target;
+} Machine;
 
 // Working memory for host machines that never run at the same time, such as a session's. It starts zeroed.
 typedef struct {

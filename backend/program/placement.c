@@ -3,10 +3,12 @@
 // still warm. Weights then go above the heap, and unpinned weights level the tiles. Only the sorting is not linear.
 #include "backend/program/link.h"
 
+#include "backend/target.h"
+
 #include <stdlib.h>
 
 // Looking only at the newest holes keeps the sweep linear however wide the graph is.
-enum { HOLES_CONSIDERED = 64, HOST_ALIGNMENT = 64, TILE_ALIGNMENT = 8 };
+enum { HOLES_CONSIDERED = 64 };
 
 typedef struct Block Block;
 struct Block {
@@ -158,7 +160,8 @@ static void stack_on_tile(Buffer *buffer, int64_t *extents, int alignment) {
 
 // Each goes on the emptiest tile of the chip that starts at `first_tile`. Those of one step go on different tiles as
 // far as they can, since a tile sends them one after another.
-static void level_chip(GArray *buffers, int first_tile, int tiles, int64_t *extents, const int64_t *reserved) {
+static void level_chip(GArray *buffers, int first_tile, int tiles, int alignment, int64_t *extents,
+                       const int64_t *reserved) {
     g_autofree SortKey *loads = g_new(SortKey, tiles);
     int taken = tiles, step = -1;
     for (guint i = 0; i < buffers->len; i++) {
@@ -173,14 +176,14 @@ static void level_chip(GArray *buffers, int first_tile, int tiles, int64_t *exte
             step = buffer->last_step;
         }
         buffer->memory = (int32_t)loads[taken++].index;
-        stack_on_tile(buffer, extents, TILE_ALIGNMENT);
+        stack_on_tile(buffer, extents, alignment);
     }
 }
 
 void place_buffers(Program *program, GArray *buffers, const int64_t *reserved) {
     const Device *device = &program->device;
     int tiles = device_tile_count(device);
-    int alignment = device->kind == DEVICE_HOST ? HOST_ALIGNMENT : TILE_ALIGNMENT;
+    int alignment = device->target->alignment;
     int64_t *extents = &g_array_index(program->tile_bytes, int64_t, 0);
 
     g_autoptr(GPtrArray) by_tile = g_ptr_array_new_with_free_func((GDestroyNotify)g_ptr_array_unref);
@@ -200,5 +203,5 @@ void place_buffers(Program *program, GArray *buffers, const int64_t *reserved) {
             stack_on_tile(buffer, extents, alignment);
     }
     for (int chip = 0; chip < device->chips; chip++)
-        level_chip(buffers, chip * device->tiles, device->tiles, extents, reserved);
+        level_chip(buffers, chip * device->tiles, device->tiles, alignment, extents, reserved);
 }

@@ -2,6 +2,7 @@
 // which leaves the reach of each of its operands. A vertex or a copy then costs a few comparisons an operand.
 #include "backend/program/program.h"
 
+#include "backend/target.h"
 #include "ir/ops/map.h"
 
 #include <inttypes.h>
@@ -50,7 +51,7 @@ static bool check_memories(Verifier *v, GError **error) {
     if (program->tile_bytes->len != (guint)device_tile_count(device))
         return fail(error, "it lays out %u tiles for a device of %d", program->tile_bytes->len,
                     device_tile_count(device));
-    int64_t limit = device->kind == DEVICE_TILED ? device->bytes_per_tile : (int64_t)1 << ADDRESS_OFFSET_BITS;
+    int64_t limit = device->target->tiled ? device->bytes_per_tile : (int64_t)1 << ADDRESS_OFFSET_BITS;
     for (guint tile = 0; tile < program->tile_bytes->len; tile++) {
         int64_t bytes = g_array_index(program->tile_bytes, int64_t, tile);
         if (bytes < 0 || bytes > limit)
@@ -142,7 +143,7 @@ static bool check_vertex(const Verifier *v, const Vertex *vertex, GError **error
     const Address *addresses = vertex_addresses(program, vertex);
     const Reach *reaches = kernel_reaches(v, vertex->kernel);
     for (int i = 0; i < count; i++) {
-        if (program->device.kind == DEVICE_TILED && address_memory(addresses[i]) != vertex->tile)
+        if (program->device.target->tiled && address_memory(addresses[i]) != vertex->tile)
             return fail(error, "operand %d is outside its tile, %u", i, vertex->tile);
         if (!check_access(v, addresses[i], &reaches[i], i >= kernel->op.input_count, error))
             return false;

@@ -2,7 +2,7 @@
 // memory is the largest that any of them needs. Neighbouring steps that come from the same nodes make one op.
 #include "backend/report/report.h"
 
-#include "backend/tile/cost/cycles.h"
+#include "backend/target.h"
 
 typedef struct {
     const ReportRequest *request;
@@ -70,10 +70,7 @@ static guint add_op(Collector *c, const Program *program, guint first, const Ste
 }
 
 static void add_memory(Collector *c, const Program *program, int64_t first_step) {
-    g_autofree TileMemory *tiles =
-        program->device.kind == DEVICE_TILED ? account_memory(program) : g_new0(TileMemory, 1);
-    if (program->device.kind == DEVICE_HOST)
-        tiles->total = tiles->bytes[BUFFER_ACTIVATION] = g_array_index(program->tile_bytes, int64_t, 0);
+    g_autofree TileMemory *tiles = program->device.target->account_memory(program);
     guint count = MIN(program->tile_bytes->len, (guint)device_tile_count(c->request->device));
     for (guint tile = 0; tile < count; tile++)
         if (tiles[tile].total > c->tiles[tile].total) {
@@ -85,8 +82,7 @@ static void add_memory(Collector *c, const Program *program, int64_t first_step)
 }
 
 static void add_program(Collector *c, const Program *program, int64_t runs) {
-    g_autofree StepCost *costs =
-        program->device.kind == DEVICE_TILED ? account_cycles(program) : g_new0(StepCost, program->steps->len + 1);
+    g_autofree StepCost *costs = program->device.target->account_cycles(program);
     int64_t first_step = (int64_t)json_array_size(c->steps);
     for (guint i = 0; i < program->setup_steps; i++)
         add_step(c, program, i, &costs[i], 1);
@@ -190,7 +186,7 @@ static json_t *list_advice(const Collector *c) {
 
 static json_t *summary(const Collector *c, int stages) {
     const Device *device = c->request->device;
-    bool tiled = device->kind == DEVICE_TILED;
+    bool tiled = device->target->tiled;
     json_t *report = json_pack("{so so si sI si si sb so sI}", "model", report_string(c->request->model), "device",
                                device_json(device), "tiles", device_tile_count(device), "bytes_per_tile",
                                (json_int_t)device->bytes_per_tile, "stages", stages, "host_steps",

@@ -2,8 +2,7 @@
 // lists its fields.
 #pragma once
 
-#include "backend/program/program.h"
-#include "backend/tile/cost/memory.h"
+#include "backend/program/accounts.h"
 
 #include <jansson.h>
 

@@ -133,7 +133,7 @@ int runner_threads(const Runner *runner) {
 
 bool runner_is_simulated(const Runner *runner) {
     g_autoptr(GPtrArray) programs = session_programs(runner->session);
-    return programs->len && ((const Program *)g_ptr_array_index(programs, 0))->device.kind == DEVICE_TILED;
+    return programs->len && ((const Program *)g_ptr_array_index(programs, 0))->device.target->tiled;
 }
 
 bool runner_check_output_path(const Runner *runner, const char *path, GError **error) {

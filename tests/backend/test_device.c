@@ -1,4 +1,5 @@
 #include "backend/device.h"
+#include "backend/target.h"
 #include "tests/support/shell.h"
 
 #define REQUIRED "\"tiles\": 64, \"bytes_per_tile\": 65536, \"workers\": 4, \"ghz\": 1.5, \"fp32_macs\": 8"
@@ -23,7 +24,7 @@ TEST(a_file_gives_the_fields_and_the_rest_have_defaults) {
     enter_scratch_folder();
     Device device;
     ck_assert(read_text("\xEF\xBB\xBF{" REQUIRED ",\r\n\"fp16_macs\": 3.2e1, \"sync_cycles\": 7}", &device, NULL));
-    ck_assert(device.kind == DEVICE_TILED && device.tiles == 64 && device.bytes_per_tile == 65536);
+    ck_assert(device.target->tiled && device.tiles == 64 && device.bytes_per_tile == 65536);
     ck_assert(device.workers == 4 && device.ghz == 1.5 && device.fp16_macs == 32 && device.sync_cycles == 7);
     ck_assert(device.chips == 1 && device.exchange_bytes == 4 && device.link_gb_per_s == 320);
 }

@@ -2,7 +2,7 @@
 // Functions without a GError fail the test themselves. Arrays hold Tensor * and own them.
 #pragma once
 
-#include "backend/lower.h"
+#include "backend/target.h"
 #include "ir/text/text.h"
 #include "passes/passes.h"
 #include "tests/harness.h"

@@ -144,24 +144,3 @@ StepCost *account_cycles(const Program *program) {
     }
     return costs;
 }
-
-void step_cost_add(StepCost *sum, const StepCost *cost, int64_t times) {
-    sum->compute += cost->compute * times;
-    sum->exchange += cost->exchange * times;
-    sum->sync += cost->sync * times;
-    sum->host += cost->host * times;
-    sum->link += cost->link * times;
-    sum->tiles = MAX(sum->tiles, cost->tiles);
-    sum->bytes_moved += cost->bytes_moved * times;
-    sum->host_bytes += cost->host_bytes * times;
-    sum->streamed_bytes += cost->streamed_bytes * times;
-    sum->link_bytes += cost->link_bytes * times;
-}
-
-int64_t program_cycles(const Program *program) {
-    g_autofree StepCost *costs = account_cycles(program);
-    int64_t total = 0;
-    for (guint i = program->setup_steps; i < program->steps->len; i++)
-        total += step_cost_total(&costs[i]);
-    return total;
-}

@@ -10,12 +10,6 @@ enum {
     TENSORS_NAMED = 4, // in a refusal
 };
 
-const char *memory_use_name(int use) {
-    static const char *const names[USE_COUNT] = {
-        "activations", "temporaries", "exchange buffers", "weights", "padding", "vertex state", "code"};
-    return names[use];
-}
-
 static void add_exchange_state(const Program *program, const Step *step, int64_t *bytes) {
     for (uint32_t i = step->first; i < step->first + step->count; i++) {
         const Copy *copy = program_copy(program, i);

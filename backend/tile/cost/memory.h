@@ -1,26 +1,7 @@
 // Accounts for every byte on every tile of a tiled device.
 #pragma once
 
-#include "backend/program/program.h"
-
-typedef enum {
-    // The first four are the BufferKinds.
-    USE_PADDING = BUFFER_KIND_COUNT, // alignment, and holes between live buffers
-    USE_STATE,                       // vertex state and exchange instructions
-    USE_CODE,
-    USE_COUNT,
-} MemoryUse;
-
-const char *memory_use_name(int use);
-
-// A tile at the step when most of it is live. The uses add up to `total`.
-typedef struct {
-    int64_t total;
-    int64_t bytes[USE_COUNT];
-    uint32_t step;
-} TileMemory;
-
-enum { INSTRUCTION_BYTES = 4 }; // to send or to receive one strided copy
+#include "backend/program/accounts.h"
 
 // The allowance on each tile for codelets, stacks and control code.
 static inline int64_t device_code_bytes(const Device *device) {

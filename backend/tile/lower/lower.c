@@ -1,6 +1,6 @@
 // Lowers a graph for a tiled device. The first attempt plans for speed. If a tile overflows, later ones give up speed
 // for memory: smaller tasks in serial phases, another order of the groups, and weights streamed from the host.
-#include "backend/lower.h"
+#include "backend/target.h"
 
 #include "backend/tile/cost/memory.h"
 #include "backend/tile/lower/mapper.h"

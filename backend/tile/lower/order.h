@@ -2,7 +2,7 @@
 #pragma once
 
 #include "backend/fused/fusion.h"
-#include "backend/lower.h"
+#include "backend/target.h"
 
 typedef struct {
     Group group; // a copy, whose `overwrites` stands only if it is safe in this order
@@ -25,3 +25,7 @@ bool group_order_init(GroupOrder *schedule, const Graph *graph, Group *const *gr
                       bool depth_first, GError **error);
 void group_order_clear(GroupOrder *schedule);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(GroupOrder, group_order_clear)
+
+// Maps every node onto tiles, in that order.
+Program *lower_for_tiles(Graph *graph, const Device *device, const LowerOptions *options, WeightStore *store,
+                         GError **error);

@@ -3,8 +3,6 @@
 #include "backend/tile/simulator/simulator.h"
 
 #include "backend/codelets/codelet.h"
-#include "backend/program/machine.h"
-#include "backend/threads.h"
 
 #include <stdalign.h>
 #include <string.h>
@@ -27,7 +25,8 @@ typedef struct {
     int64_t bytes_moved;
 } Thread;
 
-struct Simulator {
+typedef struct {
+    Machine base;
     Program *program;
     ThreadPool *pool;
     GBytes *tile_memory, *scratch;
@@ -40,7 +39,7 @@ struct Simulator {
     uint64_t rounds_run;
     Thread *threads;
     int thread_count;
-};
+} Simulator;
 
 static char *resolve(const Simulator *s, Address address) {
     return s->memories[address_memory(address)] + address_offset(address);
@@ -194,10 +193,12 @@ static bool run_steps(Simulator *s, guint first, guint end, double *step_seconds
     return true;
 }
 
-Simulator *simulator_new(Program *program, ThreadPool *pool, const MachineOptions *options, GError **error) {
+Machine *simulator_load(Program *program, ThreadPool *pool, const MachineOptions *options, GError **error) {
     if (!program_verify(program, error))
         return NULL;
-    g_autoptr(Simulator) s = g_new0(Simulator, 1);
+    Simulator *s = g_new0(Simulator, 1);
+    s->base.target = &tile_target;
+    g_autoptr(Machine) machine = &s->base;
     s->program = program_ref(program);
     s->pool = pool;
     s->prepared_kernels = g_new0(PreparedKernel, program->kernels->len + 1);
@@ -209,12 +210,11 @@ Simulator *simulator_new(Program *program, ThreadPool *pool, const MachineOption
         return NULL;
     if (options && options->check_memory && !(s->check = memory_check_new(program, s->memories, error)))
         return NULL;
-    return run_steps(s, 0, program->setup_steps, NULL, error) ? g_steal_pointer(&s) : NULL;
+    return run_steps(s, 0, program->setup_steps, NULL, error) ? g_steal_pointer(&machine) : NULL;
 }
 
-void simulator_free(Simulator *s) {
-    if (!s)
-        return;
+void simulator_unload(Machine *machine) {
+    Simulator *s = (Simulator *)machine;
     for (guint i = 0; i < s->program->kernels->len; i++)
         prepared_kernel_clear(&s->prepared_kernels[i]);
     for (int i = 0; i < s->thread_count; i++) {
@@ -233,7 +233,8 @@ void simulator_free(Simulator *s) {
     g_free(s);
 }
 
-bool simulator_run(Simulator *s, void *const *inputs, void *const *outputs, double *step_seconds, GError **error) {
+bool simulator_run(Machine *machine, void *const *inputs, void *const *outputs, double *step_seconds, GError **error) {
+    Simulator *s = (Simulator *)machine;
     const Program *program = s->program;
     for (int i = 0; i < (int)program->inputs->len; i++)
         s->memories[program_input_memory(program, i)] = inputs[i];
@@ -244,7 +245,8 @@ bool simulator_run(Simulator *s, void *const *inputs, void *const *outputs, doub
     return run_steps(s, program->setup_steps, program->steps->len, step_seconds, error);
 }
 
-int64_t simulator_bytes_moved(const Simulator *s) {
+int64_t simulator_bytes_moved(const Machine *machine) {
+    const Simulator *s = (const Simulator *)machine;
     int64_t bytes = 0;
     for (int i = 0; i < s->thread_count; i++)
         bytes += s->threads[i].bytes_moved;

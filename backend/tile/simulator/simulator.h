@@ -1,23 +1,14 @@
 // The simulator runs a program for a tiled device. Each tile has a memory of its own, and only exchanges move data.
 #pragma once
 
-#include "backend/program/kernel.h"
-#include "backend/program/machine.h"
-#include "backend/program/program.h"
+#include "backend/target.h"
 
-typedef struct Simulator Simulator;
-
-// Verifies the program and runs its setup. It keeps a reference to the program and borrows the pool. `options` may be
-// NULL.
-Simulator *simulator_new(Program *program, ThreadPool *pool, const MachineOptions *options, GError **error);
-void simulator_free(Simulator *simulator);
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(Simulator, simulator_free)
-
-// As machine_run.
-bool simulator_run(Simulator *simulator, void *const *inputs, void *const *outputs, double *step_seconds,
-                   GError **error);
+// As machine_new, machine_run and machine_free. Loading verifies the program and runs its setup.
+Machine *simulator_load(Program *program, ThreadPool *pool, const MachineOptions *options, GError **error);
+bool simulator_run(Machine *machine, void *const *inputs, void *const *outputs, double *step_seconds, GError **error);
+void simulator_unload(Machine *machine);
 // The bytes that the last run's exchanges wrote, counted as they were copied.
-int64_t simulator_bytes_moved(const Simulator *simulator);
+int64_t simulator_bytes_moved(const Machine *machine);
 
 // ---- A tiled program's work, sorted by tile, so that threads can share out the tiles.
 

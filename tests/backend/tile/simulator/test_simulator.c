@@ -29,7 +29,7 @@ static bool simulate(Program *program, int threads, bool checked, Result *result
     g_autoptr(Graph) graph = parsed("%s", model);
     g_autoptr(GPtrArray) inputs = random_inputs(graph, 1);
     g_autoptr(ThreadPool) pool = thread_pool_new(threads, NULL);
-    g_autoptr(Simulator) simulator = simulator_new(program, pool, &(MachineOptions){checked}, error);
+    g_autoptr(Machine) simulator = simulator_load(program, pool, &(MachineOptions){checked}, error);
     *result = (Result){0};
     if (!simulator ||
         !simulator_run(simulator, &((Tensor *)inputs->pdata[0])->data, (void *[]){result->y}, NULL, error))

@@ -1,0 +1,11 @@
+// The host: one memory, shared by the threads of this process. These make up its row of Target.
+#pragma once
+
+#include "backend/target.h"
+
+Program *lower_for_host(Graph *graph, const Device *device, const LowerOptions *options, WeightStore *store,
+                        GError **error);
+
+Machine *host_load(Program *program, ThreadPool *pool, const MachineOptions *options, GError **error);
+bool host_run(Machine *machine, void *const *inputs, void *const *outputs, double *step_seconds, GError **error);
+void host_unload(Machine *machine);

@@ -1,0 +1,27 @@
+// The calls that go through a device's target.
+#include "backend/target.h"
+
+Program *lower(Graph *graph, const Device *device, const LowerOptions *options, WeightStore *store, GError **error) {
+    return device->target->lower(graph, device, options, store, error);
+}
+
+Machine *machine_new(Program *program, ThreadPool *pool, const MachineOptions *options, GError **error) {
+    return program->device.target->load(program, pool, options, error);
+}
+
+bool machine_run(Machine *machine, void *const *inputs, void *const *outputs, double *step_seconds, GError **error) {
+    return machine->target->run(machine, inputs, outputs, step_seconds, error);
+}
+
+void machine_free(Machine *machine) {
+    if (machine)
+        machine->target->unload(machine);
+}
+
+int64_t program_cycles(const Program *program) {
+    g_autofree StepCost *costs = program->device.target->account_cycles(program);
+    int64_t total = 0;
+    for (guint i = program->setup_steps; i < program->steps->len; i++)
+        total += step_cost_total(&costs[i]);
+    return total;
+}

@@ -1,0 +1,39 @@
+// A target is all that the rest of the compiler knows of a kind of device. host/target.c and tile/target.c have one
+// row each, and every device names its row.
+#pragma once
+
+#include "backend/program/accounts.h"
+#include "backend/program/machine.h"
+#include "backend/program/weights.h"
+
+typedef struct {
+    bool fuse;        // off at -O0
+    char **cuts;      // with several chips, the values after which the next chip starts; or NULL
+    ThreadPool *pool; // borrowed, to pack weights with; or NULL
+} LowerOptions;
+
+struct Target {
+    bool tiled;    // its memories are private to tiles, data moves by exchange, and its time is modelled
+    int alignment; // of buffers, in bytes
+
+    Program *(*lower)(Graph *graph, const Device *device, const LowerOptions *options, WeightStore *store,
+                      GError **error);
+    // Linking calls these, with an array of Buffer. The first may be NULL; the second fails if a memory overflows.
+    void (*before_placing)(Program *program, GArray *buffers);
+    bool (*after_placing)(Program *program, const GArray *buffers, GError **error);
+
+    // As machine_new, machine_run and machine_free.
+    Machine *(*load)(Program *program, ThreadPool *pool, const MachineOptions *options, GError **error);
+    bool (*run)(Machine *machine, void *const *inputs, void *const *outputs, double *step_seconds, GError **error);
+    void (*unload)(Machine *machine);
+
+    // An entry for each step, the setup's included, and one for each tile. Free them with g_free.
+    StepCost *(*account_cycles)(const Program *program);
+    TileMemory *(*account_memory)(const Program *program);
+};
+
+extern const Target host_target, tile_target;
+
+// From a graph to a program. Any valid graph lowers, whichever passes have run. It may be rewritten on the way, into
+// one that computes the same.
+Program *lower(Graph *graph, const Device *device, const LowerOptions *options, WeightStore *store, GError **error);
