@@ -53,7 +53,6 @@ sources += files(
   'tile/lower/mapping.c',
   'tile/lower/mapping_views.c',
   'tile/lower/order.c',
-  'tile/lower/summed_axis.c',
   'tile/lower/values.c',
   'tile/simulator/memory_check.c',
   'tile/simulator/move.c',

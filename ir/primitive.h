@@ -2,6 +2,7 @@
 #pragma once
 
 #include "ir/ops/fields.h"
+#include "ir/ops/scalar_ops.h"
 #include "ir/tensor/view.h"
 
 typedef struct Builder Builder;
@@ -26,6 +27,31 @@ typedef struct {
 } InplaceVariant;
 
 enum { MAX_INPLACE_VARIANTS = 4 };
+
+// The order in memory in which a primitive would write its output.
+typedef enum {
+    ORDER_OF_INPUTS,     // that of its largest input, but with `inner_axis` innermost
+    ORDER_CHANNELS_LAST, // row-major, but with axis 1 innermost
+    ORDER_ROW_MAJOR,
+    ORDER_MATRICES, // row-major, though it reads and writes the last two axes either way round at no cost
+} OutputOrder;
+
+// How much an op computes, on any device. It states `terms` or `operations`; with neither, it takes one operation for
+// each input.
+typedef struct {
+    double multiply_adds; // of a matmul or convolution as the model states it, whatever algorithm carries it out
+    double terms;         // that are combined into each element of the output
+    double operations;    // scalar ops on each element of the largest operand
+    ScalarOp dearest;     // one of those operations, if it may cost more than an addition
+    bool serial;          // each element waits for the one before it, so vectors do not help
+} OpWork;
+
+// The terms behind each element of the output, where runs of them can give partial results.
+typedef struct {
+    int64_t count; // 0 if they cannot
+    ScalarOp combine;
+    int axes[2]; // of the first two inputs, that the terms lie along; -1 for none, or if `keep_terms` sees to it
+} Terms;
 
 struct Primitive {
     const char *name;
@@ -67,6 +93,23 @@ struct Primitive {
     // Fills `variants` and returns how many there are.
     int (*inplace)(const Node *node, InplaceVariant *variants);
 
+    // Layout. `inner_axis` is the axis along which the op runs over an operand, which should therefore be contiguous;
+    // -1 or NULL if any order will do. Operands number the inputs, and then the output.
+    OutputOrder order;
+    int (*inner_axis)(const Node *node, int operand);
+    bool is_lookup; // input 0 is a table, some of whose rows are copied to the output
+
+    // Ways to cut an op that its regions do not offer. `keep_terms` adjusts a copy of the attributes, so that the op
+    // combines only terms [begin, end); it is NULL where narrowing the inputs is enough.
+    Terms (*terms)(const Node *node);
+    void (*keep_terms)(void *attrs, int64_t begin, int64_t end);
+    // `decompose` builds the same result from ops that need no whole row of input 0 in one place. The rows lie along
+    // `row_axis`, which is -1 for a node that cannot be decomposed. A primitive has both hooks or neither.
+    int (*row_axis)(const Node *node);
+    Value *(*decompose)(Builder *b, const Node *node);
+
+    // Only the operands' types matter. NULL states nothing.
+    OpWork (*work)(const Op *op, const View *inputs, const View *outputs);
     // Modelled cycles for one worker of a tile to compute the op. NULL, or a negative result, leaves that to the
     // device's model.
     int64_t (*cycles)(const Op *op, const Type *inputs);
@@ -84,9 +127,15 @@ static inline bool op_is_view(const Op *op) {
     return op->primitive->restride != NULL;
 }
 
-// The region hooks with their defaults applied.
+// The hooks with their defaults applied.
+OpWork op_work(const Op *op, const View *inputs, const View *outputs);
+int node_inner_axis(const Node *node, int operand);
+Terms node_terms(const Node *node);
 Box node_reads(const Node *node, int input, const Box *output);
 Box node_affects(const Node *node, int input, const Box *region);
 Dims node_grain(const Node *node);
+// As node_reads and the `localize` hook, for terms [begin, end) alone.
+Box node_reads_terms(const Node *node, int input, const Box *output, int64_t begin, int64_t end);
+void node_localize_terms(const Node *node, const Box *output, int64_t begin, int64_t end, void *attrs);
 // The region map, either way, of a primitive whose operands all have one shape.
 Box same_region(const Node *node, int input, const Box *region);

@@ -23,11 +23,11 @@ static int64_t weight_of(const Value *value, const View *view) {
     return value->is_constant ? 0 : 2 * stored + !view_is_dense(view);
 }
 
-static Dims order_of_inputs(const Node *node, const View *views, int count) {
+static Dims order_of_inputs(const Node *node, const View *views) {
     int rank = rank_of(node->outputs);
     Dims order = dims_iota(rank);
     int64_t best = 0;
-    for (int i = 0; i < count; i++) {
+    for (int i = 0; i < node->op.input_count; i++) {
         const View *view = &views[node->inputs[i]->id];
         if (view->type.rank == rank && weight_of(node->inputs[i], view) > best) {
             best = weight_of(node->inputs[i], view);
@@ -38,19 +38,13 @@ static Dims order_of_inputs(const Node *node, const View *views, int count) {
 }
 
 static Dims natural_order(const Node *node, const View *views) {
-    const Primitive *primitive = node->op.primitive;
-    int rank = rank_of(node->outputs);
-    if (primitive == &conv_primitive || primitive == &conv_transpose_primitive || primitive == &pool_primitive ||
-        primitive == &unpool_primitive)
-        return dims_moved_last(dims_iota(rank), 1);
-    if (primitive == &matmul_primitive || primitive == &gather_primitive || primitive == &scatter_primitive ||
-        primitive == &conv_weight_grad_primitive)
-        return dims_iota(rank);
-    if (primitive == &softmax_primitive)
-        return dims_moved_last(order_of_inputs(node, views, 1), ((const SoftmaxAttrs *)node->op.attrs)->axis);
-    if (primitive == &normalize_primitive)
-        return dims_moved_last(order_of_inputs(node, views, 1), rank - 1);
-    return order_of_inputs(node, views, primitive == &resample_primitive ? 1 : node->op.input_count);
+    Dims row_major = dims_iota(rank_of(node->outputs));
+    if (node->op.primitive->order == ORDER_CHANNELS_LAST)
+        return dims_moved_last(row_major, 1);
+    if (node->op.primitive->order != ORDER_OF_INPUTS)
+        return row_major;
+    int axis = node_inner_axis(node, node->op.input_count);
+    return axis < 0 ? order_of_inputs(node, views) : dims_moved_last(order_of_inputs(node, views), axis);
 }
 
 // Whether the node can write in the wished order at no cost. A matmul can, by swapping and transposing its
@@ -60,7 +54,7 @@ static bool can_follow(const Node *node, Dims natural, Dims wished) {
     int64_t axis = innermost(value, wished);
     if (axis == innermost(value, natural))
         return true;
-    return node->op.primitive == &matmul_primitive && axis == rank_of(value) - 2 && !node->inputs[1]->is_constant;
+    return node->op.primitive->order == ORDER_MATRICES && axis == rank_of(value) - 2 && !node->inputs[1]->is_constant;
 }
 
 // The order that makes a value's only reader, a transposition, row-major. A matmul takes either order as it comes.
@@ -70,7 +64,7 @@ static Dims *find_wishes(Graph *graph) {
     FOR_EACH_NODE (node, graph) {
         if (node->op.primitive == &transpose_primitive && node->inputs[0]->readers == 1)
             wishes[node->inputs[0]->id] = ((const TransposeAttrs *)node->op.attrs)->permutation;
-        for (int i = 0; node->op.primitive == &matmul_primitive && i < 2; i++)
+        for (int i = 0; node->op.primitive->order == ORDER_MATRICES && i < 2; i++)
             if (made_by(node->inputs[i], &transpose_primitive))
                 wishes[node->inputs[i]->node->inputs[0]->id] = NO_DIMS;
     }

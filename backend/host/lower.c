@@ -156,35 +156,20 @@ static void lower_pad(Lowering *l, const Node *node) {
     set_operand(l, l->operands, node->outputs, y);
 }
 
-// The axis along which a primitive's codelet needs an operand to be contiguous, or -1. Its output is input number
-// input_count.
-static int contiguous_axis(const Node *node, int operand) {
-    const Primitive *primitive = node->op.primitive;
-    if (primitive == &pool_primitive || primitive == &unpool_primitive)
-        return 1;
-    if (primitive == &softmax_primitive)
-        return (int)((const SoftmaxAttrs *)node->op.attrs)->axis;
-    if (primitive == &normalize_primitive)
-        return operand == 0 || operand == node->op.input_count ? rank_of(node->outputs) - 1 : 0;
-    if (primitive == &gather_primitive || primitive == &scatter_primitive)
-        return operand == 1 || (operand == 0 && primitive == &scatter_primitive) ? -1 : 2;
-    return -1;
-}
-
 // Any primitive can be a vertex as it stands.
 static void lower_plainly(Lowering *l, const Group *group) {
     const Node *node = group->head;
     int inputs = node->op.input_count;
     g_autofree Operand *operands = g_new(Operand, inputs + node->op.output_count);
     for (int i = 0; i < inputs; i++) {
-        int axis = contiguous_axis(node, i);
-        bool is_table = i == 0 && node->op.primitive == &gather_primitive;
+        int axis = node_inner_axis(node, i);
+        bool is_table = i == 0 && node->op.primitive->is_lookup;
         operands[i] = (is_table ? operand_to_move : operand_for)(l, node->inputs[i]);
         operands[i] = axis < 0 ? operands[i] : contiguous_along(l, operands[i], axis);
     }
     for (int i = 0; i < node->op.output_count; i++) {
         const Value *value = &node->outputs[i];
-        int axis = contiguous_axis(node, inputs);
+        int axis = node_inner_axis(node, inputs);
         bool in_place = i == node->inplace.output && may_overwrite(l, group, operands, inputs) &&
                         operands[node->inplace.input].buffer == operand_for(l, group->overwrites).buffer;
         Dims order = axis < 0 ? value->order : order_with_innermost(value->order, rank_of(value), axis);

@@ -266,13 +266,29 @@ static Value *conv_gradient(Builder *b, Node *node, Value *const *output_grads, 
     }
 }
 
-#define CONV_PRIMITIVE(spelling)                                                                                      \
+// ---- cost
+
+// Each element of the windows takes part in a product with every weight of its channel.
+static OpWork conv_work(const Op *op, const View *inputs, const View *outputs) {
+    Roles roles = roles_of(op);
+    const Type *types[ROLE_COUNT] = {0};
+    types[roles.input[0]] = &inputs[0].type;
+    types[roles.input[1]] = &inputs[1].type;
+    types[roles.output] = &outputs->type;
+    int64_t taps = dims_product(dims_remove(type_dims(types[WEIGHTS]), 0));
+    int64_t channels = outputs->type.dims[roles.output == WEIGHTS ? 0 : 1];
+    return (OpWork){.multiply_adds = (double)type_count(types[WINDOWS]) * (double)taps,
+                    .terms = (double)type_count(&inputs[1].type) / (double)MAX(channels, 1)};
+}
+
+#define CONV_PRIMITIVE(spelling, output_order)                                                                        \
     {                                                                                                                 \
         .name = (spelling), .attrs_size = sizeof(ConvAttrs), .fields = conv_fields, .min_inputs = 2, .max_inputs = 2, \
         .infer = conv_infer, .evaluate = conv_evaluate, .gradient = conv_gradient, .reads = conv_reads,               \
-        .affects = conv_affects, .localize = conv_localize, .grain = conv_grain,                                      \
+        .affects = conv_affects, .localize = conv_localize, .grain = conv_grain, .order = (output_order),             \
+        .work = conv_work,                                                                                            \
     }
 
-const Primitive conv_primitive = CONV_PRIMITIVE("conv");
-const Primitive conv_transpose_primitive = CONV_PRIMITIVE("conv_transpose");
-const Primitive conv_weight_grad_primitive = CONV_PRIMITIVE("conv_weight_grad");
+const Primitive conv_primitive = CONV_PRIMITIVE("conv", ORDER_CHANNELS_LAST);
+const Primitive conv_transpose_primitive = CONV_PRIMITIVE("conv_transpose", ORDER_CHANNELS_LAST);
+const Primitive conv_weight_grad_primitive = CONV_PRIMITIVE("conv_weight_grad", ORDER_ROW_MAJOR);

@@ -79,6 +79,27 @@ static Value *gather_gradient(Builder *b, Node *node, Value *const *output_grads
     return build_cast(b, sums, dtype_of(table));
 }
 
+static int gather_inner_axis(G_GNUC_UNUSED const Node *node, int operand) {
+    return operand == INDICES ? -1 : 2;
+}
+
+// A part of the table that lacks a row gives zero bits for it, so the parts' results are combined as integers.
+static Terms gather_terms(const Node *node) {
+    const Value *table = node->inputs[TABLE];
+    bool fits_integer = dtype_size(dtype_of(table)) <= 8;
+    return (Terms){
+        .count = fits_integer ? dim_of(table, 1) : 0, .combine = OP_OR, .axes = {[TABLE] = 1, [INDICES] = -1}};
+}
+
+static void gather_keep_terms(void *attrs, int64_t begin, G_GNUC_UNUSED int64_t end) {
+    ((GatherAttrs *)attrs)->origin += begin;
+}
+
+static OpWork gather_work(G_GNUC_UNUSED const Op *op, G_GNUC_UNUSED const View *inputs,
+                          G_GNUC_UNUSED const View *outputs) {
+    return (OpWork){.terms = 1};
+}
+
 const Primitive gather_primitive = {
     .name = "gather",
     .attrs_size = sizeof(GatherAttrs),
@@ -90,6 +111,12 @@ const Primitive gather_primitive = {
     .gradient = gather_gradient,
     .reads = gather_reads,
     .affects = gather_affects,
+    .order = ORDER_ROW_MAJOR,
+    .inner_axis = gather_inner_axis,
+    .is_lookup = true,
+    .terms = gather_terms,
+    .keep_terms = gather_keep_terms,
+    .work = gather_work,
 };
 
 // ---- scatter
@@ -212,6 +239,11 @@ static int scatter_inplace(G_GNUC_UNUSED const Node *node, InplaceVariant *varia
     return 1;
 }
 
+// The table is only copied, as a whole.
+static int scatter_inner_axis(G_GNUC_UNUSED const Node *node, int operand) {
+    return operand == TABLE || operand == INDICES ? -1 : 2;
+}
+
 const Primitive scatter_primitive = {
     .name = "scatter",
     .attrs_size = sizeof(ScatterAttrs),
@@ -225,6 +257,8 @@ const Primitive scatter_primitive = {
     .affects = scatter_affects,
     .localize = scatter_localize,
     .inplace = scatter_inplace,
+    .order = ORDER_ROW_MAJOR,
+    .inner_axis = scatter_inner_axis,
 };
 
 // ---- NumPy's forms

@@ -155,6 +155,10 @@ static int map_inplace(const Node *node, InplaceVariant *variants) {
     return count;
 }
 
+static OpWork map_work(const Op *op, G_GNUC_UNUSED const View *inputs, G_GNUC_UNUSED const View *outputs) {
+    return (OpWork){.operations = 1, .dearest = ((const MapAttrs *)op->attrs)->op};
+}
+
 const Primitive map_primitive = {
     .name = "map",
     .attrs_size = sizeof(MapAttrs),
@@ -167,6 +171,7 @@ const Primitive map_primitive = {
     .reads = same_region,
     .affects = same_region,
     .inplace = map_inplace,
+    .work = map_work,
 };
 
 bool is_map(const Value *value, ScalarOp op) {

@@ -63,16 +63,16 @@ static bool matmul_evaluate(G_GNUC_UNUSED const Op *op, const View *inputs, cons
 }
 
 // The axis on which an operand is summed over, and the output has the other operand's dimension.
-static Dims inner_axis(const Node *node, int input) {
+static Dims summed_axis(const Node *node, int input) {
     return DIMS(rank_of(node->inputs[0]) - 1 - input);
 }
 
 static Box matmul_reads(const Node *node, int input, const Box *output) {
-    return box_across(whole_input(node, input), output, inner_axis(node, input));
+    return box_across(whole_input(node, input), output, summed_axis(node, input));
 }
 
 static Box matmul_affects(const Node *node, int input, const Box *region) {
-    return box_across(whole_output(node), region, inner_axis(node, input));
+    return box_across(whole_output(node), region, summed_axis(node, input));
 }
 
 static Value *swapped(Builder *b, Value *x) {
@@ -94,6 +94,16 @@ static Value *matmul_gradient(Builder *b, Node *node, Value *const *output_grads
     return BUILD(b, &matmul_primitive, node->op.attrs, left, right);
 }
 
+static Terms matmul_terms(const Node *node) {
+    int last = rank_of(node->outputs) - 1;
+    return (Terms){.count = dim_of(node->inputs[0], last), .combine = OP_ADD, .axes = {last, last - 1}};
+}
+
+static OpWork matmul_work(G_GNUC_UNUSED const Op *op, const View *inputs, const View *outputs) {
+    double depth = (double)inputs[0].type.dims[outputs->type.rank - 1];
+    return (OpWork){.multiply_adds = (double)type_count(&outputs->type) * depth, .terms = depth};
+}
+
 const Primitive matmul_primitive = {
     .name = "matmul",
     .attrs_size = sizeof(MatmulAttrs),
@@ -105,6 +115,9 @@ const Primitive matmul_primitive = {
     .gradient = matmul_gradient,
     .reads = matmul_reads,
     .affects = matmul_affects,
+    .order = ORDER_MATRICES,
+    .terms = matmul_terms,
+    .work = matmul_work,
 };
 
 static Value *multiply_matrices(Builder *b, MatmulAttrs matmul, Value *x, Value *y) {

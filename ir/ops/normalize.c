@@ -83,6 +83,30 @@ static int softmax_inplace(G_GNUC_UNUSED const Node *node, InplaceVariant *varia
     return 1;
 }
 
+static int softmax_row_axis(const Node *node) {
+    return softmax_axis(&node->op);
+}
+
+static int softmax_inner_axis(const Node *node, G_GNUC_UNUSED int operand) {
+    return softmax_axis(&node->op);
+}
+
+static Value *softmax_decompose(Builder *b, const Node *node) {
+    const SoftmaxAttrs *softmax = node->op.attrs;
+    Dims axes = DIMS(softmax->axis);
+    Value *x = build_widened(b, node->inputs[0]);
+    Value *shifted = build_sub(b, x, build_reduce(b, OP_MAX, x, axes)), *powers = build_unary(b, OP_EXP, shifted);
+    Value *sum = build_reduce(b, OP_ADD, powers, axes);
+    Value *y = softmax->log ? build_sub(b, shifted, build_unary(b, OP_LOG, sum)) : build_div(b, powers, sum);
+    return build_cast(b, y, dtype_of(node->outputs));
+}
+
+// Maximum, subtract, exponentiate, sum and scale.
+static OpWork softmax_work(G_GNUC_UNUSED const Op *op, G_GNUC_UNUSED const View *inputs,
+                           G_GNUC_UNUSED const View *outputs) {
+    return (OpWork){.operations = 5, .dearest = OP_EXP};
+}
+
 const Primitive softmax_primitive = {
     .name = "softmax",
     .attrs_size = sizeof(SoftmaxAttrs),
@@ -96,6 +120,10 @@ const Primitive softmax_primitive = {
     .affects = softmax_region,
     .grain = softmax_grain,
     .inplace = softmax_inplace,
+    .inner_axis = softmax_inner_axis,
+    .row_axis = softmax_row_axis,
+    .decompose = softmax_decompose,
+    .work = softmax_work,
 };
 
 Value *build_softmax(Builder *b, Value *x, int axis, bool log) {
@@ -169,6 +197,15 @@ static Dims normalize_grain(const Node *node) {
     return grain_keeping(node, DIMS(last_axis(node)));
 }
 
+static Value *centre(Builder *b, const NormalizeAttrs *normalize, Value *x) {
+    return normalize->rms ? x : build_sub(b, x, build_mean(b, x, DIMS(-1)));
+}
+
+static Value *spread_of(Builder *b, const NormalizeAttrs *normalize, Value *centred) {
+    Value *variance = build_mean(b, build_mul(b, centred, centred), DIMS(-1));
+    return build_unary(b, OP_SQRT, build_binary_number(b, OP_ADD, variance, normalize->epsilon));
+}
+
 // With u = (x - mean) / spread and h = g * scale: dx = (h - mean(h) - u * mean(h * u)) / spread.
 static Value *normalize_gradient(Builder *b, Node *node, Value *const *output_grads, int input) {
     const NormalizeAttrs *normalize = node->op.attrs;
@@ -177,21 +214,38 @@ static Value *normalize_gradient(Builder *b, Node *node, Value *const *output_gr
         return build_sum_to(b, output_grads[0], dims_of(wanted));
     Dims axes = DIMS(-1);
     Value *g = build_widened(b, output_grads[0]), *x = build_widened(b, node->inputs[DATA]);
-    Value *centred = normalize->rms ? x : build_sub(b, x, build_mean(b, x, axes));
-    Value *variance = build_mean(b, build_mul(b, centred, centred), axes);
-    Value *spread = build_unary(b, OP_SQRT, build_binary_number(b, OP_ADD, variance, normalize->epsilon));
+    Value *centred = centre(b, normalize, x), *spread = spread_of(b, normalize, centred);
     Value *reciprocal = build_div(b, build_number(b, spread, 1), spread), *u = build_mul(b, centred, reciprocal);
     if (input == SCALE)
         return build_cast(b, build_sum_to(b, build_mul(b, g, u), dims_of(wanted)), dtype_of(wanted));
     Value *h = node->op.input_count > SCALE ? build_mul(b, g, build_widened(b, node->inputs[SCALE])) : g;
     Value *along_u = build_mul(b, u, build_mean(b, build_mul(b, h, u), axes));
-    Value *h_centred = normalize->rms ? h : build_sub(b, h, build_mean(b, h, axes));
+    Value *h_centred = centre(b, normalize, h);
     return build_cast(b, build_mul(b, build_sub(b, h_centred, along_u), reciprocal), dtype_of(wanted));
 }
 
 static int normalize_inplace(G_GNUC_UNUSED const Node *node, InplaceVariant *variants) {
     variants[0] = (InplaceVariant){"NormalizeInplace", DATA, 0, INPLACE_PRIORITY};
     return 1;
+}
+
+static int normalize_inner_axis(const Node *node, int operand) {
+    return operand == DATA || operand == node->op.input_count ? last_axis(node) : 0;
+}
+
+static Value *normalize_decompose(Builder *b, const Node *node) {
+    Value *centred = centre(b, node->op.attrs, build_widened(b, node->inputs[DATA]));
+    Value *y = build_div(b, centred, spread_of(b, node->op.attrs, centred));
+    if (node->op.input_count > SCALE)
+        y = build_mul(b, y, build_widened(b, node->inputs[SCALE]));
+    if (node->op.input_count > BIAS)
+        y = build_add(b, y, build_widened(b, node->inputs[BIAS]));
+    return build_cast(b, y, dtype_of(node->outputs));
+}
+
+// Sum, subtract, square and sum, and then one operation for each input.
+static OpWork normalize_work(const Op *op, G_GNUC_UNUSED const View *inputs, G_GNUC_UNUSED const View *outputs) {
+    return (OpWork){.operations = 4 + op->input_count};
 }
 
 const Primitive normalize_primitive = {
@@ -207,6 +261,10 @@ const Primitive normalize_primitive = {
     .affects = normalize_affects,
     .grain = normalize_grain,
     .inplace = normalize_inplace,
+    .inner_axis = normalize_inner_axis,
+    .row_axis = last_axis,
+    .decompose = normalize_decompose,
+    .work = normalize_work,
 };
 
 Value *build_normalize(Builder *b, Value *x, Value *scale, Value *bias, double epsilon, bool rms) {

@@ -36,6 +36,10 @@ static int64_t tap_stride(const Window *window, int axis) {
     return dims_product(dims_range(window->kernel, axis + 1, window->kernel.count));
 }
 
+static int channel_axis(G_GNUC_UNUSED const Node *node, G_GNUC_UNUSED int operand) {
+    return 1;
+}
+
 // ---- pool
 
 static bool pool_infer(const Op *op, const Type *inputs, Type *outputs, GError **error) {
@@ -182,6 +186,24 @@ static Value *pool_gradient(Builder *b, Node *node, Value *const *output_grads, 
     return BUILD(b, &unpool_primitive, &unpool, g);
 }
 
+// The terms of a maximum are the rows of its window, where there are enough to be worth cutting.
+static Terms pool_terms(const Node *node) {
+    enum { FEWEST_ROWS = 8 };
+    const PoolAttrs *pool = node->op.attrs;
+    int64_t rows = pool->window.kernel.at[0];
+    return (Terms){.count = pool->kind == POOL_MAX && rows >= FEWEST_ROWS ? rows : 0, .combine = OP_MAX, .axes = {-1}};
+}
+
+static void pool_keep_terms(void *attrs, int64_t begin, int64_t end) {
+    Window *window = &((PoolAttrs *)attrs)->window;
+    window->kernel.at[0] = end - begin;
+    window->pads_begin.at[0] -= begin * window->dilations.at[0];
+}
+
+static OpWork pool_work(const Op *op, G_GNUC_UNUSED const View *inputs, G_GNUC_UNUSED const View *outputs) {
+    return (OpWork){.terms = (double)dims_product(((const PoolAttrs *)op->attrs)->window.kernel)};
+}
+
 const Primitive pool_primitive = {
     .name = "pool",
     .attrs_size = sizeof(PoolAttrs),
@@ -194,6 +216,11 @@ const Primitive pool_primitive = {
     .reads = pool_reads,
     .affects = pool_affects,
     .localize = pool_localize,
+    .order = ORDER_CHANNELS_LAST,
+    .inner_axis = channel_axis,
+    .terms = pool_terms,
+    .keep_terms = pool_keep_terms,
+    .work = pool_work,
 };
 
 // ---- unpool
@@ -292,6 +319,10 @@ static Value *unpool_gradient(Builder *b, Node *node, Value *const *output_grads
     return BUILD(b, &pool_primitive, &sum, g);
 }
 
+static OpWork unpool_work(const Op *op, G_GNUC_UNUSED const View *inputs, G_GNUC_UNUSED const View *outputs) {
+    return (OpWork){.terms = (double)dims_product(unpool_window(op)->kernel)};
+}
+
 const Primitive unpool_primitive = {
     .name = "unpool",
     .attrs_size = sizeof(UnpoolAttrs),
@@ -304,4 +335,7 @@ const Primitive unpool_primitive = {
     .reads = unpool_reads,
     .affects = unpool_affects,
     .localize = unpool_localize,
+    .order = ORDER_CHANNELS_LAST,
+    .inner_axis = channel_axis,
+    .work = unpool_work,
 };

@@ -5,6 +5,8 @@
 #include "ir/ops/views.h"
 #include "ir/ops/walk.h"
 
+#include <math.h>
+
 static Dims axes_of(const Node *node) {
     if (node->op.primitive == &reduce_primitive)
         return ((const ReduceAttrs *)node->op.attrs)->axes;
@@ -94,6 +96,20 @@ static Value *reduce_gradient(Builder *b, Node *node, Value *const *output_grads
     }
 }
 
+// They are cut along the longest of the reduced axes.
+static Terms reduce_terms(const Node *node) {
+    const ReduceAttrs *reduce = node->op.attrs;
+    Terms terms = {.combine = reduce->op, .axes = {-1}};
+    for (int i = 0; i < reduce->axes.count; i++) {
+        int axis = (int)reduce->axes.at[i];
+        if (dim_of(node->inputs[0], axis) > terms.count) {
+            terms.count = dim_of(node->inputs[0], axis);
+            terms.axes[0] = axis;
+        }
+    }
+    return terms;
+}
+
 const Primitive reduce_primitive = {
     .name = "reduce",
     .attrs_size = sizeof(ReduceAttrs),
@@ -105,6 +121,7 @@ const Primitive reduce_primitive = {
     .gradient = reduce_gradient,
     .reads = axes_reads,
     .affects = axes_affects,
+    .terms = reduce_terms,
 };
 
 static Dims ascending_axes(Builder *b, Dims axes, int rank) {
@@ -199,6 +216,17 @@ static int scan_inplace(G_GNUC_UNUSED const Node *node, InplaceVariant *variants
     return 1;
 }
 
+// The product of one run might overflow where the whole does not.
+static int scan_row_axis(const Node *node) {
+    const ScanAttrs *scan = node->op.attrs;
+    return scan->op == OP_ADD ? (int)scan->axis : -1;
+}
+
+static OpWork scan_work(G_GNUC_UNUSED const Op *op, G_GNUC_UNUSED const View *inputs,
+                        G_GNUC_UNUSED const View *outputs) {
+    return (OpWork){.operations = 1, .serial = true};
+}
+
 const Primitive scan_primitive = {
     .name = "scan",
     .attrs_size = sizeof(ScanAttrs),
@@ -212,6 +240,9 @@ const Primitive scan_primitive = {
     .affects = axes_affects,
     .grain = axes_grain,
     .inplace = scan_inplace,
+    .row_axis = scan_row_axis,
+    .decompose = scan_in_runs,
+    .work = scan_work,
 };
 
 Value *build_scan(Builder *b, ScalarOp op, Value *x, int axis) {
@@ -293,6 +324,20 @@ static bool sort_evaluate(const Op *op, const View *inputs, const View *outputs,
     return true;
 }
 
+// Runs help only where most of the row is dropped. They are filled up with an infinity or NaN, which bytes may lack.
+static int sort_row_axis(const Node *node) {
+    const SortAttrs *sort = node->op.attrs;
+    DType dtype = dtype_of(node->inputs[0]);
+    bool can_fill = dtype_kind(dtype) & KIND_INTEGER || (dtype_is_float(dtype) && dtype_size(dtype) > 1);
+    return can_fill && 4 * sort->count <= dim_of(node->inputs[0], sort->axis) ? (int)sort->axis : -1;
+}
+
+static OpWork sort_work(const Op *op, const View *inputs, G_GNUC_UNUSED const View *outputs) {
+    enum { OPERATIONS_A_LEVEL = 8 }; // of the heap
+    int64_t length = inputs[0].type.dims[((const SortAttrs *)op->attrs)->axis];
+    return (OpWork){.operations = OPERATIONS_A_LEVEL * log2(2 + (double)length)};
+}
+
 const Primitive sort_primitive = {
     .name = "sort",
     .attrs_size = sizeof(SortAttrs),
@@ -306,6 +351,9 @@ const Primitive sort_primitive = {
     .reads = axes_reads,
     .affects = axes_affects,
     .grain = axes_grain,
+    .row_axis = sort_row_axis,
+    .decompose = sort_in_runs,
+    .work = sort_work,
 };
 
 Value *build_argsort(Builder *b, Value *x, int axis, int64_t count, bool descending) {

@@ -31,3 +31,7 @@ Value *build_mean(Builder *b, Value *x, Dims axes);
 Value *build_sum_to(Builder *b, Value *x, Dims dims);
 Value *build_scan(Builder *b, ScalarOp op, Value *x, int axis);
 Value *build_argsort(Builder *b, Value *x, int axis, int64_t count, bool descending);
+
+// The `decompose` hooks of scan and sort.
+Value *scan_in_runs(Builder *b, const Node *node);
+Value *sort_in_runs(Builder *b, const Node *node);

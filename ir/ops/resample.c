@@ -246,6 +246,13 @@ static Value *resample_gradient(Builder *b, Node *node, Value *const *output_gra
     return build_resample(b, output_grads[0], tables, count);
 }
 
+static OpWork resample_work(const Op *op, const View *inputs, G_GNUC_UNUSED const View *outputs) {
+    OpWork work = {.terms = 1};
+    for (int i = 1; i < op->input_count; i += 1 + ((const ResampleAttrs *)op->attrs)->weighted)
+        work.terms *= (double)inputs[i].type.dims[1];
+    return work;
+}
+
 const Primitive resample_primitive = {
     .name = "resample",
     .attrs_size = sizeof(ResampleAttrs),
@@ -261,6 +268,7 @@ const Primitive resample_primitive = {
     .reads = resample_reads,
     .affects = resample_affects,
     .localize = resample_localize,
+    .work = resample_work,
 };
 
 // ---- building

@@ -4,9 +4,6 @@
 
 #include "backend/fused/chain.h"
 #include "backend/fused/contractions.h"
-#include "ir/ops.h"
-
-#include <math.h>
 
 enum {
     VERTEX_CYCLES = 60,     // to start the workers, read the vertex's state and join them again
@@ -20,6 +17,7 @@ enum {
 
     DIVISION_CYCLES = 6,  // for a vector; also exp, log, tanh, sigmoid and square roots, which the hardware has
     SERIES_CYCLES = 24,   // the functions that take a polynomial
+    LOOKUP_CYCLES = 4,    // to find a row of a table from its index
     EMULATION_FACTOR = 8, // 64-bit elements are handled in software
 };
 
@@ -76,80 +74,80 @@ static double epilogue_cycles(const Device *device, const Epilogue *epilogue, co
                          epilogue->residual + (is_free ? 0 : scalar_op_cycles(epilogue->activation)));
 }
 
-static double conv_cycles(const Device *device, const Kernel *kernel, const Type *y) {
-    const PackedConvAttrs *attrs = kernel->op.attrs;
-    const Type *x = &kernel->operands[0].type;
-    int64_t pixels = dims_product(dims_range(type_dims(y), 0, 4)), taps = dims_product(attrs->window.kernel);
-    int64_t groups = kernel->operands[1].type.dims[0];
-    double product =
-        kernel->op.primitive == &depthwise_conv_primitive
-            ? depthwise_cycles(device, x->dtype, pixels, taps, attrs->columns)
-            : matrix_cycles(device, x->dtype, groups, pixels, taps, x->dims[4] / groups, attrs->columns / groups);
-    return product + epilogue_cycles(device, &attrs->epilogue, y);
+static const Type *result_type(const Kernel *kernel) {
+    return &kernel->operands[kernel->op.input_count].type;
 }
 
-static double chain_cycles(const Device *device, const Kernel *kernel, const Type *y) {
+static double gemm_cycles(const Device *device, const Kernel *kernel) {
+    const Type *x = &kernel->operands[0].type, *y = result_type(kernel);
+    return matrix_cycles(device, x->dtype, x->dims[0], x->dims[1], 1, x->dims[2], y->dims[2]) +
+           epilogue_cycles(device, &((const GemmAttrs *)kernel->op.attrs)->epilogue, y);
+}
+
+static int64_t pixel_count(const Type *image) {
+    return dims_product(dims_range(type_dims(image), 0, 4));
+}
+
+static double direct_conv_cycles(const Device *device, const Kernel *kernel) {
+    const PackedConvAttrs *attrs = kernel->op.attrs;
+    const Type *x = &kernel->operands[0].type, *y = result_type(kernel);
+    int64_t groups = kernel->operands[1].type.dims[0], taps = dims_product(attrs->window.kernel);
+    return matrix_cycles(device, x->dtype, groups, pixel_count(y), taps, x->dims[4] / groups, attrs->columns / groups) +
+           epilogue_cycles(device, &attrs->epilogue, y);
+}
+
+static double depthwise_conv_cycles(const Device *device, const Kernel *kernel) {
+    const PackedConvAttrs *attrs = kernel->op.attrs;
+    const Type *x = &kernel->operands[0].type, *y = result_type(kernel);
+    return depthwise_cycles(device, x->dtype, pixel_count(y), dims_product(attrs->window.kernel), attrs->columns) +
+           epilogue_cycles(device, &attrs->epilogue, y);
+}
+
+static double sum_partials_cycles(const Device *device, const Kernel *kernel) {
+    const Type *x = &kernel->operands[0].type, *y = result_type(kernel);
+    return sum_cycles(device, x->dtype, x->dims[0], type_count(y)) +
+           epilogue_cycles(device, &((const SumPartialsAttrs *)kernel->op.attrs)->epilogue, y);
+}
+
+static double chain_cycles(const Device *device, const Kernel *kernel) {
     Chain chain;
-    double cycles = 0;
+    double cycles = VERTEX_CYCLES;
     if (!chain_decode(kernel->op.attrs, &chain, NULL))
-        return 0;
+        return cycles;
+    int64_t count = type_count(result_type(kernel));
     for (int i = 0; i < chain.count; i++)
-        cycles += vector_cycles(device, chain.ops[i].dtype, type_count(y), scalar_op_cycles(chain.ops[i].op));
+        cycles += vector_cycles(device, chain.ops[i].dtype, count, scalar_op_cycles(chain.ops[i].op));
     return cycles;
 }
 
-// For the plain primitives: the vector operations that each element of the largest operand takes.
-static double passes_over_operand(const Kernel *kernel, const Type *y) {
-    const Op *op = &kernel->op;
-    const Primitive *primitive = op->primitive;
-    const Type *x = &kernel->operands[0].type;
-    if (primitive == &map_primitive)
-        return scalar_op_cycles(((const MapAttrs *)op->attrs)->op);
-    if (primitive == &softmax_primitive)
-        return DIVISION_CYCLES + 4; // maximum, subtract, sum, scale
-    if (primitive == &normalize_primitive)
-        return 4 + op->input_count;
-    if (primitive == &sort_primitive)
-        return 8 * log2(2 + (double)x->dims[((const SortAttrs *)op->attrs)->axis]);
-    if (primitive == &scan_primitive)
-        return (double)VECTOR_BYTES / dtype_size(y->dtype); // one element at a time
-    return op->input_count;
-}
+// The kernels that lowering makes to suit a tile's units.
+static const struct {
+    const Primitive *primitive;
+    double (*cycles)(const Device *device, const Kernel *kernel);
+} fused_kernels[] = {
+    {&chain_primitive, chain_cycles},
+    {&gemm_primitive, gemm_cycles},
+    {&direct_conv_primitive, direct_conv_cycles},
+    {&depthwise_conv_primitive, depthwise_conv_cycles},
+    {&sum_partials_primitive, sum_partials_cycles},
+};
 
-// The multiply-adds or comparisons behind each element of the output; 0 if that is not how the op's work grows.
-static double terms_of_output(const Kernel *kernel, const Type *y) {
+// Any other runs on the vector unit, for as long as the work that its primitive states.
+static double work_cycles(const Device *device, const Kernel *kernel) {
     const Op *op = &kernel->op;
-    const Primitive *primitive = op->primitive;
-    const View *in = kernel->operands;
-    if (primitive == &pool_primitive)
-        return (double)dims_product(((const PoolAttrs *)op->attrs)->window.kernel);
-    if (primitive == &unpool_primitive)
-        return (double)dims_product(((const UnpoolAttrs *)op->attrs)->window.kernel);
-    if (primitive == &gather_primitive)
-        return 1 + 4.0 * VECTOR_BYTES / (double)(MAX(y->dims[2], 1) * dtype_size(y->dtype)); // a row, and its index
-    if (primitive == &matmul_primitive)
-        return (double)in[0].type.dims[y->rank - 1];
-    if (primitive == &conv_primitive || primitive == &conv_transpose_primitive)
-        return (double)type_count(&in[1].type) / (double)MAX(y->dims[1], 1);
-    if (primitive == &conv_weight_grad_primitive)
-        return (double)type_count(&in[1].type) / (double)MAX(y->dims[0], 1);
-    if (primitive != &resample_primitive)
-        return 0;
-    double taps = 1;
-    for (int i = 1; i < op->input_count; i += 1 + ((const ResampleAttrs *)op->attrs)->weighted)
-        taps *= (double)in[i].type.dims[1];
-    return taps;
-}
-
-static double plain_cycles(const Device *device, const Kernel *kernel, const Type *y) {
-    double terms = terms_of_output(kernel, y);
-    if (terms > 0)
-        return vector_cycles(device, y->dtype, type_count(y), terms);
+    const Type *y = result_type(kernel);
+    OpWork work = op_work(op, kernel->operands, kernel->operands + op->input_count);
+    if (op->primitive->is_lookup)
+        work.terms += LOOKUP_CYCLES * VECTOR_BYTES / (double)(MAX(y->dims[y->rank - 1], 1) * dtype_size(y->dtype));
+    if (work.terms > 0)
+        return vector_cycles(device, y->dtype, type_count(y), work.terms);
     const Type *largest = y;
-    for (int i = 0; i < kernel->op.input_count; i++)
+    for (int i = 0; i < op->input_count; i++)
         if (type_count(&kernel->operands[i].type) > type_count(largest))
             largest = &kernel->operands[i].type;
-    return vector_cycles(device, largest->dtype, type_count(largest), passes_over_operand(kernel, y));
+    double cycles = work.operations + (scalar_op_cycles(work.dearest) - 1);
+    double lanes = (double)VECTOR_BYTES / dtype_size(y->dtype);
+    return vector_cycles(device, largest->dtype, type_count(largest), work.serial ? cycles * lanes : cycles);
 }
 
 // A plugin's own estimate, for one worker; negative if there is none.
@@ -163,19 +161,9 @@ static double stated_cycles(const Kernel *kernel) {
 }
 
 double vertex_cycles(const Device *device, const Kernel *kernel) {
-    const Op *op = &kernel->op;
-    const Type *y = &kernel->operands[op->input_count].type;
-    const Type *x = &kernel->operands[0].type;
-    if (op->primitive == &gemm_primitive)
-        return matrix_cycles(device, x->dtype, x->dims[0], x->dims[1], 1, x->dims[2], y->dims[2]) +
-               epilogue_cycles(device, &((const GemmAttrs *)op->attrs)->epilogue, y);
-    if (op->primitive == &direct_conv_primitive || op->primitive == &depthwise_conv_primitive)
-        return conv_cycles(device, kernel, y);
-    if (op->primitive == &sum_partials_primitive)
-        return sum_cycles(device, x->dtype, x->dims[0], type_count(y)) +
-               epilogue_cycles(device, &((const SumPartialsAttrs *)op->attrs)->epilogue, y);
+    for (size_t i = 0; i < G_N_ELEMENTS(fused_kernels); i++)
+        if (fused_kernels[i].primitive == kernel->op.primitive)
+            return fused_kernels[i].cycles(device, kernel);
     double stated = stated_cycles(kernel);
-    if (stated >= 0)
-        return VERTEX_CYCLES + stated / device->workers;
-    return VERTEX_CYCLES + (op->primitive == &chain_primitive ? chain_cycles : plain_cycles)(device, kernel, y);
+    return VERTEX_CYCLES + (stated >= 0 ? stated / device->workers : work_cycles(device, kernel));
 }

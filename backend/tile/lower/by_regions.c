@@ -1,7 +1,5 @@
 // Lowers any primitive, and chains: chooses the order of the axes in memory, and makes a job of the planned tasks.
 #include "backend/tile/lower/by_regions.h"
-#include "ir/graph.h"
-#include "ir/ops.h"
 
 static void region_emit(const Job *job, Assembler *assembler, int tile, const Box *task, Operand *operands) {
     Op op = region_task_op((const RegionSplit *)job, task);
@@ -9,16 +7,19 @@ static void region_emit(const Job *job, Assembler *assembler, int tile, const Bo
 }
 
 static void region_combine(const Job *job, Assembler *assembler, int tile, Operand *operands) {
-    emit_reduction(assembler, tile, ((const RegionSplit *)job)->contraction.combine, operands);
+    emit_reduction(assembler, tile, ((const RegionSplit *)job)->terms.combine, operands);
 }
 
-// The axis that an op runs along, if it has one; otherwise the innermost axis of its largest input of that rank.
-static int choose_inner(const Op *op, const Type *type, Mapping *const *inputs) {
-    if (op->primitive == &softmax_primitive)
-        return (int)((const SoftmaxAttrs *)op->attrs)->axis;
+// The axis that an op runs along, if it has one; otherwise the innermost axis of its largest input of that rank. Images
+// are left in the order that they come in.
+static int choose_inner(const RegionSplit *g, Mapping *const *inputs) {
+    const Op *op = &g->op;
+    const Type *type = g->type;
+    OutputOrder order = op->primitive->order;
+    if (op->primitive->inner_axis && order != ORDER_CHANNELS_LAST)
+        return node_inner_axis(g->node, op->input_count);
     int inner = last_axis(type);
-    if (op->primitive == &normalize_primitive || op->primitive == &gather_primitive ||
-        op->primitive == &scatter_primitive || op->primitive == &matmul_primitive)
+    if (order == ORDER_MATRICES)
         return inner;
     int64_t most = 0;
     for (int i = 0; i < op->input_count; i++) {
@@ -39,7 +40,7 @@ static void lower_split(RegionSplit *g, Mapping **inputs) {
     int count = g->op.input_count;
     bool any_output = false;
     g->type = &job->outputs[0]->type;
-    int inner = choose_inner(&g->op, g->type, inputs);
+    int inner = choose_inner(g, inputs);
     for (int i = 0; i < job->output_count; i++) {
         const Type *type = &job->outputs[i]->type;
         job->outputs[i]->inner = type->rank == g->type->rank ? inner : last_axis(type);
@@ -52,7 +53,7 @@ static void lower_split(RegionSplit *g, Mapping **inputs) {
     for (int i = 0; i < count; i++) {
         int rank = inputs[i]->type.rank;
         feeds[i] = (Feed){inputs[i], rank == g->type->rank ? job->order : dims_iota(rank), true};
-        job->pins_weights |= inputs[i]->constant && g->op.primitive == &gather_primitive && i == 0;
+        job->pins_weights |= inputs[i]->constant && g->op.primitive->is_lookup && i == 0;
     }
     g_autofree View *views = g_new0(View, count + job->output_count);
     g_autofree void *attrs = g_malloc(g->op.primitive->attrs_size);

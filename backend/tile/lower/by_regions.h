@@ -2,23 +2,6 @@
 #pragma once
 
 #include "backend/tile/lower/job.h"
-#include "ir/graph.h"
-#include "ir/ops/scalar_ops.h"
-
-// ---- Some ops combine many terms into each element of their output. Those terms can be shared among tiles, each of
-// which gives a partial result.
-
-typedef struct {
-    int64_t length; // of the axis that the terms lie along; 0 if the op has none that may be cut
-    ScalarOp combine;
-} Contraction;
-
-Contraction find_contraction(const Node *node);
-// As node_reads and the `localize` hook, for terms [begin, end) alone.
-Box contraction_reads(const Node *node, int input, const Box *output, int64_t begin, int64_t end);
-void contraction_localize(const Node *node, const Box *output, int64_t begin, int64_t end, void *attrs);
-
-// ---- By_regions
 
 typedef struct {
     Job job; // first, so that the hooks can find the rest
@@ -26,7 +9,7 @@ typedef struct {
     const Node *node; // NULL for a chain
     Op op;
     const Type *type; // of the first output
-    Contraction contraction;
+    Terms terms;
     Dims extents, grain; // of the iteration space
     View *views;         // room for a trial vertex's operands
     void *attrs;         // and for its attributes

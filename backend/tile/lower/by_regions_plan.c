@@ -24,7 +24,7 @@ Box region_task_reads(const Job *job, int feed, const Box *task) {
     const RegionSplit *g = (const RegionSplit *)job;
     Box region = output_region(g, task);
     if (task->rank > region.rank)
-        return contraction_reads(g->node, feed, &region, task->begin[region.rank], task->end[region.rank]);
+        return node_reads_terms(g->node, feed, &region, task->begin[region.rank], task->end[region.rank]);
     return g->node ? node_reads(g->node, feed, &region) : region;
 }
 
@@ -35,7 +35,7 @@ Op region_task_op(const RegionSplit *g, const Box *task) {
     op.attrs = memcpy(g->attrs, op.attrs, op.primitive->attrs_size);
     Box region = output_region(g, task);
     if (task->rank > region.rank)
-        contraction_localize(g->node, &region, task->begin[region.rank], task->end[region.rank], g->attrs);
+        node_localize_terms(g->node, &region, task->begin[region.rank], task->end[region.rank], g->attrs);
     else if (op.primitive->localize)
         op.primitive->localize(g->node, &region, g->attrs);
     return op;
@@ -255,6 +255,10 @@ static void list_tasks(RegionSplit *g, const Choice *choice) {
     }
 }
 
+static bool partials_would_round(DType dtype, ScalarOp combine) {
+    return dtype_is_float(dtype) && dtype_size(dtype) < 4 && (combine == OP_ADD || combine == OP_MUL);
+}
+
 static void describe_space(RegionSplit *g) {
     const Job *job = &g->job;
     g->extents = type_dims(g->type);
@@ -263,9 +267,9 @@ static void describe_space(RegionSplit *g) {
         if (!type_same_shape(g->type, &job->outputs[i]->type))
             for (int axis = 0; axis < g->grain.count; axis++)
                 g->grain.at[axis] = MAX(g->extents.at[axis], 1);
-    g->contraction = g->node && g->type->rank < MAX_RANK ? find_contraction(g->node) : (Contraction){0};
-    if (g->contraction.length > 1) {
-        g->extents.at[g->extents.count++] = g->contraction.length;
+    g->terms = g->node && g->type->rank < MAX_RANK ? node_terms(g->node) : (Terms){0};
+    if (g->terms.count > 1 && !partials_would_round(g->type->dtype, g->terms.combine)) {
+        g->extents.at[g->extents.count++] = g->terms.count;
         g->grain.at[g->grain.count++] = 1;
     }
 }

@@ -1,5 +1,6 @@
-// What every descriptor promises: its region maps, its in-place variants, and that inference guards evaluation.
-#include "ir/graph.h"
+// What every descriptor promises: its region maps, its in-place variants, its decomposition and its work, and that
+// inference guards evaluation.
+#include "ir/builder.h"
 #include "ir/ops/walk.h"
 #include "tests/ir/ops/samples.h"
 
@@ -245,4 +246,48 @@ REPEATED_TEST(a_region_reads_only_its_halo, G_N_ELEMENTS(halos)) {
     Box read = node_reads(graph_output(graph, 0)->value->node, halos[_i].input, &halos[_i].output);
     Label text = box_text(&read);
     ck_assert_str_eq(text.text, halos[_i].read);
+}
+
+static Value *decomposed(Builder *b, Node *node, void *wanted) {
+    return node == wanted ? node->op.primitive->decompose(b, node) : NULL;
+}
+
+static const char *const long_rows[] = {
+    "softmax(%x) axis=1",
+    "softmax(%x) axis=0 log=true",
+    "normalize(%x) epsilon=0.01 rms=true",
+    "normalize(%x, %s, %s) epsilon=0.01",
+    "scan(%x) op=add axis=1",
+    "sort(%x) axis=1 count=3 descending=true",
+};
+
+REPEATED_TEST(a_decomposition_computes_what_its_node_does, G_N_ELEMENTS(long_rows)) {
+    g_autoptr(Graph) graph = parsed("%%x: f64[2,23,3] = input %%s: f64[3] = input %%y = %s output %%y", long_rows[_i]);
+    g_autoptr(GPtrArray) inputs = random_inputs(graph, 1), expected = evaluated(graph, inputs);
+    Node *node = graph_output(graph, 0)->value->node;
+    ck_assert_int_ge(node->op.primitive->row_axis(node), 0);
+    ck_assert(graph_rewrite(graph, decomposed, node, 0, NULL));
+    ck_assert_ptr_ne(graph_output(graph, 0)->value->node, node);
+    g_autoptr(GPtrArray) actual = evaluated(graph, inputs);
+    assert_tensors_close(expected, actual, 1e-12);
+}
+
+static const struct {
+    const char *text;
+    double flops;
+} arithmetic[] = {
+    {"%x: f32[2,3,5] = input %w: f32[2,5,7] = input %y = matmul(%x, %w)", 2 * (2 * 3 * 7) * 5},
+    {"%x: f32[2,8,20,20] = input %w: f32[12,2,3,3] = input %y = conv(%x, %w) " WINDOW_3X3 "size=[10,20] groups=4",
+     2 * (2 * 12 * 10 * 20) * (2 * 3 * 3)},
+    {"%g: f32[2,12,10,20] = input %w: f32[12,2,3,3] = input %y = conv_transpose(%g, %w) " WINDOW_3X3
+     "size=[20,20] groups=4",
+     2 * (2 * 12 * 10 * 20) * (2 * 3 * 3)},
+    {"%x: f32[2,8,20,20] = input %g: f32[2,12,10,20] = input %y = conv_weight_grad(%x, %g) " WINDOW_3X3 "groups=4",
+     2 * (2 * 12 * 10 * 20) * (2 * 3 * 3)},
+    {"%x: f32[2,8] = input %y = softmax(%x) axis=1", 0},
+};
+
+REPEATED_TEST(flops_count_each_multiply_add_twice, G_N_ELEMENTS(arithmetic)) {
+    g_autoptr(Graph) graph = parsed("%s output %%y", arithmetic[_i].text);
+    ck_assert_double_eq(node_flops(graph_output(graph, 0)->value->node), arithmetic[_i].flops);
 }
