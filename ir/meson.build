@@ -39,6 +39,7 @@ sources += files(
   'tensor/dtype.c',
   'tensor/minifloat.c',
   'tensor/random.c',
+  'tensor/strings.c',
   'tensor/tensor.c',
   'tensor/type.c',
   'tensor/view.c',

@@ -60,6 +60,7 @@ test_sources = files(
   'ir/ops/test_descriptors.c',
   'ir/ops/test_values.c',
   'ir/tensor/test_dtype.c',
+  'ir/tensor/test_strings.c',
   'ir/tensor/test_view.c',
   'ir/test_verify.c',
   'ir/text/test_text.c',

@@ -112,16 +112,20 @@ static bool has_only_tensors(const ImportedStage *imported) {
     return true;
 }
 
-// A string is a number that means nothing to another process, and only a session knows how to feed random ops.
-static bool is_self_contained(const ImportedStage *imported) {
-    FOR_EACH_NODE (node, imported->graph)
+static bool has_strings(const Graph *graph) {
+    FOR_EACH_NODE (node, graph)
         for (int i = 0; i < node->op.output_count; i++)
             if (dtype_of(&node->outputs[i]) == DT_STRING)
-                return false;
+                return true;
+    return false;
+}
+
+// A string is a number that means nothing to another process, and only a session knows how to feed random ops.
+static bool is_self_contained(const ImportedStage *imported) {
     for (guint i = 0; i < imported->assumptions->len; i++)
         if (g_array_index(imported->assumptions, Assumption, i).contents)
             return false;
-    return imported->random_input < 0;
+    return imported->random_input < 0 && !has_strings(imported->graph);
 }
 
 static bool lower_stage(const StageCompiler *compiler, Specialisation *specialisation, GError **error) {
@@ -135,7 +139,9 @@ static bool lower_stage(const StageCompiler *compiler, Specialisation *specialis
         if (!specialisation->program)
             return false;
     }
-    g_clear_pointer(&specialisation->imported->graph, graph_free);
+    // A program's copies of string constants are bare numbers, so the graph stays to hold their texts.
+    if (!has_strings(specialisation->imported->graph))
+        g_clear_pointer(&specialisation->imported->graph, graph_free);
     return true;
 }
 

@@ -183,12 +183,3 @@ double element_to_double(DType dtype, const void *element) {
 void element_from_double(DType dtype, void *element, double value) {
     scalar_store(dtype, element, scalar_convert(DT_F64, dtype, (Scalar){.f = value}));
 }
-
-const char *string_text(uint32_t element) {
-    const char *text = g_quark_to_string(element);
-    return text ? text : "";
-}
-
-uint32_t string_element(const char *text) {
-    return *text ? g_quark_from_string(text) : 0;
-}

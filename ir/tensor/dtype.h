@@ -6,7 +6,7 @@
 #include <stdint.h>
 
 // Numbered as in ONNX. In memory a 4- or 2-bit element takes a whole byte (integers hold their value, sign
-// extended), and a string is the GQuark of its text with 0 for "", so that every element has a fixed size.
+// extended), and a string is a number for its text (see strings.h) with 0 for "", so every element has a fixed size.
 typedef enum {
     DT_NONE,
     DT_F32,

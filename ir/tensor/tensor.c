@@ -1,5 +1,7 @@
 #include "ir/tensor/tensor.h"
 
+#include "ir/tensor/strings.h"
+
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
@@ -42,8 +44,10 @@ static GBytes *allocate(int64_t size, bool dense_use, GError **error) {
             bytes = g_bytes_new_with_free_func(memset(data, 0, size), size, free, data);
     }
     if (!bytes) {
-        g_autofree char *amount = g_format_size(size);
-        fail(error, "out of memory: %s more could not be allocated", amount);
+        g_autofree char *formatted = g_format_size(size);
+        g_autoptr(GString) amount = g_string_new(formatted);
+        g_string_replace(amount, "\u00a0", " ", 0); // a terminal is shown that space as an escape
+        fail(error, "out of memory: %s more could not be allocated", amount->str);
     }
     return bytes;
 }
@@ -56,9 +60,18 @@ GBytes *bytes_allocate_dense(int64_t size, GError **error) {
     return allocate(size, true, error);
 }
 
+typedef struct {
+    Tensor tensor;
+    StringHold *strings; // NULL for other elements. It is counted along with the tensor.
+} Header;
+
+static StringHold *strings_of(const Tensor *tensor) {
+    return ((const Header *)tensor)->strings;
+}
+
 static Tensor *new_header(const Type *type, size_t room) {
     static _Atomic uint64_t serials;
-    Tensor *tensor = g_atomic_rc_box_alloc0(sizeof(Tensor) + room);
+    Tensor *tensor = g_atomic_rc_box_alloc0(sizeof(Header) + room);
     tensor->type = type_make(type->dtype, type_dims(type));
     tensor->serial = ++serials;
     return tensor;
@@ -68,13 +81,15 @@ static Tensor *adopt(const Type *type, GBytes *bytes) {
     Tensor *tensor = new_header(type, 0);
     tensor->bytes = bytes;
     tensor->data = (void *)g_bytes_get_data(bytes, NULL);
+    if (type->dtype == DT_STRING)
+        ((Header *)tensor)->strings = string_hold_new(bytes);
     return tensor;
 }
 
 // Shape arithmetic makes tiny tensors by the thousand, so each takes one allocation.
 static Tensor *new_inline(const Type *type) {
     Tensor *tensor = new_header(type, ALIGNMENT + round_up(MAX(type_bytes(type), 1), ALIGNMENT));
-    char *room = (char *)(tensor + 1);
+    char *room = (char *)tensor + sizeof(Header);
     tensor->data = room + -(uintptr_t)room % ALIGNMENT;
     return tensor;
 }
@@ -82,7 +97,7 @@ static Tensor *new_inline(const Type *type) {
 Tensor *tensor_new(const Type *type, GError **error) {
     if (!type_check(type, error))
         return NULL;
-    if (type_bytes(type) <= INLINE_BYTES)
+    if (type_bytes(type) <= INLINE_BYTES && type->dtype != DT_STRING)
         return new_inline(type);
     GBytes *bytes = bytes_allocate_dense(type_bytes(type), error);
     return bytes ? adopt(type, bytes) : NULL;
@@ -125,6 +140,8 @@ Tensor *tensor_reshaped(Tensor *tensor, const Type *type, GError **error) {
 }
 
 Tensor *tensor_ref(Tensor *tensor) {
+    if (strings_of(tensor))
+        string_hold_ref(strings_of(tensor));
     return g_atomic_rc_box_acquire(tensor);
 }
 
@@ -133,8 +150,11 @@ static void tensor_clear(void *tensor) {
 }
 
 void tensor_unref(Tensor *tensor) {
-    if (tensor)
-        g_atomic_rc_box_release_full(tensor, tensor_clear);
+    if (!tensor)
+        return;
+    if (strings_of(tensor))
+        string_hold_unref(strings_of(tensor));
+    g_atomic_rc_box_release_full(tensor, tensor_clear);
 }
 
 View tensor_view(const Tensor *tensor) {
@@ -168,6 +188,7 @@ const char *tensor_string(const Tensor *tensor, int64_t index) {
 
 void tensor_set_string(Tensor *tensor, int64_t index, const char *text) {
     ((uint32_t *)tensor->data)[index] = string_element(text);
+    string_hold_renew(strings_of(tensor));
 }
 
 void tensor_set_double(Tensor *tensor, int64_t index, double value) {

@@ -3,6 +3,7 @@
 // import, the passes, the host's lowering and the codelets' planning, where their arithmetic is worth testing.
 #include "backend/codelets/codelet.h"
 #include "backend/program/machine.h"
+#include "ir/tensor/strings.h"
 #include "tests/fuzz/fuzz.h"
 
 #include <sanitizer/lsan_interface.h>
@@ -23,13 +24,13 @@ WRAP(prepare_kernel);
 WRAP(take_jump);
 WRAP(lower_for_tiles);
 WRAP(g_intern_string);
-WRAP(g_quark_from_string);
 
 static int64_t work_left;
 static GHashTable *runs; // Kernel * -> its plan's own `run`
 
 void budget_reset(void) {
     work_left = WORK_BUDGET;
+    strings_settle(); // those of the input before
     if (!runs)
         runs = g_hash_table_new(NULL, NULL);
     g_hash_table_remove_all(runs);
@@ -132,13 +133,6 @@ const char *__wrap_g_intern_string(const char *text) {
     const char *interned = __real_g_intern_string(text);
     __lsan_enable();
     return interned;
-}
-
-GQuark __wrap_g_quark_from_string(const char *text) {
-    __lsan_disable();
-    GQuark quark = __real_g_quark_from_string(text);
-    __lsan_enable();
-    return quark;
 }
 
 // Its first table is made as it loads, which is between these two.
