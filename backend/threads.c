@@ -2,6 +2,10 @@
 // descheduled holds nobody up unless it is in the middle of a part, and more threads than cores cost little.
 #include "backend/threads.h"
 
+#include "backend/cores.h"
+#include "backend/entry.h"
+
+#include <pthread.h>
 #include <sched.h>
 #include <stdalign.h>
 #include <stdatomic.h>
@@ -17,11 +21,13 @@ enum {
 typedef struct {
     alignas(64) _Atomic uint64_t range;
     ThreadPool *pool;
-    GThread *thread;
+    pthread_t thread; // not a GThread, which could not be freed after a fork
 } Share;
 
 struct ThreadPool {
     int threads;
+    int started;         // the caller among them
+    unsigned generation; // of the process that they were started in
     Share *shares;
     GMutex mutex;
     GCond wake;
@@ -59,6 +65,8 @@ static void do_parts(ThreadPool *pool, int thread) {
     for (int i = 0; i < pool->threads; i++)
         for (int part; (part = claim(&pool->shares[(thread + i) % pool->threads], i == 0)) >= 0; done++)
             pool->work(pool->data, part, thread);
+    if (thread > 0)
+        library_settle();
     if (done)
         atomic_fetch_sub(&pool->unfinished, done);
 }
@@ -85,6 +93,8 @@ static void await_job(ThreadPool *pool, unsigned seen) {
 static void *serve(void *data) {
     Share *share = data;
     ThreadPool *pool = share->pool;
+    pthread_setname_np(pthread_self(), "tessera");
+    library_enter_as_helper();
     for (;;) {
         unsigned job = atomic_load(&pool->job);
         if (pool->stopping)
@@ -103,9 +113,27 @@ static void announce_job(ThreadPool *pool) {
     }
 }
 
-static int usable_cores(void) {
-    cpu_set_t cores;
-    return sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : (int)g_get_num_processors();
+// Begins with no thread but the caller: at first, and in a child process, where the others are gone, perhaps with the
+// mutex.
+static void forget_threads(ThreadPool *pool) {
+    pool->generation = fork_generation();
+    pool->started = 1;
+    pool->sleepers = 0;
+    g_mutex_init(&pool->mutex);
+    g_cond_init(&pool->wake);
+}
+
+static bool start_threads(ThreadPool *pool, GError **error) {
+    forget_threads(pool);
+    for (; pool->started < pool->threads; pool->started++) {
+        Share *share = &pool->shares[pool->started];
+        share->pool = pool;
+        int cause = pthread_create(&share->thread, NULL, serve, share);
+        if (cause)
+            return fail(error, "cannot start %d threads, for lack of memory or under a limit on processes: %s",
+                        pool->threads, g_strerror(cause));
+    }
+    return true;
 }
 
 ThreadPool *thread_pool_new(int threads, GError **error) {
@@ -114,25 +142,21 @@ ThreadPool *thread_pool_new(int threads, GError **error) {
         return NULL;
     }
     g_autoptr(ThreadPool) pool = g_aligned_alloc0(1, sizeof(ThreadPool), alignof(ThreadPool));
-    pool->threads = threads ? threads : MIN(usable_cores(), MAX_THREADS);
+    int wanted = threads ? threads : usable_cores();
+    pool->threads = MIN(wanted, MAX_THREADS);
     pool->shares = g_aligned_alloc0(pool->threads, sizeof(Share), alignof(Share));
-    g_mutex_init(&pool->mutex);
-    g_cond_init(&pool->wake);
-    for (int i = 1; i < pool->threads; i++) {
-        pool->shares[i].pool = pool;
-        if (!(pool->shares[i].thread = g_thread_try_new("tessera", serve, &pool->shares[i], error)))
-            return NULL;
-    }
-    return g_steal_pointer(&pool);
+    return start_threads(pool, error) ? g_steal_pointer(&pool) : NULL;
 }
 
 void thread_pool_free(ThreadPool *pool) {
     if (!pool)
         return;
+    if (pool->generation != fork_generation())
+        forget_threads(pool);
     pool->stopping = true;
     announce_job(pool);
-    for (int i = 1; i < pool->threads && pool->shares[i].thread; i++)
-        g_thread_join(pool->shares[i].thread);
+    for (int i = 1; i < pool->started; i++)
+        pthread_join(pool->shares[i].thread, NULL);
     g_mutex_clear(&pool->mutex);
     g_cond_clear(&pool->wake);
     g_aligned_free(pool->shares);
@@ -149,6 +173,8 @@ void thread_pool_run(ThreadPool *pool, int parts, void (*work)(void *data, int p
             work(data, part, 0);
         return;
     }
+    if (pool->generation != fork_generation())
+        start_threads(pool, NULL); // those that do start take the others' shares
     pool->work = work;
     pool->data = data;
     atomic_store_explicit(&pool->unfinished, parts, memory_order_relaxed);

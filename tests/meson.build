@@ -21,6 +21,7 @@ test_sources = files(
   'backend/program/test_assembler.c',
   'backend/program/test_jumps.c',
   'backend/report/test_report.c',
+  'backend/test_cores.c',
   'backend/test_device.c',
   'backend/test_threads.c',
   'backend/tile/lower/test_lowering.c',

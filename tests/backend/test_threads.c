@@ -2,6 +2,8 @@
 #include "tests/harness.h"
 
 #include <stdatomic.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 enum { MOST_PARTS = 40, MOST_THREADS = 8 };
 
@@ -49,6 +51,24 @@ TEST(sleeping_threads_wake) {
     thread_pool_run(pool, 3, meet, &arrived);
     ck_assert_int_eq(arrived, 3);
 }
+
+#if !g_macro__has_feature(thread_sanitizer) // it cannot follow threads that start after a fork
+// The threads are spinning at the fork, or asleep.
+REPEATED_TEST(a_child_process_has_its_own_threads, 2) {
+    g_autoptr(ThreadPool) used = thread_pool_new(3, NULL), unused = thread_pool_new(3, NULL);
+    g_usleep(_i ? 50000 : 0);
+    pid_t child = fork();
+    atomic_int arrived = 0;
+    thread_pool_run(used, 3, meet, &arrived);
+    if (child == 0) {
+        thread_pool_free(unused);
+        thread_pool_free(used);
+        _exit(arrived != 3);
+    }
+    int status;
+    ck_assert(waitpid(child, &status, 0) == child && status == 0);
+}
+#endif
 
 TEST(refuses_an_absurd_count) {
     g_autoptr(GError) error = NULL;

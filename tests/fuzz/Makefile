@@ -14,7 +14,7 @@ GENERATED := $(OUT)/frontend/onnx.pb-c.c $(OUT)/frontend/additions.pb-c.c $(OUT)
 LIBRARY := $(patsubst %.c,$(OUT)/%.o,$(shell find ir frontend passes backend api -name '*.c')) $(GENERATED:.c=.o)
 
 SHARED := $(addprefix $(OUT)/tests/fuzz/,fuzz.o budget.o mutator.o)
-WRAPPED := mmap tensor_new op_evaluate plan_kernel take_jump lower_for_tiles g_intern_string g_quark_from_string \
+WRAPPED := mmap tensor_new op_evaluate plan_kernel take_jump lower_for_tiles g_intern_string \
 	__sanitizer_cov_trace_cmp8 __sanitizer_cov_trace_const_cmp8
 LEFT_OUT := avx2 avx512 avx512_crossed avx512_wide_crossed
 LINK := $(foreach set,$(LEFT_OUT),-Wl,--defsym=instruction_set_$(set)=instruction_set_baseline) \
@@ -29,7 +29,8 @@ $(OUT)/fuzz-tensors: $(OUT)/cmd/picture.o
 $(OUT)/make-seeds: $(addprefix $(OUT)/tests/,fuzz/seeds.o harness.o support/onnx_text.o) $(SHARED) $(LIBRARY)
 	$(CC) $(SANITIZE) $^ $(LINK) -Wl,--defsym=LLVMFuzzerMutate=0 $(LIBS) $(shell pkg-config --libs check) -o $@
 
-$(OUT)/pool-tsan: tests/backend/test_threads.c tests/harness.c backend/threads.c ir/support/error.c
+$(OUT)/pool-tsan: tests/backend/test_threads.c tests/harness.c backend/threads.c \
+		backend/cores.c backend/entry.c ir/tensor/strings.c ir/support/error.c
 	@mkdir -p $(@D)
 	$(CC) -O1 -fsanitize=thread $^ $(LIBS) $(shell pkg-config --libs check) -o $@
 
