@@ -20,6 +20,7 @@ command_sources = files(
   'main.c',
   'manual.c',
   'ops.c',
+  'out_of_memory.c',
   'report.c',
   'report/page.c',
   'report/text.c',

@@ -29,6 +29,7 @@ test_sources = files(
   'backend/tile/simulator/test_simulator.c',
   'cmd/check/test_gradients.c',
   'cmd/test_commands.c',
+  'cmd/test_out_of_memory.c',
   'cmd/test_report.c',
   'cmd/test_run.c',
   'cmd/train/test_formulas.c',
