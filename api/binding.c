@@ -102,6 +102,7 @@ void library_bind_input(TesseraSession *session, int index, const RunValue *run_
 }
 
 bool tessera_bind_input(TesseraSession *session, const char *name, const TesseraArray *array) {
+    ENTER_LIBRARY;
     make_bindings(session);
     GError *error = NULL;
     Type type;
@@ -119,6 +120,7 @@ static void forget_result(RunValue *result) {
 }
 
 bool tessera_bind_output(TesseraSession *session, const char *name, void *data, size_t capacity) {
+    ENTER_LIBRARY;
     make_bindings(session);
     GError *error = NULL;
     int index = value_info_find(session_outputs(session->session), name, "output", &error);
@@ -150,6 +152,7 @@ static bool deliver(RunValue *result, const OutputBinding *binding, GError **err
 }
 
 bool tessera_run(TesseraSession *session) {
+    ENTER_LIBRARY;
     make_bindings(session);
     GError *error = NULL;
     if (!session_run(session->session, session->bound_inputs, session->outputs, &error))

@@ -3,6 +3,7 @@
 
 #include "api/config.h"
 #include "frontend/files/tensor_file.h"
+#include "ir/constant.h"
 #include "ir/support/files.h"
 
 #include <string.h>
@@ -33,6 +34,7 @@ bool tessera_error_is_usage(void) {
 }
 
 bool tessera_options_set(TesseraOptions *options, const char *name, const char *value) {
+    ENTER_LIBRARY;
     GError *error = NULL;
     return options_set(options, name, value, &error) || library_set_error(error);
 }
@@ -143,6 +145,7 @@ static TesseraSession *handle_new(const RunOptions *run) {
 }
 
 TesseraSession *tessera_open(const char *path, const TesseraOptions *options) {
+    ENTER_LIBRARY;
     g_autoptr(TesseraOptions) defaults = options ? NULL : tessera_options_new();
     options = options ? options : defaults;
     g_autoptr(TesseraSession) session = handle_new(&options->run);
@@ -155,7 +158,11 @@ TesseraSession *tessera_open(const char *path, const TesseraOptions *options) {
 }
 
 TesseraSession *tessera_clone(TesseraSession *session) {
+    ENTER_LIBRARY;
     g_autoptr(TesseraSession) clone = handle_new(&session->run);
+    // The lineage tells apart the clones that each of a server's child processes makes.
+    uint64_t origin[] = {session->run.seed, ++session->clones, process_lineage()};
+    clone->run.seed = key_of_bytes(origin, sizeof origin).low;
     GError *error = NULL;
     if (session_compile(session->session, &error))
         clone->session = session_clone(session->session, &clone->run, &error);
@@ -166,6 +173,7 @@ TesseraSession *tessera_clone(TesseraSession *session) {
 }
 
 void tessera_close(TesseraSession *session) {
+    ENTER_LIBRARY;
     if (!session)
         return;
     for (int i = 0; session->inputs && i < tessera_input_count(session); i++)
@@ -185,11 +193,13 @@ void tessera_close(TesseraSession *session) {
 }
 
 bool tessera_compile(TesseraSession *session) {
+    ENTER_LIBRARY;
     GError *error = NULL;
     return session_compile(session->session, &error) || library_set_error(error);
 }
 
 bool tessera_save(TesseraSession *session, const char *path) {
+    ENTER_LIBRARY;
     GError *error = NULL;
     return tessera_compile(session) && (session_save(session->session, path, &error) || library_set_error(error));
 }

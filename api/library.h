@@ -3,6 +3,7 @@
 #pragma once
 
 #include "api/options.h"
+#include "backend/entry.h"
 
 // The caller's memory for an output.
 typedef struct {
@@ -16,6 +17,7 @@ struct TesseraSession {
     GHashTable *constants; // input name -> Tensor *, from the "const" option
     char **positional;     // the model's inputs that have no default, those made constant among them
     GPtrArray *notes;      // char *, besides the session's own
+    uint64_t clones;       // made from it so far
 
     // These follow the session's inputs and outputs, and are made by the first binding or run.
     RunValue *inputs, *outputs;

@@ -6,7 +6,8 @@
 //     const float *scores = tessera_result(session, 0).data;
 //
 // The library never prints or exits. A call that fails returns false or NULL, and tessera_error() says why.
-// A session is for one thread at a time; different sessions, clones among them, may run at once.
+// A session is for one thread at a time; different sessions, clones among them, may run at once. A child
+// process may use, clone and close the sessions that it inherits: fork() waits for other threads' calls to return.
 #ifndef TESSERA_H
 #define TESSERA_H
 
@@ -42,6 +43,7 @@ typedef struct TesseraSession TesseraSession;
 TesseraSession *tessera_open(const char *path, const TesseraOptions *options);
 // Another session with the same options, which shares the weights and the compiled programs but has its own threads,
 // working memory and bindings. Either may be closed first. No other thread may be using `session` during the call.
+// It draws its own random numbers, which follow from the seed and the order of clones and forks.
 TesseraSession *tessera_clone(TesseraSession *session);
 void tessera_close(TesseraSession *session);
 

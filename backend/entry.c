@@ -6,7 +6,9 @@
 
 // Calls share it, and a fork takes it alone. New calls queue behind a fork, which busy threads would otherwise starve.
 static pthread_rwlock_t gate = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
-static unsigned generation;
+static uint64_t lineage;
+static _Atomic uint64_t forks;
+static _Thread_local uint64_t fork_number;
 static _Thread_local EntryState state;
 static _Thread_local int open_calls;
 
@@ -37,12 +39,13 @@ void library_settle(void) {
         strings_settle();
 }
 
-unsigned fork_generation(void) {
-    return generation;
+uint64_t process_lineage(void) {
+    return lineage;
 }
 
 // A plugin or a signal handler that forks from inside a call would wait for itself.
 static void before_fork(void) {
+    fork_number = ++forks;
     if (state == ENTRY_NONE)
         pthread_rwlock_wrlock(&gate);
 }
@@ -54,7 +57,7 @@ static void in_parent(void) {
 
 // The old gate still counts the parent's waiting threads.
 static void in_child(void) {
-    generation++;
+    lineage = lineage * 0x9E3779B97F4A7C15 + fork_number; // odd, so that no bit is lost
     gate = (pthread_rwlock_t)PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
     if (state != ENTRY_NONE)
         pthread_rwlock_rdlock(&gate);

@@ -2,6 +2,8 @@
 // inherits sound sessions and no lock that is held, be it ours or GLib's. Strings are settled on the way out.
 #pragma once
 
+#include <stdint.h>
+
 typedef enum {
     ENTRY_NONE,
     ENTRY_OUTERMOST,
@@ -19,5 +21,6 @@ void library_enter_as_helper(void);
 // As strings_settle, but not within another call, whose tensors may not be filled yet.
 void library_settle(void);
 
-// How many forks lie between the process that loaded the library and this one. Threads do not survive one.
-unsigned fork_generation(void);
+// Tells this process from its parent, whose threads it lacks, and from its siblings. It is 0 until a fork, and depends
+// only on the order of forks, so it is the same each time that a program runs.
+uint64_t process_lineage(void);

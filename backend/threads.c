@@ -27,7 +27,7 @@ typedef struct {
 struct ThreadPool {
     int threads;
     int started;         // the caller among them
-    unsigned generation; // of the process that they were started in
+    uint64_t lineage; // of the process that they were started in
     Share *shares;
     GMutex mutex;
     GCond wake;
@@ -116,7 +116,7 @@ static void announce_job(ThreadPool *pool) {
 // Begins with no thread but the caller: at first, and in a child process, where the others are gone, perhaps with the
 // mutex.
 static void forget_threads(ThreadPool *pool) {
-    pool->generation = fork_generation();
+    pool->lineage = process_lineage();
     pool->started = 1;
     pool->sleepers = 0;
     g_mutex_init(&pool->mutex);
@@ -151,7 +151,7 @@ ThreadPool *thread_pool_new(int threads, GError **error) {
 void thread_pool_free(ThreadPool *pool) {
     if (!pool)
         return;
-    if (pool->generation != fork_generation())
+    if (pool->lineage != process_lineage())
         forget_threads(pool);
     pool->stopping = true;
     announce_job(pool);
@@ -173,7 +173,7 @@ void thread_pool_run(ThreadPool *pool, int parts, void (*work)(void *data, int p
             work(data, part, 0);
         return;
     }
-    if (pool->generation != fork_generation())
+    if (pool->lineage != process_lineage())
         start_threads(pool, NULL); // those that do start take the others' shares
     pool->work = work;
     pool->data = data;
