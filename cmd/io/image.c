@@ -26,16 +26,23 @@ typedef struct {
 } Orientation;
 
 // A camera stores its sensor's rows, and says in the EXIF data which way up it was held.
-static Orientation read_orientation(GBytes *file) {
+static Orientation read_orientation(GBytes *tiff) {
     static const Orientation by_tag[] = {
         [2] = {false, {false, true}}, [3] = {false, {true, true}}, [4] = {false, {true, false}},
         [5] = {true, {false, false}}, [6] = {true, {false, true}}, [7] = {true, {true, true}},
         [8] = {true, {true, false}},
     };
-    ExifData *exif = exif_data_new_from_data(g_bytes_get_data(file, NULL), MIN(g_bytes_get_size(file), INT_MAX));
+    if (!tiff)
+        return by_tag[0];
+    g_autoptr(GByteArray) labelled = g_byte_array_append(g_byte_array_new(), (const guint8 *)"Exif\0", 6);
+    g_byte_array_append(labelled, g_bytes_get_data(tiff, NULL), g_bytes_get_size(tiff));
+    ExifData *exif = exif_data_new_from_data(labelled->data, labelled->len);
     const ExifEntry *entry = exif ? exif_content_get_entry(exif->ifd[EXIF_IFD_0], EXIF_TAG_ORIENTATION) : NULL;
-    bool stated = entry && entry->format == EXIF_FORMAT_SHORT && entry->size >= sizeof(ExifShort);
-    ExifShort tag = stated ? exif_get_short(entry->data, exif_data_get_byte_order(exif)) : 0;
+    ExifLong tag = 0;
+    if (entry && entry->format == EXIF_FORMAT_SHORT && entry->size >= sizeof(ExifShort))
+        tag = exif_get_short(entry->data, exif_data_get_byte_order(exif));
+    else if (entry && entry->format == EXIF_FORMAT_LONG && entry->size >= sizeof(ExifLong))
+        tag = exif_get_long(entry->data, exif_data_get_byte_order(exif));
     exif_data_unref(exif);
     return by_tag[tag < G_N_ELEMENTS(by_tag) ? tag : 0];
 }
@@ -109,11 +116,14 @@ static bool parse_normalization(const char *text, Normalization *n, GError **err
                        text);
 }
 
-// `source` is u8 or f32.
+// `source` is u8, u16 or f32.
 static void add_weighted(float *sums, const Tensor *source, int64_t first, int64_t length, float weight) {
     if (source->type.dtype == DT_U8)
         for (int64_t i = 0; i < length; i++)
             sums[i] += weight * (float)((const uint8_t *)source->data)[first + i];
+    else if (source->type.dtype == DT_U16)
+        for (int64_t i = 0; i < length; i++)
+            sums[i] += weight * (float)((const uint16_t *)source->data)[first + i];
     else
         for (int64_t i = 0; i < length; i++)
             sums[i] += weight * ((const float *)source->data)[first + i];
@@ -158,11 +168,12 @@ static bool fill(View target, const Tensor *pixels, const Orientation *orientati
         return false;
     View levels = upright(resized, orientation);
     DType dtype = target.type.dtype;
+    double white = (double)dtype_highest(pixels->type.dtype).u;
     FOR_EACH_INDEX (index, target.type.dims, 3) {
         int64_t channel = index[CHANNELS];
         double level = *(const float *)view_at(&levels, index);
         double value =
-            dtype_is_float(dtype) ? (level / WHITE - n->mean[channel]) / n->deviation[channel] : round(level);
+            dtype_is_float(dtype) ? (level / white - n->mean[channel]) / n->deviation[channel] : round(level);
         element_from_double(dtype, view_at(&target, index), value);
     }
     return true;
@@ -192,10 +203,11 @@ bool picture_read(GBytes *file, const ValueInfo *input, const char *normalize, R
         return fail(error, "--normalize needs a floating input, and this is %s", wanted);
 
     bool gray = layout.axes[CHANNELS] < 0 || type.dims[layout.axes[CHANNELS]] == 1;
-    g_autoptr(Tensor) pixels = image_decode(file, gray ? PIXELS_GRAY : PIXELS_RGB, error);
+    g_autoptr(GBytes) exif = NULL;
+    g_autoptr(Tensor) pixels = image_decode_with(file, gray ? PIXELS_GRAY : PIXELS_RGB, dtype_is_float(type.dtype), &exif, error);
     if (!pixels)
         return false;
-    Orientation orientation = read_orientation(file);
+    Orientation orientation = read_orientation(exif);
     View seen = upright(pixels, &orientation);
     type = settled_type(type, &layout, &seen.type);
     g_autoptr(Tensor) tensor = tensor_new(&type, error);

@@ -19,7 +19,9 @@ typedef struct {
     const char *format;
     const uint8_t *data;
     int64_t size, position;
+    bool deep; // more than 8 bits a sample are kept
     Tensor *rgb;
+    GBytes *exif;
     GError **error;
 } Decoder;
 
@@ -28,19 +30,30 @@ static bool damaged(Decoder *d, const char *reason) {
     return false;
 }
 
-static bool allocate_pixels(Decoder *d, int64_t height, int64_t width) {
+static bool allocate_pixels(Decoder *d, DType dtype, int64_t height, int64_t width) {
     if (height <= 0 || width <= 0)
         return damaged(d, "it has no pixels");
     if (height > MAX_IMAGE_PIXELS / width)
         return fail(d->error, "an image of %" PRId64 " x %" PRId64 " pixels is beyond the limit of %d", width, height,
                     MAX_IMAGE_PIXELS);
-    Type type = type_make(DT_U8, DIMS(height, width, 3));
+    Type type = type_make(dtype, DIMS(height, width, 3));
     d->rgb = tensor_new(&type, d->error);
     return d->rgb != NULL;
 }
 
 static uint8_t *pixel_row(const Decoder *d, int64_t row) {
-    return (uint8_t *)d->rgb->data + row * d->rgb->type.dims[1] * 3;
+    return (uint8_t *)d->rgb->data + row * d->rgb->type.dims[1] * 3 * dtype_size(d->rgb->type.dtype);
+}
+
+static int64_t sample_at(const Tensor *pixels, int64_t index) {
+    return pixels->type.dtype == DT_U8 ? ((uint8_t *)pixels->data)[index] : ((uint16_t *)pixels->data)[index];
+}
+
+static void set_sample(Tensor *pixels, int64_t index, int64_t sample) {
+    if (pixels->type.dtype == DT_U8)
+        ((uint8_t *)pixels->data)[index] = (uint8_t)sample;
+    else
+        ((uint16_t *)pixels->data)[index] = (uint16_t)sample;
 }
 
 // PNG
@@ -66,23 +79,40 @@ static bool read_png(Decoder *d, png_structp png, png_infop info) {
     png_set_read_fn(png, d, on_png_read);
     png_read_info(png, info);
     png_set_expand(png);
-    png_set_scale_16(png);
+    bool deep = d->deep && png_get_bit_depth(png, info) == 16;
+    if (!deep)
+        png_set_scale_16(png);
+    else if (G_BYTE_ORDER == G_LITTLE_ENDIAN)
+        png_set_swap(png);
     png_set_strip_alpha(png);
     png_set_gray_to_rgb(png);
     int passes = png_set_interlace_handling(png);
     png_read_update_info(png, info);
     int64_t height = png_get_image_height(png, info);
-    if (!allocate_pixels(d, height, png_get_image_width(png, info)))
+    if (!allocate_pixels(d, deep ? DT_U16 : DT_U8, height, png_get_image_width(png, info)))
         return false;
     for (int64_t i = 0; i < passes * height; i++)
         png_read_row(png, pixel_row(d, i % height), NULL);
     return true;
 }
 
+// The chunk may lie on either side of the pixels. Damage that follows them spoils nothing.
+static void find_png_exif(Decoder *d, png_structp png, png_infop info) {
+    d->error = NULL;
+    if (!setjmp(png_jmpbuf(png)))
+        png_read_end(png, info);
+    png_uint_32 size;
+    png_bytep exif;
+    if (png_get_eXIf_1(png, info, &size, &exif))
+        d->exif = g_bytes_new(exif, size);
+}
+
 static bool decode_png(Decoder *d) {
     png_structp png = png_create_read_struct(PNG_LIBPNG_VER_STRING, d, on_png_error, on_png_warning);
     png_infop info = png_create_info_struct(png);
     bool done = info ? read_png(d, png, info) : fail(d->error, "libpng could not start");
+    if (done)
+        find_png_exif(d, png, info);
     png_destroy_read_struct(&png, &info, NULL);
     return done;
 }
@@ -123,16 +153,37 @@ static void on_jpeg_progress(j_common_ptr common) {
     }
 }
 
+// XMP uses this marker too. The library has the whole file, so the segment lies in its buffer.
+static boolean on_jpeg_app1(j_decompress_ptr info) {
+    static const char label[] = "Exif\0";
+    Decoder *d = ((Jpeg *)info)->decoder;
+    const JOCTET *segment = info->src->next_input_byte;
+    size_t left = info->src->bytes_in_buffer, header = 2 + sizeof label;
+    size_t size = left < 2 ? left : MIN(left, (size_t)MAX(2, segment[0] << 8 | segment[1]));
+    if (!d->exif && size > header && memcmp(segment + 2, label, sizeof label) == 0)
+        d->exif = g_bytes_new(segment + header, size - header);
+    info->src->skip_input_data(info, (long)size);
+    return TRUE;
+}
+
+// Segments may follow the pixels, where damage spoils nothing.
+static void read_jpeg_end(Decoder *d, Jpeg *jpeg) {
+    d->error = NULL;
+    if (!setjmp(jpeg->escape))
+        jpeg_finish_decompress(&jpeg->info);
+}
+
 static bool read_jpeg(Decoder *d, Jpeg *jpeg) {
     if (setjmp(jpeg->escape))
         return false;
     jpeg_create_decompress(&jpeg->info);
     jpeg->info.progress = &jpeg->progress;
     jpeg_mem_src(&jpeg->info, d->data, (unsigned long)d->size);
+    jpeg_set_marker_processor(&jpeg->info, JPEG_APP0 + 1, on_jpeg_app1);
     jpeg_read_header(&jpeg->info, TRUE);
     if (jpeg->info.num_components == 4)
         return fail(d->error, "CMYK JPEG images are not decoded; convert it to RGB");
-    if (!allocate_pixels(d, jpeg->info.image_height, jpeg->info.image_width))
+    if (!allocate_pixels(d, DT_U8, jpeg->info.image_height, jpeg->info.image_width))
         return false;
     jpeg->info.out_color_space = JCS_RGB;
     jpeg_start_decompress(&jpeg->info);
@@ -149,6 +200,8 @@ static bool decode_jpeg(Decoder *d) {
     jpeg.errors.error_exit = on_jpeg_error;
     jpeg.errors.emit_message = on_jpeg_message;
     bool done = read_jpeg(d, &jpeg);
+    if (done)
+        read_jpeg_end(d, &jpeg);
     jpeg_destroy_decompress(&jpeg.info);
     return done;
 }
@@ -206,7 +259,7 @@ static bool decode_bmp(Decoder *d) {
     int64_t start = little_endian(d, BMP_PIXELS_OFFSET, 4);
     if (width > 0 && height > (d->size - start) / pitch)
         return damaged(d, "the file ends early");
-    if (!allocate_pixels(d, height, width))
+    if (!allocate_pixels(d, DT_U8, height, width))
         return false;
 
     for (int channel = 0; channel < 3; channel++) {
@@ -267,15 +320,16 @@ static bool decode_pnm(Decoder *d) {
     d->position++;
     if (maximum < 1 || maximum > PNM_MAX_SAMPLE)
         return damaged(d, "its largest sample is out of range");
-    if (!allocate_pixels(d, height, width))
+    bool deep = d->deep && maximum > UINT8_MAX;
+    if (!allocate_pixels(d, deep ? DT_U16 : DT_U8, height, width))
         return false;
-    uint8_t *to = d->rgb->data;
+    int64_t white = deep ? UINT16_MAX : UINT8_MAX, filled = 0;
     for (int64_t i = 0; i < height * width * channels; i++) {
         int64_t sample = pnm_sample(d, kind, maximum, i % width);
         if (sample < 0 || sample > maximum)
             return damaged(d, "a sample is missing or out of range");
         for (int copy = 0; copy < 3 / channels; copy++)
-            *to++ = (uint8_t)((sample * UINT8_MAX + maximum / 2) / maximum);
+            set_sample(d->rgb, filled++, (sample * white + maximum / 2) / maximum);
     }
     return true;
 }
@@ -326,18 +380,19 @@ static Tensor *in_pixel_format(Tensor *rgb, PixelFormat format, GError **error) 
     Tensor *result = tensor_new(&type, error);
     if (!result)
         return NULL;
-    const uint8_t *from = rgb->data;
-    uint8_t *to = result->data;
-    for (int64_t i = 0; i < type.dims[0] * type.dims[1]; i++, from += 3) {
+    for (int64_t i = 0; i < type.dims[0] * type.dims[1]; i++) {
+        int64_t from[] = {sample_at(rgb, 3 * i), sample_at(rgb, 3 * i + 1), sample_at(rgb, 3 * i + 2)};
         if (format == PIXELS_GRAY) // the luma of ITU-R BT.601, in 16-bit fixed point
-            to[i] = (uint8_t)((19595 * from[0] + 38470 * from[1] + 7471 * from[2] + 0x8000) >> 16);
+            set_sample(result, i, (19595 * from[0] + 38470 * from[1] + 7471 * from[2] + 0x8000) >> 16);
         else
-            memcpy(to + 3 * i, (uint8_t[]){from[2], from[1], from[0]}, 3);
+            for (int channel = 0; channel < 3; channel++)
+                set_sample(result, 3 * i + channel, from[2 - channel]);
     }
     return result;
 }
 
-Tensor *image_decode(GBytes *bytes, PixelFormat format, GError **error) {
+Tensor *image_decode_with(GBytes *bytes, PixelFormat format, bool deep, GBytes **exif, GError **error) {
+    *exif = NULL;
     const Format *found = find_format(bytes);
     if (!found) {
         g_set_error(error, IMAGE_DAMAGED, ERROR_REFUSED, "not a PNG, JPEG, BMP or PNM image");
@@ -347,8 +402,14 @@ Tensor *image_decode(GBytes *bytes, PixelFormat format, GError **error) {
         fail(error, "%s images are not decoded; convert it to PNG, JPEG, BMP or PNM", found->name);
         return NULL;
     }
-    Decoder d = {found->name, g_bytes_get_data(bytes, NULL), (int64_t)g_bytes_get_size(bytes), .error = error};
+    Decoder d = {found->name, g_bytes_get_data(bytes, NULL), (int64_t)g_bytes_get_size(bytes), .deep = deep, .error = error};
     bool decoded = found->decode(&d);
     g_autoptr(Tensor) rgb = d.rgb;
+    *exif = d.exif;
     return decoded ? in_pixel_format(rgb, format, error) : NULL;
+}
+
+Tensor *image_decode(GBytes *bytes, PixelFormat format, GError **error) {
+    g_autoptr(GBytes) exif = NULL;
+    return image_decode_with(bytes, format, false, &exif, error);
 }

@@ -64,3 +64,6 @@ GQuark image_damaged_domain(void);
 const char *image_format(GBytes *bytes);
 // Decodes PNG, JPEG, BMP or PNM into u8[height, width, 3], or u8[height, width, 1] for gray. Alpha is dropped.
 Tensor *image_decode(GBytes *bytes, PixelFormat format, GError **error);
+// The same, but with `deep` a file of more than 8 bits a sample gives u16. `exif` gets a new copy of the file's EXIF
+// data, from its TIFF header on, or NULL.
+Tensor *image_decode_with(GBytes *bytes, PixelFormat format, bool deep, GBytes **exif, GError **error);
