@@ -5,7 +5,9 @@
 #include "frontend/files/tensor_file.h"
 #include "ir/constant.h"
 #include "ir/support/files.h"
+#include "ir/text/text.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 static GPrivate last_error = G_PRIVATE_INIT((GDestroyNotify)g_error_free);
@@ -14,7 +16,12 @@ const char *tessera_version(void) {
     return VERSION;
 }
 
+// A name from a model must not start a new line in the caller's log.
 bool library_set_error(GError *error) {
+    GString *message = g_string_new(NULL);
+    append_printable(message, error->message);
+    g_free(error->message);
+    error->message = g_string_free(message, false);
     g_private_replace(&last_error, error);
     return false;
 }
@@ -81,12 +88,33 @@ bool run_value_from_argument(const char *file_or_text, const ValueInfo *declared
     return false;
 }
 
+// The caller may have gone to another folder by the time that it saves.
+static void add_source(TesseraSession *session, const char *path) {
+    g_autofree char *absolute = path ? realpath(path, NULL) : NULL;
+    if (absolute)
+        strv_append(&session->sources, absolute);
+}
+
+static void add_sources(TesseraSession *session, char *const *paths) {
+    for (; paths && *paths; paths++)
+        add_source(session, *paths);
+}
+
+bool library_check_output_path(const TesseraSession *session, const char *path, GError **error) {
+    for (char **source = session->sources; *source; source++)
+        if (same_file(path, *source))
+            return refuse_to_replace(path, error);
+    return true;
+}
+
 static bool load_constant(TesseraSession *session, const char *assignment, GError **error) {
     const ValueInfo *input = assigned_input(session_inputs(session->session), assignment);
     if (!input)
         return unknown_assignment(session_inputs(session->session), assignment, error);
+    const char *value = assignment + strlen(input->name) + 1;
+    add_source(session, value);
     g_auto(RunValue) run_value = {0};
-    if (!run_value_from_argument(assignment + strlen(input->name) + 1, input, &run_value, error) ||
+    if (!run_value_from_argument(value, input, &run_value, error) ||
         !run_value_convert(&run_value, input, session->notes, error))
         return false;
     if (run_value.kind != RUN_VALUE_TENSOR)
@@ -119,6 +147,10 @@ static void list_positional_inputs(TesseraSession *session) {
 
 // Constants are read once the inputs' types are known, so the session is configured before and after.
 static bool apply_options(TesseraSession *session, const char *path, const TesseraOptions *options, GError **error) {
+    add_source(session, path);
+    add_source(session, options->device_file);
+    add_sources(session, session_files(session->session));
+    add_sources(session, options->run.plugins);
     bool compiled = session_is_executable(session->session);
     if (compiled && options->compiler_option)
         return usage_error(error, "%s is already compiled, so it cannot take the compiler's flag %s%s", path,
@@ -135,9 +167,10 @@ static bool apply_options(TesseraSession *session, const char *path, const Tesse
     return !options->constants || library_configure(session, options, error);
 }
 
-static TesseraSession *handle_new(const RunOptions *run) {
+static TesseraSession *handle_new(const RunOptions *run, char **sources) {
     TesseraSession *session = g_new0(TesseraSession, 1);
     session->run = *run;
+    session->sources = sources ? g_strdupv(sources) : g_new0(char *, 1);
     session->run.plugins = g_strdupv(run->plugins);
     session->constants = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, (GDestroyNotify)tensor_unref);
     session->notes = g_ptr_array_new_with_free_func(g_free);
@@ -148,7 +181,7 @@ TesseraSession *tessera_open(const char *path, const TesseraOptions *options) {
     ENTER_LIBRARY;
     g_autoptr(TesseraOptions) defaults = options ? NULL : tessera_options_new();
     options = options ? options : defaults;
-    g_autoptr(TesseraSession) session = handle_new(&options->run);
+    g_autoptr(TesseraSession) session = handle_new(&options->run, NULL);
     GError *error = NULL;
     session->session = session_open(path, &session->run, &error);
     if (session->session && apply_options(session, path, options, &error))
@@ -159,7 +192,7 @@ TesseraSession *tessera_open(const char *path, const TesseraOptions *options) {
 
 TesseraSession *tessera_clone(TesseraSession *session) {
     ENTER_LIBRARY;
-    g_autoptr(TesseraSession) clone = handle_new(&session->run);
+    g_autoptr(TesseraSession) clone = handle_new(&session->run, session->sources);
     // The lineage tells apart the clones that each of a server's child processes makes.
     uint64_t origin[] = {session->run.seed, ++session->clones, process_lineage()};
     clone->run.seed = key_of_bytes(origin, sizeof origin).low;
@@ -188,6 +221,7 @@ void tessera_close(TesseraSession *session) {
     g_strfreev(session->run.plugins);
     g_hash_table_unref(session->constants);
     g_strfreev(session->positional);
+    g_strfreev(session->sources);
     g_ptr_array_unref(session->notes);
     g_free(session);
 }
@@ -201,5 +235,6 @@ bool tessera_compile(TesseraSession *session) {
 bool tessera_save(TesseraSession *session, const char *path) {
     ENTER_LIBRARY;
     GError *error = NULL;
-    return tessera_compile(session) && (session_save(session->session, path, &error) || library_set_error(error));
+    return (library_check_output_path(session, path, &error) && session_save(session->session, path, &error)) ||
+           library_set_error(error);
 }

@@ -17,6 +17,7 @@ struct TesseraSession {
     GHashTable *constants; // input name -> Tensor *, from the "const" option
     char **positional;     // the model's inputs that have no default, those made constant among them
     GPtrArray *notes;      // char *, besides the session's own
+    char **sources;        // the absolute paths of the files that it was made from
     uint64_t clones;       // made from it so far
 
     // These follow the session's inputs and outputs, and are made by the first binding or run.
@@ -32,6 +33,9 @@ bool library_compile_options(const TesseraSession *session, const TesseraOptions
                              GError **error);
 // Applies the options again, once they have gained shapes. Nothing may have been compiled or bound.
 bool library_configure(TesseraSession *session, const TesseraOptions *options, GError **error);
+
+// Refuses to write over one of the session's sources.
+bool library_check_output_path(const TesseraSession *session, const char *path, GError **error);
 
 // As tessera_bind_input and tessera_result, for a value of any kind. `run_value` is borrowed, and NULL unbinds the
 // input.

@@ -114,6 +114,8 @@ static bool set_device(TesseraOptions *options, const char *name, GError **error
     if (!g_strv_contains(built_in, name) && !strpbrk(name, "./") && !g_file_test(name, G_FILE_TEST_EXISTS))
         return usage_error(error, "there is no device '%s'%s; choose host (this CPU), mk1, mk2, bow or a JSON file",
                            name, did_you_mean(name, built_in));
+    g_free(options->device_file);
+    options->device_file = g_strv_contains(built_in, name) ? NULL : g_strdup(name);
     return device_find(name, &options->compile.device, error);
 }
 
@@ -270,5 +272,6 @@ void tessera_options_free(TesseraOptions *options) {
     compile_options_clear(&options->compile);
     g_strfreev(options->run.plugins);
     g_strfreev(options->constants);
+    g_free(options->device_file);
     g_free(options);
 }

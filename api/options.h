@@ -8,6 +8,7 @@ struct TesseraOptions {
     CompileOptions compile; // with no constants, and the device as it is before `tiles` and `chips`
     RunOptions run;
     int tiles, chips;            // 0 for the device's own
+    char *device_file;           // or NULL
     char **constants;            // "NAME=FILE", or NULL
     const char *compiler_option; // the name of one that was set and that an executable cannot take, or NULL
 };

@@ -22,7 +22,7 @@ extern "C" {
 
 const char *tessera_version(void);
 
-// Why this thread's last failed call failed. The text lasts until the thread's next failure.
+// Why this thread's last failed call failed. The text is one line, and lasts until the thread's next failure.
 const char *tessera_error(void);
 // Whether that failure was in how the call was made, and not in a model or an input.
 bool tessera_error_is_usage(void);
@@ -49,7 +49,7 @@ void tessera_close(TesseraSession *session);
 
 // Compiles now what the first run would otherwise compile.
 bool tessera_compile(TesseraSession *session);
-// Compiles, and writes a .tsx file atomically.
+// Compiles, and writes a .tsx file atomically. It refuses to replace a file that the session was made from.
 bool tessera_save(TesseraSession *session, const char *path);
 
 // Element types are numbered as in ONNX's TensorProto.DataType, and the numbers not named here are accepted too.

@@ -26,7 +26,7 @@ typedef struct {
 
 struct ThreadPool {
     int threads;
-    int started;         // the caller among them
+    int started;      // the caller among them
     uint64_t lineage; // of the process that they were started in
     Share *shares;
     GMutex mutex;

@@ -79,7 +79,7 @@ static bool bench(char **operands, GError **error) {
     if (seconds < 0)
         return usage_error(error, "--seconds cannot be negative");
     g_autoptr(Runner) runner = runner_open(operands[0], error);
-    if (!runner || !inputs_make_up(runner, error) || !runner_fix_shapes(runner, error))
+    if (!runner || !profile_check_path(error) || !inputs_make_up(runner, error) || !runner_fix_shapes(runner, error))
         return false;
     for (int i = 0; i < WARM_UP_RUNS; i++)
         if (!runner_run(runner, error))

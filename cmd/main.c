@@ -1,7 +1,7 @@
 // Finds the command, runs it, and turns its error into a message and an exit status.
 #include "cmd/cli/command.h"
 #include "cmd/cli/terminal.h"
-#include "ir/support/error.h"
+#include "ir/support/files.h"
 
 #include <errno.h>
 #include <signal.h>
@@ -66,6 +66,7 @@ int main(int argc, char **argv) {
     // an error like a full disk.
     signal(SIGPIPE, SIG_DFL);
     signal(SIGXFSZ, SIG_IGN);
+    protect_inputs();
     if (argc < 2) {
         print_overview(stderr);
         return STATUS_USAGE;

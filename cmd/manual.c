@@ -51,7 +51,7 @@ static const char conventions[] =
     "MODEL is an .onnx or a .tsx file. Given an .onnx file, a command compiles it first and takes the compiler's "
     "flags; with a .tsx file they are a usage error. Results go to standard output; progress, notes and errors go to "
     "standard "
-    "error. Every file is written atomically, and -o never replaces the model that is being read.";
+    "error. Every file is written atomically, and no output replaces an input.";
 static const char exit_statuses[] =
     "0 for success; 1 for a refused model or input, or a failed check; 2 for wrong usage.";
 static const char environment[] =

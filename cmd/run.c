@@ -153,12 +153,13 @@ static char *result_path(const char *input_path, GHashTable *taken) {
     return g_build_filename(out_path, name, NULL);
 }
 
-// The names of the inputs that lie in the -o folder, which no result may take.
+// The names of the inputs that lie in the -o folder, which no result may take. A link may lead to one by another name.
 static GHashTable *names_in_use(char **arguments, size_t prefix_length) {
     GHashTable *taken = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
     for (; out_path && *arguments; arguments++) {
         g_autofree char *name = g_path_get_basename(*arguments + prefix_length);
         g_autofree char *path = g_build_filename(out_path, name, NULL);
+        remember_input(*arguments + prefix_length);
         if (same_file(path, *arguments + prefix_length))
             g_hash_table_add(taken, g_steal_pointer(&name));
     }
@@ -213,8 +214,8 @@ static bool run(char **operands, GError **error) {
         return false;
     if (each)
         return run_each(&job, operands + 1, error);
-    return (!out_path || outputs_check_path(job.runner, out_path, error)) && run_once(&job, out_path, error) &&
-           profile_steps(job.runner, 0, NULL, error);
+    return profile_check_path(error) && (!out_path || outputs_check_path(job.runner, out_path, error)) &&
+           run_once(&job, out_path, error) && profile_steps(job.runner, 0, NULL, error);
 }
 
 COMMAND(.name = "run", .usage = "MODEL [-i INPUT]... [-o OUT] [--show VALUE]... [--profile]", .summary = "run a model",

@@ -50,10 +50,16 @@ static void request_stop(G_GNUC_UNUSED int number) {
     stop = 1;
 }
 
-// A second Ctrl-C ends the process at once.
+// A second Ctrl-C ends the process at once. The others would each end it with nothing saved, unless they are ignored,
+// as under nohup, or are a library's to handle.
 static void catch_signals(void) {
+    static const int others[] = {SIGHUP, SIGPIPE, SIGQUIT, SIGUSR1, SIGUSR2, SIGALRM, SIGVTALRM, SIGXCPU, SIGPWR};
+    struct sigaction stopping = {.sa_handler = request_stop, .sa_flags = SA_RESTART}, old;
     sigaction(SIGINT, &(struct sigaction){.sa_handler = request_stop, .sa_flags = SA_RESTART | SA_RESETHAND}, NULL);
-    sigaction(SIGTERM, &(struct sigaction){.sa_handler = request_stop, .sa_flags = SA_RESTART}, NULL);
+    sigaction(SIGTERM, &stopping, NULL);
+    for (size_t i = 0; i < G_N_ELEMENTS(others); i++)
+        if (sigaction(others[i], NULL, &old) == 0 && old.sa_handler == SIG_DFL)
+            sigaction(others[i], &stopping, NULL);
 }
 
 static bool needs(const char *flag, bool present, const char *what, GError **error) {
@@ -81,29 +87,30 @@ static bool read_flags(GError **error) {
            needs("checkpoint-every", checkpoint_path, "--checkpoint FILE", error);
 }
 
-static bool same_path(const char *a, const char *b) {
-    g_autofree char *first = g_canonicalize_filename(a, NULL), *second = g_canonicalize_filename(b, NULL);
-    return same_file(a, b) || (g_str_equal(first, second) && !g_file_test(a, G_FILE_TEST_EXISTS));
+static bool check_writable(const char *path, GError **error) {
+    if (g_file_test(path, G_FILE_TEST_EXISTS) && !g_file_test(path, G_FILE_TEST_IS_REGULAR | G_FILE_TEST_IS_DIR))
+        return true;
+    g_autoptr(OutputFile) trial = output_file_open(path, error);
+    return trial != NULL;
 }
 
 // Finds out now, and not after hours of training, that a file cannot be written or would replace another.
 static bool check_paths(const Run *run, GError **error) {
-    const char *paths[] = {out_path, run->checkpoint, log_path, options.step.data, options.validation};
-    for (size_t i = 0; i < 3 && paths[i]; i++) {
-        for (size_t k = i + 1; k < G_N_ELEMENTS(paths); k++)
-            if (paths[k] && same_path(paths[i], paths[k]))
-                return usage_error(error, "%s is given for two purposes, and one would replace the other", paths[i]);
-        if (!runner_check_output_path(run->runner, paths[i], error))
-            return false;
-        bool is_special = g_file_test(paths[i], G_FILE_TEST_EXISTS) &&
-                          !g_file_test(paths[i], G_FILE_TEST_IS_REGULAR | G_FILE_TEST_IS_DIR);
-        bool tries = !is_special && (paths[i] != run->checkpoint || checkpoint_path);
-        g_autoptr(OutputFile) trial = tries ? output_file_open(paths[i], error) : NULL;
-        if (tries && !trial)
+    g_autofree char *large_tensors = g_strconcat(out_path, ".data", NULL);
+    const char *outputs[] = {out_path, run->checkpoint, log_path, large_tensors, profile_trace_path()};
+    for (size_t i = 0; i < G_N_ELEMENTS(outputs); i++) {
+        const char *path = outputs[i];
+        if (!path)
+            continue;
+        for (size_t k = 0; k < i; k++)
+            if (!check_separate(path, outputs[k], error))
+                return false;
+        bool is_certain = path != large_tensors && (path != run->checkpoint || checkpoint_path);
+        if (!check_separate(path, options.step.data, error) || !check_separate(path, options.validation, error) ||
+            !check_not_input(path, error) || (is_certain && !check_writable(path, error)))
             return false;
     }
-    g_autofree char *large_tensors = g_strconcat(out_path, ".data", NULL);
-    return runner_check_output_path(run->runner, large_tensors, error);
+    return true;
 }
 
 static void print_start(const Run *run) {
@@ -130,9 +137,11 @@ static bool start(Run *run, GError **error) {
     if (!run->leads)
         g_ptr_array_unref(session_take_notes(run->runner->session));
     bool resumes = resume && g_file_test(run->checkpoint, G_FILE_TEST_EXISTS);
-    if (!runner_finish_step(run->runner, run->trainer != NULL, error) ||
+    // Only now are the files in a folder of data known.
+    if (!runner_finish_step(run->runner, run->trainer != NULL, error) || !check_paths(run, error) ||
         !trainer_start(run->trainer, resumes ? run->checkpoint : NULL, error))
         return false;
+    catch_signals();
     run->first_step = run->saved_step = run->trainer->position.step;
     if (!run->leads)
         return true;
@@ -208,15 +217,6 @@ static bool write_model(const Run *run, GError **error) {
     return trainer_write_model(run->trainer, out_path, error);
 }
 
-G_GNUC_PRINTF(2, 3) static void add_to_error(GError **error, const char *format, ...) {
-    va_list arguments;
-    va_start(arguments, format);
-    g_autofree char *line = g_strdup_vprintf(format, arguments);
-    va_end(arguments);
-    g_autoptr(GError) cause = g_steal_pointer(error);
-    fail(error, "%s\n%s", cause->message, line);
-}
-
 // The name of a tensor that holds a NaN or an infinity, or NULL. An update may overflow though its gradient is finite.
 static const char *find_non_finite(const GArray *tensors) {
     for (guint i = 0; i < tensors->len; i++) {
@@ -228,38 +228,38 @@ static const char *find_non_finite(const GArray *tensors) {
     return NULL;
 }
 
-static void salvage_weights(const Run *run, GError **error) {
+static void salvage_weights(const Run *run) {
     const char *overflowed = find_non_finite(run->trainer->trained);
     g_autoptr(GError) failure = NULL;
     if (overflowed)
-        add_to_error(error, "the weights were not saved, since '%s' is not finite", overflowed);
+        add_postscript("the weights were not saved, since '%s' is not finite", overflowed);
     else if (!write_model(run, &failure))
-        add_to_error(error, "the weights were not saved: %s", failure->message);
+        add_postscript("the weights were not saved: %s", failure->message);
     else
-        add_to_error(error, "the last good weights are in %s%s", out_path,
-                     run->trainer->partly_updated ? "; those with finite gradients have taken this step" : "");
+        add_postscript("the last good weights are in %s%s", out_path,
+                       run->trainer->partly_updated ? "; those with finite gradients have taken this step" : "");
 }
 
 // A state that is not finite, or is between two steps, never replaces one that the run saved while it was sound.
-static void salvage_checkpoint(Run *run, GError **error) {
+static void salvage_checkpoint(Run *run) {
     const Trainer *t = run->trainer;
     bool keeps = t->diverged && run->saved_step > 0 && (t->partly_updated || find_non_finite(t->state));
     g_autoptr(GError) failure = NULL;
     if (keeps || save_checkpoint(run, &failure))
-        add_to_error(error, "--resume goes on from %s, after step %" PRId64, run->checkpoint, run->saved_step);
+        add_postscript("--resume goes on from %s, after step %" PRId64, run->checkpoint, run->saved_step);
     else
-        add_to_error(error, "no checkpoint was saved: %s", failure->message);
+        add_postscript("no checkpoint was saved: %s", failure->message);
 }
 
 // Saves what a failed run has, and says where. Any rank may be the last one alive, so each writes the checkpoint.
-static void salvage(Run *run, GError **error) {
+static void salvage(Run *run) {
     bool diverged = run->trainer->diverged;
     if (diverged && !run->leads)
         return;
     if (diverged)
-        salvage_weights(run, error);
+        salvage_weights(run);
     if (checkpoint_path || (!diverged && run->trainer->position.step > 0))
-        salvage_checkpoint(run, error);
+        salvage_checkpoint(run);
 }
 
 static bool run_steps(Run *run, GError **error) {
@@ -299,10 +299,9 @@ static bool finish(const Run *run, GError **error) {
 static bool train_model(Run *run, GError **error) {
     if (!check_paths(run, error) || !start(run, error))
         return false;
-    catch_signals();
     bool trained = run_steps(run, error);
     if (!trained)
-        salvage(run, error);
+        salvage(run);
     bool written = trained && (!run->leads || finish(run, error));
     if (options.ranks.count > 1 && (trained || run->trainer->diverged))
         options.ranks.finish();

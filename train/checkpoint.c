@@ -109,7 +109,8 @@ static bool read_contents(GBytes *file, const char *run, Position *position, con
 }
 
 bool checkpoint_read(const char *path, const char *run, Position *position, const GArray *state, GError **error) {
-    g_autoptr(GBytes) file = read_file(path, error);
+    bool mapped;
+    g_autoptr(GBytes) file = read_file_mapped(path, &mapped, error); // no input, since the run goes on to replace it
     if (file && read_contents(file, run, position, state, error))
         return true;
     if (file)

@@ -77,9 +77,14 @@ static bool explain_misfit(const Specialisation *specialisation, const RunValue 
     return fail(error, "a seed is given for an output that is not floating-point");
 }
 
+// Strings are never written over, since a tensor holds the texts that it was first filled with.
+static bool can_take(const Tensor *tensor, const Type *type) {
+    return tensor && type_equal(&tensor->type, type) && type->dtype != DT_STRING;
+}
+
 // A caller may pass the last run's output back as an input, and then it cannot be written into.
 static bool is_reusable(const Specialisation *specialisation, const Tensor *tensor, const Type *type) {
-    if (!tensor || !type_equal(&tensor->type, type))
+    if (!can_take(tensor, type))
         return false;
     for (int i = 0; i < specialisation->feed_count; i++)
         if (tensor_overlaps(tensor, specialisation->addresses[i], type_bytes(&specialisation->feeds[i].type)))
@@ -246,7 +251,7 @@ static Tensor *copy_of(Session *session, const Tensor *tensor, GError **error) {
 static bool deliver(Session *session, const RunValue *result, RunValue *output, GError **error) {
     g_auto(RunValue) copy =
         result->kind == RUN_VALUE_SEQUENCE ? run_value_new_sequence() : (RunValue){.kind = result->kind};
-    if (result->tensor && output->tensor && type_equal(&result->tensor->type, &output->tensor->type)) {
+    if (result->tensor && can_take(output->tensor, &result->tensor->type)) {
         memmove(output->tensor->data, result->tensor->data, type_bytes(&result->tensor->type));
         return true;
     }

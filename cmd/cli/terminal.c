@@ -44,10 +44,8 @@ const char *style(FILE *stream, Style style) {
 static void print_message(Style emphasis, const char *kind, const char *message) {
     progress_end();
     fflush(stdout);
-    g_auto(GStrv) lines = g_strsplit(message, "\n", -1);
-    fprintf(stderr, "tessera: %s%s:%s ", style(stderr, emphasis), kind, style(stderr, STYLE_PLAIN));
-    for (char **line = lines; *line; line++)
-        fprintf(stderr, "%s\n", printable(*line));
+    fprintf(stderr, "tessera: %s%s:%s %s\n", style(stderr, emphasis), kind, style(stderr, STYLE_PLAIN),
+            printable(message));
 }
 
 void note(const char *format, ...) {
@@ -58,8 +56,19 @@ void note(const char *format, ...) {
     print_message(STYLE_BOLD, "note", message);
 }
 
+static GQueue postscripts;
+
+void add_postscript(const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    g_queue_push_tail(&postscripts, g_strdup_vprintf(format, arguments));
+    va_end(arguments);
+}
+
 void print_error(const char *message) {
     print_message(STYLE_BAD, "error", message);
+    for (char *line; (line = g_queue_pop_head(&postscripts)); g_free(line))
+        fprintf(stderr, "%s\n", printable(line));
 }
 
 // A thread redraws the line, so that it stays alive through one long call.

@@ -16,9 +16,11 @@ typedef enum { STYLE_PLAIN, STYLE_BOLD, STYLE_DIM, STYLE_GOOD, STYLE_BAD } Style
 // The escape sequence for a style: empty unless the stream is a terminal and NO_COLOR is unset.
 const char *style(FILE *stream, Style style);
 
-// These escape the whole message, apart from its line breaks.
+// These escape the whole message, line breaks too, since any part may come from a model.
 void note(const char *format, ...) G_GNUC_PRINTF(1, 2);
 void print_error(const char *message);
+// A line to follow the next error, such as where the work so far was saved.
+void add_postscript(const char *format, ...) G_GNUC_PRINTF(1, 2);
 
 // Shows a line on standard error, if that is a terminal and the work has lasted a moment, until the next call or
 // progress_end. The seconds spent count up beside it. Call progress_end before printing results.

@@ -204,7 +204,8 @@ bool picture_read(GBytes *file, const ValueInfo *input, const char *normalize, R
 
     bool gray = layout.axes[CHANNELS] < 0 || type.dims[layout.axes[CHANNELS]] == 1;
     g_autoptr(GBytes) exif = NULL;
-    g_autoptr(Tensor) pixels = image_decode_with(file, gray ? PIXELS_GRAY : PIXELS_RGB, dtype_is_float(type.dtype), &exif, error);
+    g_autoptr(Tensor) pixels =
+        image_decode_with(file, gray ? PIXELS_GRAY : PIXELS_RGB, dtype_is_float(type.dtype), &exif, error);
     if (!pixels)
         return false;
     Orientation orientation = read_orientation(exif);

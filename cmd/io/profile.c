@@ -112,9 +112,15 @@ bool profile_requested(void) {
     return print_profile || trace_path;
 }
 
+const char *profile_trace_path(void) {
+    return trace_path;
+}
+
+bool profile_check_path(GError **error) {
+    return !trace_path || check_not_input(trace_path, error);
+}
+
 bool profile_report(const Runner *runner, const GArray *times, json_t *json, GError **error) {
-    if (trace_path && !runner_check_output_path(runner, trace_path, error))
-        return false;
     int threads = runner_threads(runner);
     double peak = isa_peak_gflops() * threads;
     if (print_profile && json) {

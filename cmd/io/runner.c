@@ -17,7 +17,7 @@ static void print_notes(GPtrArray *notes) {
 }
 
 static void name_the_file(const char *path, GError **error) {
-    if (error && *error && !strstr((*error)->message, path))
+    if (error && *error && !strstr(printable((*error)->message), printable(path)))
         g_prefix_error(error, "%s: ", path);
 }
 
@@ -48,6 +48,8 @@ Runner *runner_open_with(const char *path, TesseraOptions *options, GError **err
         return NULL;
     }
     runner->session = runner->handle->session;
+    for (char **source = runner->handle->sources; *source; source++)
+        remember_input(*source);
     return g_steal_pointer(&runner);
 }
 
@@ -136,10 +138,12 @@ bool runner_is_simulated(const Runner *runner) {
     return programs->len && ((const Program *)g_ptr_array_index(programs, 0))->device.target->tiled;
 }
 
+bool check_separate(const char *output, const char *other, GError **error) {
+    return !other || !same_destination(output, other) ||
+           usage_error(error, "%s is given for two purposes, and one would replace the other", output);
+}
+
 bool runner_check_output_path(const Runner *runner, const char *path, GError **error) {
-    for (char *const *file = session_files(runner->session); file && *file; file++)
-        if (same_file(path, *file))
-            return fail(error, "%s holds the model's weights; -o will not replace it, so choose another name", path);
-    return !same_file(path, runner->path) ||
-           fail(error, "%s is the model that is being read; -o will not replace it, so choose another name", path);
+    return library_check_output_path(runner->handle, path, error) && check_not_input(path, error) &&
+           check_separate(path, profile_trace_path(), error);
 }

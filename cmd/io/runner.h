@@ -65,7 +65,9 @@ const Program *runner_stored_program(const Runner *runner);
 int runner_threads(const Runner *runner);
 // Whether the programs that have been compiled are for a simulated device.
 bool runner_is_simulated(const Runner *runner);
-// Refuses to write over the model, or over a file that it keeps its weights in.
+// Refuses an output that would take the place of another file, whose path may be NULL.
+bool check_separate(const char *output, const char *other, GError **error);
+// Refuses, before any work is done, to write over an input or the trace.
 bool runner_check_output_path(const Runner *runner, const char *path, GError **error);
 
 // ---- The forms that -i takes.
@@ -102,6 +104,9 @@ bool profile_steps(Runner *runner, double seconds, json_t *json, GError **error)
 
 // The two halves of that, for times (StepTime) that were measured some other way.
 bool profile_requested(void);
+const char *profile_trace_path(void); // or NULL
+// Refuses, before any work is done, a trace that would replace an input.
+bool profile_check_path(GError **error);
 bool profile_report(const Runner *runner, const GArray *times, json_t *json, GError **error);
 
 // For qsort: the smaller first.

@@ -1,6 +1,8 @@
 // The log of `tessera train`: a line of JSON for each step, written as soon as the step ends.
 #include "cmd/train/train.h"
 
+#include "ir/support/files.h"
+
 #include <errno.h>
 #include <jansson.h>
 #include <math.h>
@@ -21,6 +23,8 @@ static off_t kept_bytes(FILE *log, int64_t kept) {
 }
 
 FILE *log_open(const char *path, int64_t kept, GError **error) {
+    if (!check_not_input(path, error))
+        return NULL;
     bool continues = kept > 0 && g_file_test(path, G_FILE_TEST_IS_REGULAR);
     FILE *log = fopen(path, continues ? "r+e" : "we");
     if (log && (!continues || (ftruncate(fileno(log), kept_bytes(log, kept)) == 0 && fseek(log, 0, SEEK_END) == 0)))

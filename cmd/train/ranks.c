@@ -3,12 +3,20 @@
 
 #include <gmodule.h>
 
-static bool has_other_ranks(void) {
-    static const char *const sizes[] = {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE"};
+typedef enum { LAUNCH_ALONE, LAUNCH_PERHAPS_SHARED, LAUNCH_SHARED } Launch;
+
+// PMIx tells a process its rank, and leaves the number of ranks for MPI to ask. Slurm's number counts only beside that,
+// since its tasks need not be ranks.
+static Launch find_launch(void) {
+    const char *rank = g_getenv("PMIX_RANK");
+    const char *sizes[] = {g_getenv("OMPI_COMM_WORLD_SIZE"), g_getenv("PMI_SIZE"),
+                           rank ? g_getenv("SLURM_STEP_NUM_TASKS") : NULL};
     for (size_t i = 0; i < G_N_ELEMENTS(sizes); i++)
-        if (g_getenv(sizes[i]) && !g_str_equal(g_getenv(sizes[i]), "1"))
-            return true;
-    return false;
+        if (sizes[i] && !g_str_equal(sizes[i], "1"))
+            return LAUNCH_SHARED;
+    if (!rank || sizes[0] || sizes[1])
+        return LAUNCH_ALONE;
+    return g_str_equal(rank, "0") ? LAUNCH_PERHAPS_SHARED : LAUNCH_SHARED;
 }
 
 // It lies beside the program's own folder, in a build or an installation. NULL if it is in neither.
@@ -26,14 +34,26 @@ static char *find_module(void) {
 
 bool ranks_join(Ranks *ranks, GError **error) {
     *ranks = (Ranks){.count = 1};
-    if (!has_other_ranks())
+    Launch launch = find_launch();
+    if (launch == LAUNCH_ALONE)
         return true;
     g_autofree char *path = find_module();
+    if (!path && launch == LAUNCH_PERHAPS_SHARED) // any other rank refuses, which ends the job
+        return true;
     if (!path)
         return fail(error, "this Tessera was built without MPI; install libopenmpi-dev, and build it again");
     // Its symbols are global, since MPI loads modules of its own that need them.
     GModule *module = g_module_open_full(path, 0, error);
     bool (*start)(Ranks *) = NULL;
-    return module && ((g_module_symbol(module, "tessera_mpi_start", (void **)&start) && start(ranks)) ||
-                      fail(error, "%s cannot start MPI", path));
+    if (!module)
+        return false;
+    if (!g_module_symbol(module, "tessera_mpi_start", (void **)&start) || !start(ranks))
+        return fail(error, "%s cannot start MPI", path);
+    if (ranks->count > 1)
+        return true;
+    ranks->finish();
+    *ranks = (Ranks){.count = 1};
+    return launch != LAUNCH_SHARED ||
+           fail(error, "this is one of several ranks, but MPI finds no others; use Open MPI's mpirun, or a launcher "
+                       "with PMIx, such as srun --mpi=pmix");
 }

@@ -402,7 +402,8 @@ Tensor *image_decode_with(GBytes *bytes, PixelFormat format, bool deep, GBytes *
         fail(error, "%s images are not decoded; convert it to PNG, JPEG, BMP or PNM", found->name);
         return NULL;
     }
-    Decoder d = {found->name, g_bytes_get_data(bytes, NULL), (int64_t)g_bytes_get_size(bytes), .deep = deep, .error = error};
+    Decoder d = {found->name, g_bytes_get_data(bytes, NULL), (int64_t)g_bytes_get_size(bytes), .deep = deep,
+                 .error = error};
     bool decoded = found->decode(&d);
     g_autoptr(Tensor) rgb = d.rgb;
     *exif = d.exif;

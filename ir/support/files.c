@@ -10,6 +10,7 @@
 
 // A stream has no size to check beforehand, and may have no end.
 enum { MAX_STREAM_BYTES = 1 << 30 };
+enum { MAX_LINKS = 40 }; // as in Linux
 
 struct OutputFile {
     int fd;
@@ -21,6 +22,57 @@ struct OutputFile {
 
 static bool cannot(const char *verb, const char *path, GError **error) {
     return fail(error, "cannot %s %s: %s", verb, path, g_strerror(errno));
+}
+
+static char *file_identity(const char *path) {
+    struct stat status;
+    if (stat(path, &status) != 0 || !S_ISREG(status.st_mode))
+        return NULL;
+    return g_strdup_printf("%ju:%ju", (uintmax_t)status.st_dev, (uintmax_t)status.st_ino);
+}
+
+static GHashTable *inputs; // their identities; NULL unless the program has asked
+G_LOCK_DEFINE_STATIC(inputs);
+
+void protect_inputs(void) {
+    inputs = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+}
+
+void remember_input(const char *path) {
+    char *identity = inputs ? file_identity(path) : NULL;
+    if (!identity)
+        return;
+    G_LOCK(inputs);
+    g_hash_table_add(inputs, identity);
+    G_UNLOCK(inputs);
+}
+
+bool refuse_to_replace(const char *path, GError **error) {
+    return fail(error, "%s is being read, and an output will not replace it; choose another name", path);
+}
+
+bool check_not_input(const char *path, GError **error) {
+    g_autofree char *identity = inputs ? file_identity(path) : NULL;
+    if (!identity)
+        return true;
+    G_LOCK(inputs);
+    bool is_input = g_hash_table_contains(inputs, identity);
+    G_UNLOCK(inputs);
+    return !is_input || refuse_to_replace(path, error);
+}
+
+// Where a chain of links ends, whether or not a file is there yet. NULL, with errno set, if it has no end.
+static char *follow_links(const char *path) {
+    g_autofree char *current = g_strdup(path);
+    for (int i = 0; i <= MAX_LINKS; i++) {
+        g_autofree char *next = g_file_read_link(current, NULL), *folder = g_path_get_dirname(current);
+        if (!next)
+            return g_steal_pointer(&current);
+        g_free(current);
+        current = g_path_is_absolute(next) ? g_strdup(next) : g_build_filename(folder, next, NULL);
+    }
+    errno = ELOOP;
+    return NULL;
 }
 
 static char *temporary_name(const char *target) {
@@ -43,6 +95,8 @@ static int open_temporary(OutputFile *file) {
 }
 
 OutputFile *output_file_open(const char *path, GError **error) {
+    if (!check_not_input(path, error))
+        return NULL;
     g_autoptr(OutputFile) file = g_new0(OutputFile, 1);
     file->path = g_strdup(path);
     struct stat old;
@@ -50,10 +104,8 @@ OutputFile *output_file_open(const char *path, GError **error) {
     if (file->replaces && !S_ISREG(old.st_mode)) {
         file->fd = open(path, O_WRONLY | O_CLOEXEC);
     } else {
-        char *resolved = realpath(path, NULL);
-        file->target = g_strdup(resolved ? resolved : path);
-        free(resolved);
-        file->fd = open_temporary(file);
+        file->target = follow_links(path);
+        file->fd = file->target ? open_temporary(file) : -1;
     }
     if (file->fd < 0) {
         cannot("write", path, error);
@@ -156,11 +208,28 @@ GBytes *read_file_mapped(const char *path, bool *mapped, GError **error) {
 
 GBytes *read_file(const char *path, GError **error) {
     bool mapped;
+    remember_input(path);
     return read_file_mapped(path, &mapped, error);
 }
 
 bool same_file(const char *a, const char *b) {
-    struct stat first, second;
-    return stat(a, &first) == 0 && stat(b, &second) == 0 && S_ISREG(first.st_mode) && first.st_dev == second.st_dev &&
-           first.st_ino == second.st_ino;
+    g_autofree char *first = file_identity(a), *second = file_identity(b);
+    return first && g_strcmp0(first, second) == 0;
+}
+
+// NULL if the folder is not there.
+static char *future_path(const char *path) {
+    g_autofree char *target = follow_links(path);
+    if (!target)
+        return NULL;
+    g_autofree char *folder = g_path_get_dirname(target), *name = g_path_get_basename(target);
+    g_autofree char *real_folder = realpath(folder, NULL);
+    return real_folder ? g_build_filename(real_folder, name, NULL) : NULL;
+}
+
+bool same_destination(const char *a, const char *b) {
+    if (g_file_test(a, G_FILE_TEST_EXISTS))
+        return same_file(a, b);
+    g_autofree char *first = future_path(a), *second = future_path(b);
+    return first && g_strcmp0(first, second) == 0;
 }

@@ -8,7 +8,7 @@
 
 typedef struct OutputFile OutputFile;
 
-// A symbolic link is followed, and a device or a pipe is written directly.
+// A symbolic link is followed, even to a file that is not there yet, and a device or a pipe is written directly.
 OutputFile *output_file_open(const char *path, GError **error);
 // A hint, from any thread, that these bytes are about to be written. Most of a large write goes in finding pages for
 // it, which threads can do at once, while their writes to one file take turns.
@@ -24,7 +24,18 @@ bool write_file(const char *path, const void *bytes, size_t size, GError **error
 
 // Maps a regular file, and reads anything else (a pipe, say) to its end.
 GBytes *read_file(const char *path, GError **error);
-// The same, and says which it did.
+// The same, and says which it did. It does not remember the file as an input.
 GBytes *read_file_mapped(const char *path, bool *mapped, GError **error);
 // Whether two paths lead to one regular file.
 bool same_file(const char *a, const char *b);
+// The same, for a file that may not be there yet.
+bool same_destination(const char *a, const char *b);
+
+// ---- No output replaces an input.
+
+// For a program that does one job and ends: from now on, read_file remembers each file, and output_file_open refuses
+// those by any name. Until then, the next two do nothing.
+void protect_inputs(void);
+void remember_input(const char *path); // one that is read later, or in another way
+bool check_not_input(const char *path, GError **error);
+bool refuse_to_replace(const char *path, GError **error); // returns false

@@ -94,14 +94,33 @@ TEST(clones_draw_their_own_numbers_and_the_same_ones_each_time) {
     ck_assert(draw(again) == numbers[0] && draw_in_clone(again) == numbers[1]);
 }
 
+TEST(saving_spares_the_files_that_a_session_was_made_from) {
+    scratch_file("w.bin", (float[]){1, 2}, 2 * sizeof(float));
+    g_autoptr(TesseraSession) original =
+        open_text("(x: f32[2]) -> (y) { w = f32[2] external \"w.bin\" 0; y = Add(x, w); }", "host");
+    g_autoptr(TesseraSession) clone = tessera_clone(original);
+    assert_shell(0, "", "cat m.onnx w.bin >kept; mkdir inner; ln m.onnx inner/hard");
+    ck_assert(chdir("inner") == 0 && !tessera_save(original, "../m.onnx") && !tessera_save(clone, "../w.bin") &&
+              !tessera_save(clone, "hard"));
+    assert_matches(tessera_error(), "will not replace");
+    ck_assert(tessera_save(clone, "m.onnx") && tessera_save(clone, "m.onnx") && chdir("..") == 0);
+    assert_shell(0, "", "cat m.onnx w.bin | cmp - kept");
+}
+
+TEST(an_error_is_one_line) {
+    g_autoptr(TesseraSession) session = open_text("(\"a\nb\": f32[2]) -> (y) { y = Neg(\"a\nb\"); }", "host");
+    ck_assert(!tessera_run(session));
+    assert_matches(tessera_error(), "^[^\n]*a\\\\x0ab[^\n]*$");
+}
+
 // A whole program, and one in stages. Each result must outlive its input, and the next run's strings.
 REPEATED_TEST(strings_go_with_their_tensors, 4) {
     strings_settle();
     int64_t before = strings_alive();
-    TesseraSession *session = open_text(
-        _i / 2 ? "(x: string[1]) -> (y) { c = Constant() value_strings=[\"!\"]; y = StringConcat(x, c); }"
-               : "(x: string[1]) -> (y) { c = Constant() value_strings=[\"!\"]; y = Concat(x, c) axis=0; }",
-        _i % 2 ? "mk2" : "host");
+    TesseraSession *session =
+        open_text(_i / 2 ? "(x: string[1]) -> (y) { c = Constant() value_strings=[\"!\"]; y = StringConcat(x, c); }"
+                         : "(x: string[1]) -> (y) { c = Constant() value_strings=[\"!\"]; y = Concat(x, c) axis=0; }",
+                  _i % 2 ? "mk2" : "host");
     for (int run = 0; run < 100; run++) {
         g_autofree char *text = g_strdup_printf("request %d", run);
         RunValue input = run_value_of_tensor(tensor_new(&(Type){DT_STRING, 1, {1}}, NULL));

@@ -43,7 +43,8 @@ TEST(a_float_input_keeps_16_bits) {
     write_png(PNG_COLOR_TYPE_RGB, "\0\x01\0\x02\0\x03\x01\0\x02\0\xff\xff", EXIF_NOWHERE);
     write_identity("f64[3,H,W]");
     assert_shell(0, "", RUN "p.png");
-    assert_saved("y.npy", DT_F64, DIMS(3, 1, 2), VALUES(1 / 65535., 256 / 65535., 2 / 65535., 512 / 65535., 3 / 65535., 1));
+    assert_saved("y.npy", DT_F64, DIMS(3, 1, 2),
+                 VALUES(1 / 65535., 256 / 65535., 2 / 65535., 512 / 65535., 3 / 65535., 1));
     write_identity("u8[3,H,W]");
     assert_shell(0, "", RUN "p.png");
     assert_saved("y.npy", DT_U8, DIMS(3, 1, 2), VALUES(0, 1, 0, 2, 0, 255));
@@ -61,8 +62,8 @@ REPEATED_TEST(a_png_is_turned_upright, 2) {
 
 TEST(a_jpegs_orientation_counts_wherever_its_segment_lies) {
     static const char *const places[] = {
-        "head -c 2 p; printf '\\xff\\xe1\\0\\x09http://'; exif; tail -c +3 p",            // after XMP
-        "head -c 2 p; printf '\\xff\\xe2\\xff\\xff%65533s' ''; exif; tail -c +3 p",       // after a long profile
+        "head -c 2 p; printf '\\xff\\xe1\\0\\x09http://'; exif; tail -c +3 p",      // after XMP
+        "head -c 2 p; printf '\\xff\\xe2\\xff\\xff%65533s' ''; exif; tail -c +3 p", // after a long profile
         "n=$(LC_ALL=C grep -obUaP '\\xff\\xda' p | head -1 | cut -d: -f1); head -c $n p; exif; tail -c +$((n + 1)) p",
         "head -c -2 p; exif; tail -c 2 p",
     };
@@ -71,8 +72,8 @@ TEST(a_jpegs_orientation_counts_wherever_its_segment_lies) {
     enter_scratch_folder();
     write_identity("u8[H,W]");
     assert_shell(0, "", "cp " SOURCE_ROOT "/examples/coffee.jpg p && " RUN "p && mv y.npy stored.npy");
-    assert_shell(0, "", "%s; " RUN "<(head -c 2 p; exif; tail -c +3 p) && ! cmp y.npy stored.npy && mv y.npy turned.npy",
-                 exif);
+    assert_shell(
+        0, "", "%s; " RUN "<(head -c 2 p; exif; tail -c +3 p) && ! cmp y.npy stored.npy && mv y.npy turned.npy", exif);
     for (size_t i = 0; i < G_N_ELEMENTS(places); i++)
         assert_shell(0, "", "%s; " RUN "<(%s) && cmp y.npy turned.npy", exif, places[i]);
 }

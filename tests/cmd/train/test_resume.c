@@ -33,6 +33,30 @@ TEST(an_interrupt_writes_a_checkpoint) {
                  steps->len + 9, run, steps->len + 9);
 }
 
+// A background job starts with SIGQUIT ignored, which env undoes.
+TEST(every_signal_that_asks_for_an_end_writes_a_checkpoint) {
+    static const char *const names[] = {"HUP", "TERM", "QUIT", "USR1", "USR2", "ALRM", "XCPU"};
+    enter_scratch_folder();
+    write_classifier(50, PLAIN);
+    const char *run = TRAIN "--loss cross-entropy --batch 4 --steps 100000000";
+    for (size_t i = 0; i < G_N_ELEMENTS(names); i++) {
+        assert_shell(1, "interrupted after step \\d+\n--resume goes on from out.onnx.ckpt",
+                     "env --default-signal %s & " AWAIT("5") "kill -%s $!; wait $!", run, names[i]);
+        assert_shell(0, "", "rm log out.onnx.ckpt");
+    }
+    assert_shell(
+        0, "", "nohup %s & " AWAIT("5") "kill -HUP $!; n=$(wc -l <log); " AWAIT("n + 50") "kill $! && ! wait $!", run);
+}
+
+REPEATED_TEST(a_closed_pipe_writes_a_checkpoint, 2) {
+    enter_scratch_folder();
+    write_classifier(50, PLAIN);
+    assert_shell(1, "--resume goes on from out.onnx.ckpt",
+                 "set -o pipefail; " TRAIN "--loss cross-entropy --batch 4 --steps 100000000 %s | head -3",
+                 _i ? "--validate data" : "--log /dev/stdout");
+    assert_shell(0, "", "test -s out.onnx.ckpt");
+}
+
 TEST(only_a_sound_checkpoint_of_this_run_resumes) {
     enter_scratch_folder();
     write_classifier(8, PLAIN);
@@ -51,7 +75,8 @@ TEST(only_a_sound_checkpoint_of_this_run_resumes) {
 
 #ifdef HAVE_MPI
 // Open MPI does not free all that it allocates.
-#define MPIRUN "LSAN_OPTIONS=detect_leaks=0 mpirun --allow-run-as-root --oversubscribe --mca btl self,vader -n 2 "
+#define LAUNCHER "LSAN_OPTIONS=detect_leaks=0 mpirun --allow-run-as-root --oversubscribe --mca btl self,vader "
+#define MPIRUN LAUNCHER "-n 2 "
 
 TEST(two_ranks_are_one_with_twice_the_batch) {
     enter_scratch_folder();
@@ -62,6 +87,14 @@ TEST(two_ranks_are_one_with_twice_the_batch) {
     assert_same_curve("log", "one", 1e-5);
     g_autoptr(GArray) alone = logged("one", "validation_loss"), shared = logged("log", "validation_loss");
     ck_assert_double_eq_tol(figure(alone, 2), figure(shared, 2), 1e-5);
+}
+
+TEST(ranks_are_recognised_from_pmix_alone) {
+    enter_scratch_folder();
+    write_classifier(50, PLAIN);
+    const char *run = "env -u OMPI_COMM_WORLD_SIZE " TRAIN "--loss cross-entropy --batch 6 --steps 2";
+    assert_shell(0, "^training[^\n]* steps of 12 examples\nwrote[^\n]*\n$", MPIRUN "%s", run);
+    assert_shell(0, "^training[^\n]* steps of 6 examples\nwrote", LAUNCHER "-n 1 %s", run);
 }
 
 // One process then goes on with both ranks' batches.
