@@ -87,7 +87,8 @@ TEST(a_name_never_starts_a_line) {
     };
     enter_scratch_folder();
     write_model("m.onnx", "(\"x\nFORGED\": f32[N]) -> (\"y\nFORGED\") { \"y\nFORGED\" = Neg(\"x\nFORGED\"); }");
-    write_model("odd.onnx", "(x: f32[1]) -> (y) { y = \"Op\nFORGED\"(x); }");
+    write_model("odd.onnx", "(x: f32[1]) -> (y) { y = Op_FORGED(x); }");
+    assert_shell(0, "", "LC_ALL=C sed -i 's/_FORGED/\\nFORGED/' odd.onnx");
     for (size_t i = 0; i < G_N_ELEMENTS(commands); i++)
         assert_matches(shell("tessera %s 2>&1", commands[i]).out, "^(?!.*\nFORGED).+");
     assert_shell(1, "^tessera: error: [^\n]*x\\\\x0aFORGED[^\n]*\n$", "tessera run m.onnx");
