@@ -105,90 +105,6 @@ static void import_normalizer(OnnxCall *c) {
     c->out[0] = along_axis(b, y, x->type.rank - 1, x->type.rank);
 }
 
-// The characters of \d, \s and \w and of their complements in RE2, whose syntax ONNX names. GLib's take in all Unicode.
-static const char *ascii_class(char letter) {
-    switch (letter) {
-    case 'd': return "0-9";
-    case 'D': return "\\x00-/:-\\x{10ffff}";
-    case 's': return "\\t\\n\\f\\r ";
-    case 'S': return "\\x00-\\x08\\x0b\\x0e-\\x1f!-\\x{10ffff}";
-    case 'w': return "0-9A-Z_a-z";
-    case 'W': return "\\x00-/:-@\\[-\\^`{-\\x{10ffff}";
-    default: return NULL;
-    }
-}
-
-// Appends the escape that starts at `at`, and returns its last character.
-static const char *append_escape(GString *out, const char *at, bool in_class) {
-    const char *members = ascii_class(at[1]), *end = at + 2;
-    if (at[1] == 'Q') {
-        const char *close = strstr(at, "\\E");
-        end = close ? close + 2 : strchr(at, '\0');
-        g_string_append_len(out, at, end - at);
-        g_string_append(out, close ? "" : "\\E");
-    } else if (members) {
-        g_string_append_printf(out, in_class ? "%s" : "[%s]", members);
-    } else if (!in_class && (at[1] == 'b' || at[1] == 'B')) {
-        const char *word = ascii_class('w');
-        g_string_append_printf(out, at[1] == 'b' ? "(?(?<=[%s])(?![%s])|(?=[%s]))" : "(?(?<=[%s])(?=[%s])|(?![%s]))",
-                               word, word, word);
-    } else {
-        g_string_append_len(out, at, 2);
-    }
-    return end - 1;
-}
-
-// A GLib pattern that matches a whole string just where `pattern` does in RE2.
-static char *full_match_pattern(const char *pattern) {
-    GString *out = g_string_new("\\A(?:");
-    const char *first_member = NULL; // inside a class; a ] there does not close it
-    for (const char *at = pattern; *at; at++) {
-        if (*at == '\\' && at[1]) {
-            at = append_escape(out, at, first_member != NULL);
-            continue;
-        }
-        const char *named_end = first_member && g_str_has_prefix(at, "[:") ? strstr(at, ":]") : NULL;
-        if (named_end) {
-            g_string_append_len(out, at, named_end + 2 - at);
-            at = named_end + 1;
-            continue;
-        }
-        g_string_append_c(out, *at);
-        if (*at == '[' && !first_member)
-            first_member = at + 1 + (at[1] == '^');
-        else if (*at == ']' && first_member && at > first_member)
-            first_member = NULL;
-    }
-    return g_string_free(g_string_append(out, ")\\z"), FALSE);
-}
-
-static GRegex *compiled(Builder *b, const char *pattern) {
-    GError *error = NULL;
-    GRegex *regex = g_regex_new(pattern, G_REGEX_DOLLAR_ENDONLY, 0, &error);
-    if (!regex)
-        build_fail(b, "the pattern is not valid: %s",
-                   ((GError *)graph_own(b->graph, error, (GDestroyNotify)g_error_free))->message);
-    return graph_own(b->graph, regex, (GDestroyNotify)g_regex_unref);
-}
-
-static void import_regex(OnnxCall *c) {
-    Builder *b = c->b;
-    const Tensor *x = input_contents(c, 0);
-    const char *pattern = utf8_text(b, attr_text(c, "pattern", ""));
-    compiled(b, pattern); // alone, so that a stray bracket cannot close the group that it is then put in
-    GRegex *regex = compiled(b, graph_own(b->graph, full_match_pattern(pattern), g_free));
-    Tensor *matches = build_tensor(b, DT_BOOL, dims_of(c->in[0]));
-    for (int64_t i = 0; i < count_of(c->in[0]); i++) {
-        GError *error = NULL;
-        tensor_set_int(matches, i,
-                       g_regex_match_full(regex, utf8_text(b, tensor_string(x, i)), -1, 0, 0, NULL, &error));
-        bool gave_up = error != NULL;
-        g_clear_error(&error);
-        onnx_require(c, !gave_up, "the pattern backtracks beyond the limit on string %" PRId64, i);
-    }
-    c->out[0] = build_constant(b, matches);
-}
-
 // The specification asks for an empty image where the bytes are none.
 static void import_image_decoder(OnnxCall *c) {
     Builder *b = c->b;
@@ -209,6 +125,5 @@ static void import_image_decoder(OnnxCall *c) {
 ONNX_OPS({"StringConcat", 20, ONNX_LATEST, "X:s! Y:s!", import_concat, 0, ONNX_INTERPRETED | ONNX_NO_GRADIENT},
          {"StringSplit", 20, ONNX_LATEST, "X:s!", import_split, 0, ONNX_INTERPRETED | ONNX_NO_GRADIENT},
          {"StringNormalizer", 10, ONNX_LATEST, "X:s!", import_normalizer, 0, ONNX_INTERPRETED | ONNX_NO_GRADIENT},
-         {"RegexFullMatch", 20, ONNX_LATEST, "X:s!", import_regex, 0, ONNX_INTERPRETED | ONNX_NO_GRADIENT},
          {"ImageDecoder", 20, ONNX_LATEST, "encoded_stream:i1!", import_image_decoder, 0,
           ONNX_INTERPRETED | ONNX_NO_GRADIENT})

@@ -34,11 +34,6 @@ TEST(stop_words_match_in_any_case) {
                       "string[1] ÉTÉ");
 }
 
-TEST(a_pattern_must_match_the_whole_string_with_ascii_classes) {
-    assert_node_gives("RegexFullMatch 20 pattern=a|ab|\\d\\w", "string[4] ab,abc,1x,1é", "bool[4] 1,0,1,0");
-    assert_node_refused("RegexFullMatch 20 pattern=a)|(b", "string[1] a", "not valid");
-}
-
 TEST(ngrams_may_skip_tokens_but_a_single_token_counts_once) {
     assert_node_gives("TfIdfVectorizer 9 mode=TF min_gram_length=1 max_gram_length=2 max_skip_count=1 "
                       "pool_int64s=[7,7,8] ngram_counts=[0,1] ngram_indexes=[1,0]",
