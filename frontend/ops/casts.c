@@ -25,6 +25,21 @@ static Value *to_power_of_two(Builder *b, Value *x, RoundMode mode, bool saturat
     return build_convert(b, OP_BITCAST, build_cast(b, code, DT_U8), DT_F8E8M0);
 }
 
+// Halves go away from zero, and what is beyond i32 gives 0. Adding a whole half would carry the number just below it.
+static Value *nearest_integers(Builder *b, Value *x) {
+    x = build_widened(b, x);
+    Value *magnitude = build_unary(b, OP_ABS, x);
+    double almost_half = dtype_of(x) == DT_F64 ? nextafter(0.5, 0) : nextafterf(0.5F, 0);
+    Value *rounded = build_mul(b, build_unary(b, OP_SIGN, x), build_binary_number(b, OP_ADD, magnitude, almost_half));
+    Value *fits = build_binary_number(b, OP_LESS, magnitude, INT32_MAX);
+    return build_cast(b, build_select(b, fits, rounded, build_number(b, x, 0)), DT_I32);
+}
+
+// Casts to these round, where those to other integers truncate.
+static bool is_packed_integer(DType dtype) {
+    return dtype_kind(dtype) & KIND_INTEGER && dtype_bits(dtype) < 8;
+}
+
 Value *convert(Builder *b, Value *x, DType to, bool saturate) {
     if (dtype_of(x) == to)
         return x;
@@ -74,7 +89,7 @@ static Scalar parsed_number(Builder *b, const char *text, DType dtype) {
 
 // The numbers, in the widest type of the same sort as `to`.
 static Value *parsed(Builder *b, const Tensor *strings, DType to) {
-    DType dtype = dtype_kind(to) & KIND_INTEGER ? DT_I64 : DT_F64;
+    DType dtype = dtype_kind(to) & KIND_INTEGER && !is_packed_integer(to) ? DT_I64 : DT_F64;
     Tensor *numbers = build_tensor(b, dtype, type_dims(&strings->type));
     for (int64_t i = 0; i < type_count(&strings->type); i++)
         ((Scalar *)numbers->data)[i] = parsed_number(b, tensor_string(strings, i), dtype);
@@ -90,6 +105,8 @@ static Value *cast_input(OnnxCall *c, DType to) {
         return printed(b, input_contents(c, 0));
     if (dtype_of(x) == DT_STRING)
         x = parsed(b, input_contents(c, 0), to);
+    if (is_packed_integer(to) && dtype_is_float(dtype_of(x)))
+        x = nearest_integers(b, x);
     bool saturate = attr_int(c, "saturate", 1);
     if (to == DT_F8E8M0)
         return to_power_of_two(b, x, attr_choice(c, "round_mode", "up|down|nearest"), saturate);

@@ -1,6 +1,8 @@
 // Arithmetic, logic, comparisons and bit operations. Most are one scalar op, which their row names.
 #include "frontend/ops/common.h"
 
+#include <math.h>
+
 static void import_unary(OnnxCall *c) {
     c->out[0] = build_unary(c->b, c->op->variant, c->in[0]);
 }
@@ -34,20 +36,44 @@ static void import_bit_shift(OnnxCall *c) {
     c->out[0] = build_binary(c->b, shift, c->in[0], c->in[1]);
 }
 
+// Whether f32 holds each of the exponents. Few are worth looking at.
+static bool fits_f32(Builder *b, Value *exponents) {
+    enum { MOST_LOOKED_AT = 4096 };
+    if (dtype_of(exponents) == DT_F32 || dtype_bits(dtype_of(exponents)) <= 16)
+        return true;
+    bool fits = exponents->is_constant && count_of(exponents) <= MOST_LOOKED_AT;
+    for (int64_t i = 0; fits && i < count_of(exponents); i++) {
+        double exponent = tensor_double(build_contents(b, exponents), i);
+        fits = fabs(exponent) <= 0x1p24 && (float)exponent == exponent;
+    }
+    return fits;
+}
+
 // The base's type, unless the exponent would not survive the cast to it.
-static DType power_dtype(DType base, DType exponent) {
-    if (base == exponent)
+static DType power_dtype(Builder *b, DType base, Value *exponent) {
+    if (base == dtype_of(exponent))
         return base;
     if (dtype_is_float(base))
-        return base == DT_F64 ? DT_F64 : DT_F32;
-    return dtype_is_float(exponent) ? DT_F64 : DT_I64;
+        return base != DT_F64 && fits_f32(b, exponent) ? DT_F32 : DT_F64;
+    return dtype_is_float(dtype_of(exponent)) ? DT_F64 : DT_I64;
+}
+
+static Value *power_in(Builder *b, DType dtype, Value *base, Value *exponent) {
+    return build_binary(b, OP_POW, build_cast(b, base, dtype), build_cast(b, exponent, dtype));
 }
 
 static void import_pow(OnnxCall *c) {
     Builder *b = c->b;
     Value *base = c->in[0], *exponent = right_operand(c);
-    DType dtype = power_dtype(dtype_of(base), dtype_of(exponent));
-    Value *power = build_binary(b, OP_POW, build_cast(b, base, dtype), build_cast(b, exponent, dtype));
+    DType dtype = power_dtype(b, dtype_of(base), exponent);
+    Value *power = power_in(b, dtype, base, exponent);
+    // Beyond 2^53 even an f64 is always even, and so would lose the sign of a negative base's odd power.
+    if (dtype == DT_F64 && dtype_kind(dtype_of(exponent)) & KIND_INTEGER && dtype_bits(dtype_of(exponent)) == 64) {
+        Value *odd = build_cast(b, build_binary_number(b, OP_AND, exponent, 1), DT_BOOL);
+        Value *negative = build_binary(b, OP_AND, build_binary_number(b, OP_LESS, base, 0), odd);
+        Value *unsigned_yet = build_binary(b, OP_LESS, build_number(b, power, 0), power);
+        power = build_select(b, build_binary(b, OP_AND, negative, unsigned_yet), build_unary(b, OP_NEG, power), power);
+    }
     c->out[0] = build_cast(b, power, dtype_of(base));
 }
 

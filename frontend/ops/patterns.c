@@ -20,10 +20,9 @@ static double integer_range_length(OnnxCall *c) {
     return (double)length;
 }
 
+// In float64, as in NumPy and ONNX Runtime: a float32 quotient may round up past a whole number.
 static double real_range_length(OnnxCall *c) {
-    Scalar distance = {.f = input_float(c, 1, 0) - input_float(c, 0, 0)};
-    double length =
-        ceil(scalar_round(dtype_of(c->in[0]) == DT_F64 ? DT_F64 : DT_F32, distance).f / input_float(c, 2, 0));
+    double length = ceil((input_float(c, 1, 0) - input_float(c, 0, 0)) / input_float(c, 2, 0));
     onnx_require(c, !isnan(length), "start, limit and delta do not give a length");
     return MAX(length, 0);
 }

@@ -146,17 +146,22 @@ enum {
 
 // The lengths in a GroupQueryAttention node. The values are i64[batch, 1, 1, 1].
 typedef struct {
-    int64_t total;    // of the longest example, once the new tokens are in
-    int64_t capacity; // of the cache
-    Value *before, *after;
+    int64_t total;         // of the longest example, once the new tokens are in
+    int64_t capacity;      // of the cache
+    Value *before, *after; // of each example: the position of its first query, and its keys
 } CacheLengths;
+
+// A layer that shares another's cache has an empty key and value: its tokens are in the past already.
+static bool shares_cache(const OnnxCall *c) {
+    return c->in[KEY] && c->in[CACHED_KEY] && dim_of(c->in[KEY], 1) == 0;
+}
 
 // A prompt, which is as long as the total, starts the cache whatever its padding. Other tokens end it.
 static CacheLengths cache_lengths(OnnxCall *c) {
     Builder *b = c->b;
     int64_t batch = dim_of(c->in[QUERY], 0), fresh = dim_of(c->in[QUERY], 1), total = input_int(c, TOTAL_LENGTH, 0);
     int64_t cached = c->in[CACHED_KEY] ? dim_of(c->in[CACHED_KEY], 2) : 0;
-    onnx_require(c, total >= fresh && total <= cached + fresh,
+    onnx_require(c, total >= fresh && total <= cached + (shares_cache(c) ? 0 : fresh),
                  "total_sequence_length is %" PRId64 ", with %" PRId64 " new tokens and room for %" PRId64 " past ones",
                  total, fresh, cached);
     Value *last = checked_positions(b, build_reshape(b, c->in[LAST_POSITIONS], DIMS(batch, 1, 1, 1)), total);
@@ -173,6 +178,8 @@ static Value *updated_cache(Builder *b, Value *past, Value *fresh, const CacheLe
         return fitted(b, fresh, 2, lengths->capacity, NULL);
     build_require(b, past, "past_key and past_value must be given together");
     with_dims(b, past, DIMS(batch, heads, dim_of(past, 2), size), "the past state");
+    if (count == 0)
+        return where_else(b, below(b, build_iota(b, DT_I64, DIMS(dim_of(past, 2), 1), 0), lengths->after), past, 0);
     Value *is_past = below(b, build_iota(b, DT_I64, DIMS(dim_of(past, 2), 1), 0), lengths->before);
     Value *cache = fitted(b, where_else(b, is_past, past, 0), 2, lengths->capacity, NULL);
     Value *slots = build_add(b, lengths->before, build_iota(b, DT_I64, DIMS(heads, count, 1), 1));
@@ -193,7 +200,8 @@ static void read_grouped_operands(OnnxCall *c, const CacheLengths *lengths, Valu
     }
     for (int i = 0; i < 3; i++) {
         parts[i] = split_heads(b, c->in[KEY] ? c->in[i] : parts[i], i == QUERY ? heads : shared, "an operand");
-        onnx_require(c, dim_of(parts[i], 2) == dim_of(c->in[QUERY], 1), "the query and the key differ in length");
+        onnx_require(c, dim_of(parts[i], 2) == (i != QUERY && shares_cache(c) ? 0 : dim_of(c->in[QUERY], 1)),
+                     "the query and the key differ in length");
     }
     if (!attr_int(c, "do_rotary", 0))
         return;
@@ -202,7 +210,7 @@ static void read_grouped_operands(OnnxCall *c, const CacheLengths *lengths, Valu
     positions = build_add(b, positions, build_iota(b, DT_I64, DIMS(dim_of(parts[QUERY], 2)), 0));
     positions = c->in[POSITIONS] ? c->in[POSITIONS] : positions;
     Value *cosines = angles_at(b, c->in[COSINES], positions), *sines = angles_at(b, c->in[SINES], positions);
-    for (int i = QUERY; i <= KEY; i++)
+    for (int i = QUERY; i <= (shares_cache(c) ? QUERY : KEY); i++)
         parts[i] = rotated(b, parts[i], cosines, sines, attr_int(c, "rotary_interleaved", 0));
 }
 

@@ -5,8 +5,14 @@
 
 #include <string.h>
 
+// The scales broadcast to the result, so a vector runs along its columns whichever operand it comes with: the
+// optimiser takes the factors of a Mul in either order.
 static void output_real_product(OnnxCall *c, Quantized left, Quantized right, Value *bias) {
-    Value *y = dequantized(c->b, quantized_product(c->b, left, right));
+    Value *scale = build_mul(c->b, build_widened(c->b, left.scale), build_widened(c->b, right.scale));
+    left.scale = NULL;
+    Quantized product = quantized_product(c->b, left, right);
+    product.scale = count_of(scale) == 1 ? as_scalar(c->b, scale, "the scale") : scale;
+    Value *y = dequantized(c->b, product);
     c->out[0] = build_cast(c->b, joined(c->b, OP_ADD, y, build_widened(c->b, bias)), dtype_of(right.scale));
 }
 
@@ -116,7 +122,10 @@ static void import_matmul_bits(OnnxCall *c) {
     Value *parameters[] = {build_reshape(b, c->in[SCALES], DIMS(rows, blocks)),
                            with_dims(b, zero_points, DIMS(rows, blocks), "zero_points")};
     Value *values = unpacked_fields(b, build_reshape(b, c->in[WEIGHTS], DIMS(rows, blocks, -1)), bits, block);
-    Value *groups = with_dims(b, c->in[GROUPS], DIMS(depth), "g_idx");
+    Value *groups = c->in[GROUPS];
+    if (groups && count_of(groups) == blocks * block) // padded, as the weights are
+        groups = build_slice_axis(b, groups, 0, 0, depth);
+    with_dims(b, groups, DIMS(depth), "g_idx");
     if (groups)
         values = fitted(b, flattened(b, values, 1), 1, depth, NULL);
     for (int i = 0; i < 2 && parameters[i]; i++)

@@ -19,6 +19,31 @@ TEST(a_fractional_exponent_is_not_truncated_to_the_base) {
     assert_node_gives("Pow 15", "i32[1] 16; f32[1] .5", "i32[1] 4");
 }
 
+TEST(a_large_exponent_keeps_its_parity_and_its_digits) {
+    const char *signs = "f32[3] -1,1,-1";
+    assert_node_gives("Pow 15", "f32[] -1; i64[3] 16777217,16777218,9007199254740993", signs);
+    assert_node_gives("Pow 15", "f32[] -1; const i64[3] 16777217,16777218,-9007199254740993", signs);
+    assert_node_gives("Pow 15", "f32[] -1; i32[3] 16777217,16777218,2147483647", signs);
+    assert_node_gives("Pow 15", "f32[] -1; f64[3] 16777217,16777218,3", signs);
+    assert_node_gives("Pow 15", "f16[] -1; i16[2] 2049,2050", "f16[2] -1,1");
+    assert_node_gives("Pow 15", "i32[] -1; i64[2] 4294967297,4294967296", "i32[2] -1,1");
+}
+
+TEST(a_float_range_is_counted_in_float64) {
+    assert_node_gives("Range 11", "f32[] .4; f32[] 1; f32[] .1", "f32[6] .4,.5,.6,.7,.8,.9");
+    assert_node_gives("Range 11", "f32[] -.4; f32[] -1; f32[] -.1", "f32[6] -.4,-.5,-.6,-.7,-.8,-.9");
+    assert_node_gives("Range 11", "f32[] 0; f32[] .3; f32[] .1", "f32[4] 0,.1,.2,.3");
+}
+
+TEST(casts_to_four_and_two_bits_round_and_wrap) {
+    assert_node_gives("Cast 25 to=22", "f32[8] .49999997,.5,2.5,-.6,-2.5,7.6,1e10,nan", "i4[8] 0,1,3,-1,-3,-8,0,0");
+    assert_node_gives("Cast 25 to=21", "f16[3] -.5,15.6,inf", "u4[3] 15,0,0");
+    assert_node_gives("Cast 25 to=26", "f64[3] .6,1.5,-2.5", "i2[3] 1,-2,1");
+    assert_node_gives("Cast 25 to=25", "string[3] 1.5,2.6,-1", "u2[3] 2,3,3");
+    assert_node_gives("Cast 25 to=22", "i32[2] -9,300", "i4[2] 7,-4");
+    assert_node_gives("Cast 25 to=3", "f32[2] .6,-2.5", "i8[2] 0,-2");
+}
+
 TEST(clip_takes_bounds_as_its_version_does) {
     assert_node_gives("Clip 6 max=1.0", "f32[2] -5,5", "f32[2] -5,1");
     assert_node_gives("Clip 13", "i8[2] -5,5; none; i8[] 1", "i8[2] -5,1");

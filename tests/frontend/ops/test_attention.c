@@ -53,6 +53,12 @@ TEST(each_example_appends_to_its_own_end_of_the_cache) {
     assert_node_refused(node, STEP "i32[2] 1,2; i32[] 2000000000", "total_sequence_length");
 }
 
+TEST(a_layer_without_new_keys_attends_to_the_cache_alone) {
+    assert_node_gives("com.microsoft::GroupQueryAttention 1 num_heads=1 kv_num_heads=1",
+                      "f32[1,1,1]; f32[1,0,1]; f32[1,0,1]; f32[1,1,2,1]; f32[1,1,2,1] 3,7; i32[1] 1; i32[] 2",
+                      "f32[1,1,1] 5");
+}
+
 TEST(a_quarter_turn_moves_each_feature_to_its_partner) {
 #define QUARTER_TURN "f32[1,1,1,4] 1,2,3,4; f32[2,2] 1,1,0,0; f32[2,2] 0,0,1,1; "
     assert_node_gives("RotaryEmbedding 23", QUARTER_TURN "i64[1,1] 1", "f32[1,1,1,4] -3,-4,1,2");

@@ -43,6 +43,18 @@ TEST(packed_weights_have_their_first_number_in_the_low_bits) {
     assert_node_gives(node, PACKED, "f32[1,1] 208");
     assert_node_gives(node, PACKED "; const u8[1] 25", "f32[1,1] 112");
     assert_node_refused(node, "f32[1,3]; u8[1,2,0]; f32[2]", "does not hold");
+    assert_node_gives(node, PACKED "; none; const i32[3] 1,0,0", "f32[1,1] 409");
+    assert_node_gives(node, PACKED "; none; const i32[4] 1,0,0,1", "f32[1,1] 409");
+}
+
+TEST(scales_of_an_integer_product_broadcast_to_its_result) {
+    const char *node = "com.microsoft::MatMulIntegerToFloat 1";
+#define PRODUCT "u8[2,2] 1,2,3,4; u8[2,2] 1,0,0,1; "
+    assert_node_gives(node, PRODUCT "f32[2] 1,10; f32[] 1", "f32[2,2] 1,20,3,40");
+    assert_node_gives(node, PRODUCT "f32[2] 1,10; f32[2] 1,100", "f32[2,2] 1,2000,3,4000");
+    assert_node_gives(node, PRODUCT "f32[2,1] 1,10; f32[2] 1,100", "f32[2,2] 1,200,30,4000");
+    assert_node_gives(node, PRODUCT "f32[] 1; f32[2,1] 1,10", "f32[2,2] 1,2,30,40");
+    assert_node_gives(node, PRODUCT "f32[2] 1,10; f32[] 1; u8[] 0; u8[2] 0,1", "f32[2,2] 1,-10,3,-30");
 }
 
 TEST(a_quantised_op_is_the_real_op_between_conversions) {
