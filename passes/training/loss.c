@@ -5,6 +5,7 @@
 #include "passes/match.h"
 
 #include <float.h>
+#include <math.h>
 
 static const char *const names[] = {"cross-entropy", "nll", "bce", "mse", "l1", "output:NAME", NULL};
 
@@ -91,8 +92,25 @@ static Value *negative_log_likelihood(Builder *b, const Loss *loss, Value *logar
     return build_unary(b, OP_NEG, likelihood);
 }
 
+enum { LARGEST_BCE_TERM = 100 }; // PyTorch's
+
+// The logarithm of a probability. A denormal one counts as zero, since its gradient would overflow.
 static Value *bounded_log(Builder *b, Value *x) {
-    return build_unary(b, OP_LOG, build_binary_number(b, OP_MAX, x, FLT_MIN));
+    double least = dtype_of(x) == DT_F64 ? exp(-LARGEST_BCE_TERM) : FLT_MIN;
+    Value *logarithm = build_unary(b, OP_LOG, build_binary_number(b, OP_MAX, x, least));
+    return build_select(b, build_binary_number(b, OP_LESS, x, least), build_number(b, x, -LARGEST_BCE_TERM), logarithm);
+}
+
+// The same numbers, by way of integers, through which no gradient flows.
+static Value *detached(Builder *b, Value *x) {
+    Value *bits = build_convert(b, OP_BITCAST, x, dtype_of(x) == DT_F64 ? DT_I64 : DT_I32);
+    return build_convert(b, OP_BITCAST, bits, dtype_of(x));
+}
+
+// Bounds the logits, and so the terms, but leaves the gradient as it was: the worst mistakes are still unlearned.
+static Value *bounded_logits(Builder *b, Value *logits) {
+    Value *fixed = detached(b, logits), *bound = build_number(b, logits, LARGEST_BCE_TERM);
+    return build_add(b, build_sub(b, logits, fixed), build_clamp(b, fixed, build_unary(b, OP_NEG, bound), bound));
 }
 
 // Behind a final sigmoid the logits are at hand, and they keep their gradient where it has saturated.
@@ -105,7 +123,7 @@ static Value *binary_cross_entropy(Builder *b, Value *y, Value *target, GPtrArra
     }
     if (!logits)
         add_note(notes, "the model does not end in Sigmoid, Softmax or Clip, so bce takes its output as logits");
-    logits = logits ? build_reshape(b, build_cast(b, logits, dtype_of(y)), dims_of(y)) : y;
+    logits = logits ? bounded_logits(b, build_reshape(b, build_cast(b, logits, dtype_of(y)), dims_of(y))) : y;
     return build_sub(b, build_unary(b, OP_SOFTPLUS, logits), build_mul(b, logits, target));
 }
 
