@@ -115,6 +115,8 @@ bool session_adopt_model(Session *session, OnnxModel *model, const CompileOption
         g_ptr_array_add(session->notes, g_strdup_printf("the model uses opset %" PRId64
                                                         "; its ops are given their meanings in opset %d",
                                                         model_opset(model), NEWEST_OPSET));
+    model_note_unknown_attributes(model, session->notes);
+    model_note_blocked_channels(model, session->notes);
     return !options || configure(session, options, error);
 }
 

@@ -95,6 +95,7 @@ static void bind_outputs(OnnxCall *c) {
 }
 
 static void call_op(OnnxCall *c) {
+    check_attribute_versions(c);
     check_signature(c);
     if (c->op->flags & ONNX_INTERPRETED) {
         import_interpreted_op(c);

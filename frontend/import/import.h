@@ -67,6 +67,11 @@ void imported_stage_free(ImportedStage *stage);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(ImportedStage, imported_stage_free)
 bool assumptions_hold(const ImportedStage *stage, const Environment *env);
 
+// Adds a note (char *) for each attribute that no version of its op has, unless its name starts with two underscores.
+void model_note_unknown_attributes(const OnnxModel *model, GPtrArray *notes);
+// Adds a note if the model has ops whose meaning depends on the processor that ONNX Runtime optimised it for.
+void model_note_blocked_channels(const OnnxModel *model, GPtrArray *notes);
+
 // Runs a subgraph as a model of its own, and sets `results`.
 typedef bool (*GraphRunner)(void *data, const ModelGraph *graph, const RunValue *arguments, RunValue *results,
                             GError **error);

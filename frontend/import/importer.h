@@ -65,7 +65,8 @@ G_NORETURN void importer_defer(Importer *importer, bool waits, const char *forma
 
 void import_node(Importer *importer, const ModelNode *node);
 void check_signature(OnnxCall *c);
-void require_contents(OnnxCall *c);                                        // of the inputs that the signature marks
+void check_attribute_versions(OnnxCall *c); // fails on an attribute of another version of the op
+void require_contents(OnnxCall *c);         // of the inputs that the signature marks
 const ModelAttribute *find_attribute(const OnnxCall *c, const char *name); // NULL if it is absent
 
 // From onnx_values.c: the value of a slot, fetched from the model or the environment if this is its first use.

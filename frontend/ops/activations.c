@@ -19,6 +19,10 @@ static Value *elu(Builder *b, Value *x, const double *parameters) {
     return exponential_tail(b, x, parameters[0], 1);
 }
 
+static Value *selu(Builder *b, Value *x, const double *parameters) {
+    return times(b, elu(b, x, parameters), parameters[1]);
+}
+
 static Value *celu(Builder *b, Value *x, const double *parameters) {
     return exponential_tail(b, x, parameters[0], parameters[0]);
 }
@@ -41,6 +45,10 @@ static Value *hard_sigmoid(Builder *b, Value *x, const double *parameters) {
 
 static Value *scaled_tanh(Builder *b, Value *x, const double *parameters) {
     return times(b, build_unary(b, OP_TANH, times(b, x, parameters[1])), parameters[0]);
+}
+
+static Value *parametric_softplus(Builder *b, Value *x, const double *parameters) {
+    return times(b, build_unary(b, OP_SOFTPLUS, times(b, x, parameters[1])), parameters[0]);
 }
 
 static Value *softsign(Builder *b, Value *x, G_GNUC_UNUSED const double *parameters) {
@@ -67,12 +75,14 @@ static const NamedActivation ACTIVATIONS[] = {
     {"Mish", .formula = mish},
     {"Swish", .formula = swish, 1, {1}},
     {"Elu", .formula = elu, 1, {1}},
+    {"Selu", .formula = selu, 2, {1.67326319F, 1.05070102F}},
     {"Celu", .formula = celu, 1, {1}},
     {"LeakyRelu", .formula = leaky_relu, 1, {0.01F}},
     {"ThresholdedRelu", .formula = thresholded_relu, 1, {1}},
     {"HardSigmoid", .formula = hard_sigmoid, 2, {0.2F, 0.5}},
     {"Affine", .formula = affine, 2, {1, 0}},
     {"ScaledTanh", .formula = scaled_tanh, 2, {1, 1}},
+    {"ParametricSoftplus", .formula = parametric_softplus, 2, {1, 1}},
 };
 
 const NamedActivation *activation_named(Builder *b, const char *name) {
@@ -88,18 +98,23 @@ Value *activated(Builder *b, const NamedActivation *activation, Value *x, const 
     return build_cast(b, activation->formula(b, build_widened(b, x), parameters), dtype_of(x));
 }
 
-static void import_activation(OnnxCall *c) {
-    const NamedActivation *activation = activation_named(c->b, c->op->name);
-    double parameters[] = {attr_float(c, "alpha", activation->defaults[0]),
-                           attr_float(c, "beta", activation->defaults[1])};
-    c->out[0] = activated(c->b, activation, c->in[0], parameters);
+Value *activated_by_attributes(OnnxCall *c, const char *name, const char *prefix, Value *x) {
+    const NamedActivation *activation = activation_named(c->b, name);
+    const char *names[] = {"alpha", activation->formula == selu ? "gamma" : "beta"};
+    double parameters[2] = {0};
+    for (int i = 0; i < activation->parameter_count; i++)
+        parameters[i] = attr_float(c, graph_printf(c->b->graph, "%s%s", prefix, names[i]), activation->defaults[i]);
+    return activated(c->b, activation, x, parameters);
 }
 
-static void import_selu(OnnxCall *c) {
-    double alpha = attr_float(c, "alpha", c->opset < 6 ? 1.6732F : 1.67326319F);
-    double gamma = attr_float(c, "gamma", c->opset < 6 ? 1.0507F : 1.05070102F);
-    Value *y = times(c->b, exponential_tail(c->b, build_widened(c->b, c->in[0]), alpha, 1), gamma);
-    c->out[0] = build_cast(c->b, y, dtype_of(c->in[0]));
+static void import_activation(OnnxCall *c) {
+    c->out[0] = activated_by_attributes(c, c->op->name, "", c->in[0]);
+}
+
+// The first version's defaults had fewer digits.
+static void import_first_selu(OnnxCall *c) {
+    double parameters[] = {attr_float(c, "alpha", 1.6732F), attr_float(c, "gamma", 1.0507F)};
+    c->out[0] = activated(c->b, activation_named(c->b, "Selu"), c->in[0], parameters);
 }
 
 static void import_gelu(OnnxCall *c) {
@@ -131,6 +146,10 @@ ONNX_OPS({"Relu", 1, ONNX_LATEST, "X:n", import_activation}, {"Sigmoid", 1, ONNX
          {"HardSigmoid", 1, ONNX_LATEST, "X:f", import_activation}, {"Mish", 18, ONNX_LATEST, "X:f", import_activation},
          {"Swish", 24, ONNX_LATEST, "X:f", import_activation}, {"Elu", 1, ONNX_LATEST, "X:f", import_activation},
          {"Celu", 12, ONNX_LATEST, "X:f", import_activation}, {"LeakyRelu", 1, ONNX_LATEST, "X:f", import_activation},
-         {"ThresholdedRelu", 1, ONNX_LATEST, "X:f", import_activation}, {"Selu", 1, ONNX_LATEST, "X:f", import_selu},
-         {"Gelu", 20, ONNX_LATEST, "X:f", import_gelu}, {"PRelu", 1, ONNX_LATEST, "X:N slope:N~", import_prelu},
-         {"Shrink", 9, ONNX_LATEST, "input:n", import_shrink})
+         {"ThresholdedRelu", 1, ONNX_LATEST, "X:f", import_activation}, {"Selu", 1, 5, "X:f", import_first_selu},
+         {"Selu", 6, ONNX_LATEST, "X:f", import_activation}, {"Gelu", 20, ONNX_LATEST, "X:f", import_gelu},
+         {"PRelu", 1, ONNX_LATEST, "X:N slope:N~", import_prelu}, {"Shrink", 9, ONNX_LATEST, "input:n", import_shrink},
+         // ONNX dropped these experimental ops. ONNX Runtime keeps them, and its optimiser fuses the last two.
+         {"Affine", 1, ONNX_LATEST, "X:f", import_activation},
+         {"ScaledTanh", 1, ONNX_LATEST, "input:f", import_activation},
+         {"ParametricSoftplus", 1, ONNX_LATEST, "X:f", import_activation})

@@ -29,4 +29,7 @@ static void import_identity(OnnxCall *c) {
     set_output_value(c, 0, input_onnx_value(c, 0));
 }
 
-ONNX_OPS({"Constant", 1, ONNX_LATEST, "", import_constant}, {"Identity", 1, ONNX_LATEST, "input:x", import_identity})
+ONNX_OPS({"Constant", 1, ONNX_LATEST, "", import_constant}, {"Identity", 1, ONNX_LATEST, "input:x", import_identity},
+         // ONNX Runtime writes these, in the default domain, where it moves a tensor to or from an accelerator.
+         {"MemcpyFromHost", 1, ONNX_LATEST, "input:x", import_identity},
+         {"MemcpyToHost", 1, ONNX_LATEST, "input:x", import_identity})

@@ -17,6 +17,8 @@ typedef struct {
 const NamedActivation *activation_named(Builder *b, const char *name);
 // `parameters` has alpha and then beta, as far as the activation takes them.
 Value *activated(Builder *b, const NamedActivation *activation, Value *x, const double *parameters);
+// The same, with the parameters from the node's attributes, whose names have `prefix` before the standard op's.
+Value *activated_by_attributes(OnnxCall *c, const char *name, const char *prefix, Value *x);
 
 // ---- ONNX's numeric conversion, for the ops that end in one.
 
