@@ -30,7 +30,8 @@ WIDTH = 16  # of every axis but the batch, so that any step may follow any other
 class Chain:
     """A graph that grows by steps, each of which keeps the shape of `last`."""
 
-    def __init__(self) -> None:
+    def __init__(self, quantized: bool) -> None:
+        self.quantized = quantized
         self.rank = random.choice([2, 3, 4])
         self.shape = [WIDTH] * 2 if self.rank == 2 else [1] + [WIDTH] * (self.rank - 1)
         self.numbers = np.random.default_rng(random.getrandbits(32))
@@ -117,7 +118,9 @@ def pool(g: Chain, x: str) -> str:
     if random.random() < 0.3:
         return g.node("Mul", x, g.node("Sigmoid", g.node("GlobalAveragePool", x)))
     y = g.node(random.choice(["MaxPool", "AveragePool"]), x, kernel_shape=[2] * axes, strides=[2] * axes)
-    return g.node("Resize", y, "", g.constant([1, 1] + [2] * axes), mode=random.choice(["nearest", "linear"]))
+    # ONNX Runtime truncates interpolated integers: see docs/op-meanings.md.
+    mode = "nearest" if g.quantized else random.choice(["nearest", "linear"])
+    return g.node("Resize", y, "", g.constant([1, 1] + [2] * axes), mode=mode)
 
 
 def batch_norm(g: Chain, x: str) -> str:
@@ -182,8 +185,8 @@ STEPS: list[Callable[[Chain, str], str]] = [
 ]
 
 
-def random_model() -> tuple[onnx.ModelProto, np.ndarray]:
-    g = Chain()
+def random_model(quantized: bool) -> tuple[onnx.ModelProto, np.ndarray]:
+    g = Chain(quantized)
     for step in random.choices(STEPS, k=random.randint(2, 4)):
         g.last = step(g, g.last)
     g.nodes.append(helper.make_node("Identity", [g.last], ["y"]))
@@ -227,8 +230,8 @@ def optimize(source: Path, target: Path, x: np.ndarray) -> np.ndarray:
 
 
 def judge(args: argparse.Namespace, folder: Path, written: Counter[str]) -> tuple[str, str]:
-    model, x = random_model()
     how = random.choice(["none", "none", "dynamic", "QDQ", "QOperator"])
+    model, x = random_model(quantized=how in ("QDQ", "QOperator"))
     onnx.save(model, folder / "plain.onnx")
     try:
         quantize(folder / "plain.onnx", how, x)

@@ -17,11 +17,11 @@ import onnx
 import onnxruntime
 from onnx import helper, numpy_helper
 
-PIECES = r"""a a b k K - _ 1 . . é σ ^ $ | | * + ? *? {2} {0} {1,} {0,2} {,2} {2,1} { ] \d \W \s \S \w \b \B \A \z \v \n
-\. \x61 \x{3c3} \141 \1 \Z \h \pL \PL \p{Lu} \p{^Greek} \Qa.\E (?i) (?m) (?s) (?-i) (?=a) ) [""".split()
+PIECES = r"""a a b k K - _ 1 . . é λ ^ $ | | * + ? *? {2} {0} {1,} {0,2} {,2} {2,1} { ] \d \W \s \S \w \b \B \A \z \v \n
+\. \x61 \x{3bb} \141 \1 \Z \h \pL \PL \p{Lu} \p{^Greek} \Qa.\E (?i) (?m) (?s) (?-i) (?=a) ) ["""
 MEMBERS = r"""a k - - . ^ ] é a-k \w \W \d \s \v \n \b \pN \P{Ll} [:alpha:] [:^upper:] [:space:] [:punct:] [:word:]
-[:odd:] [ \]""".split()
-ALPHABET = "abkK\u212a-_1. éÉσς\n\r\v\u2028\u0663]{"
+[:odd:] [ \]"""
+ALPHABET = "abkK\u212a-_1. éÉλΛ\n\r\v\u2028\u0663]{"
 TEXTS = [
     "".join(text)
     for letters, length in [(ALPHABET, 0), (ALPHABET, 1), (ALPHABET, 2), ("ab\n", 3), ("ab", 4)]
@@ -34,13 +34,13 @@ def random_pattern(depth: int = 0) -> str:
     for draw in (random.random() for _ in range(random.randint(1, 3))):
         if draw < 0.25:
             pieces.append(
-                random.choice(["[", "[", "[^"]) + "".join(random.choices(MEMBERS, k=random.randint(1, 3))) + "]"
+                random.choice(["[", "[", "[^"]) + "".join(random.choices(MEMBERS.split(), k=random.randint(1, 3))) + "]"
             )
         elif draw < 0.5 and depth < 2:
             opening = random.choice(["(", "(?:", "(?i:", "(?ms:", f"(?P<g{random.getrandbits(30)}>"])
             pieces.append(opening + random_pattern(depth + 1) + ")")
         else:
-            pieces.append(random.choice(PIECES))
+            pieces.append(random.choice(PIECES.split()))
         pieces.append(random.choice(["", "", "", "*", "?", "{0,2}", "|"]))
     return "".join(pieces)
 
