@@ -31,6 +31,7 @@ sources += files(
   'program/kernel.c',
   'program/link.c',
   'program/placement.c',
+  'program/print.c',
   'program/program.c',
   'program/verify.c',
   'program/weights.c',

@@ -18,9 +18,9 @@ struct Target {
 
     Program *(*lower)(Graph *graph, const Device *device, const LowerOptions *options, WeightStore *store,
                       GError **error);
-    // Linking calls these, with an array of Buffer. The first may be NULL; the second fails if a memory overflows.
+    // Linking calls these. The first takes an array of Buffer, and may be NULL; the second fails if a memory overflows.
     void (*before_placing)(Program *program, GArray *buffers);
-    bool (*after_placing)(Program *program, const GArray *buffers, GError **error);
+    bool (*check_fit)(const Program *program, GError **error);
 
     // As machine_new, machine_run and machine_free.
     Machine *(*load)(Program *program, ThreadPool *pool, const MachineOptions *options, GError **error);

@@ -30,6 +30,7 @@ test_sources = files(
   'backend/tile/simulator/test_simulator.c',
   'cmd/check/test_gradients.c',
   'cmd/test_commands.c',
+  'cmd/test_dump.c',
   'cmd/test_images.c',
   'cmd/test_out_of_memory.c',
   'cmd/test_outputs.c',

@@ -1,7 +1,7 @@
 #include "backend/host/bands.h"
 #include "backend/host/host.h"
 
-static bool check_arena_fits(Program *program, G_GNUC_UNUSED const GArray *buffers, GError **error) {
+static bool check_arena_fits(const Program *program, GError **error) {
     int64_t bytes = g_array_index(program->tile_bytes, int64_t, 0);
     return bytes >> ADDRESS_OFFSET_BITS == 0 ||
            fail(error, "the model needs %.0f GB of working memory", (double)bytes / 1e9);
@@ -22,7 +22,7 @@ const Target host_target = {
     .alignment = 64,
     .lower = lower_for_host,
     .before_placing = mark_banded_runs,
-    .after_placing = check_arena_fits,
+    .check_fit = check_arena_fits,
     .load = host_load,
     .run = host_run,
     .unload = host_unload,

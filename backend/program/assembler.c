@@ -120,7 +120,7 @@ static uint32_t intern_name(Assembler *a, const char *name) {
 }
 
 BufferId assembler_buffer(Assembler *a, int tile, int64_t bytes, BufferKind kind, const char *name) {
-    uint32_t index = is_tiled(a) ? intern_name(a, name ? name : "") : 0;
+    uint32_t index = intern_name(a, name ? name : "");
     return add_buffer(a, (Buffer){.bytes = bytes, .memory = tile, .name = index, .kind = kind});
 }
 

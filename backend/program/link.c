@@ -64,6 +64,25 @@ static void resolve_addresses(Program *program, const GArray *buffers) {
             resolve(buffers, &g_array_index(program->steps, Step, i).condition);
 }
 
+// An Allocation's offset has 32 bits, so what lies further into the host's arena goes unrecorded.
+static void record_allocations(Program *program, const GArray *buffers) {
+    uint32_t shift = program->setup_steps, end = program->steps->len - 1;
+    for (guint i = 0; i < buffers->len; i++) {
+        const Buffer *b = buffer_at(buffers, i);
+        if (b->external || b->first_step < 0 || b->offset > UINT32_MAX)
+            continue;
+        bool stays = b->kind == BUFFER_WEIGHT;
+        Allocation allocation = {b->bytes,
+                                 b->memory,
+                                 (uint32_t)b->offset,
+                                 stays ? 0 : b->first_step + shift,
+                                 stays ? end : MIN(b->last_step + shift, end),
+                                 b->name,
+                                 b->kind};
+        g_array_append_val(program->allocations, allocation);
+    }
+}
+
 // The state that each tile will hold for what it receives. Unpinned buffers make room for that.
 static int64_t *estimate_reserved(const Program *program, const GArray *buffers) {
     int64_t *bytes = g_new0(int64_t, program->tile_bytes->len);
@@ -89,5 +108,6 @@ bool link_program(Program *program, GArray *buffers, const GArray *preloads, GEr
     place_buffers(program, buffers, reserved);
     prepend_setup(program, preloads);
     resolve_addresses(program, buffers);
-    return target->after_placing(program, buffers, error);
+    record_allocations(program, buffers);
+    return target->check_fit(program, error);
 }

@@ -78,7 +78,8 @@ static void add_memory(Collector *c, const Program *program, int64_t first_step)
             c->tiles[tile].step += first_step;
         }
     report_liveness(c->steps, program);
-    report_tensors(c->tensors, program, first_step, c->request->with_maps);
+    if (program->device.target->tiled) // the host names its buffers after steps, not tensors
+        report_tensors(c->tensors, program, first_step, c->request->with_maps);
 }
 
 static void add_program(Collector *c, const Program *program, int64_t runs) {

@@ -33,9 +33,9 @@ static bool print_elements(GString *out, const Value *value) {
     return true;
 }
 
-// A large constant is never computed for the sake of a dump.
-static void print_contents(GString *out, const Value *value) {
-    bool small = count_of(value) <= MAX_INLINE_ELEMENTS && dtype_kind(dtype_of(value)) != KIND_COMPLEX;
+// A constant that is too large to print is not computed either.
+static void print_contents(GString *out, const Value *value, int64_t most_elements) {
+    bool small = count_of(value) <= most_elements && dtype_kind(dtype_of(value)) != KIND_COMPLEX;
     double number;
     if (count_of(value) > 1 && dtype_is_float(dtype_of(value)) && constant_scalar(value, &number)) {
         g_string_append_c(out, ' ');
@@ -91,10 +91,12 @@ static void print_annotations(GString *out, const GPtrArray *labels, const Node 
     }
 }
 
+static char *print_graph(const Graph *graph, int64_t most_elements);
+
 // Recurses into bodies, which nest at most MAX_CONTROL_DEPTH deep.
-static void print_bodies(GString *out, const ControlAttrs *control) {
+static void print_bodies(GString *out, const ControlAttrs *control, int64_t most_elements) {
     for (int i = 0; i < control->body_count; i++) {
-        g_autofree char *text = graph_to_text(control->bodies[i]);
+        g_autofree char *text = print_graph(control->bodies[i], most_elements);
         g_auto(GStrv) lines = g_strsplit(text, "\n", -1);
         g_string_append(out, i ? " else {\n" : " {\n");
         for (char **line = lines; *line && **line; line++)
@@ -103,15 +105,15 @@ static void print_bodies(GString *out, const ControlAttrs *control) {
     }
 }
 
-static void print_node(GString *out, const GPtrArray *labels, const Node *node) {
+static void print_node(GString *out, const GPtrArray *labels, const Node *node, int64_t most_elements) {
     print_results(out, labels, node);
     g_string_append_printf(out, " = %s", node_operation(node));
     if (node->op.primitive == &constant_primitive)
-        print_contents(out, node->outputs);
+        print_contents(out, node->outputs, most_elements);
     else if (node->op.primitive != &input_primitive)
         print_operands(out, labels, node);
     if (node_control(node))
-        print_bodies(out, node_control(node));
+        print_bodies(out, node_control(node), most_elements);
     print_annotations(out, labels, node);
     g_string_append_c(out, '\n');
 }
@@ -127,16 +129,24 @@ static void print_output(GString *out, const GPtrArray *labels, const Graph *gra
     g_string_append_c(out, '\n');
 }
 
-char *graph_to_text(const Graph *graph) {
+static char *print_graph(const Graph *graph, int64_t most_elements) {
     g_autoptr(GPtrArray) labels = graph_labels(graph);
     GString *out = g_string_new(NULL);
     // Inputs go first, because the order of their lines is the order in which a caller binds them.
     for (guint i = 0; i < graph->inputs->len; i++)
-        print_node(out, labels, graph_input(graph, (int)i)->node);
+        print_node(out, labels, graph_input(graph, (int)i)->node, most_elements);
     FOR_EACH_NODE (node, graph)
         if (node->op.primitive != &input_primitive)
-            print_node(out, labels, node);
+            print_node(out, labels, node, most_elements);
     for (guint i = 0; i < graph->outputs->len; i++)
         print_output(out, labels, graph, graph_output(graph, (int)i));
     return g_string_free(out, false);
+}
+
+char *graph_to_text(const Graph *graph) {
+    return print_graph(graph, MAX_INLINE_ELEMENTS);
+}
+
+char *graph_to_text_with_weights(const Graph *graph) {
+    return print_graph(graph, INT64_MAX);
 }

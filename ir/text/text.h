@@ -9,7 +9,9 @@
 
 #include "ir/graph.h"
 
+// The first prints a large constant as `elided`, and the second in full.
 char *graph_to_text(const Graph *graph);
+char *graph_to_text_with_weights(const Graph *graph);
 
 // Builds exactly what the text says: nothing is folded or merged. Types are checked; in-place claims are left to
 // graph_verify. An error gives the line.

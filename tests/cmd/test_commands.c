@@ -48,7 +48,9 @@ TEST(wrong_usage_has_status_2_and_offers_the_nearest_name) {
         {"run " DEMO " --precision fp8", "fp16"},
         {"run " DEMO " --device host --tiles 4", "tiled device"},
         {"dump " DEMO " --after imprt", "did you mean 'import'"},
-        {"dump " DEMO " --after all", "-o DIR"},
+        {"dump " DEMO " --after all --format dot", "-o DIR"},
+        {"dump " DEMO " --after lowr", "did you mean 'lower'"},
+        {"dump " DEMO " --after lower --format json", "as text"},
         {"dump " DEMO " --format jsn", "did you mean 'json'"},
         {"compile " DEMO, "-o OUT.tsx"},
     };
@@ -77,20 +79,6 @@ TEST(colour_is_for_a_terminal_that_wants_it) {
     assert_shell(0, "\033\\[1m", "TERM=xterm NO_COLOR= script -qec 'tessera --help' /dev/null");
     assert_shell(0, "^[^\033]+$", "TERM=xterm NO_COLOR=1 script -qec 'tessera --help' /dev/null");
     assert_shell(0, "^[^\033]+$", "TERM=xterm tessera --help");
-}
-
-TEST(dump_shows_any_pass_in_any_format) {
-    enter_scratch_folder();
-    assert_shell(0, "AddBiasInplace", "tessera dump " DEMO);
-    assert_shell(0, "^(?!.*Inplace).*AddBias", "tessera dump " DEMO " --after import");
-    assert_shell(0, "^(?!.*AddBiasInplace).*AddBias", "tessera dump " DEMO " --inplace-priority AddBiasInplace=0");
-    assert_shell(0, "MaxPoolGrad", "tessera dump " DEMO " --grad image --after autodiff");
-    assert_shell(0, "^digraph", "tessera dump " DEMO " --format dot");
-    assert_shell(0, "^00-import.json\n01-.*-inplace.json",
-                 "tessera dump " DEMO " --after all --format json -o all && ls all");
-    json_auto_t *graph = json_load_file("all/00-import.json", 0, NULL);
-    ck_assert_uint_eq(json_array_size(json_object_get(graph, "outputs")), 2);
-    assert_shell(0, "compute .*Conv", "tessera compile " DEMO " -o m.tsx && tessera dump m.tsx");
 }
 
 TEST(bench_prints_one_object_and_writes_a_trace) {
