@@ -17,6 +17,12 @@ typedef struct {
     Dims order;
 } Result;
 
+struct AsModel {
+    GHashTable *constants;
+    const char *first_elided; // in the text
+    int elided_count;
+};
+
 typedef struct {
     Scanner s;
     Builder *b;
@@ -25,7 +31,8 @@ typedef struct {
     GArray *results;     // Result, of the current line
     GPtrArray *operands; // Value *, likewise
     int64_t generated;
-    int depth; // of bodies
+    int depth;             // of bodies
+    struct AsModel *model; // or NULL
 } Parser;
 
 static Result parse_label(Parser *p) {
@@ -124,11 +131,23 @@ static Tensor *parse_elements(Parser *p, const Type *type) {
     return tensor;
 }
 
+// In a model, floats that were left out differ in their first element, or the passes would merge them.
+static Tensor *elided_tensor(Parser *p, const Type *type) {
+    Tensor *tensor = build_tensor(p->b, type->dtype, type_dims(type));
+    if (!p->model || type_count(type) == 0)
+        return tensor;
+    if (p->model->elided_count++ == 0)
+        p->model->first_elided = p->s.at;
+    if (dtype_kind(type->dtype) == KIND_FLOAT)
+        tensor_set_double(tensor, 0, p->model->elided_count);
+    return tensor;
+}
+
 static Node *parse_constant(Parser *p) {
     const Type *type = &leaf_result(p)->type;
     Tensor *tensor;
     if (scan_accept(&p->s, "elided"))
-        tensor = build_tensor(p->b, type->dtype, type_dims(type));
+        tensor = elided_tensor(p, type);
     else
         tensor = scan_accept(&p->s, "random") ? parse_random(p, type) : parse_elements(p, type);
     return build_constant(p->b, tensor)->node;
@@ -136,6 +155,13 @@ static Node *parse_constant(Parser *p) {
 
 static Node *parse_input(Parser *p) {
     const Result *result = leaf_result(p);
+    bool may_be_given = p->model && p->model->constants && p->depth == 0 && result->name;
+    Tensor *given = may_be_given ? g_hash_table_lookup(p->model->constants, result->name) : NULL;
+    if (given) {
+        build_require(p->b, type_equal(&given->type, &result->type), "%s is %s, and is given as %s", result->key,
+                      type_text(&result->type).text, type_text(&given->type).text);
+        return build_constant(p->b, given)->node;
+    }
     Value *value = build_input(p->b, result->name ? result->name : "", &result->type);
     g_hash_table_insert(p->inputs, value, GUINT_TO_POINTER(p->b->graph->inputs->len));
     return value->node;
@@ -315,7 +341,8 @@ static Graph *parse_graph(Parser *outer, GError **error) {
     g_autoptr(GHashTable) values = g_hash_table_new(g_str_hash, g_str_equal), inputs = g_hash_table_new(NULL, NULL);
     g_autoptr(GArray) results = g_array_new(false, false, sizeof(Result));
     g_autoptr(GPtrArray) operands = g_ptr_array_new();
-    Parser parser = {{b, outer->s.at}, b, values, inputs, results, operands, outer->generated, outer->depth + 1};
+    Parser parser = {{b, outer->s.at}, b,           values, inputs, results, operands, outer->generated,
+                     outer->depth + 1, outer->model};
     bool parsed = build_guarded(b, parse_lines, &parser, error);
     outer->s.at = parser.s.at;
     outer->generated = parser.generated;
@@ -333,10 +360,29 @@ static int line_number(const char *text, const char *at) {
     return line;
 }
 
-Graph *graph_parse(const char *text, GError **error) {
-    Parser start = {.s.at = text, .depth = -1};
+static Graph *parse_text(const char *text, struct AsModel *model, GError **error) {
+    Parser start = {.s.at = text, .depth = -1, .model = model};
     Graph *graph = parse_graph(&start, error);
     if (!graph)
         g_prefix_error(error, "line %d: ", line_number(text, start.s.at));
     return graph;
+}
+
+Graph *graph_parse(const char *text, GError **error) {
+    return parse_text(text, NULL, error);
+}
+
+Graph *graph_parse_model(const char *text, GHashTable *constants, int *elided_line, GError **error) {
+    struct AsModel model = {.constants = constants};
+    Graph *graph = parse_text(text, &model, error);
+    *elided_line = model.first_elided ? line_number(text, model.first_elided) : 0;
+    return graph;
+}
+
+bool graph_text_recognise(GBytes *file) {
+    size_t size, at = 0;
+    const char *bytes = g_bytes_get_data(file, &size);
+    for (bool in_comment = false; at < size && (in_comment || bytes[at] == '#' || g_ascii_isspace(bytes[at])); at++)
+        in_comment = bytes[at] == '#' || (in_comment && bytes[at] != '\n');
+    return at < size && bytes[at] == '%' && !memchr(bytes, 0, size);
 }

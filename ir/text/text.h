@@ -16,6 +16,11 @@ char *graph_to_text_with_weights(const Graph *graph);
 // Builds exactly what the text says: nothing is folded or merged. Types are checked; in-place claims are left to
 // graph_verify. An error gives the line.
 Graph *graph_parse(const char *text, GError **error);
+// The same for a text that a user gives. The inputs that `constants` (name -> Tensor *, or NULL) names become
+// constants. `elided_line` is that of the first constant whose numbers the text leaves out, or 0.
+Graph *graph_parse_model(const char *text, GHashTable *constants, int *elided_line, GError **error);
+// Whether a file is text whose first word is a label.
+bool graph_text_recognise(GBytes *file);
 
 // ---- A graph in forms that other tools read. Names from a model stay text in both.
 

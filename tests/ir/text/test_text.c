@@ -36,6 +36,24 @@ TEST(maps_broadcast_and_take_numbers) {
         ck_assert_double_eq(tensor_double(outputs->pdata[0], i), expected[i]);
 }
 
+TEST(a_model_says_where_its_numbers_are_left_out) {
+    int line;
+    g_autoptr(Graph) graph = graph_parse_model("%x: f32[40] = input\n%a: f32[40] = constant elided\n"
+                                               "%b: f32[40] = constant elided\noutput %a output %b",
+                                               NULL, &line, NULL);
+    ck_assert_int_eq(line, 2);
+    ck_assert(!tensor_equal(graph_node(graph, 1)->tensor, graph_node(graph, 2)->tensor));
+}
+
+TEST(a_text_with_weights_holds_every_number) {
+    g_autoptr(Graph) graph = parsed("%s", "%w: f32[100] = constant random(1)  output %w");
+    g_autofree char *text = graph_to_text_with_weights(graph);
+    int line;
+    g_autoptr(Graph) again = graph_parse_model(text, NULL, &line, NULL);
+    ck_assert_int_eq(line, 0);
+    ck_assert(tensor_equal(graph_node(graph, 0)->tensor, graph_node(again, 0)->tensor));
+}
+
 TEST(nothing_is_folded_or_merged) {
     g_autoptr(Graph) graph = parsed("%s", "%a: f32[] = constant 2  %b = neg(%a)  %c = neg(%a)  output %b  output %c");
     ck_assert_int_eq(graph->nodes->len, 3);
