@@ -49,6 +49,9 @@ core = static_library(
 core_dep = declare_dependency(link_whole: core, include_directories: root, dependencies: deps)
 
 subdir('cmd')
-subdir('packaging')
-subdir('examples')
-subdir('tests')
+subdir('python')
+if not get_option('wheel')
+  subdir('packaging')
+  subdir('examples')
+  subdir('tests')
+endif

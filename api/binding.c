@@ -7,13 +7,13 @@
 
 G_STATIC_ASSERT(TESSERA_TENSOR_MAX_RANK == MAX_RANK);
 
-static TesseraArray array_of(const Type *type, const void *data) {
+TesseraArray array_of_type(const Type *type, const void *data) {
     TesseraArray array = {(TesseraDType)type->dtype, type->rank, .data = data};
     memcpy(array.dims, type->dims, type->rank * sizeof *array.dims);
     return array;
 }
 
-static bool type_of(const TesseraArray *array, Type *type, GError **error) {
+bool type_of_array(const TesseraArray *array, Type *type, GError **error) {
     if (!dtype_is_valid(array->dtype) || (DType)array->dtype == DT_STRING)
         return usage_error(error, "an array cannot have element type %d", array->dtype);
     if (array->rank < 0 || array->rank > MAX_RANK)
@@ -25,7 +25,7 @@ static bool type_of(const TesseraArray *array, Type *type, GError **error) {
 
 size_t tessera_array_bytes(const TesseraArray *array) {
     Type type;
-    return type_of(array, &type, NULL) ? type_bytes(&type) : 0;
+    return type_of_array(array, &type, NULL) ? type_bytes(&type) : 0;
 }
 
 static const char *name_at(const GArray *declared, int index) {
@@ -36,7 +36,7 @@ static TesseraArray description_at(const GArray *declared, int index) {
     const ValueInfo *value = name_at(declared, index) ? &g_array_index(declared, ValueInfo, index) : NULL;
     if (!value || value->sequence)
         return (TesseraArray){0};
-    TesseraArray array = array_of(&value->type, NULL);
+    TesseraArray array = array_of_type(&value->type, NULL);
     array.rank = value->ranked ? array.rank : -1;
     return array;
 }
@@ -74,8 +74,7 @@ static void make_bindings(TesseraSession *session) {
     session->bound_outputs = g_new0(OutputBinding, tessera_output_count(session) + 1);
 }
 
-// Makes `run_value` a tensor over the caller's memory. If that is part of a tensor, the `owner`, it keeps that alive.
-static bool borrow(RunValue *run_value, const Type *type, const void *data, Tensor *owner, GError **error) {
+bool run_value_borrow(RunValue *run_value, const Type *type, const void *data, Tensor *owner, GError **error) {
     if ((!data && type_count(type)) || (uintptr_t)data % dtype_size(type->dtype))
         return usage_error(error, "the memory for %s is missing or misaligned", type_text(type).text);
     g_autoptr(GBytes) bytes = g_bytes_new_with_free_func(data, type_bytes(type), (GDestroyNotify)tensor_unref,
@@ -107,8 +106,8 @@ bool tessera_bind_input(TesseraSession *session, const char *name, const Tessera
     GError *error = NULL;
     Type type;
     int index = value_info_find(session_inputs(session->session), name, "input", &error);
-    if (index < 0 || !type_of(array, &type, &error) ||
-        !borrow(&session->inputs[index], &type, array->data, result_around(session, array->data), &error))
+    if (index < 0 || !type_of_array(array, &type, &error) ||
+        !run_value_borrow(&session->inputs[index], &type, array->data, result_around(session, array->data), &error))
         return library_set_error(error);
     session->bound_inputs[index] = &session->inputs[index];
     return true;
@@ -132,8 +131,8 @@ bool tessera_bind_output(TesseraSession *session, const char *name, void *data, 
     // Where the model states the type, even the first run needs no copy.
     TesseraArray declared = tessera_output(session, index);
     Type type;
-    bool direct = data && type_of(&declared, &type, NULL) && (size_t)type_bytes(&type) <= capacity;
-    return !direct || borrow(&session->outputs[index], &type, data, NULL, &error) || library_set_error(error);
+    bool direct = data && type_of_array(&declared, &type, NULL) && (size_t)type_bytes(&type) <= capacity;
+    return !direct || run_value_borrow(&session->outputs[index], &type, data, NULL, &error) || library_set_error(error);
 }
 
 // A run puts a result of a new type in memory of its own. This moves it to the caller's, where later runs then write.
@@ -148,13 +147,14 @@ static bool deliver(RunValue *result, const OutputBinding *binding, GError **err
         return fail(error, "%s needs %zu bytes, and %zu are bound", type_text(&type).text, size, binding->capacity);
     if (size)
         memmove(binding->data, result->tensor->data, size);
-    return borrow(result, &type, binding->data, NULL, error);
+    return run_value_borrow(result, &type, binding->data, NULL, error);
 }
 
 bool tessera_run(TesseraSession *session) {
     ENTER_LIBRARY;
     make_bindings(session);
     GError *error = NULL;
+    session->cancellation.requested = false;
     if (!session_run(session->session, session->bound_inputs, session->outputs, &error))
         return library_set_error(error);
     for (int i = 0; i < tessera_output_count(session); i++) {
@@ -166,6 +166,15 @@ bool tessera_run(TesseraSession *session) {
     return true;
 }
 
+void tessera_cancel(TesseraSession *session) {
+    session->cancellation.requested = true;
+}
+
+void tessera_cancel_when(TesseraSession *session, bool (*should_stop)(void *data), void *data) {
+    session->cancellation.should_stop = should_stop;
+    session->cancellation.data = data;
+}
+
 const RunValue *library_result(const TesseraSession *session, int index) {
     return session->outputs && tessera_output_name(session, index) ? &session->outputs[index] : NULL;
 }
@@ -174,5 +183,5 @@ TesseraArray tessera_result(const TesseraSession *session, int index) {
     const RunValue *result = library_result(session, index);
     if (!result || result->kind != RUN_VALUE_TENSOR || !result->tensor || result->tensor->type.dtype == DT_STRING)
         return (TesseraArray){0};
-    return array_of(&result->tensor->type, result->tensor->data);
+    return array_of_type(&result->tensor->type, result->tensor->data);
 }

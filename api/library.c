@@ -40,6 +40,13 @@ bool tessera_error_is_usage(void) {
     return g_error_matches(g_private_get(&last_error), TESSERA_ERROR, ERROR_USAGE);
 }
 
+TesseraOptions *tessera_options_new_host(void) {
+    ENTER_LIBRARY;
+    TesseraOptions *options = tessera_options_new();
+    device_find("host", &options->compile.device, NULL);
+    return options;
+}
+
 bool tessera_options_set(TesseraOptions *options, const char *name, const char *value) {
     ENTER_LIBRARY;
     GError *error = NULL;
@@ -172,37 +179,83 @@ static TesseraSession *handle_new(const RunOptions *run, char **sources) {
     session->run = *run;
     session->sources = sources ? g_strdupv(sources) : g_new0(char *, 1);
     session->run.plugins = g_strdupv(run->plugins);
+    session->run.machine.cancellation = &session->cancellation;
     session->constants = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, (GDestroyNotify)tensor_unref);
     session->notes = g_ptr_array_new_with_free_func(g_free);
     return session;
 }
 
-TesseraSession *tessera_open(const char *path, const TesseraOptions *options) {
-    ENTER_LIBRARY;
+// Without `contents`, it reads the file.
+static TesseraSession *open_handle(const char *path, GBytes *contents, const TesseraOptions *options) {
     g_autoptr(TesseraOptions) defaults = options ? NULL : tessera_options_new();
     options = options ? options : defaults;
     g_autoptr(TesseraSession) session = handle_new(&options->run, NULL);
     GError *error = NULL;
-    session->session = session_open(path, &session->run, &error);
+    session->session = contents ? session_open_bytes(contents, path, &session->run, &error)
+                                : session_open(path, &session->run, &error);
     if (session->session && apply_options(session, path, options, &error))
         return g_steal_pointer(&session);
     library_set_error(error);
     return NULL;
 }
 
-TesseraSession *tessera_clone(TesseraSession *session) {
+TesseraSession *tessera_open(const char *path, const TesseraOptions *options) {
     ENTER_LIBRARY;
+    return open_handle(path, NULL, options);
+}
+
+TesseraSession *tessera_open_memory(const void *data, size_t size, const char *path, const TesseraOptions *options) {
+    ENTER_LIBRARY;
+    GError *error = NULL;
+    g_autoptr(GBytes) contents = bytes_allocate_dense((int64_t)size, &error);
+    if (!contents) {
+        library_set_error(error);
+        return NULL;
+    }
+    if (size)
+        memcpy((void *)g_bytes_get_data(contents, NULL), data, size);
+    g_autoptr(TesseraSession) session = open_handle(path ? path : "<memory>", contents, options);
+    char *const *files = session && !path ? session_files(session->session) : NULL;
+    if (!files || !*files)
+        return g_steal_pointer(&session);
+    fail(&error, "the model keeps its weights in other files, which cannot be found without its path");
+    library_set_error(error);
+    return NULL;
+}
+
+TesseraSession *tessera_clone_with_threads(TesseraSession *session, int threads) {
+    ENTER_LIBRARY;
+    if (!session->compiled && !tessera_compile(session))
+        return NULL;
     g_autoptr(TesseraSession) clone = handle_new(&session->run, session->sources);
     // The lineage tells apart the clones that each of a server's child processes makes.
     uint64_t origin[] = {session->run.seed, ++session->clones, process_lineage()};
     clone->run.seed = key_of_bytes(origin, sizeof origin).low;
+    clone->run.threads = threads;
     GError *error = NULL;
-    if (session_compile(session->session, &error))
-        clone->session = session_clone(session->session, &clone->run, &error);
+    clone->session = session_clone(session->session, &clone->run, &error);
     if (clone->session)
         return g_steal_pointer(&clone);
     library_set_error(error);
     return NULL;
+}
+
+TesseraSession *tessera_clone(TesseraSession *session) {
+    return tessera_clone_with_threads(session, session->run.threads);
+}
+
+int tessera_threads(const TesseraSession *session) {
+    return thread_pool_size(session_thread_pool(session->session));
+}
+
+char *tessera_take_notes(TesseraSession *session) {
+    ENTER_LIBRARY;
+    g_ptr_array_extend_and_steal(session->notes, session_take_notes(session->session));
+    GString *text = g_string_new(NULL);
+    for (guint i = 0; i < session->notes->len; i++)
+        g_string_append_printf(text, "%s\n", (const char *)g_ptr_array_index(session->notes, i));
+    g_ptr_array_set_size(session->notes, 0);
+    return g_string_free(text, FALSE);
 }
 
 void tessera_close(TesseraSession *session) {
@@ -229,7 +282,8 @@ void tessera_close(TesseraSession *session) {
 bool tessera_compile(TesseraSession *session) {
     ENTER_LIBRARY;
     GError *error = NULL;
-    return session_compile(session->session, &error) || library_set_error(error);
+    session->compiled = session_compile(session->session, &error);
+    return session->compiled || library_set_error(error);
 }
 
 bool tessera_save(TesseraSession *session, const char *path) {

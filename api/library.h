@@ -1,5 +1,5 @@
 // What lies behind tessera.h. The command line sets options, opens, compiles, runs and saves through the public calls,
-// and comes here for what they do not reach: strings and sequences, dumps, and profiles.
+// and comes here for what they do not reach, such as values from files, and profiles.
 #pragma once
 
 #include "api/options.h"
@@ -14,11 +14,13 @@ typedef struct {
 struct TesseraSession {
     Session *session;
     RunOptions run;
-    GHashTable *constants; // input name -> Tensor *, from the "const" option
-    char **positional;     // the model's inputs that have no default, those made constant among them
-    GPtrArray *notes;      // char *, besides the session's own
-    char **sources;        // the absolute paths of the files that it was made from
-    uint64_t clones;       // made from it so far
+    GHashTable *constants;   // input name -> Tensor *, from the "const" option
+    char **positional;       // the model's inputs that have no default, those made constant among them
+    GPtrArray *notes;        // char *, besides the session's own
+    char **sources;          // the absolute paths of the files that it was made from
+    _Atomic uint64_t clones; // made from it so far
+    Cancellation cancellation;
+    bool compiled; // tessera_compile has succeeded, so cloning only reads what never changes
 
     // These follow the session's inputs and outputs, and are made by the first binding or run.
     RunValue *inputs, *outputs;
@@ -27,6 +29,16 @@ struct TesseraSession {
 };
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(TesseraSession, tessera_close)
+
+struct TesseraValue {
+    RunValue run_value;
+};
+
+// Between the public description of an array and a type. Strings have no array.
+TesseraArray array_of_type(const Type *type, const void *data);
+bool type_of_array(const TesseraArray *array, Type *type, GError **error);
+// Makes `run_value` a tensor over the caller's memory. If that is part of a tensor, the `owner`, it keeps that alive.
+bool run_value_borrow(RunValue *run_value, const Type *type, const void *data, Tensor *owner, GError **error);
 
 // What the options come to, borrowing from them and from the session.
 bool library_compile_options(const TesseraSession *session, const TesseraOptions *options, CompileOptions *compile,

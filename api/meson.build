@@ -1,5 +1,6 @@
 sources += files(
   'binding.c',
+  'declarations.c',
   'executable/container.c',
   'executable/read.c',
   'executable/write.c',
@@ -17,6 +18,7 @@ sources += files(
   'session/session.c',
   'session/signature.c',
   'session/specialisation.c',
+  'values.c',
 )
 
 executable_messages = custom_target(

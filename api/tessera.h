@@ -33,6 +33,8 @@ bool tessera_error_is_usage(void);
 typedef struct TesseraOptions TesseraOptions;
 
 TesseraOptions *tessera_options_new(void);
+// The same, but the device is "host" until another is set. These suit a .tsx file too, whatever it was compiled for.
+TesseraOptions *tessera_options_new_host(void);
 void tessera_options_free(TesseraOptions *options);
 bool tessera_options_set(TesseraOptions *options, const char *name, const char *value);
 
@@ -41,10 +43,17 @@ typedef struct TesseraSession TesseraSession;
 // Opens an .onnx or a .tsx file, which must stay unchanged while it is open. `options` may be NULL, and may be freed
 // afterwards. A .tsx file takes only the run-time options: "threads", "seed", "plugin" and "check-memory".
 TesseraSession *tessera_open(const char *path, const TesseraOptions *options);
+// The same for a file's contents, which are copied. `path` names them in messages, and says where external data lies;
+// if it is NULL, a model with external data is refused.
+TesseraSession *tessera_open_memory(const void *data, size_t size, const char *path, const TesseraOptions *options);
 // Another session with the same options, which shares the weights and the compiled programs but has its own threads,
-// working memory and bindings. Either may be closed first. No other thread may be using `session` during the call.
+// working memory and bindings. Either may be closed first. Another thread may be running `session` during the call
+// only if tessera_compile has succeeded on it.
 // It draws its own random numbers, which follow from the seed and the order of clones and forks.
 TesseraSession *tessera_clone(TesseraSession *session);
+// The same, with a pool of this many threads.
+TesseraSession *tessera_clone_with_threads(TesseraSession *session, int threads);
+int tessera_threads(const TesseraSession *session);
 void tessera_close(TesseraSession *session);
 
 // Compiles now what the first run would otherwise compile.
@@ -52,8 +61,17 @@ bool tessera_compile(TesseraSession *session);
 // Compiles, and writes a .tsx file atomically. It refuses to replace a file that the session was made from.
 bool tessera_save(TesseraSession *session, const char *path);
 
+// Remarks for the user since the last call, a line each. The caller frees the text with free().
+char *tessera_take_notes(TesseraSession *session);
+
+// The model's metadata_props. An index past the last gives false.
+bool tessera_metadata(const TesseraSession *session, int index, const char **key, const char **value);
+// One of "producer_name", "producer_version", "domain", "model_version", "doc_string", "graph_name" and
+// "graph_doc_string". It is "" where the file does not say.
+const char *tessera_property(const TesseraSession *session, const char *name);
+
 // Element types are numbered as in ONNX's TensorProto.DataType, and the numbers not named here are accepted too.
-// A 4- or 2-bit element takes a whole byte. Strings, sequences and optionals cannot be bound or read.
+// A 4- or 2-bit element takes a whole byte. Strings, sequences and optionals are passed as TesseraValue, below.
 typedef enum {
     TESSERA_FLOAT32 = 1,
     TESSERA_UINT8 = 2,
@@ -62,6 +80,7 @@ typedef enum {
     TESSERA_INT16 = 5,
     TESSERA_INT32 = 6,
     TESSERA_INT64 = 7,
+    TESSERA_STRING = 8,
     TESSERA_BOOL = 9,
     TESSERA_FLOAT16 = 10,
     TESSERA_FLOAT64 = 11,
@@ -91,6 +110,25 @@ const char *tessera_output_name(const TesseraSession *session, int index);
 TesseraArray tessera_input(const TesseraSession *session, int index);
 TesseraArray tessera_output(const TesseraSession *session, int index);
 
+typedef enum {
+    TESSERA_TENSOR,
+    TESSERA_SEQUENCE,
+    TESSERA_NOTHING, // an optional that is empty
+} TesseraKind;
+
+// All that the model declares of an input or an output. Its texts last as long as the session.
+typedef struct {
+    const char *name; // NULL for an index out of range
+    TesseraKind kind;
+    bool optional;
+    bool has_default;                               // an input with an initializer, or a gradient's seed
+    TesseraArray tensor;                            // for a sequence, each of its tensors
+    const char *dim_names[TESSERA_TENSOR_MAX_RANK]; // of the open dimensions that have one, and otherwise NULL
+} TesseraDeclaration;
+
+TesseraDeclaration tessera_input_declaration(const TesseraSession *session, int index);
+TesseraDeclaration tessera_output_declaration(const TesseraSession *session, int index);
+
 // Every run reads the input from `array->data`, which is not copied and must be aligned to its element's size.
 // Bind again to change the address or the shape.
 bool tessera_bind_input(TesseraSession *session, const char *name, const TesseraArray *array);
@@ -102,6 +140,37 @@ bool tessera_run(TesseraSession *session);
 // An output of the last run, with its actual shape and its data, which last until the next run or binding. They may
 // be bound as an input of that run, as a decoder does with its cache.
 TesseraArray tessera_result(const TesseraSession *session, int index);
+
+// A value of any kind. It belongs to the caller, and to no session or thread.
+typedef struct TesseraValue TesseraValue;
+
+// The array's memory is not copied. It must be aligned to its element's size, and outlive the value.
+TesseraValue *tessera_value_of_array(const TesseraArray *array);
+// The texts, in row-major order, are copied.
+TesseraValue *tessera_value_of_strings(int rank, const int64_t *dims, const char *const *texts);
+// An empty sequence, to append tensors to. It shares their memory, and they may be freed.
+TesseraValue *tessera_value_of_sequence(void);
+bool tessera_value_append(TesseraValue *sequence, const TesseraValue *tensor);
+TesseraValue *tessera_value_of_nothing(void);
+void tessera_value_free(TesseraValue *value);
+
+TesseraKind tessera_value_kind(const TesseraValue *value);
+// A tensor's shape and, unless it holds strings, its data. Any other kind gives a dtype of 0.
+TesseraArray tessera_value_array(const TesseraValue *value);
+// An element of a tensor of strings, which lasts as long as the value; NULL if there is none.
+const char *tessera_value_string(const TesseraValue *value, int64_t index);
+// A sequence's length, and a new value for one of its tensors or NULL.
+int tessera_value_length(const TesseraValue *sequence);
+TesseraValue *tessera_value_item(const TesseraValue *sequence, int index);
+
+// Runs without bindings. `inputs` has an entry for each of the session's inputs, NULL for one that is not given. On
+// success `outputs` receives a new value for each output, which the caller may write to and must free.
+bool tessera_run_values(TesseraSession *session, const TesseraValue *const *inputs, TesseraValue **outputs);
+
+// Makes the run in progress, if there is one, fail after its current step. Any thread or signal handler may call it.
+void tessera_cancel(TesseraSession *session);
+// Has every run call `should_stop` between steps, on the caller's thread, and fail if it returns true. NULL ends that.
+void tessera_cancel_when(TesseraSession *session, bool (*should_stop)(void *data), void *data);
 
 #pragma GCC visibility pop
 #ifdef __cplusplus

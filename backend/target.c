@@ -13,6 +13,12 @@ bool machine_run(Machine *machine, void *const *inputs, void *const *outputs, do
     return machine->target->run(machine, inputs, outputs, step_seconds, error);
 }
 
+bool check_not_cancelled(const Cancellation *cancellation, GError **error) {
+    return !cancellation ||
+           !(cancellation->requested || (cancellation->should_stop && cancellation->should_stop(cancellation->data))) ||
+           fail(error, "the run was cancelled");
+}
+
 void machine_free(Machine *machine) {
     if (machine)
         machine->target->unload(machine);

@@ -206,6 +206,8 @@ static bool run_stages(Session *session, Specialisation *specialisation, RunValu
     Environment *env = session->signature->env;
     for (; specialisation; specialisation = session_specialise(session, specialisation->next, error)) {
         const ImportedStage *imported = specialisation->imported;
+        if (!check_not_cancelled(session->machine_options.cancellation, error))
+            return false;
         g_autoptr(GPtrArray) outputs = run_stage(session, specialisation, error);
         if (!outputs)
             return false;

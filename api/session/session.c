@@ -120,19 +120,24 @@ bool session_adopt_model(Session *session, OnnxModel *model, const CompileOption
     return !options || configure(session, options, error);
 }
 
-Session *session_open(const char *path, const RunOptions *options, GError **error) {
-    bool mapped = false;
-    g_autoptr(GBytes) file = plugins_load(options->plugins, error) ? read_file_mapped(path, &mapped, error) : NULL;
-    g_autoptr(Session) session = file ? session_new(path, options, error) : NULL;
+Session *session_open_bytes(GBytes *file, const char *path, const RunOptions *options, GError **error) {
+    g_autoptr(Session) session = plugins_load(options->plugins, error) ? session_new(path, options, error) : NULL;
     if (!session)
         return NULL;
     if (!session_load(session, file, error)) {
         session_blame(session, error);
         return NULL;
     }
-    if (session->model && mapped)
-        session->model->mapping = g_bytes_ref(file);
     return g_steal_pointer(&session);
+}
+
+Session *session_open(const char *path, const RunOptions *options, GError **error) {
+    bool mapped = false;
+    g_autoptr(GBytes) file = read_file_mapped(path, &mapped, error);
+    Session *session = file ? session_open_bytes(file, path, options, error) : NULL;
+    if (session && session->model && mapped)
+        session->model->mapping = g_bytes_ref(file);
+    return session;
 }
 
 Session *session_clone(Session *session, const RunOptions *options, GError **error) {

@@ -36,6 +36,8 @@ CompileOptions compile_options_copy(const CompileOptions *options);
 
 // Reads an .onnx or a .tsx file, told apart by content. Nothing is compiled yet.
 Session *session_open(const char *path, const RunOptions *options, GError **error);
+// The same for a file's contents. `path` names them in messages, and says where external data lies.
+Session *session_open_bytes(GBytes *file, const char *path, const RunOptions *options, GError **error);
 void session_free(Session *session);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Session, session_free)
 // A session for another thread, with the same compile options. The two share the model and the packed weights.

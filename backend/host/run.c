@@ -32,6 +32,7 @@ typedef struct {
     Machine base;
     Program *program;
     ThreadPool *pool;
+    const Cancellation *cancellation;
 
     GArray *prepared_kernels; // PreparedKernel, by kernel
     GArray *tasks;            // Task
@@ -160,6 +161,7 @@ Machine *host_load(Program *program, ThreadPool *pool, const MachineOptions *opt
     g_autoptr(Machine) loaded = &machine->base;
     machine->program = program_ref(program);
     machine->pool = pool;
+    machine->cancellation = options ? options->cancellation : NULL;
     machine->prepared_kernels = g_array_new(false, true, sizeof(PreparedKernel));
     g_array_set_clear_func(machine->prepared_kernels, (GDestroyNotify)prepared_kernel_clear);
     machine->tasks = g_array_new(false, false, sizeof(Task));
@@ -253,6 +255,8 @@ bool host_run(Machine *loaded, void *const *inputs, void *const *outputs, double
     for (guint next = 0; next < steps->len;) {
         guint index = next++;
         const Step *step = &g_array_index(steps, Step, index);
+        if (!check_not_cancelled(machine->cancellation, error))
+            return false;
         if (machine->banded_runs[index].bands) {
             next = machine->banded_runs[index].end;
             if (!run_in_bands(machine, index, step_seconds, error))

@@ -5,6 +5,8 @@
 #include "backend/threads.h"
 #include "ir/ops/control.h"
 
+#include <stdatomic.h>
+
 // Each target's own state starts with this.
 typedef struct {
     const Target *target;
@@ -16,9 +18,20 @@ typedef struct {
 } WorkingMemory;
 void working_memory_clear(WorkingMemory *memory);
 
+// Ways to end a run early. A machine looks at them between its steps.
+typedef struct {
+    atomic_bool requested;
+    bool (*should_stop)(void *data); // or NULL
+    void *data;
+} Cancellation;
+
+// `cancellation` may be NULL.
+bool check_not_cancelled(const Cancellation *cancellation, GError **error);
+
 typedef struct {
     bool check_memory;     // the simulator poisons tile memory, and fails on a read of bytes that nobody wrote
     WorkingMemory *memory; // or NULL, for memory of the machine's own
+    const Cancellation *cancellation; // or NULL
 } MachineOptions;
 
 // Keeps a reference to the program and borrows the pool. Several machines may share one program. `options` may be NULL.

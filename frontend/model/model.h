@@ -147,6 +147,8 @@ typedef struct {
     char *producer;
     char *opsets; // "ai.onnx 17, com.acme 1"
     int64_t nodes, parameters, parameter_bytes;
+    // Keys and values in turn, or NULL: the model's descriptive fields, by ONNX's names, and its metadata_props.
+    char **properties, **metadata;
 } ModelSummary;
 
 typedef struct {

@@ -25,6 +25,35 @@ static void count_parameters(const Onnx__TensorProto *proto, ModelSummary *summa
     }
 }
 
+static char *text_of_bytes(ProtobufCBinaryData bytes) {
+    return g_strndup(bytes.len ? (const char *)bytes.data : "", bytes.len);
+}
+
+static char **list_properties(const Tessera__Model *proto) {
+    g_autofree char *domain = text_of_bytes(proto->domain), *doc_string = text_of_bytes(proto->doc_string);
+    g_autofree char *version = g_strdup_printf("%" PRId64, proto->model_version);
+    const char *properties[][2] = {{"producer_name", proto->producer_name},
+                                   {"producer_version", proto->producer_version},
+                                   {"domain", domain},
+                                   {"model_version", version},
+                                   {"doc_string", doc_string},
+                                   {"graph_name", proto->graph->name},
+                                   {"graph_doc_string", proto->graph->doc_string}};
+    g_autoptr(GStrvBuilder) list = g_strv_builder_new();
+    for (size_t i = 0; i < G_N_ELEMENTS(properties); i++)
+        g_strv_builder_add_many(list, properties[i][0], text_or_empty(properties[i][1]), NULL);
+    return g_strv_builder_end(list);
+}
+
+static char **list_metadata(const Tessera__Model *proto) {
+    char **list = g_new0(char *, 2 * proto->n_metadata_props + 1);
+    for (size_t i = 0; i < proto->n_metadata_props; i++) {
+        list[2 * i] = text_of_bytes(proto->metadata_props[i]->key);
+        list[2 * i + 1] = text_of_bytes(proto->metadata_props[i]->value);
+    }
+    return list;
+}
+
 ModelSummary model_summarise(const OnnxModel *model) {
     const Tessera__Model *proto = model->proto;
     GString *opsets = g_string_new(NULL);
@@ -35,7 +64,8 @@ ModelSummary model_summarise(const OnnxModel *model) {
     }
     ModelSummary summary = {g_strstrip(g_strdup_printf("%s %s", text_or_empty(proto->producer_name),
                                                        text_or_empty(proto->producer_version))),
-                            g_string_free(opsets, false)};
+                            g_string_free(opsets, false), .properties = list_properties(proto),
+                            .metadata = list_metadata(proto)};
     for (guint i = 0; i < model->graphs->len; i++)
         summary.nodes += ((const ModelGraph *)g_ptr_array_index(model->graphs, i))->nodes->len;
     for (Slot slot = 0; slot < (Slot)model->values->len; slot++) {
@@ -49,12 +79,16 @@ ModelSummary model_summary_copy(const ModelSummary *summary) {
     ModelSummary copy = *summary;
     copy.producer = g_strdup(summary->producer);
     copy.opsets = g_strdup(summary->opsets);
+    copy.properties = g_strdupv(summary->properties);
+    copy.metadata = g_strdupv(summary->metadata);
     return copy;
 }
 
 void model_summary_clear(ModelSummary *summary) {
     g_clear_pointer(&summary->producer, g_free);
     g_clear_pointer(&summary->opsets, g_free);
+    g_clear_pointer(&summary->properties, g_strfreev);
+    g_clear_pointer(&summary->metadata, g_strfreev);
 }
 
 static guint hash_use(gconstpointer use) {

@@ -1,0 +1,46 @@
+// The public calls that tell what a model says of itself: its metadata, and its inputs and outputs in full.
+#include "api/library.h"
+
+static TesseraDeclaration declaration_at(const GArray *list, int index) {
+    if ((guint)index >= list->len)
+        return (TesseraDeclaration){0};
+    const ValueInfo *declared = &g_array_index(list, ValueInfo, index);
+    TesseraDeclaration declaration = {.name = declared->name,
+                                      .kind = declared->sequence ? TESSERA_SEQUENCE : TESSERA_TENSOR,
+                                      .optional = declared->optional,
+                                      .has_default = declared->has_default,
+                                      .tensor = array_of_type(&declared->type, NULL)};
+    if (!declared->ranked)
+        declaration.tensor.rank = -1;
+    for (int axis = 0; axis < declaration.tensor.rank; axis++)
+        declaration.dim_names[axis] = declared->symbols[axis];
+    return declaration;
+}
+
+TesseraDeclaration tessera_input_declaration(const TesseraSession *session, int index) {
+    return declaration_at(session_inputs(session->session), index);
+}
+
+TesseraDeclaration tessera_output_declaration(const TesseraSession *session, int index) {
+    return declaration_at(session_outputs(session->session), index);
+}
+
+static bool pair_at(char **pairs, int index, const char **key, const char **value) {
+    if (!pairs || (guint)index >= g_strv_length(pairs) / 2)
+        return false;
+    *key = pairs[2 * (size_t)index];
+    *value = pairs[2 * (size_t)index + 1];
+    return true;
+}
+
+bool tessera_metadata(const TesseraSession *session, int index, const char **key, const char **value) {
+    return pair_at(session_summary(session->session)->metadata, index, key, value);
+}
+
+const char *tessera_property(const TesseraSession *session, const char *name) {
+    const char *key, *value;
+    for (int i = 0; pair_at(session_summary(session->session)->properties, i, &key, &value); i++)
+        if (g_str_equal(key, name))
+            return value;
+    return "";
+}

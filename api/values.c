@@ -1,0 +1,118 @@
+// The public calls that make and read values of any kind, and run on them.
+#include "api/library.h"
+
+// So an array of values is an array of run values, as a run takes them.
+G_STATIC_ASSERT(offsetof(TesseraValue, run_value) == 0);
+
+static TesseraValue *value_new(RunValue run_value) {
+    TesseraValue *value = g_new(TesseraValue, 1);
+    value->run_value = run_value;
+    return value;
+}
+
+TesseraValue *tessera_value_of_array(const TesseraArray *array) {
+    ENTER_LIBRARY;
+    GError *error = NULL;
+    Type type;
+    RunValue run_value = {0};
+    if (type_of_array(array, &type, &error) && run_value_borrow(&run_value, &type, array->data, NULL, &error))
+        return value_new(run_value);
+    library_set_error(error);
+    return NULL;
+}
+
+TesseraValue *tessera_value_of_strings(int rank, const int64_t *dims, const char *const *texts) {
+    ENTER_LIBRARY;
+    GError *error = NULL;
+    TesseraArray shape = {TESSERA_UINT8, rank};
+    for (int axis = 0; axis < MIN(rank, MAX_RANK); axis++)
+        shape.dims[axis] = dims[axis];
+    Type type;
+    bool sound = type_of_array(&shape, &type, &error);
+    type.dtype = DT_STRING;
+    Tensor *tensor = sound ? tensor_new(&type, &error) : NULL;
+    if (!tensor) {
+        library_set_error(error);
+        return NULL;
+    }
+    for (int64_t i = 0, count = type_count(&type); i < count; i++)
+        tensor_set_string(tensor, i, texts[i]);
+    return value_new(run_value_of_tensor(tensor));
+}
+
+TesseraValue *tessera_value_of_sequence(void) {
+    ENTER_LIBRARY;
+    return value_new(run_value_new_sequence());
+}
+
+bool tessera_value_append(TesseraValue *sequence, const TesseraValue *tensor) {
+    ENTER_LIBRARY;
+    if (sequence->run_value.kind != RUN_VALUE_SEQUENCE || tensor->run_value.kind != RUN_VALUE_TENSOR) {
+        GError *error = NULL;
+        usage_error(&error, "%s cannot be appended to %s", run_value_kind_text(tensor->run_value.kind),
+                    run_value_kind_text(sequence->run_value.kind));
+        return library_set_error(error);
+    }
+    g_ptr_array_add(sequence->run_value.items, tensor_ref(tensor->run_value.tensor));
+    return true;
+}
+
+TesseraValue *tessera_value_of_nothing(void) {
+    return value_new((RunValue){.kind = RUN_VALUE_NOTHING});
+}
+
+void tessera_value_free(TesseraValue *value) {
+    ENTER_LIBRARY;
+    if (value)
+        run_value_clear(&value->run_value);
+    g_free(value);
+}
+
+TesseraKind tessera_value_kind(const TesseraValue *value) {
+    switch (value->run_value.kind) {
+    case RUN_VALUE_TENSOR: return TESSERA_TENSOR;
+    case RUN_VALUE_SEQUENCE: return TESSERA_SEQUENCE;
+    case RUN_VALUE_NOTHING: break;
+    }
+    return TESSERA_NOTHING;
+}
+
+TesseraArray tessera_value_array(const TesseraValue *value) {
+    const Tensor *tensor = value->run_value.tensor;
+    if (!tensor)
+        return (TesseraArray){0};
+    return array_of_type(&tensor->type, tensor->type.dtype == DT_STRING ? NULL : tensor->data);
+}
+
+const char *tessera_value_string(const TesseraValue *value, int64_t index) {
+    ENTER_LIBRARY;
+    const Tensor *tensor = value->run_value.tensor;
+    bool exists = tensor && tensor->type.dtype == DT_STRING && index >= 0 && index < type_count(&tensor->type);
+    return exists ? tensor_string(tensor, index) : NULL;
+}
+
+int tessera_value_length(const TesseraValue *sequence) {
+    return sequence->run_value.kind == RUN_VALUE_SEQUENCE ? run_value_count(&sequence->run_value) : 0;
+}
+
+TesseraValue *tessera_value_item(const TesseraValue *sequence, int index) {
+    ENTER_LIBRARY;
+    if (index < 0 || index >= tessera_value_length(sequence))
+        return NULL;
+    return value_new(run_value_of_tensor(tensor_ref(run_value_tensor(&sequence->run_value, index))));
+}
+
+bool tessera_run_values(TesseraSession *session, const TesseraValue *const *inputs, TesseraValue **outputs) {
+    ENTER_LIBRARY;
+    int count = tessera_output_count(session);
+    g_autofree RunValue *results = g_new0(RunValue, count);
+    GError *error = NULL;
+    session->cancellation.requested = false;
+    bool ran = session_run(session->session, (const RunValue *const *)inputs, results, &error);
+    for (int i = 0; i < count; i++) {
+        outputs[i] = ran ? value_new(results[i]) : NULL;
+        if (!ran)
+            run_value_clear(&results[i]);
+    }
+    return ran || library_set_error(error);
+}
