@@ -150,6 +150,10 @@ static bool set_precision(TesseraOptions *options, const char *value, GError **e
            usage_error(error, "expected fp32 or fp16, and got '%s'", value);
 }
 
+static bool set_keep_fp32(TesseraOptions *options, const char *value, GError **error) {
+    return append_names(&options->compile.passes.keep_fp32, value, error);
+}
+
 static bool set_disable_pass(TesseraOptions *options, const char *value, GError **error) {
     if (!append_names(&options->compile.passes.disabled, value, error))
         return false;
@@ -212,6 +216,7 @@ static const Option known_options[] = {
     {"output", set_output},
     {"grad", set_grad},
     {"precision", set_precision},
+    {"keep-fp32", set_keep_fp32},
     {"disable-pass", set_disable_pass},
     {"inplace-priority", set_inplace_priority},
     {"static", .turn_on = set_static},

@@ -2,7 +2,7 @@
 #include "ir/builder.h"
 
 #include "ir/constant.h"
-#include "ir/ops/views.h"
+#include "ir/ops.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -189,8 +189,18 @@ static bool spreads_one_number(const Node *node) {
     return op_is_view(&node->op) && count_of(view_root(node->inputs[0])) == 1 && count_of(&node->outputs[0]) > 1;
 }
 
-static bool can_fold(const Node *node) {
-    return node->op.output_count > 0 && worth_folding(node) && !spreads_one_number(node);
+static bool computes_in_16_bits(const Node *node) {
+    const Primitive *primitive = node->op.primitive;
+    if (!dtype_is_float(dtype_of(node->outputs)) || dtype_size(dtype_of(node->outputs)) != 2)
+        return false;
+    if (primitive == &map_primitive)
+        return !scalar_op_is_cast(((const MapAttrs *)node->op.attrs)->op);
+    return primitive == &matmul_primitive || primitive == &reduce_primitive || primitive == &scan_primitive;
+}
+
+static bool can_fold(const Builder *b, const Node *node) {
+    return node->op.output_count > 0 && worth_folding(node) && !spreads_one_number(node) &&
+           !(b->graph->awaits_precision && computes_in_16_bits(node));
 }
 
 static Value *fold_eagerly(Builder *b, Node *node, int output) {
@@ -221,7 +231,7 @@ static Value *fold_at_once(Builder *b, const Op *op, Value *const *inputs, const
         return NULL;
     Value value = {.type = *type, .node = &node, .is_constant = true};
     node.outputs = &value;
-    return can_fold(&node) && is_cheap(&node) ? fold_eagerly(b, &node, 0) : NULL;
+    return can_fold(b, &node) && is_cheap(&node) ? fold_eagerly(b, &node, 0) : NULL;
 }
 
 // Sets `outputs` to the values that stand for the node's.
@@ -229,7 +239,7 @@ static void settle(Builder *b, Node *node, Value **outputs) {
     bool known = reads_only_known(node);
     for (int i = 0; known && i < node->op.output_count; i++)
         node->outputs[i].is_constant = true;
-    bool could_fold = known && can_fold(node);
+    bool could_fold = known && can_fold(b, node);
     if (could_fold && b->folds) {
         for (int i = 0; i < node->op.output_count; i++)
             outputs[i] = fold(b, node, i);

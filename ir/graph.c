@@ -98,6 +98,7 @@ Node *graph_copy_node(Graph *graph, const Node *node) {
     copy->origin = node->origin;
     copy->tensor = node->tensor;
     copy->lazy = node->lazy;
+    copy->exact = node->exact;
     for (int i = 0; i < node->op.output_count; i++) {
         copy->outputs[i].is_constant = node->outputs[i].is_constant;
         copy->outputs[i].key = node->outputs[i].key;

@@ -33,6 +33,8 @@ struct Node {
     Tensor *tensor;
     Node *lazy;
 
+    bool exact; // from the exactness pass: a contraction that must add up its terms as they stand
+
     // From the inplace pass. The variant is a permission: a backend may always write to fresh memory instead.
     InplaceVariant inplace; // `name` is NULL if there is none
     Node **after;           // nodes that must run first, besides the producers of its inputs
@@ -54,6 +56,8 @@ struct Graph {
     GArray *outputs;   // GraphOutput
     int value_count;
     bool canonical; // no node would fold or merge, so a rewrite need not try; adding a node clears it
+    // Arithmetic on 16-bit constants is not folded yet, since the precision pass may do it in float32.
+    bool awaits_precision;
     struct Arena *arena;
 };
 

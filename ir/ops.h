@@ -15,7 +15,9 @@ void primitive_register(const Primitive *primitive);
 
 // ([batch..., M, K], [batch..., K, N]) -> [batch..., M, N], with equal batch dimensions.
 typedef struct {
-    bool widen; // i16 operands give an i32 result: the form that quantised products take, less their zero points
+    // i16 operands give an i32 result: the form that quantised products take, less their zero points. f16 operands
+    // give f32, a form that only tiles take, and that has no gradient.
+    bool widen;
 } MatmulAttrs;
 
 extern const Primitive matmul_primitive;

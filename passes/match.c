@@ -10,6 +10,12 @@ Value *map_operand(const Value *value, ScalarOp op, int index) {
     return value && is_map(value, op) ? value->node->inputs[index] : NULL;
 }
 
+ScalarOp elementwise_op(const Node *node) {
+    if (node->op.primitive == &map_primitive)
+        return ((const MapAttrs *)node->op.attrs)->op;
+    return node->op.primitive == &add_bias_primitive ? OP_ADD : OP_COPY;
+}
+
 Value *unbroadcast(Value *value) {
     return value && made_by(value, &broadcast_primitive) ? value->node->inputs[0] : value;
 }
@@ -50,6 +56,7 @@ Value *build_like(Builder *b, const Node *like, const void *attrs, Value *const 
     b->origin = like->origin;
     Value *value = build_one(b, like->op.primitive, attrs ? attrs : like->op.attrs, like->op.input_count, inputs);
     b->origin = origin;
+    value->node->exact |= like->exact;
     return build_named(value, like->display);
 }
 

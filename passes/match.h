@@ -14,6 +14,13 @@ static inline bool has_one_reader(const Value *value) {
     return value->readers <= 1;
 }
 
+// Whether both nodes are parts of one ONNX node.
+static inline bool in_one_op(const Node *a, const Node *b) {
+    return a->origin && b->origin && g_str_equal(a->origin, b->origin);
+}
+// A map's scalar op; OP_ADD for add_bias, and OP_COPY for any other node.
+ScalarOp elementwise_op(const Node *node);
+
 // Whether every element is one known number. It looks at small constants only.
 bool uniform_number(const Value *value, double *number);
 bool is_number(const Value *value, double number);

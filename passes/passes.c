@@ -29,8 +29,9 @@ const Pass passes[] = {
     {"absorb", "move padding, BatchNorm and other constant scales into products", false, absorb_pass},
     {"recognise", "find softmax, normalisations and activations written in pieces", false, recognise_pass},
     {"trim", "compute only the part of a value that a slice keeps", false, trim_pass},
+    {"exactness", "keep Winograd's methods from sums that are compared, rounded or divided by", false, exactness_pass},
     {"autodiff", "add the gradients that --grad names, or a loss and an update", true, autodiff_pass},
-    {"precision", "store float32 as float16, for --precision fp16", true, precision_pass},
+    {"precision", "choose which values are stored in 16 bits, and which in 32", true, precision_pass},
     {"simplify", "the same again, on what the passes since have built", false, simplify_pass},
     {"recompute", "compute activations again for the gradients, for --recompute", true, recompute_pass},
     {"layout", "choose the order of each value's axes in memory", false, layout_pass},
@@ -70,6 +71,7 @@ static bool run_pass(const Pass *pass, Graph *graph, const GPtrArray *bodies, co
     inner.grad = NULL;
     inner.training = NULL;
     inner.notes = NULL;
+    inner.feeds_later_stage = false;
     for (guint i = 0; i < bodies->len; i++)
         if (!pass->run(bodies->pdata[i], &inner, error))
             return false;

@@ -9,6 +9,9 @@ typedef struct {
     GHashTable *inplace_priority; // variant name -> GINT_TO_POINTER(priority), or NULL
     char **grad;                  // names of graph inputs to differentiate by, or NULL
     bool half_precision;          // --precision fp16
+    char **keep_fp32;             // names of ONNX nodes, with * for any text, or NULL
+    bool stores_halves;           // the device keeps activations in 16 bits, as tiles do
+    bool feeds_later_stage;       // what reads the outputs is not in the graph
     bool verify;                  // run the verifier after every pass
     GPtrArray *notes;             // receives char * for the user, if not NULL
     // If not NULL, autodiff builds a whole training step: see passes/training/step.h.
@@ -43,6 +46,7 @@ bool simplify_forward_pass(Graph *graph, const PassOptions *options, GError **er
 bool absorb_pass(Graph *graph, const PassOptions *options, GError **error);
 bool recognise_pass(Graph *graph, const PassOptions *options, GError **error);
 bool trim_pass(Graph *graph, const PassOptions *options, GError **error);
+bool exactness_pass(Graph *graph, const PassOptions *options, GError **error);
 bool autodiff_pass(Graph *graph, const PassOptions *options, GError **error);
 bool precision_pass(Graph *graph, const PassOptions *options, GError **error);
 bool simplify_pass(Graph *graph, const PassOptions *options, GError **error);

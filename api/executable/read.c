@@ -193,6 +193,7 @@ static void get_steps(const Tsx__Program *message, Program *program) {
         g_array_append_val(program->steps, step);
     }
     program->setup_steps = message->setup_steps;
+    program->traps_overflow = message->traps_overflow;
 }
 
 static Program *get_program(GBytes *data, const Tsx__Program *message, GError **error) {
@@ -271,6 +272,7 @@ static bool get_options(GBytes *data, const Tsx__Options *message, CompileOption
     options->outputs = get_strings(message->outputs, message->n_outputs);
     options->passes.disabled = get_strings(message->disabled_passes, message->n_disabled_passes);
     options->passes.grad = get_strings(message->grad, message->n_grad);
+    options->passes.keep_fp32 = get_strings(message->keep_fp32, message->n_keep_fp32);
     options->lowering.cuts = get_strings(message->cuts, message->n_cuts);
     options->static_only = message->static_only;
     options->passes.optimize = message->optimize;

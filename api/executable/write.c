@@ -158,6 +158,7 @@ static Tsx__Program *put_program(Writer *w, const Program *program) {
     PUT_LIST(w, message, steps, program->steps->len, put_step(w, program_step(program, i)));
     PUT_LIST(w, message, names, program->names->len, g_ptr_array_index(program->names, i));
     message->setup_steps = program->setup_steps;
+    message->has_traps_overflow = message->traps_overflow = program->traps_overflow;
     message->tile_bytes = put_records(w, program->tile_bytes);
     message->vertices = put_records(w, program->vertices);
     message->addresses = put_records(w, program->addresses);
@@ -216,6 +217,7 @@ static Tsx__Options *put_options(Writer *w, const CompileOptions *options) {
     message->outputs = put_strings(options->outputs, &message->n_outputs);
     message->disabled_passes = put_strings(options->passes.disabled, &message->n_disabled_passes);
     message->grad = put_strings(options->passes.grad, &message->n_grad);
+    message->keep_fp32 = put_strings(options->passes.keep_fp32, &message->n_keep_fp32);
     message->cuts = put_strings(options->lowering.cuts, &message->n_cuts);
     message->static_only = options->static_only;
     message->optimize = options->passes.optimize;

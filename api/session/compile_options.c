@@ -1,5 +1,6 @@
 // CompileOptions as a value: its defaults, a deep copy, and freeing what it owns.
 #include "api/session/session.h"
+#include "backend/target.h"
 
 void compile_options_init(CompileOptions *options) {
     *options = (CompileOptions){.passes.optimize = true, .lowering.fuse = true};
@@ -14,6 +15,7 @@ void compile_options_clear(CompileOptions *options) {
     g_clear_pointer(&options->passes.disabled, g_strfreev);
     g_clear_pointer(&options->passes.inplace_priority, g_hash_table_unref);
     g_clear_pointer(&options->passes.grad, g_strfreev);
+    g_clear_pointer(&options->passes.keep_fp32, g_strfreev);
     g_clear_pointer(&options->lowering.cuts, g_strfreev);
 }
 
@@ -53,6 +55,8 @@ CompileOptions compile_options_copy(const CompileOptions *options) {
     copy.passes.disabled = copy_list(options->passes.disabled);
     copy.passes.inplace_priority = copy_table(options->passes.inplace_priority, NULL, NULL);
     copy.passes.grad = copy_list(options->passes.grad);
+    copy.passes.keep_fp32 = copy_list(options->passes.keep_fp32);
+    copy.passes.stores_halves = options->device.target->tiled;
     copy.passes.notes = NULL;
     copy.lowering.cuts = copy_list(options->lowering.cuts);
     return copy;

@@ -9,8 +9,9 @@ typedef struct PreparedKernel PreparedKernel;
 
 // What a thread brings to a codelet.
 typedef struct {
-    void *scratch; // at least prepared->scratch_bytes, aligned to 64
-    GError *error; // set by a codelet that fails, if it is not set already
+    void *scratch;       // at least prepared->scratch_bytes, aligned to 64
+    GError *error;       // set by a codelet that fails, if it is not set already
+    bool traps_overflow; // see Program
 } Worker;
 
 // A kernel made ready. Its parts are independent, and no result depends on how many there are.
@@ -62,6 +63,8 @@ bool prepare_with_codelet(const InstructionSet *set, const Kernel *kernel, int t
 // ---- Runs a kernel with f16 operands through an f32 codelet, by converting them in the worker's scratch. That is the
 // arithmetic that half precision promises: f16 in memory, f32 in the accumulators.
 
+// If the worker traps overflow, gives it an error where f16 would make one of these finite numbers infinite.
+void trap_overflow(Worker *worker, const float *numbers, int64_t count);
 // False if the kernel has no f16 operand, or no codelet takes its widened form.
 bool prepare_via_f32(const InstructionSet *set, const Kernel *kernel, PreparedKernel *prepared);
 

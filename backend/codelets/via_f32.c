@@ -3,6 +3,8 @@
 #include "backend/fused/chain.h"
 #include "ir/ops/map.h"
 
+#include <math.h>
+
 enum { MAX_OPERANDS = 8 };
 
 typedef struct {
@@ -17,6 +19,29 @@ typedef struct {
 static void via_f32_free(void *data) {
     prepared_kernel_clear(&((ViaF32 *)data)->prepared);
     g_free(data);
+}
+
+static bool overflows_half(float number) {
+    const float first_to_round_up = 65520;
+    return (fabsf(number) >= first_to_round_up) & (fabsf(number) < INFINITY);
+}
+
+void trap_overflow(Worker *worker, const float *numbers, int64_t count) {
+    enum { RUN = 64 }; // a fixed length, which the C compiler vectorises
+    if (!worker->traps_overflow || worker->error)
+        return;
+    int64_t i = 0;
+    for (; i + RUN <= count; i += RUN) {
+        int found = 0;
+        for (int k = 0; k < RUN; k++)
+            found |= overflows_half(numbers[i + k]);
+        if (found)
+            break;
+    }
+    while (i < count && !overflows_half(numbers[i]))
+        i++;
+    if (i < count)
+        fail(&worker->error, "a value overflows float16, which ends at 65504; name the node in --keep-fp32");
 }
 
 static void convert(const ViaF32 *w, int operand, float *floats, uint16_t *halves, bool widen) {
@@ -46,8 +71,10 @@ static void run_via_f32(const PreparedKernel *prepared, char *const *operands, G
     for (int inner = 0; inner < w->prepared.parts; inner++)
         w->prepared.run(&w->prepared, pointers, inner, worker);
     for (int i = inputs; i < count; i++)
-        if (w->offsets[i] >= 0)
+        if (w->offsets[i] >= 0) {
+            trap_overflow(worker, (float *)pointers[i], type_count(&w->rows[i][0].type));
             convert(w, i, (float *)pointers[i], (uint16_t *)operands[i], false);
+        }
 }
 
 // Lays the copy out densely in the original's order, keeping repeated axes repeated. Returns its size in bytes.

@@ -14,6 +14,7 @@ typedef struct {
     Weights weights; // [groups, M / groups, KD, KH, KW, C / groups]
     Window window;
     EpilogueOperands tail; // its y and residual are like x
+    bool exact;            // see Node
 
     // Set by choose_method.
     const Primitive *primitive;
@@ -88,13 +89,14 @@ static void choose_method(Lowering *l, Conv *c) {
         return;
     }
     c->primitive = &direct_conv_primitive;
-    c->winograd = l->options->fuse && winograd_applies(&(PackedConvAttrs){c->window, columns}, channels, groups) &&
+    c->winograd = l->options->fuse && !c->exact &&
+                  winograd_applies(&(PackedConvAttrs){c->window, columns}, channels, groups) &&
                   winograd_is_faster(&c->tail.y.view.type, channels);
     if (c->winograd)
         *w = view_transposed(w, DIMS(0, 1, 5, 2, 3, 4));
     c->packed = packed_in_panels(l, c->weights);
     // A pairwise matmul gathers each window into one run, which is repaid only over more than a few panels.
-    if (!c->winograd && (dims_product(c->window.kernel) == 1 || columns > 4 * PANEL))
+    if (!c->winograd && !c->exact && (dims_product(c->window.kernel) == 1 || columns > 4 * PANEL))
         offer_pairwise(l, &c->weights, type_count(&c->tail.y.view.type) / columns, &c->tail);
 }
 
@@ -119,7 +121,9 @@ static Operand image_for(Lowering *l, Value *value, Window *window, int64_t grou
 void lower_conv(Lowering *l, const Group *group) {
     const Node *node = group->head;
     const ConvAttrs *attrs = node->op.attrs;
-    Conv c = {.weights = grouped_weights(l, node->inputs[1], attrs->groups), .window = window_in_3d(&attrs->window)};
+    Conv c = {.weights = grouped_weights(l, node->inputs[1], attrs->groups),
+              .window = window_in_3d(&attrs->window),
+              .exact = node->exact};
     c.x = image_for(l, node->inputs[0], &c.window, attrs->groups);
     EpilogueOperands tail = begin_contraction(l, group, 1, (BufferId[]){c.x.buffer, c.x.buffer});
     c.tail = epilogue_as_pixels(tail);
@@ -163,7 +167,8 @@ void lower_conv_transpose(Lowering *l, const Group *group) {
     const Node *node = group->head;
     const ConvAttrs *attrs = node->op.attrs;
     Conv whole = {contiguous_along(l, pixels_of(l, node->inputs[0]), -1),
-                  grouped_weights(l, node->inputs[1], attrs->groups), window_in_3d(&attrs->window)};
+                  grouped_weights(l, node->inputs[1], attrs->groups), window_in_3d(&attrs->window),
+                  .exact = node->exact};
     whole.weights.operand.view = view_transposed(&whole.weights.operand.view, DIMS(0, 5, 2, 3, 4, 1));
     EpilogueOperands tail = begin_contraction(l, group, 1, (BufferId[]){whole.x.buffer, whole.x.buffer});
     whole.tail = epilogue_as_pixels(tail);

@@ -22,6 +22,8 @@ EpilogueOperands begin_contraction(Lowering *l, const Group *group, int column_a
     DType dtype = dtype_is_float(dtype_of(head)) ? DT_F32 : dtype_of(head);
     Type type = type_make(dtype, dims_of(head));
     EpilogueOperands tail = {group->epilogue};
+    if (group->head->exact) // so that a profile says why the step is slower
+        l->name = graph_printf(l->graph, "%s (exact)", l->name);
     if (group->bias) {
         Operand bias = reshaped_operand(l, operand_for(l, group->bias), DIMS(dim_of(head, column_axis)));
         tail.bias = contiguous_along(l, converted(l, bias, dtype), 0);

@@ -134,7 +134,7 @@ void lower_matmul(Lowering *l, const Group *group) {
     EpilogueOperands tail = begin_contraction(l, group, swap ? -2 : -1, (BufferId[]){a.buffer, right.matrix.buffer}),
                      oriented = tail;
     oriented.y = swap ? transposed(tail.y) : tail.y;
-    if (type_count(&right.batch.type) == 1)
+    if (type_count(&right.batch.type) == 1 && !node->exact)
         offer_pairwise(l, &packed_from, rows, &oriented);
     begin_step(l, node_flops(node));
     add_gemms(l, split_batch(a, 2), right, oriented);

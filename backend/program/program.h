@@ -91,6 +91,9 @@ typedef struct {
     uint32_t setup_steps;     // the first steps, which run once: they put weights on their tiles
     GArray *allocations;      // Allocation; none on the host
     GPtrArray *names;         // char *
+    // On tiles, a run fails where f16 arithmetic or a checked cast would store a finite number as an infinity. Training
+    // goes without, since it finds its loss scale by overflowing.
+    bool traps_overflow;
 } Program;
 
 // The arrays own what their elements point to (names, attributes, operand lists), and free it with g_free.

@@ -24,7 +24,8 @@ static void copy_operation(Builder *b, const Node *node, Value **copies) {
           **outputs = inputs + op.input_count;
     for (int i = 0; i < op.input_count; i++)
         inputs[i] = copies[node->inputs[i]->id];
-    bool is_cast = is_map(node->outputs, OP_CAST) || is_map(node->outputs, OP_CAST_SATURATE);
+    bool is_cast = is_map(node->outputs, OP_CAST) || is_map(node->outputs, OP_CAST_CHECKED) ||
+                   is_map(node->outputs, OP_CAST_SATURATE);
     if (is_cast && dtype_is_float(dtype_of(node->outputs))) {
         copies[node->outputs->id] = build_cast(b, inputs[0], DT_F64);
         return;

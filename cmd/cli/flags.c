@@ -34,7 +34,8 @@ const FlagGroup compiler_flags = {
         OPTION("grad", "NAME,...",
                "add an output X_grad for each of these inputs or initializers, and an input Y_grad (ones, if not "
                "given) for each floating output"),
-        OPTION("precision", "fp32|fp16", "fp16 stores float32 tensors as float16, and accumulates in float32"),
+        OPTION("precision", "fp32|fp16", "fp16 stores weights as float16, and on tiles most activations too"),
+        OPTION("keep-fp32", "NODE,...", "keep these ONNX nodes out of float16; * stands for any text"),
         OPTION("O0", NULL, "turn optimisation off"),
         OPTION("disable-pass", "PASS", "turn one pass off; `tessera dump --help` lists them"),
         OPTION("inplace-priority", "VARIANT=N", "reorder in-place proposals; 0 turns one off"),

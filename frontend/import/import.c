@@ -35,6 +35,7 @@ static ImportedStage *imported_stage_new(const ImportRequest *request) {
         .dead = g_array_new(false, false, sizeof(Slot)),
         .done = request->done ? g_memdup2(request->done, size) : g_malloc0(size),
     };
+    stage->graph->awaits_precision = true;
     g_array_set_clear_func(stage->assumptions, assumption_clear);
     g_array_set_clear_func(stage->sources, source_clear);
     return stage;

@@ -23,6 +23,13 @@ Value *as_real(Builder *b, Value *x) {
     return dtype_is_float(dtype_of(x)) ? build_widened(b, x) : build_cast(b, x, DT_F64);
 }
 
+Value *times(Builder *b, Value *x, double number) {
+    if (number == 1)
+        return x;
+    bool fits = !dtype_is_float(dtype_of(x)) || scalar_round(dtype_of(x), (Scalar){.f = number}).f == number;
+    return build_cast(b, build_binary_number(b, OP_MUL, fits ? x : build_widened(b, x), number), dtype_of(x));
+}
+
 Value *as_scalar(Builder *b, Value *x, const char *what) {
     build_require(b, count_of(x) == 1, "%s must have one element, but is %s", what, type_text(&x->type).text);
     return build_reshape(b, x, NO_DIMS);

@@ -45,9 +45,8 @@ enum { MAX_UNROLLED_STEPS = 1 << 14 };
 static inline Value *plus(Builder *b, Value *x, double number) {
     return number == 0 ? x : build_binary_number(b, OP_ADD, x, number);
 }
-static inline Value *times(Builder *b, Value *x, double number) {
-    return number == 1 ? x : build_binary_number(b, OP_MUL, x, number);
-}
+// The number keeps float32's range and precision, even where x has fewer bits.
+Value *times(Builder *b, Value *x, double number);
 static inline Value *at_most(Builder *b, Value *x, Value *y) {
     return build_binary(b, OP_LESS_EQUAL, x, y);
 }

@@ -48,9 +48,9 @@ bool expect_list(Dims list, int count, int64_t low, int64_t high, const char *wh
 }
 
 bool expect_factors(const Type *x, const Type *y, bool widen, DType *result, GError **error) {
-    *result = widen ? DT_I32 : x->dtype;
+    *result = !widen ? x->dtype : x->dtype == DT_F16 ? DT_F32 : DT_I32;
     return expect_kind(x, KIND_NUMBER, "the first operand", error) &&
-           (!widen || expect_dtype(x, DT_I16, "the first operand", error)) &&
+           (!widen || x->dtype == DT_F16 || expect_dtype(x, DT_I16, "the first operand", error)) &&
            expect_dtype(y, x->dtype, "the second operand", error);
 }
 

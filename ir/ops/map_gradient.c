@@ -73,6 +73,7 @@ static Value *unary_gradient(Builder *b, ScalarOp op, Value *g, Value *x, Value 
     switch (op) {
     case OP_COPY: return g;
     case OP_CAST:
+    case OP_CAST_CHECKED:
     case OP_CAST_SATURATE: return build_cast(b, g, dtype_of(x));
     case OP_NEG: return negated(b, g);
     case OP_ABS: return build_mul(b, g, build_unary(b, OP_SIGN, x));

@@ -83,6 +83,7 @@ static void copy_node(Graph *body, const Node *node, GHashTable *copies) {
 
 static Graph *build_body(const Outline *outline, const GPtrArray *nodes, Value *const *results, int count) {
     Graph *body = graph_own(outline->b->graph, graph_new(), (GDestroyNotify)graph_free);
+    body->awaits_precision = outline->b->graph->awaits_precision;
     g_autoptr(GHashTable) copies = g_hash_table_new(NULL, NULL);
     for (guint i = 0; i < outline->operands->len; i++) {
         Value *operand = outline->operands->pdata[i];

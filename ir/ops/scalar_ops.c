@@ -49,6 +49,7 @@ static const struct {
     [OP_COPY] = {"copy", 1, KIND_ANY},
     [OP_CAST] = {"cast", 1, ORDERED},
     [OP_CAST_SATURATE] = {"cast_saturate", 1, ORDERED},
+    [OP_CAST_CHECKED] = {"cast_checked", 1, ORDERED},
     [OP_BITCAST] = {"bitcast", 1, ORDERED},
     [OP_NEG] = {"neg", 1, KIND_NUMBER},
     [OP_ABS] = {"abs", 1, KIND_NUMBER, fabs},
@@ -126,7 +127,7 @@ bool scalar_op_infer(ScalarOp op, const DType *operands, DType target, DType *re
     if (!(dtype_kind(dtype) & ops[op].kinds))
         return fail(error, "%s is not defined for %s", name, dtype_name(dtype));
     *result = ops[op].predicate ? DT_BOOL : dtype;
-    if (op != OP_CAST && op != OP_CAST_SATURATE && op != OP_BITCAST)
+    if (!scalar_op_is_cast(op))
         return true;
     *result = target;
     if (!dtype_is_valid(target) || !(dtype_kind(target) & ORDERED) ||
@@ -250,6 +251,7 @@ bool scalar_op_apply(ScalarOp op, DType dtype, DType result_type, const Scalar *
     switch (op) {
     case OP_COPY: *result = operands[0]; return true;
     case OP_SELECT: *result = operands[operands[0].u ? 1 : 2]; return true;
+    case OP_CAST_CHECKED:
     case OP_CAST: *result = scalar_convert(dtype, result_type, operands[0]); return true;
     case OP_CAST_SATURATE: *result = saturate(dtype, result_type, operands[0]); return true;
     case OP_BITCAST: *result = reinterpret(dtype, result_type, operands[0]); return true;

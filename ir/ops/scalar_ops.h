@@ -7,6 +7,7 @@ typedef enum {
     OP_COPY,
     OP_CAST,          // overflow gives infinity, or NaN in a type without one
     OP_CAST_SATURATE, // floats are first clamped to the target's finite range
+    OP_CAST_CHECKED,  // a cast, whose overflow of f16 is an error in a program that traps overflow
     OP_BITCAST,
     OP_NEG,
     OP_ABS,
@@ -69,6 +70,9 @@ enum { MAX_ARITY = 3 };
 
 const char *scalar_op_name(int op); // "add"; NULL past the last
 int scalar_op_arity(ScalarOp op);
+static inline bool scalar_op_is_cast(ScalarOp op) {
+    return op >= OP_CAST && op <= OP_BITCAST;
+}
 // Checks the operand types and gives the result's. `target` is what a cast converts to.
 bool scalar_op_infer(ScalarOp op, const DType *operands, DType target, DType *result, GError **error);
 // `dtype` is the last operand's type. The result is not yet rounded to `result_type`.

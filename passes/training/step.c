@@ -7,6 +7,7 @@
 #include "ir/builder.h"
 #include "ir/constant.h"
 #include "passes/match.h"
+#include "passes/precision/precision.h"
 
 #include <float.h>
 #include <math.h>
@@ -241,7 +242,11 @@ static void build_step(Builder *b, void *data) {
 }
 
 bool build_training_step(Graph *graph, const PassOptions *options, GError **error) {
-    if (!precision_pass(graph, &(PassOptions){.half_precision = options->training->half_precision}, error))
+    // Training in float16 is the same on every device, so that the host can rehearse it.
+    PassOptions forward = *options;
+    forward.half_precision = options->training->half_precision;
+    forward.stores_halves |= forward.half_precision;
+    if (!apply_precision(graph, &forward, error))
         return false;
     int count = (int)g_strv_length(options->grad);
     g_autoptr(GHashTable) inputs = g_hash_table_new(g_str_hash, g_str_equal);

@@ -39,6 +39,7 @@ static Graph *compiled(const LazyConstant *lazy, const Setting *setting, GError 
                            .disabled = disabled,
                            .grad = names,
                            .half_precision = setting->half_precision,
+                           .stores_halves = setting->device && !g_str_equal(setting->device, "host"),
                            .verify = true};
     return run_passes(graph, &options, NULL, NULL, error) ? g_steal_pointer(&graph) : NULL;
 }
@@ -58,7 +59,8 @@ static GPtrArray *run(Graph *graph, const Setting *setting, const GPtrArray *inp
 
 static char *agrees_with_reference(const LazyConstant *lazy, const Setting *setting) {
     g_autoptr(GError) error = NULL;
-    g_autoptr(Graph) plain = compiled(lazy, &(Setting){.half_precision = setting->half_precision}, &error);
+    g_autoptr(Graph) plain =
+        compiled(lazy, &(Setting){setting->device, .half_precision = setting->half_precision}, &error);
     g_autoptr(Graph) graph = plain ? compiled(lazy, setting, &error) : NULL;
     if (!graph)
         return g_strdup(error->message);

@@ -11,6 +11,7 @@ typedef struct {
     DType dtype;      // of its last operand
     ScalarLoop *loop; // NULL for the general loop
     bool widens;      // `loop` is for f32 and the operands are f16
+    bool checked;     // it casts f32 to f16, and may trap overflow
     int arity;
 } PreparedOp;
 
@@ -76,14 +77,16 @@ static bool run_general(const PreparedOp *chain_op, char *out, const void *const
     return true;
 }
 
-static void run_widened(const PreparedOp *chain_op, void *out, const void *const *in, int64_t count) {
+static void run_widened(const PreparedOp *chain_op, void *out, const void *const *in, int64_t count, Worker *worker) {
     float wide[MAX_ARITY][BLOCK];
     for (int k = 0; k < chain_op->arity; k++)
         halves_to_floats(wide[k], in[k], count);
     chain_op->loop(chain_op->chain_op.dtype == DT_F16 ? wide[0] : out, (const void *[]){wide[0], wide[1], wide[2]},
                    count);
-    if (chain_op->chain_op.dtype == DT_F16)
+    if (chain_op->chain_op.dtype == DT_F16) {
+        trap_overflow(worker, wide[0], count);
         floats_to_halves(out, wide[0], count);
+    }
 }
 
 static bool run_chain_ops(const ChainState *c, char *const *slots, int64_t count, Worker *worker) {
@@ -92,8 +95,10 @@ static bool run_chain_ops(const ChainState *c, char *const *slots, int64_t count
         const int *operands = chain_op->chain_op.operands;
         const void *in[] = {slots[operands[0]], slots[operands[1]], slots[operands[2]]};
         char *out = slots[c->input_count + i];
+        if (chain_op->checked)
+            trap_overflow(worker, in[0], count);
         if (chain_op->widens)
-            run_widened(chain_op, out, in, count);
+            run_widened(chain_op, out, in, count, worker);
         else if (!(chain_op->loop && chain_op->loop(out, in, count)) && !run_general(chain_op, out, in, count, worker))
             return false;
     }
@@ -153,10 +158,10 @@ static double prepare_chain_ops(ChainState *c, const Chain *chain, const Kernel 
             chain_op->chain_op.operands[k] = 0;
         chain_op->dtype = types[chain_op->chain_op.operands[chain_op->arity - 1]];
         types[c->input_count + i] = chain_op->chain_op.dtype;
-        chain_op->loop = find_scalar_loop(chain_op->chain_op.op, chain_op->dtype, chain_op->chain_op.dtype);
-        bool is_cast = chain_op->chain_op.op == OP_CAST || chain_op->chain_op.op == OP_CAST_SATURATE ||
-                       chain_op->chain_op.op == OP_BITCAST;
-        if (!chain_op->loop && chain_op->dtype == DT_F16 && !is_cast) {
+        ScalarOp op = chain_op->chain_op.op;
+        chain_op->checked = op == OP_CAST_CHECKED && chain_op->dtype == DT_F32 && chain_op->chain_op.dtype == DT_F16;
+        chain_op->loop = find_scalar_loop(chain_op->checked ? OP_CAST : op, chain_op->dtype, chain_op->chain_op.dtype);
+        if (!chain_op->loop && chain_op->dtype == DT_F16 && !scalar_op_is_cast(op)) {
             chain_op->loop = find_scalar_loop(chain_op->chain_op.op, DT_F32, DT_F32);
             chain_op->widens = chain_op->loop != NULL;
         }

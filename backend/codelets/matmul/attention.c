@@ -52,13 +52,72 @@ static void dot_products(const Matmul *p, const View *keys) {
         }
 }
 
-// Dividing the results by the softmax's sums is less work than dividing its weights.
-static void divide_rows(const Matmul *p, const float *sums) {
-    for (int64_t row = 0; row < p->rows; row++) {
-        float *y = p->c + row * p->c_stride, factor = 1 / sums[row];
-        for (int64_t i = 0; i < p->columns; i += LANES)
-            store_some(y + i, load_some(y + i, p->columns - i) * factor, p->columns - i);
+// Returns whether all the quotients are finite.
+static bool divide_rows(float *matrix, int64_t rows, int64_t columns, int64_t stride, const float *sums) {
+    Vec poison = splat(0);
+    for (int64_t row = 0; row < rows; row++) {
+        float *y = matrix + row * stride, factor = 1 / sums[row];
+        for (int64_t i = 0; i < columns; i += LANES) {
+            Vec quotient = load_some(y + i, columns - i) * factor;
+            store_some(y + i, quotient, columns - i);
+            poison = mul_add(quotient, splat(0), poison);
+        }
     }
+    return !isnan(sum_of_lanes(poison));
+}
+
+// One block of queries.
+typedef struct {
+    Matmul score, mix;
+    const View *unpacked_keys; // NULL if `score` has them in panels
+    Scores scores;
+    bool nan_to_zero;
+} Block;
+
+// Leaves the softmax's numerators in the scores, and its denominators in `sums`. Returns false if one of those is NaN.
+static bool weigh_keys(const Block *block, float *sums) {
+    const Scores *scores = &block->scores;
+    if (block->unpacked_keys)
+        dot_products(&block->score, block->unpacked_keys);
+    else
+        multiply(&block->score);
+    exponentiate_rows(scores, sums);
+    bool defined = true;
+    for (int64_t row = 0; row < scores->rows; row++) {
+        defined &= !isnan(sums[row]);
+        if (block->nan_to_zero && isnan(sums[row])) {
+            memset(scores->values + row * scores->stride, 0, scores->columns * sizeof(float));
+            sums[row] = 1;
+        }
+    }
+    return defined;
+}
+
+// Scaling the scores and dividing the results is the least work. But both products are then larger than the model's
+// own, and may overflow where those do not. Returns false if one may have.
+static bool attend_quickly(const Block *block) {
+    const Matmul *mix = &block->mix;
+    float sums[QUERY_BLOCK];
+    if (!weigh_keys(block, sums))
+        return false;
+    multiply(mix);
+    return divide_rows(mix->c, mix->rows, mix->columns, mix->c_stride, sums);
+}
+
+// Scales the queries, into `scaled`, and divides the weights.
+static void attend_in_range(Block block, float *scaled) {
+    Matmul *score = &block.score;
+    Scores *scores = &block.scores;
+    float early = MIN(scores->scale, 1), sums[QUERY_BLOCK];
+    for (int64_t row = 0; row < score->rows; row++)
+        for (int64_t i = 0; i < score->depth; i++)
+            scaled[row * score->depth + i] = score->a[row * score->a_stride + i] * early;
+    score->a = scaled;
+    score->a_stride = score->depth;
+    scores->scale = MAX(scores->scale, 1);
+    weigh_keys(&block, sums);
+    divide_rows(scores->values, scores->rows, scores->columns, scores->stride, sums);
+    multiply(&block.mix);
 }
 
 // Rows lie far apart, and often in another core's cache, so it pays to ask for them all before waiting for any.
@@ -108,22 +167,15 @@ static void attend(const PreparedKernel *prepared, char *const *operands, int64_
         score.rows = mix.rows = MIN(QUERY_BLOCK, queries.end - first);
         prefetch_matrix(&q, (Range){first, first + score.rows});
         score.a = (const float *)q.data + first * q.strides[0];
-        if (s->packs_keys)
-            multiply(&score);
-        else
-            dot_products(&score, &k);
-        const float *added = out > 3 ? (const float *)mask.data + first * mask.strides[0] : NULL;
-        float sums[QUERY_BLOCK];
-        exponentiate_rows(&(Scores){scores, score.rows, s->keys, stride, (float)attrs->scale, added, mask.strides[0]},
-                          sums);
-        for (int64_t row = 0; attrs->nan_to_zero && row < score.rows; row++)
-            if (isnan(sums[row])) {
-                memset(scores + row * stride, 0, s->keys * sizeof(float));
-                sums[row] = 1;
-            }
         mix.c = (float *)y.data + first * y.strides[0];
-        multiply(&mix);
-        divide_rows(&mix, sums);
+        const float *added = out > 3 ? (const float *)mask.data + first * mask.strides[0] : NULL;
+        Block block = {score,
+                       mix,
+                       s->packs_keys ? NULL : &k,
+                       {scores, score.rows, s->keys, stride, (float)attrs->scale, added, mask.strides[0]},
+                       attrs->nan_to_zero};
+        if (!attend_quickly(&block))
+            attend_in_range(block, packed_values + s->keys * round_up(s->width, PANEL));
     }
 }
 
@@ -150,9 +202,9 @@ static bool prepare_attention(const Kernel *kernel, int threads, PreparedKernel 
         .packs_values = queries > FEW_QUERIES || width % PANEL != 0,
     };
     prepared->parts = split_matmul(&s->split, keys * (s->depth + width + 32), threads);
-    prepared->scratch_bytes =
-        (QUERY_BLOCK * (s->padded_keys + PANEL) + s->padded_keys * s->depth + keys * round_up(width, PANEL)) *
-        sizeof(float);
+    prepared->scratch_bytes = (QUERY_BLOCK * (s->padded_keys + PANEL + s->depth) + s->padded_keys * s->depth +
+                               keys * round_up(width, PANEL)) *
+                              sizeof(float);
     prepared->state = s;
     prepared->run = run_attention;
     return true;

@@ -109,7 +109,8 @@ static bool is_pointwise(const Window *window, const Type *x) {
 
 static void contraction_emit(const Job *job, Assembler *assembler, int tile, const Box *task, Operand *operands) {
     const CanonicalForm *p = &((const Product *)job)->canonical;
-    Epilogue epilogue = job->parts > 1 ? (Epilogue){.wide = p->shape.dtype == DT_F16} : p->group->epilogue;
+    Epilogue epilogue = job->parts > 1 ? (Epilogue){0} : p->group->epilogue;
+    epilogue.wide = p->shape.dtype == DT_F16 && (job->parts > 1 || dtype_of(p->group->head->outputs) == DT_F32);
     Dims size = box_dims(task);
     Type x = operands[FEED_X].view.type;
     Window window = task_window(&p->shape, task);
@@ -141,7 +142,7 @@ static void contraction_combine(const Job *job, Assembler *assembler, int tile, 
         emit_reduction(assembler, tile, OP_ADD, operands);
         return;
     }
-    SumPartialsAttrs attrs = {(DType)p->shape.dtype, p->group->epilogue};
+    SumPartialsAttrs attrs = {dtype_of(p->group->head->outputs), p->group->epilogue};
     int64_t elements = operands[0].view.type.dims[1];
     int64_t columns = attrs.epilogue.bias ? type_count(&operands[1].view.type) : elements;
     operands[0] = operand_as(&operands[0], DIMS(job->parts, elements / columns, columns));

@@ -86,6 +86,7 @@ static bool prepare_kernels(Simulator *s, GError **error) {
         return false;
     for (int i = 0; i < threads; i++) {
         s->threads[i].worker.scratch = (char *)g_bytes_get_data(s->scratch, NULL) + i * scratch;
+        s->threads[i].worker.traps_overflow = program->traps_overflow;
         s->threads[i].arrivals = g_new0(Arrival, s->rounds.most_multicasts + 1);
         s->threads[i].operands = g_new(char *, operands + 8); // the spare keeps threads off one cache line
     }

@@ -80,7 +80,7 @@ static void compare(MapAttrs attrs, DType dtype) {
 REPEATED_TEST(matches_the_reference, SCALAR_OP_COUNT) {
     static const DType dtypes[] = {DT_F32, DT_F16, DT_F64, DT_BF16, DT_BOOL, DT_U8,
                                    DT_I8,  DT_I16, DT_I32, DT_I64,  DT_U64};
-    bool is_cast = _i == OP_CAST || _i == OP_CAST_SATURATE || _i == OP_BITCAST;
+    bool is_cast = scalar_op_is_cast(_i);
     for (size_t from = 0; from < G_N_ELEMENTS(dtypes); from++)
         for (size_t to = 0; to < (is_cast ? G_N_ELEMENTS(dtypes) : 1); to++)
             compare((MapAttrs){_i, is_cast ? dtypes[to] : DT_NONE}, dtypes[from]);

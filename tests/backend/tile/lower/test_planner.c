@@ -113,7 +113,7 @@ TEST(a_folded_weight_keeps_its_name) {
     Device device = test_device("mk2", 32);
     g_autoptr(Graph) graph = parsed("%s", "%x: f32[4,256] = input  %w: f32[256,256] = constant random(1)"
                                           "%y = matmul(%x, %w)  output %y");
-    apply_passes(graph, "precision", &(PassOptions){.half_precision = true});
+    apply_passes(graph, "precision", &(PassOptions){.half_precision = true, .stores_halves = true});
     g_autoptr(WeightStore) store = weight_store_new();
     g_autoptr(Program) program = lower(graph, &device, &(LowerOptions){0}, store, NULL);
     ck_assert(g_ptr_array_find_with_equal_func(program->names, "w", g_str_equal, NULL));
