@@ -3,7 +3,7 @@
 #pragma once
 
 #include "api/options.h"
-#include "backend/entry.h"
+#include "ir/entry.h"
 
 // The caller's memory for an output.
 typedef struct {

@@ -2,8 +2,8 @@
 // descheduled holds nobody up unless it is in the middle of a part, and more threads than cores cost little.
 #include "backend/threads.h"
 
-#include "backend/cores.h"
-#include "backend/entry.h"
+#include "ir/entry.h"
+#include "ir/support/cores.h"
 
 #include <pthread.h>
 #include <sched.h>

@@ -30,7 +30,7 @@ $(OUT)/make-seeds: $(addprefix $(OUT)/tests/,fuzz/seeds.o harness.o support/onnx
 	$(CC) $(SANITIZE) $^ $(LINK) -Wl,--defsym=LLVMFuzzerMutate=0 $(LIBS) $(shell pkg-config --libs check) -o $@
 
 $(OUT)/pool-tsan: tests/backend/test_threads.c tests/harness.c backend/threads.c \
-		backend/cores.c backend/entry.c ir/tensor/strings.c ir/support/error.c
+		ir/support/cores.c ir/entry.c ir/tensor/strings.c ir/support/error.c
 	@mkdir -p $(@D)
 	$(CC) -O1 -fsanitize=thread $^ $(LIBS) $(shell pkg-config --libs check) -o $@
 

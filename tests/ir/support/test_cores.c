@@ -1,5 +1,5 @@
 // CPU quotas, on control groups that are made of plain files.
-#include "backend/cores.h"
+#include "ir/support/cores.h"
 #include "tests/support/sessions.h"
 
 static void put(const char *name, const char *text) {

@@ -1,4 +1,4 @@
-#include "backend/cores.h"
+#include "ir/support/cores.h"
 
 #include <glib.h>
 #include <limits.h>

@@ -1,4 +1,4 @@
-#include "backend/entry.h"
+#include "ir/entry.h"
 
 #include "ir/tensor/strings.h"
 
