@@ -18,6 +18,7 @@ sources += files(
   'session/session.c',
   'session/signature.c',
   'session/specialisation.c',
+  'session/text.c',
   'values.c',
 )
 

@@ -25,9 +25,9 @@ static bool compile(char **operands, GError **error) {
     return runner_finish_step(runner, tessera_save(runner->handle, out_path) || library_get_error(error), error);
 }
 
-COMMAND(.name = "compile", .usage = "MODEL.onnx [-i INPUT]... -o OUT.tsx",
-        .summary = "compile a model to an executable",
-        .description = "Compiles an .onnx file and writes an executable, which starts faster. Inputs fix open "
+COMMAND(.name = "compile", .usage = "MODEL [-i INPUT]... -o OUT.tsx", .summary = "compile a model to an executable",
+        .description = "Compiles an .onnx file, or IR text from `dump --weights`, and writes an executable, which "
+                       "starts faster. Inputs fix open "
                        "dimensions by their shapes, never by their values. Whatever depends on a shape or a value "
                        "that is still open is compiled when it runs, and a note says so.",
         .flags = flags, .groups = {&input_flags, &compiler_flags, &run_time_flags}, .min_operands = 1,

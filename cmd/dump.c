@@ -25,7 +25,7 @@ static const FlagGroup flags = {
         {"after", 0, FLAG_TEXT, &after, "PASS|lower|all",
          "show the IR after this pass (default: the last; its last turn, if it runs twice), or the program; all says "
          "which passes changed the IR"},
-        {"format", 0, FLAG_TEXT, &format_name, "text|dot|json", "text parses back, and dot is for Graphviz"},
+        {"format", 0, FLAG_TEXT, &format_name, "text|dot|json", "text is itself a MODEL, and dot is for Graphviz"},
         {"weights", 0, FLAG_SWITCH, &with_weights, NULL, "print large constants too, so that the text can be run"},
         {"out", 'o', FLAG_TEXT, &out_path, "FILE|DIR", "write to a file or, with --after all, a file for each pass"},
         {NULL},
@@ -152,6 +152,8 @@ static bool render_programs(Runner *runner, Dump *dump, GError **error) {
 }
 
 static bool render_graphs(Runner *runner, Dump *dump, GError **error) {
+    if (with_weights && !session_check_weights(runner->session, error))
+        return runner_finish_step(runner, false, error);
     progress("compiling %s", runner->path);
     bool observed = training_requested() ? training_observe(runner, observe, dump, error)
                                          : session_observe(runner->session, observe, dump, error);

@@ -79,10 +79,12 @@ static bool info(char **operands, GError **error) {
     printf("%-*s%s\n", LABEL_WIDTH, "format",
            program                                  ? "executable"
            : session_is_executable(runner->session) ? "executable, compiled in stages as it runs"
+           : session_is_text(runner->session)       ? "IR text"
                                                     : "ONNX");
     if (summary->producer && *summary->producer)
         printf("%-*s%s\n", LABEL_WIDTH, "producer", printable(summary->producer));
-    printf("%-*s%s\n", LABEL_WIDTH, "opsets", printable(summary->opsets));
+    if (summary->opsets && *summary->opsets)
+        printf("%-*s%s\n", LABEL_WIDTH, "opsets", printable(summary->opsets));
     printf("%-*s%" PRId64 "\n", LABEL_WIDTH, "nodes", summary->nodes);
     printf("%-*s%s (%s)\n", LABEL_WIDTH, "parameters", count_text((double)summary->parameters),
            bytes_text((double)summary->parameter_bytes));
@@ -96,5 +98,5 @@ static bool info(char **operands, GError **error) {
 }
 
 COMMAND(.name = "info", .usage = "MODEL", .summary = "show a model's inputs, outputs, parameters and FLOPs",
-        .description = "Describes an .onnx or a .tsx file without compiling it.",
+        .description = "Describes an .onnx file, a .tsx file or IR text without compiling it.",
         .groups = {&input_flags, &compiler_flags, &run_time_flags}, .min_operands = 1, .max_operands = 1, .run = info)

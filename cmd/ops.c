@@ -56,6 +56,8 @@ static bool print_used_ops(const Session *session, const char *path, GError **er
     g_autoptr(GArray) used = session_used_ops(session);
     if (!used->len && session_is_executable(session))
         return usage_error(error, "%s is compiled, and has no ONNX ops any more; `tessera dump` lists its steps", path);
+    if (session_is_text(session))
+        return usage_error(error, "%s is IR text, and has no ONNX ops", path);
     g_autoptr(GString) missing = g_string_new(NULL);
     printf("%6s  ", "nodes");
     print_row("op", "opset", "gradient", "tile form");

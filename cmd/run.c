@@ -219,7 +219,8 @@ static bool run(char **operands, GError **error) {
 }
 
 COMMAND(.name = "run", .usage = "MODEL [-i INPUT]... [-o OUT] [--show VALUE]... [--profile]", .summary = "run a model",
-        .description = "Runs an .onnx or a .tsx file. Without -o it prints each output's name, type, shape and a short "
+        .description = "Runs an .onnx file, a .tsx file, or IR text from `dump --weights`. Without -o it prints each "
+                       "output's name, type, shape and a short "
                        "view of its values.",
         .flags = flags, .groups = {&input_flags, &profile_flags, &compiler_flags, &run_time_flags}, .min_operands = 1,
         .max_operands = -1, .run = run)

@@ -154,9 +154,13 @@ static bool fit_loss(TrainingSetup *setup, GError **error) {
 }
 
 TrainingSetup *training_setup_new(Session *session, const StepOptions *options, GError **error) {
-    if (session->is_executable || session->options.passes.grad) {
-        usage_error(error, session->is_executable ? "training needs the .onnx file, and this is an executable"
-                                                  : "--grad does not go with training; --train names the weights");
+    if (session->is_executable || session->text) {
+        usage_error(error, "training needs the .onnx file, and this is %s",
+                    session->text ? "IR text" : "an executable");
+        return NULL;
+    }
+    if (session->options.passes.grad) {
+        usage_error(error, "--grad does not go with training; --train names the weights");
         return NULL;
     }
     g_autoptr(TrainingSetup) setup = g_new(TrainingSetup, 1);

@@ -96,7 +96,7 @@ void bound_program_profile(BoundProgram *bound) {
 
 void bound_program_times(const BoundProgram *bound, GArray *times) {
     for (guint i = 0; i < bound->program->steps->len; i++)
-        g_array_append_vals(times, &(StepTime){program_step(bound->program, i), bound->fastest[i]}, 1);
+        g_array_append_vals(times, &(StepTime){program_step(bound->program, i), bound->fastest[i], bound->program}, 1);
 }
 
 Tensor *workspace_find(const Workspace *workspace, const char *name) {

@@ -3,6 +3,7 @@
 #include "api/executable/executable.h"
 #include "api/plugin/plugin.h"
 #include "api/session/state.h"
+#include "ir/text/text.h"
 
 static bool adopt_executable(Session *session, const Executable *executable, GError **error) {
     session->is_executable = true;
@@ -21,6 +22,10 @@ bool session_load(Session *session, GBytes *file, GError **error) {
     if (executable_recognise(file)) {
         g_autoptr(Executable) executable = executable_read(file, session->pool, plugins_require, error);
         return executable && adopt_executable(session, executable, error);
+    }
+    if (graph_text_recognise(file)) {
+        session->text = g_strndup(g_bytes_get_data(file, NULL), g_bytes_get_size(file));
+        return true;
     }
     OnnxModel *model = model_load(file, session->path, error);
     return model && session_adopt_model(session, model, NULL, error);
@@ -75,5 +80,9 @@ bool session_save(Session *session, const char *path, GError **error) {
     if (!session_compile(session, error))
         return false;
     bool is_static = !session->stage_break && session->whole && session->whole->storable;
+    if (!is_static && session->text) {
+        fail(error, "an executable holds strings only if it is compiled from an .onnx file");
+        return session_blame(session, error);
+    }
     return is_static ? save_program(session, path, error) : save_model(session, path, error);
 }

@@ -16,7 +16,7 @@ static bool run_profiled(Session *session, Specialisation *specialisation, GErro
         return false;
     g_ptr_array_add(session->profiled, program_ref(specialisation->program));
     for (guint i = 0; i < steps->len; i++) {
-        StepTime time = {&g_array_index(steps, Step, i), seconds[i]};
+        StepTime time = {&g_array_index(steps, Step, i), seconds[i], specialisation->program};
         g_array_append_val(session->times, time);
     }
     return true;
@@ -313,6 +313,8 @@ static bool run_model(Session *session, const RunValue *const *inputs, RunValue 
 }
 
 bool session_run(Session *session, const RunValue *const *inputs, RunValue *outputs, GError **error) {
+    if (session->text && !session_compile(session, error))
+        return false;
     session->runs++;
     if (session->whole && bind_whole(session, session->whole, inputs))
         return run_whole(session, session->whole, outputs, error) || session_blame(session, error);

@@ -52,6 +52,8 @@ void session_free(Session *session) {
     working_memory_clear(&session->memory);
     recycler_unref(session->results);
     thread_pool_free(session->pool);
+    g_clear_pointer(&session->graph_with_strings, graph_free);
+    g_free(session->text);
     g_strfreev(session->files);
     g_free(session->stage_break);
     g_free(session->path);
@@ -99,7 +101,7 @@ bool session_configure(Session *session, const CompileOptions *options, GError *
         return session_blame(session, error);
     }
     return pass_options_check(&options->passes, error) &&
-           (configure(session, options, error) || session_blame(session, error));
+           ((session->text ? text_configure : configure)(session, options, error) || session_blame(session, error));
 }
 
 bool session_adopt_model(Session *session, OnnxModel *model, const CompileOptions *options, GError **error) {
@@ -145,6 +147,10 @@ Session *session_clone(Session *session, const RunOptions *options, GError **err
     if (!clone)
         return NULL;
     clone->is_executable = session->is_executable;
+    if (session->text) {
+        clone->text = g_strdup(session->text);
+        return !session->inputs || text_configure(clone, &session->options, error) ? g_steal_pointer(&clone) : NULL;
+    }
     if (session->model) {
         clone->weights = g_atomic_rc_box_acquire(session->weights);
         return session_adopt_model(clone, model_ref(session->model), session->signature ? &session->options : NULL,
@@ -227,6 +233,8 @@ static bool import_declared(Session *session, ImportedStage **imported, GError *
 }
 
 bool session_compile(Session *session, GError **error) {
+    if (session->text && !session->whole)
+        return text_compile(session, error) || session_blame(session, error);
     if (!session->model || session->compiled)
         return true;
     g_autoptr(ImportedStage) imported = NULL;
@@ -246,6 +254,8 @@ bool session_compile(Session *session, GError **error) {
 
 bool session_observe(Session *session, PassObserver observe, void *data, GError **error) {
     static const Pass import = {"import", "read the ONNX graph", true};
+    if (session->text)
+        return text_observe(session, observe, data, error) || session_blame(session, error);
     if (!session->model) {
         g_set_error(error, TESSERA_ERROR, ERROR_USAGE, "it holds a compiled program, and no longer the IR");
         return session_blame(session, error);
@@ -264,6 +274,10 @@ bool session_observe(Session *session, PassObserver observe, void *data, GError 
 
 bool session_is_executable(const Session *session) {
     return session->is_executable;
+}
+
+bool session_is_text(const Session *session) {
+    return session->text != NULL;
 }
 
 const ModelSummary *session_summary(const Session *session) {
@@ -292,7 +306,7 @@ const GArray *session_outputs(const Session *session) {
 
 Tensor *session_default(const Session *session, int input, GError **error) {
     if (!session->model)
-        return session->whole->feeds[input].fallback;
+        return session->whole ? session->whole->feeds[input].fallback : NULL;
     bool has_initializer =
         input < session->signature->first_seed && g_array_index(session->inputs, ValueInfo, input).has_default;
     return has_initializer ? model_initializer(session->model, slot_at(session->signature->input_slots, input), error)

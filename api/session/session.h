@@ -34,7 +34,7 @@ void compile_options_init(CompileOptions *options);
 void compile_options_clear(CompileOptions *options);
 CompileOptions compile_options_copy(const CompileOptions *options);
 
-// Reads an .onnx or a .tsx file, told apart by content. Nothing is compiled yet.
+// Reads an .onnx file, a .tsx file or the IR's text form, told apart by content. Nothing is compiled yet.
 Session *session_open(const char *path, const RunOptions *options, GError **error);
 // The same for a file's contents. `path` names them in messages, and says where external data lies.
 Session *session_open_bytes(GBytes *file, const char *path, const RunOptions *options, GError **error);
@@ -44,6 +44,9 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Session, session_free)
 Session *session_clone(Session *session, const RunOptions *options, GError **error);
 
 bool session_is_executable(const Session *session);
+bool session_is_text(const Session *session);
+// Fails for a configured text that leaves out the numbers of a constant.
+bool session_check_weights(const Session *session, GError **error);
 const ModelSummary *session_summary(const Session *session);
 // A new array of UsedOp, unsupported ones included. It is empty for an executable that holds only a program.
 GArray *session_used_ops(const Session *session);
@@ -81,6 +84,7 @@ bool session_run(Session *session, const RunValue *const *inputs, RunValue *outp
 typedef struct {
     const Step *step;
     double seconds;
+    const Program *program; // that the step is of
 } StepTime;
 // While `times` is not NULL, each run appends a StepTime for each of its steps.
 void session_profile(Session *session, GArray *times);

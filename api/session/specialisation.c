@@ -58,7 +58,7 @@ static void describe_ports(Specialisation *specialisation, const OnnxModel *mode
         specialisation->output_types[i] = graph_output(graph, i)->value->type;
 }
 
-static Tensor *ones(const Type *type, GError **error) {
+Tensor *default_seed(const Type *type, GError **error) {
     Tensor *tensor = tensor_new(type, error);
     for (int64_t i = 0, count = type_count(type); tensor && i < count; i++)
         tensor_set_double(tensor, i, 1);
@@ -78,7 +78,7 @@ static bool connect_seeds(Specialisation *specialisation, int first, const Model
         feed->name = g_array_index(signature->inputs, ValueInfo, input).name;
         feed->slot = slot_at(signature->input_slots, input);
         feed->input = input;
-        if (!(feed->fallback = ones(&feed->type, error)))
+        if (!(feed->fallback = default_seed(&feed->type, error)))
             return false;
     }
     return true;
@@ -112,7 +112,7 @@ static bool has_only_tensors(const ImportedStage *imported) {
     return true;
 }
 
-static bool has_strings(const Graph *graph) {
+bool graph_has_strings(const Graph *graph) {
     FOR_EACH_NODE (node, graph)
         for (int i = 0; i < node->op.output_count; i++)
             if (dtype_of(&node->outputs[i]) == DT_STRING)
@@ -125,7 +125,7 @@ static bool is_self_contained(const ImportedStage *imported) {
     for (guint i = 0; i < imported->assumptions->len; i++)
         if (g_array_index(imported->assumptions, Assumption, i).contents)
             return false;
-    return imported->random_input < 0 && !has_strings(imported->graph);
+    return imported->random_input < 0 && !graph_has_strings(imported->graph);
 }
 
 static bool lower_stage(const StageCompiler *compiler, Specialisation *specialisation, GError **error) {
@@ -140,7 +140,7 @@ static bool lower_stage(const StageCompiler *compiler, Specialisation *specialis
             return false;
     }
     // A program's copies of string constants are bare numbers, so the graph stays to hold their texts.
-    if (!has_strings(specialisation->imported->graph))
+    if (!graph_has_strings(specialisation->imported->graph))
         g_clear_pointer(&specialisation->imported->graph, graph_free);
     return true;
 }

@@ -55,6 +55,10 @@ Specialisation *specialisation_from_program(Program *program, const GArray *inpu
 void specialisation_free(Specialisation *specialisation);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Specialisation, specialisation_free)
 
+// A gradient's seed that is not given: all ones.
+Tensor *default_seed(const Type *type, GError **error);
+bool graph_has_strings(const Graph *graph);
+
 // ---- A session's specialisations, filed under the point in a graph at which their stage begins.
 
 typedef struct StageStart {

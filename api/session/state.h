@@ -29,7 +29,11 @@ struct Session {
     bool is_executable;
     GArray *inputs, *outputs; // ValueInfo
 
-    // These are NULL for an executable that holds only a program.
+    char *text;                // the IR's text form, if that is the model; otherwise NULL
+    int elided_line;           // of its first constant without numbers, or 0
+    Graph *graph_with_strings; // holds the texts of such a model's string constants
+
+    // These are NULL for the text form, and for an executable that holds only a program.
     OnnxModel *model;
     SharedWeights *weights; // counted
     ModelSignature *signature;
@@ -62,5 +66,11 @@ bool session_blame(const Session *session, GError **error);
 
 // Takes the model.
 bool session_adopt_model(Session *session, OnnxModel *model, const CompileOptions *options, GError **error);
-// Reads an .onnx or a .tsx file into a new session.
+// Reads a model of any form into a new session.
 bool session_load(Session *session, GBytes *file, GError **error);
+
+// ---- What session_configure, session_observe and session_compile do for the IR's text form.
+
+bool text_configure(Session *session, const CompileOptions *options, GError **error);
+bool text_observe(Session *session, PassObserver observe, void *data, GError **error);
+bool text_compile(Session *session, GError **error);

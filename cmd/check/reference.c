@@ -181,7 +181,7 @@ static bool uses_short_floats(const Session *session, const GArray *outputs) {
 bool reference_check(Session *session, const RunValue *const *inputs, ReferenceVerdict *verdict, GError **error) {
     *verdict = (ReferenceVerdict){0};
     if (!session->model) {
-        g_set_error(error, TESSERA_ERROR, ERROR_USAGE, "it holds only a compiled program; check the .onnx file");
+        g_set_error(error, TESSERA_ERROR, ERROR_USAGE, "it holds no ONNX model; check the .onnx file");
         return session_blame(session, error);
     }
     Search search = {session, inputs};
