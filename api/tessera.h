@@ -172,6 +172,39 @@ void tessera_cancel(TesseraSession *session);
 // Has every run call `should_stop` between steps, on the caller's thread, and fail if it returns true. NULL ends that.
 void tessera_cancel_when(TesseraSession *session, bool (*should_stop)(void *data), void *data);
 
+// A trainer takes steps on arrays that the caller supplies. It is for one thread at a time.
+typedef struct TesseraTrainer TesseraTrainer;
+
+// One of `tessera train`'s flags, as for tessera_options_set: {"loss", "mse"}, {"lr", "0.01"}, {"nesterov", NULL}.
+typedef struct {
+    const char *name, *value;
+} TesseraSetting;
+// The names that there are. An index past the last gives NULL.
+const char *tessera_training_option(int index);
+
+// A tensor whose first axis counts examples. It is named for one of the model's inputs, or is the "target".
+typedef struct {
+    const char *name;
+    const TesseraValue *value;
+} TesseraNamedValue;
+
+// Takes the session, even if it fails. While the trainer lasts, the session may be asked about the model and for notes.
+TesseraTrainer *tessera_trainer_new(TesseraSession *session, const TesseraSetting *settings, int count);
+void tessera_trainer_free(TesseraTrainer *trainer);
+// Updates the weights once from all of the batch, and gives the loss from before that. A new shape is compiled first.
+bool tessera_trainer_step(TesseraTrainer *trainer, const TesseraNamedValue *batch, int count, double *loss);
+// Scores any number of examples. The accuracy is NaN unless the target holds labels.
+bool tessera_trainer_evaluate(TesseraTrainer *trainer, const TesseraNamedValue *data, int count, double *loss,
+                              double *accuracy);
+// How many have been taken, a checkpoint's included.
+int64_t tessera_trainer_steps(const TesseraTrainer *trainer);
+bool tessera_trainer_set_rate(TesseraTrainer *trainer, double rate);
+// Checkpoints are those of `tessera train`. Files are written atomically, and never over the model's own.
+bool tessera_trainer_save_checkpoint(TesseraTrainer *trainer, const char *path);
+bool tessera_trainer_load_checkpoint(TesseraTrainer *trainer, const char *path);
+// The .onnx file, with the weights as they are now.
+bool tessera_trainer_save_model(TesseraTrainer *trainer, const char *path);
+
 #pragma GCC visibility pop
 #ifdef __cplusplus
 }

@@ -38,4 +38,4 @@ check_sources = files(
 )
 command_sources += check_sources
 subdir('report/page')
-tessera = executable('tessera', command_sources, dependencies: [core_dep, dependency('libexif')], install: true)
+tessera = executable('tessera', command_sources, dependencies: [core_dep, dependency('libexif')], install: not get_option('wheel'))

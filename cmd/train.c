@@ -8,22 +8,21 @@
 #include <inttypes.h>
 #include <math.h>
 
-static TrainerOptions options = {.steps = -1, .epochs = -1, .schedule.decay = 0.1};
-static char *out_path, *log_path, *checkpoint_path, *schedule_name = "constant";
-static int64_t checkpoint_every = 1000, validate_every;
+static TrainerOptions options;
+static char *out_path, *log_path, *checkpoint_path, *validation_path;
+static int64_t epochs = -1, checkpoint_every = 1000, validate_every;
 static bool resume, in_order;
 
 static const Flag flags[] = {
     {"out", 'o', FLAG_TEXT, &out_path, "FILE", "the model with its new weights"},
-    {"steps", 0, FLAG_INTEGER, &options.steps, "N", "how many updates to make", 0, INT32_MAX},
-    {"epochs", 0, FLAG_INTEGER, &options.epochs, "N", "or how often to go through the data (default: 1)", 0, INT32_MAX},
+    TRAINING_OPTION("steps", "N", "how many updates to make"),
+    {"epochs", 0, FLAG_INTEGER, &epochs, "N", "or how often to go through the data (default: 1)", 0, INT32_MAX},
     {"no-shuffle", 0, FLAG_SWITCH, &in_order, NULL, "take the examples in order; otherwise --seed shuffles each epoch"},
-    {"warmup", 0, FLAG_INTEGER, &options.schedule.warmup, "N", "raise the rate from zero over N steps", 0, INT32_MAX},
-    {"schedule", 0, FLAG_TEXT, &schedule_name, "constant|linear|cosine|step", "how the rate falls after that"},
-    {"decay-every", 0, FLAG_INTEGER, &options.schedule.decay_every, "N", "the steps between falls of --schedule step",
-     1, INT32_MAX},
-    {"decay", 0, FLAG_NUMBER, &options.schedule.decay, "X", "what each fall multiplies the rate by (default: 0.1)"},
-    {"validate", 0, FLAG_TEXT, &options.validation, "FILE|DIR", "data to score after each epoch, and at the end"},
+    TRAINING_OPTION("warmup", "N", "raise the rate from zero over N steps"),
+    TRAINING_OPTION("schedule", "constant|linear|cosine|step", "how the rate falls after that"),
+    TRAINING_OPTION("decay-every", "N", "the steps between falls of --schedule step"),
+    TRAINING_OPTION("decay", "X", "what each fall multiplies the rate by (default: 0.1)"),
+    {"validate", 0, FLAG_TEXT, &validation_path, "FILE|DIR", "data to score after each epoch, and at the end"},
     {"validate-every", 0, FLAG_INTEGER, &validate_every, "N", "score it after every N steps instead", 1, INT32_MAX},
     {"log", 0, FLAG_TEXT, &log_path, "FILE", "write a line of JSON for each step"},
     {"checkpoint", 0, FLAG_TEXT, &checkpoint_path, "FILE", "save the run here as it goes, and whenever it ends"},
@@ -67,23 +66,19 @@ static bool needs(const char *flag, bool present, const char *what, GError **err
 }
 
 static bool read_flags(GError **error) {
-    static const char *const schedules[] = {"constant", "linear", "cosine", "step"};
-    while (!g_str_equal(schedules[options.schedule.kind], schedule_name))
-        options.schedule.kind++;
-    bool by_steps = options.schedule.kind == SCHEDULE_STEP;
+    if (!flag_given("data") || !out_path)
+        return usage_error(error, "training needs %s", out_path ? "--data FILE" : "-o TRAINED.onnx");
+    if (!training_options(&options, error))
+        return false;
+    options.epochs = epochs;
+    options.validation = validation_path;
     options.shuffle = !in_order;
     options.stop = &stop;
     if (options.steps >= 0 && options.epochs >= 0)
         return usage_error(error, "give --steps or --epochs, not both");
     if (options.steps < 0 && options.epochs < 0)
         options.epochs = 1;
-    if (!flag_given("data") || !out_path)
-        return usage_error(error, "training needs %s", out_path ? "--data FILE" : "-o TRAINED.onnx");
-    return training_step_options(&options.step, error) &&
-           needs("schedule", !by_steps || options.schedule.decay_every, "--decay-every N for `step`", error) &&
-           needs("decay-every", by_steps, "--schedule step", error) &&
-           needs("decay", by_steps && options.schedule.decay > 0, "--schedule step, and a factor above 0", error) &&
-           needs("validate-every", options.validation, "--validate FILE", error) &&
+    return needs("validate-every", options.validation, "--validate FILE", error) &&
            needs("checkpoint-every", checkpoint_path, "--checkpoint FILE", error);
 }
 

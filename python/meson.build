@@ -9,6 +9,9 @@ if not python_headers.found()
   subdir_done()
 endif
 
-binding_sources = files('binding/module.c', 'binding/session.c', 'binding/values.c')
+binding_sources = files('binding/module.c', 'binding/session.c', 'binding/trainer.c', 'binding/values.c')
 exports = meson.current_source_dir() / 'binding/exports.map'
 subdir('tessera')
+if get_option('wheel')
+  install_data('launcher.py', rename: 'tessera', install_dir: get_option('bindir'))
+endif

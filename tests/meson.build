@@ -12,6 +12,7 @@ test_sources = files(
   'api/test_library.c',
   'api/test_servers.c',
   'api/test_stored_files.c',
+  'api/test_values.c',
   'backend/codelets/elementwise/test_scalar_loops.c',
   'backend/codelets/matmul/test_attention.c',
   'backend/codelets/matmul/test_pairwise.c',
@@ -97,6 +98,7 @@ test_sources = files(
   'support/sessions.c',
   'support/shell.c',
   'support/training.c',
+  'train/test_library.c',
 )
 
 test_args = ['-DSOURCE_ROOT="@0@"'.format(meson.project_source_root()), '-DBUILD_ROOT="@0@"'.format(meson.project_build_root())]

@@ -2,7 +2,10 @@
 // and an XXH3 hash of all that. It is written straight from the tensors, so saving takes no memory.
 #include "train/trainer.h"
 
+#include "api/session/state.h"
+#include "ir/constant.h"
 #include "ir/support/files.h"
+#include "ir/text/scanner.h"
 #include "ir/text/text.h"
 
 #include <inttypes.h>
@@ -10,6 +13,7 @@
 #include <xxhash.h>
 
 #define MAGIC "\x89TCK\r\n\x1a\n"
+#define ANY_EXAMPLES "any number of examples"
 enum { VERSION = 1 };
 
 typedef struct {
@@ -23,6 +27,14 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(XXH3_state_t, XXH3_freeState)
 
 static const Tensor *tensor_at(const GArray *state, guint index) {
     return g_array_index(state, NamedTensor, index).tensor;
+}
+
+char *describe_run(const Session *session, const StepOptions *options, int64_t examples) {
+    size_t size;
+    const void *model = g_bytes_get_data(session->model->file, &size);
+    g_autofree char *count = examples ? g_strdup_printf("%" PRId64 " examples", examples) : g_strdup(ANY_EXAMPLES);
+    return g_strdup_printf("a model with the hash %016" PRIx64 "\n--optimizer %s\n%s", key_of_bytes(model, size).low,
+                           options->optimizer.name, count);
 }
 
 static char *make_manifest(const char *run, const GArray *state) {
@@ -77,10 +89,14 @@ static bool read_header(const char *bytes, size_t size, Header *header, GError *
            fail(error, "the checkpoint is truncated or damaged");
 }
 
+static bool admits(const char *line, const char *other) {
+    return line && other && g_str_equal(line, ANY_EXAMPLES) && g_str_has_suffix(other, " examples");
+}
+
 static bool compare_manifests(const char *stored, const char *wanted, GError **error) {
     g_auto(GStrv) theirs = g_strsplit(stored, "\n", -1), ours = g_strsplit(wanted, "\n", -1);
     for (int i = 0; theirs[i] || ours[i]; i++)
-        if (g_strcmp0(theirs[i], ours[i]) != 0)
+        if (g_strcmp0(theirs[i], ours[i]) != 0 && !admits(theirs[i], ours[i]) && !admits(ours[i], theirs[i]))
             return fail(error, "the checkpoint is from another run: it has %s where this one has %s",
                         theirs[i] ? theirs[i] : "nothing", ours[i] ? ours[i] : "nothing");
     return true;
@@ -116,4 +132,54 @@ bool checkpoint_read(const char *path, const char *run, Position *position, cons
     if (file)
         g_prefix_error(error, "%s: ", path);
     return false;
+}
+
+typedef struct {
+    const char *lines; // the manifest's, from the first tensor on
+    int64_t bytes_left;
+    GArray *state;
+} Listing;
+
+static void list_tensors(Builder *b, void *data) {
+    Listing *listing = data;
+    for (Scanner s = {b, listing->lines}; scan_peek(&s);) {
+        const char *name = scan_name(&s);
+        Type type = scan_type(&s);
+        listing->bytes_left -= type_bytes(&type);
+        build_require(b, listing->bytes_left >= 0 && type.dtype != DT_STRING, "the checkpoint is damaged");
+        named_tensors_add(listing->state, name, build_tensor(b, type.dtype, type_dims(&type)));
+    }
+}
+
+static GArray *new_state(GBytes *file, GError **error) {
+    size_t size;
+    const char *bytes = g_bytes_get_data(file, &size);
+    Header header = {0};
+    if (!read_header(bytes, size, &header, error))
+        return NULL;
+    g_autofree char *manifest = g_strndup(bytes + sizeof header, header.manifest_bytes);
+    const char *first = strstr(manifest, "\n\"");
+    g_autoptr(GArray) state = named_tensors_new();
+    g_autoptr(Graph) graph = graph_new();
+    g_autoptr(Builder) b = builder_new(graph);
+    Listing listing = {first ? first : "", (int64_t)size, state};
+    return build_guarded(b, list_tensors, &listing, error) ? g_steal_pointer(&state) : NULL;
+}
+
+GArray *checkpoint_new_state(const char *path, GError **error) {
+    bool mapped;
+    g_autoptr(GBytes) file = read_file_mapped(path, &mapped, error);
+    GArray *state = file ? new_state(file, error) : NULL;
+    if (file && !state)
+        g_prefix_error(error, "%s: ", path);
+    return state;
+}
+
+bool state_copy(const GArray *to, const GArray *from, GError **error) {
+    g_autofree char *theirs = make_manifest("", from), *ours = make_manifest("", to);
+    if (!compare_manifests(theirs, ours, error))
+        return false;
+    for (guint i = 0; i < to->len; i++)
+        memcpy(tensor_at(to, i)->data, tensor_at(from, i)->data, type_bytes(&tensor_at(to, i)->type));
+    return true;
 }

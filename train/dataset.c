@@ -40,6 +40,11 @@ Dataset *dataset_open(const char *path, GError **error) {
     return data->arrays ? g_steal_pointer(&data) : NULL;
 }
 
+Dataset *dataset_of_arrays(const char *name, GArray *arrays) {
+    Dataset data = {g_strdup(name), false, g_array_ref(arrays), g_array_new(false, false, sizeof(Attached))};
+    return g_memdup2(&data, sizeof data);
+}
+
 void dataset_free(Dataset *data) {
     g_clear_pointer(&data->arrays, g_array_unref);
     g_array_unref(data->columns);

@@ -6,6 +6,8 @@
 typedef struct Dataset Dataset;
 
 Dataset *dataset_open(const char *path, GError **error);
+// Takes a reference to `arrays`, which holds NamedTensor. Messages call them `name`.
+Dataset *dataset_of_arrays(const char *name, GArray *arrays);
 void dataset_free(Dataset *data);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Dataset, dataset_free)
 

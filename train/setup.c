@@ -153,16 +153,21 @@ static bool fit_loss(TrainingSetup *setup, GError **error) {
     return loss_fit(&setup->training.loss, prediction, &batch, error);
 }
 
+bool training_check_session(const Session *session, GError **error) {
+    if (session->is_executable || session->text)
+        return usage_error(error, "training needs the .onnx file, and this is %s",
+                           session->text ? "IR text" : "an executable");
+    return !session->options.passes.grad ||
+           usage_error(error, "--grad does not go with training; --train names the weights");
+}
+
+static Dataset *open_data(const StepOptions *options, GError **error) {
+    return options->arrays ? dataset_of_arrays(options->data, options->arrays) : dataset_open(options->data, error);
+}
+
 TrainingSetup *training_setup_new(Session *session, const StepOptions *options, GError **error) {
-    if (session->is_executable || session->text) {
-        usage_error(error, "training needs the .onnx file, and this is %s",
-                    session->text ? "IR text" : "an executable");
+    if (!training_check_session(session, error))
         return NULL;
-    }
-    if (session->options.passes.grad) {
-        usage_error(error, "--grad does not go with training; --train names the weights");
-        return NULL;
-    }
     g_autoptr(TrainingSetup) setup = g_new(TrainingSetup, 1);
     *setup = (TrainingSetup){session, .compile = compile_options_copy(&session->options)};
     setup->training = (TrainingOptions){.optimizer = options->optimizer,
@@ -170,7 +175,7 @@ TrainingSetup *training_setup_new(Session *session, const StepOptions *options, 
                                         .half_precision = setup->compile.passes.half_precision,
                                         .recompute = options->recompute};
     if (!loss_named(options->loss, &setup->training.loss.kind, error) ||
-        (options->data && !(setup->data = dataset_open(options->data, error))) || !list_inputs(setup, error) ||
+        (options->data && !(setup->data = open_data(options, error))) || !list_inputs(setup, error) ||
         !choose_batch(setup, options, error) || !fix_shapes(setup, options->data, error) ||
         !variables_choose(&setup->variables, session->model, options->train, options->freeze, session->notes, error))
         return NULL;

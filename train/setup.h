@@ -26,6 +26,7 @@ void variables_clear(Variables *variables);
 typedef struct {
     const char *loss;
     const char *data; // may be NULL where the step is only to be shown
+    GArray *arrays;   // NamedTensor, in place of that file, which then only names them; or NULL
     Optimizer optimizer;
     double clip_norm;
     int64_t batch; // 0 for the model's own
@@ -45,6 +46,8 @@ typedef struct {
     bool noted; // the passes have given their notes, which are the same for each part
 } TrainingSetup;
 
+// Whether the session is one that can be trained.
+bool training_check_session(const Session *session, GError **error);
 TrainingSetup *training_setup_new(Session *session, const StepOptions *options, GError **error);
 void training_setup_free(TrainingSetup *setup);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(TrainingSetup, training_setup_free)

@@ -4,7 +4,6 @@
 
 #include "api/session/state.h"
 #include "frontend/model/model.h"
-#include "ir/constant.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -24,8 +23,7 @@ static bool compile(Trainer *t, GError **error) {
            (!t->validation_data || (t->validation = compile_part(t, PART_VALIDATION, error)));
 }
 
-static bool attach(const Trainer *t, Dataset *data, GError **error) {
-    GPtrArray *notes = t->setup->session->notes;
+static bool attach(const Trainer *t, Dataset *data, GPtrArray *notes, GError **error) {
     for (char **name = t->setup->inputs; *name; name++)
         if (!dataset_attach(data, &(Column){*name, workspace_find(t->workspace, *name)}, notes, error))
             return false;
@@ -103,6 +101,8 @@ static bool list_state(Trainer *t, GError **error) {
 
 static bool count_rows(Trainer *t, GError **error) {
     int64_t rows = dataset_rows(t->setup->data), batches = t->setup->accumulate * t->options.ranks.count;
+    if (t->options.step.arrays)
+        rows = batches * t->setup->batch; // each step brings its own
     if (batches > rows / t->setup->batch)
         return fail(error, "%s has %" PRId64 " examples, and one step takes %" PRId64 " x %" PRId64,
                     t->options.step.data, rows, batches, t->setup->batch);
@@ -115,11 +115,8 @@ static bool count_rows(Trainer *t, GError **error) {
     return t->order || fail(error, "there is no memory to shuffle %" PRId64 " examples", rows);
 }
 
-static char *describe_run(const Trainer *t) {
-    size_t size;
-    const void *model = g_bytes_get_data(t->setup->session->model->file, &size);
-    return g_strdup_printf("a model with the hash %016" PRIx64 "\n--optimizer %s\n%" PRId64 " examples",
-                           key_of_bytes(model, size).low, t->options.step.optimizer.name, dataset_rows(t->setup->data));
+Position first_position(const Session *session) {
+    return (Position){.seed = session->seed, .loss_scale = FIRST_LOSS_SCALE};
 }
 
 Trainer *trainer_new(Session *session, const TrainerOptions *options, GError **error) {
@@ -132,15 +129,15 @@ Trainer *trainer_new(Session *session, const TrainerOptions *options, GError **e
                    .statistics = g_ptr_array_new(),
                    .old_statistics = g_ptr_array_new_with_free_func((GDestroyNotify)tensor_unref),
                    .summands = g_array_new(false, false, sizeof(Summand)),
-                   .position = {.seed = session->seed, .loss_scale = FIRST_LOSS_SCALE},
+                   .position = first_position(session),
                    .order_epoch = -1};
     bool ready = (t->setup = training_setup_new(session, &options->step, error)) && count_rows(t, error) &&
                  (!options->validation || (t->validation_data = dataset_open(options->validation, error))) &&
-                 compile(t, error) && attach(t, t->setup->data, error) &&
-                 (!t->validation_data || attach(t, t->validation_data, error)) && list_state(t, error);
+                 compile(t, error) && attach(t, t->setup->data, session->notes, error) &&
+                 (!t->validation_data || attach(t, t->validation_data, session->notes, error)) && list_state(t, error);
     if (!ready)
         return NULL;
-    t->description = describe_run(t);
+    t->description = describe_run(session, &options->step, options->step.arrays ? 0 : dataset_rows(t->setup->data));
     return g_steal_pointer(&t);
 }
 
@@ -191,4 +188,26 @@ bool trainer_start(Trainer *t, const char *path, GError **error) {
     if (t->options.epochs > at->epoch)
         t->total_steps += (rows - at->row) / t->step_rows + (t->options.epochs - at->epoch - 1) * (rows / t->step_rows);
     return check_ranks_agree(t, error);
+}
+
+// Any notes were given for the arrays that the trainer was made from.
+static bool replace_data(const Trainer *t, Dataset **data, GArray *arrays, GError **error) {
+    g_autoptr(GPtrArray) notes = g_ptr_array_new_with_free_func(g_free);
+    g_clear_pointer(data, dataset_free);
+    *data = dataset_of_arrays(t->options.step.data, arrays);
+    return attach(t, *data, notes, error);
+}
+
+// The caller chooses the order, so there are no epochs.
+bool trainer_step_on(Trainer *t, GArray *arrays, GError **error) {
+    t->position.epoch = t->position.row = 0;
+    bool stepped = replace_data(t, &t->setup->data, arrays, error) && trainer_step(t, error);
+    t->position.epoch = 0;
+    return stepped;
+}
+
+bool trainer_validate_on(Trainer *t, GArray *arrays, Metrics *metrics, GError **error) {
+    t->options.validation = t->options.step.data;
+    return (t->validation || (t->validation = compile_part(t, PART_VALIDATION, error))) &&
+           replace_data(t, &t->validation_data, arrays, error) && trainer_validate(t, metrics, error);
 }

@@ -13,6 +13,7 @@
 typedef enum { SCHEDULE_CONSTANT, SCHEDULE_LINEAR, SCHEDULE_COSINE, SCHEDULE_STEP } RateScheduleKind;
 
 typedef struct {
+    const char *name; // of the kind
     RateScheduleKind kind;
     int64_t warmup;      // the steps over which the rate first rises from zero
     int64_t decay_every; // SCHEDULE_STEP multiplies the rate by `decay` after every so many steps
@@ -37,6 +38,12 @@ typedef struct {
 bool checkpoint_write(const char *path, const char *run, const Position *position, const GArray *state, GError **error);
 // Reads into the tensors of `state`, which must be those that were written.
 bool checkpoint_read(const char *path, const char *run, Position *position, const GArray *state, GError **error);
+// A new state with the names and types that the file lists, to read it into.
+GArray *checkpoint_new_state(const char *path, GError **error);
+// Fails, and changes nothing, unless the two have the same names and types.
+bool state_copy(const GArray *to, const GArray *from, GError **error);
+// The `run` above. With 0 for `examples`, which the caller then supplies, it suits a run of any number.
+char *describe_run(const Session *session, const StepOptions *options, int64_t examples);
 
 // ---- The tensors that the parts of a training step share, by name, and programs bound to them.
 
@@ -74,6 +81,13 @@ typedef struct {
     const volatile sig_atomic_t *stop; // once it is set, waiting for other ranks fails
 } TrainerOptions;
 
+// Options are set by the names of their flags, and then settled once, which checks them and fills in the defaults.
+TrainerOptions trainer_options_new(void);
+bool trainer_options_set(TrainerOptions *options, const char *name, const char *value, GError **error);
+bool trainer_options_settle(TrainerOptions *options, GError **error);
+void trainer_options_clear(TrainerOptions *options);
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(TrainerOptions, trainer_options_clear)
+
 typedef struct {
     TrainerOptions options;
     TrainingSetup *setup;
@@ -95,6 +109,8 @@ typedef struct {
     bool partly_updated;         // and the weights with finite gradients took it all the same
 } Trainer;
 
+Position first_position(const Session *session);
+
 // The session must be configured, and outlive the trainer. It receives the notes.
 Trainer *trainer_new(Session *session, const TrainerOptions *options, GError **error);
 void trainer_free(Trainer *trainer);
@@ -113,3 +129,8 @@ typedef struct {
     double loss, accuracy; // the second is NAN unless the target holds labels
 } Metrics;
 bool trainer_validate(Trainer *trainer, Metrics *metrics, GError **error);
+
+// For a trainer that was made from `arrays` in its options: the same, on other arrays with rows of those types. A step
+// takes `step_rows` of them.
+bool trainer_step_on(Trainer *trainer, GArray *arrays, GError **error);
+bool trainer_validate_on(Trainer *trainer, GArray *arrays, Metrics *metrics, GError **error);

@@ -142,7 +142,8 @@ static bool store_setting(const Setting *setting, GError **error) {
     case FLAG_LIST: strv_append(flag->target, setting->value); break;
     case FLAG_INTEGER: return parse_integer(setting->value, flag->low, flag->high, flag->target, error);
     case FLAG_NUMBER: return parse_number(setting->value, flag->target, error);
-    case FLAG_OPTION: break;
+    case FLAG_OPTION:
+    case FLAG_TRAINING: break;
     }
     return check_choice(flag, setting->value, error);
 }
@@ -173,6 +174,16 @@ bool flag_given(const char *name) {
         if (g_str_equal(g_array_index(command_line, Setting, i).flag->name, name))
             return true;
     return false;
+}
+
+bool each_flag_given(FlagKind kind, bool (*set)(void *data, const char *name, const char *value, GError **error),
+                     void *data, GError **error) {
+    for (guint i = 0; i < command_line->len; i++) {
+        const Setting *setting = &g_array_index(command_line, Setting, i);
+        if (setting->flag->kind == kind && !set(data, setting->flag->name, setting->value, error))
+            return false;
+    }
+    return true;
 }
 
 static bool apply_settings(const GArray *settings, TesseraOptions *options, GError **error) {

@@ -7,12 +7,13 @@
 #include <stdio.h>
 
 typedef enum {
-    FLAG_SWITCH,  // bool
-    FLAG_TEXT,    // char *: the last one given
-    FLAG_LIST,    // char **: every one given, or NULL
-    FLAG_INTEGER, // int64_t, from `low` to `high`
-    FLAG_NUMBER,  // double, finite
-    FLAG_OPTION,  // no target: it goes to the library's option of the same name
+    FLAG_SWITCH,   // bool
+    FLAG_TEXT,     // char *: the last one given
+    FLAG_LIST,     // char **: every one given, or NULL
+    FLAG_INTEGER,  // int64_t, from `low` to `high`
+    FLAG_NUMBER,   // double, finite
+    FLAG_OPTION,   // no target: it goes to the library's option of the same name
+    FLAG_TRAINING, // the same, for an option of training
 } FlagKind;
 
 typedef struct {
@@ -63,6 +64,9 @@ char **command_parse(const Command *command, char **argv, GError **error);
 bool flag_given(const char *name);
 // New options, as the command line has set them.
 TesseraOptions *command_options(GError **error);
+// Gives `set` the name and the value of each flag of a kind, in the order given.
+bool each_flag_given(FlagKind kind, bool (*set)(void *data, const char *name, const char *value, GError **error),
+                     void *data, GError **error);
 // Sets options from `words`, which may hold only flags of `group`, all of them FLAG_OPTION.
 bool options_from_words(TesseraOptions *options, const FlagGroup *group, char **words, GError **error);
 

@@ -2,35 +2,29 @@
 #include "cmd/cli/terminal.h"
 #include "cmd/train/train.h"
 
-#include <math.h>
-
-static StepOptions given = {.accumulate = 1};
-static char *optimizer_name = "adam";
+static char *data_path;
 
 const FlagGroup training_flags = {
     "The training step",
     (const Flag[]){
-        {"data", 0, FLAG_TEXT, &given.data, "FILE|DIR",
+        {"data", 0, FLAG_TEXT, &data_path, "FILE|DIR",
          "an .npz, or a folder of .npy files: an array for each input, by name, and `target`"},
-        {"loss", 0, FLAG_TEXT, &given.loss, "NAME", "cross-entropy, nll, bce, mse, l1, or output:NAME; always a mean"},
-        {"optimizer", 0, FLAG_TEXT, &optimizer_name, "sgd|adam|adamw|lamb|adagrad|rmsprop|adadelta",
-         "(default: adam) its settings have PyTorch's defaults"},
-        {"lr", 0, FLAG_NUMBER, &given.optimizer.rate, "X", "the learning rate"},
-        {"momentum", 0, FLAG_NUMBER, &given.optimizer.momentum, "X", "for sgd and rmsprop"},
-        {"nesterov", 0, FLAG_SWITCH, &given.optimizer.nesterov, NULL, "sgd's momentum looks ahead"},
-        {"weight-decay", 0, FLAG_NUMBER, &given.optimizer.weight_decay, "X",
-         "added to the gradient or, by adamw and lamb, to the update"},
-        {"beta1", 0, FLAG_NUMBER, &given.optimizer.beta1, "X", "what a step keeps of the gradient's running mean"},
-        {"beta2", 0, FLAG_NUMBER, &given.optimizer.beta2, "X",
-         "the same for its square; rmsprop's alpha, and adadelta's rho"},
-        {"epsilon", 0, FLAG_NUMBER, &given.optimizer.epsilon, "X", "keeps the optimiser's divisor from zero"},
-        {"clip-norm", 0, FLAG_NUMBER, &given.clip_norm, "X", "shorten the whole gradient to this length at most"},
-        {"batch", 0, FLAG_INTEGER, &given.batch, "N", "the examples in a batch (default: the model's, or 32)", 1,
-         1 << 24},
-        {"accumulate", 0, FLAG_INTEGER, &given.accumulate, "N", "the batches in a step", 1, 1 << 20},
-        {"train", 0, FLAG_LIST, &given.train, "PATTERN,...", "train only these weights; * and ? are wildcards"},
-        {"freeze", 0, FLAG_LIST, &given.freeze, "PATTERN,...", "leave these weights as they are"},
-        {"recompute", 0, FLAG_SWITCH, &given.recompute, NULL, "save memory by computing most activations twice"},
+        TRAINING_OPTION("loss", "NAME", "cross-entropy, nll, bce, mse, l1, or output:NAME; always a mean"),
+        TRAINING_OPTION("optimizer", "sgd|adam|adamw|lamb|adagrad|rmsprop|adadelta",
+                        "(default: adam) its settings have PyTorch's defaults"),
+        TRAINING_OPTION("lr", "X", "the learning rate"),
+        TRAINING_OPTION("momentum", "X", "for sgd and rmsprop"),
+        TRAINING_OPTION("nesterov", NULL, "sgd's momentum looks ahead"),
+        TRAINING_OPTION("weight-decay", "X", "added to the gradient or, by adamw and lamb, to the update"),
+        TRAINING_OPTION("beta1", "X", "what a step keeps of the gradient's running mean"),
+        TRAINING_OPTION("beta2", "X", "the same for its square; rmsprop's alpha, and adadelta's rho"),
+        TRAINING_OPTION("epsilon", "X", "keeps the optimiser's divisor from zero"),
+        TRAINING_OPTION("clip-norm", "X", "shorten the whole gradient to this length at most"),
+        TRAINING_OPTION("batch", "N", "the examples in a batch (default: the model's, or 32)"),
+        TRAINING_OPTION("accumulate", "N", "the batches in a step"),
+        TRAINING_OPTION("train", "PATTERN,...", "train only these weights; * and ? are wildcards"),
+        TRAINING_OPTION("freeze", "PATTERN,...", "leave these weights as they are"),
+        TRAINING_OPTION("recompute", NULL, "save memory by computing most activations twice"),
         {NULL},
     },
 };
@@ -42,53 +36,19 @@ bool training_requested(void) {
     return false;
 }
 
-static bool override(const char *flag, double value, double limit, double *setting, GError **error) {
-    if (!flag_given(flag))
-        return true;
-    if (isnan(*setting))
-        return usage_error(error, "--%s does not apply to --optimizer %s", flag, optimizer_name);
-    *setting = value;
-    return (value >= 0 && value < limit) || usage_error(error, "--%s: %g is out of range; it must be at least 0%s",
-                                                        flag, value, limit == 1 ? " and below 1" : "");
+static bool set_option(void *options, const char *name, const char *value, GError **error) {
+    return trainer_options_set(options, name, value, error);
 }
 
-static bool choose_optimizer(Optimizer *optimizer, GError **error) {
-    const Optimizer *set = &given.optimizer;
-    *optimizer = *optimizer_named(optimizer_name);
-    optimizer->nesterov = set->nesterov;
-    if (set->nesterov && !(g_str_equal(optimizer_name, "sgd") && set->momentum > 0))
-        return usage_error(error, "--nesterov needs --optimizer sgd and --momentum");
-    return override("lr", set->rate, INFINITY, &optimizer->rate, error) &&
-           override("momentum", set->momentum, INFINITY, &optimizer->momentum, error) &&
-           override("weight-decay", set->weight_decay, INFINITY, &optimizer->weight_decay, error) &&
-           override("beta1", set->beta1, 1, &optimizer->beta1, error) &&
-           override("beta2", set->beta2, 1, &optimizer->beta2, error) &&
-           override("epsilon", set->epsilon, INFINITY, &optimizer->epsilon, error);
-}
-
-static void split_at_commas(char ***list) {
-    if (!*list)
-        return;
-    g_autofree char *joined = g_strjoinv(",", *list);
-    g_strfreev(*list);
-    *list = g_strsplit(joined, ",", -1);
-}
-
-bool training_step_options(StepOptions *options, GError **error) {
-    split_at_commas(&given.train);
-    split_at_commas(&given.freeze);
-    *options = given;
-    if (!given.loss)
-        return usage_error(error, "say what to minimise, with --loss cross-entropy|nll|bce|mse|l1|output:NAME");
-    if (flag_given("clip-norm") && given.clip_norm <= 0)
-        return usage_error(error, "--clip-norm must be above 0");
-    LossKind kind;
-    return loss_named(given.loss, &kind, error) && choose_optimizer(&options->optimizer, error);
+bool training_options(TrainerOptions *options, GError **error) {
+    *options = trainer_options_new();
+    options->step.data = data_path;
+    return each_flag_given(FLAG_TRAINING, set_option, options, error) && trainer_options_settle(options, error);
 }
 
 static TrainingSetup *plan_step(const Runner *runner, GError **error) {
-    StepOptions options;
-    return training_step_options(&options, error) ? training_setup_new(runner->session, &options, error) : NULL;
+    g_auto(TrainerOptions) options = {0};
+    return training_options(&options, error) ? training_setup_new(runner->session, &options.step, error) : NULL;
 }
 
 bool training_observe(Runner *runner, PassObserver observe, void *data, GError **error) {

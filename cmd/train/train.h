@@ -6,11 +6,15 @@
 
 #include <stdio.h>
 
+#define TRAINING_OPTION(name, value, help) \
+    { name, 0, FLAG_TRAINING, NULL, value, help }
+
 // The flags that decide what a step computes.
 extern const FlagGroup training_flags;
 // Whether any of them is given.
 bool training_requested(void);
-bool training_step_options(StepOptions *options, GError **error);
+// New options, as the command line has set them, and settled.
+bool training_options(TrainerOptions *options, GError **error);
 // As session_observe and runner_programs, for the step.
 bool training_observe(Runner *runner, PassObserver observe, void *data, GError **error);
 GPtrArray *training_programs(Runner *runner, GError **error);

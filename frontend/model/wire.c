@@ -113,9 +113,11 @@ static bool walk_field(Walk *walk, const ProtobufCFieldDescriptor *known, const 
     if (known && known->type == PROTOBUF_C_TYPE_MESSAGE && field->delimited)
         return walk_nested(walk, known->descriptor, field, depth);
     if (known && known->type == PROTOBUF_C_TYPE_STRING && field->delimited) {
-        if (g_strcmp0(known->name, "doc_string") == 0)
+        bool has_nul = memchr(field->contents.at, 0, field->contents.end - field->contents.at);
+        // Only the main graph's description is ever shown.
+        if (g_strcmp0(known->name, "doc_string") == 0 && (depth != 1 || has_nul))
             return true;
-        if (memchr(field->contents.at, 0, field->contents.end - field->contents.at))
+        if (has_nul)
             return fail(walk->error, "the name at byte %zu holds a NUL character", offset_of(walk, field->whole.at));
     }
     return emit(walk, field->whole.at, field->whole.end - field->whole.at);

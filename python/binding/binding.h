@@ -55,3 +55,7 @@ PyObject *list_declarations(const TesseraSession *session,
                             TesseraDeclaration (*declaration_at)(const TesseraSession *, int));
 // Keeps runs and os.fork() from waiting for each other.
 bool watch_forks(void);
+
+// trainer.c
+
+extern PyType_Spec trainer_spec;

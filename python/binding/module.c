@@ -56,6 +56,7 @@ PyMODINIT_FUNC PyInit__core(void) {
     static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "tessera._core", .m_size = -1};
     g_autoptr(PyObject) module = PyModule_Create(&definition);
     bool ready = module && add_errors(module) && values_init() && watch_forks() && add_type(module, &session_spec) &&
+                 add_type(module, &trainer_spec) &&
                  PyModule_AddStringConstant(module, "version", tessera_version()) == 0;
     return ready ? g_steal_pointer(&module) : NULL;
 }

@@ -27,7 +27,7 @@ def _array_at(address: int, number_or_type: Any, shape: Sequence[int]) -> Array:
         return np.empty(shape, dtype)
     if not address or dtype.hasobject:
         raise UsageError("binding by address needs an address, and elements that are numbers")
-    return np.frombuffer((ctypes.c_char * size).from_address(address), dtype).reshape(shape)
+    return np.frombuffer(memoryview((ctypes.c_char * size).from_address(address)), dtype).reshape(shape)
 
 
 class OrtValue:

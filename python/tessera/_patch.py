@@ -6,6 +6,7 @@ import os
 import site
 import sys
 import threading
+import types
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -106,8 +107,8 @@ def _watchful_options(original: Any) -> type:
 def _replace(original: type, replacement: type) -> None:
     """Renames a class wherever it has been imported, or subclassed, already."""
     for module_name, module in list(sys.modules.items()):
-        if not module_name.startswith("onnxruntime.capi"):
-            names = getattr(module, "__dict__", {})
+        if isinstance(module, types.ModuleType) and not module_name.startswith("onnxruntime.capi"):
+            names = object.__getattribute__(module, "__dict__")  # which does not wake a lazy module
             names.update({name: replacement for name, value in list(names.items()) if value is original})
     subclass: type
     for subclass in original.__subclasses__():

@@ -78,12 +78,17 @@ def _encode(text: object) -> bytes:
     return text if isinstance(text, bytes) else str(text).encode(errors="surrogateescape")
 
 
+def _unwrapped(value: Any) -> Any:
+    """What an OrtValue holds, be it ours or ONNX Runtime's."""
+    return value.numpy() if hasattr(value, "is_sparse_tensor") else value
+
+
 def _tensor_form(value: Any, declared_type: int) -> tuple[Any, ...]:
     # An array keeps its type, for the library to check. Python's own numbers have none, and take the model's.
     if not isinstance(value, np.generic) and isinstance(value, list | tuple | range | int | float | str | bytes):
         array = np.array(value, dtype=DTYPES[declared_type] if declared_type else None)
     else:
-        array = np.asarray(value.numpy() if hasattr(value, "is_sparse_tensor") else value)
+        array = np.asarray(_unwrapped(value))
     number = element_type(array)
     if number == STRING:
         if array.ndim == 0 and array.item() is value and not isinstance(value, str | bytes):
@@ -91,7 +96,7 @@ def _tensor_form(value: Any, declared_type: int) -> tuple[Any, ...]:
         return number, np.empty(array.shape, np.uint8), [_encode(text) for text in array.flat]
     # The library has a signed integer of less than a byte extended to a whole one.
     dtype = np.int8 if array.dtype.name in ("int4", "int2") else DTYPES[number]
-    return number, np.require(array, dtype, "CA")
+    return number, np.require(array, dtype, ["C", "A"])
 
 
 def normal_form(value: Any, name: str, kind: int, declared_type: int) -> Any:

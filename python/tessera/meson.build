@@ -12,13 +12,37 @@ extension = shared_module(
   install_dir: package_folder,
 )
 
+command = custom_target(
+  'command',
+  input: tessera,
+  output: 'tessera',
+  command: ['ln', '-f', '@INPUT@', '@OUTPUT@'],
+  build_by_default: true,
+  install: get_option('wheel'),
+  install_dir: package_folder,
+)
+
 # Copies beside the extension make the build folder importable.
-package_files = ['__init__.py', '__main__.py', '_core.pyi', '_iobinding.py', '_options.py', '_patch.py', '_session.py', '_values.py', 'py.typed']
+package_files = [
+  '__init__.py',
+  '__main__.py',
+  '_core.pyi',
+  '_inspect.py',
+  '_iobinding.py',
+  '_options.py',
+  '_patch.py',
+  '_session.py',
+  '_trainer.py',
+  '_values.py',
+  'backend.py',
+  'py.typed',
+  'torch.py',
+]
 copies = []
 foreach file : package_files
   copies += import('fs').copyfile(file)
 endforeach
-alias_target('python-package', extension, copies)
+alias_target('python-package', extension, command, copies)
 if get_option('wheel')
   python.install_sources(package_files, subdir: 'tessera')
 endif

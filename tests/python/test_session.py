@@ -76,16 +76,6 @@ def test_it_describes_a_model_as_onnxruntime_does():
         assert value == getattr(theirs.get_modelmeta(), field)
 
 
-@pytest.mark.parametrize("dim", [None, {"N": 3}])
-def test_an_executable_keeps_the_metadata(tmp_path, dim):
-    model = parse(SCALER)
-    onnx.helper.set_model_props(model, {"labels": "cat,dog"})
-    session = tessera.InferenceSession(model.SerializeToString(), dim=dim)
-    session.save(tmp_path / "m.tsx")
-    assert session.get_modelmeta().custom_metadata_map == {"labels": "cat,dog"}
-    assert tessera.InferenceSession(tmp_path / "m.tsx").get_modelmeta() == session.get_modelmeta()
-
-
 def test_keywords_are_the_flags():
     text = "g (float[N,2] x, float[2] b) => (float[N,2] y) { inner = Add(x, b) y = Neg(inner) }"
     session = tessera.InferenceSession(

@@ -32,6 +32,7 @@ typedef struct {
     GBytes *tile_memory, *scratch;
     char **memories; // the start of each memory
     MemoryCheck *check;
+    const Cancellation *cancellation;
 
     PreparedKernel *prepared_kernels; // by kernel, for those of vertices
     Move *moves;                      // and for those of copies
@@ -177,6 +178,8 @@ static bool run_steps(Simulator *s, guint first, guint end, double *step_seconds
     for (guint next = first; next < end;) {
         guint index = next++;
         const Step *step = program_step(s->program, index);
+        if (!check_not_cancelled(s->cancellation, error))
+            return false;
         if (step->kind == STEP_JUMP) {
             if ((step->count == 0 || !*resolve(s, step->condition)) &&
                 !take_jump(&loops, s->program, index, &next, error))
@@ -202,6 +205,7 @@ Machine *simulator_load(Program *program, ThreadPool *pool, const MachineOptions
     g_autoptr(Machine) machine = &s->base;
     s->program = program_ref(program);
     s->pool = pool;
+    s->cancellation = options ? options->cancellation : NULL;
     s->prepared_kernels = g_new0(PreparedKernel, program->kernels->len + 1);
     s->moves = g_new0(Move, program->kernels->len + 1);
     s->thread_count = thread_pool_size(pool);
