@@ -3,6 +3,7 @@
 
 #include "ir/constant.h"
 #include "ir/ops.h"
+#include "ir/ops/dequantize.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -172,6 +173,8 @@ static bool worth_folding(const Node *node) {
             return false;
         stored += count_of(root);
     }
+    if (node->op.primitive == &dequantize_primitive) // it bloats nothing, since lowering keeps the codes
+        return true;
     return count <= (op_is_view(&node->op) ? MAX(stored, SPREAD_LIMIT) : MAX(2 * stored, FOLD_LIMIT));
 }
 

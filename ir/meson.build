@@ -12,6 +12,7 @@ sources += files(
   'ops/common.c',
   'ops/control.c',
   'ops/conv.c',
+  'ops/dequantize.c',
   'ops/fields.c',
   'ops/indexing.c',
   'ops/join.c',

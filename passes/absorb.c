@@ -4,6 +4,7 @@
 // New weights are recipes, so the model's own are not read here, and stay as they are for any other reader.
 #include "ir/builder.h"
 #include "ir/constant.h"
+#include "ir/ops/dequantize.h"
 #include "passes/match.h"
 #include "passes/passes.h"
 
@@ -90,14 +91,14 @@ static Value *scale_transposed_weights(Builder *b, const Node *conv, ScalarOp op
     return build_reshape(b, scaled, dims_of(weights));
 }
 
-// A shared or broadcast matrix, such as a tied embedding, may be far too large to store again. Scaled 16-bit weights
-// could leave their narrow range.
+// A shared or broadcast matrix, such as a tied embedding, may be far too large to store again. Scaled narrow weights
+// would have to be stored as floats.
 static bool takes_scale(const Value *value) {
     while (beneath(value))
         value = beneath(value);
     const Value *weights = value->node->inputs[1];
     return made_by(weights, &constant_primitive) && count_of(weights) > 0 && dtype_size(dtype_of(weights)) >= 4 &&
-           (is_convolution(value) || has_one_reader(weights));
+           !is_stored_narrow(weights) && (is_convolution(value) || has_one_reader(weights));
 }
 
 static Value *scale_product(Builder *b, const Node *product, ScalarOp op, Value *factors) {

@@ -19,6 +19,7 @@ test_sources = files(
   'backend/codelets/sweep.c',
   'backend/codelets/test_contractions.c',
   'backend/codelets/test_memory_bound.c',
+  'backend/codelets/weights/test_narrow.c',
   'backend/host/test_bands.c',
   'backend/host/test_lower.c',
   'backend/program/test_assembler.c',

@@ -10,7 +10,8 @@
 #define FOR_EACH_CODELET(X) \
     X(chain) X(map) X(byte_gemm) X(gemm) X(winograd) X(direct_conv) X(depthwise) X(weight_grad) X(depthwise_grad) \
     X(pack) X(attention) X(pool) X(unpool) X(resample) X(reduce) X(line_reduce) X(scan) X(sort) X(softmax) \
-    X(normalize) X(gather) X(scatter) X(sum_partials) X(merge)
+    X(normalize) X(gather) X(scatter) X(sum_partials) X(merge) \
+    X(block_gemm) X(gemv) X(unpack) X(gather_packed)
 // clang-format on
 // These come before the others on cores that add and multiply in separate units.
 #define FOR_EACH_PAIRWISE_CODELET(X) X(pairwise_gemm) X(unpaired_winograd) X(pairwise_conv)

@@ -35,6 +35,9 @@ codelet_sources = files(
   'reduce/scan_sort.c',
   'reduce/softmax_norm.c',
   'table.c',
+  'weights/block_gemm.c',
+  'weights/gemv.c',
+  'weights/unpack.c',
 )
 
 foreach name, flags : instruction_sets

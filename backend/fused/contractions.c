@@ -46,19 +46,30 @@ static bool check_columns(int64_t columns, GError **error) {
     return (columns >= 0 && columns <= MAX_ELEMENTS) || fail(error, "the number of columns is out of range");
 }
 
-static bool check_corrections(const Type *corrections, const Type *w, int64_t columns, GError **error) {
-    if (w->dtype != DT_F32 || w->rank != 4 || w->dims[0] != 1 || w->dims[1] != ceil_div(columns, PANEL) ||
-        type_count(w) == 0)
+// Floats in panels, or the bytes of a narrow format, for an operand `x` to be multiplied by. `dims` are the former's.
+static bool expect_panels(const Type *w, const Type *x, const WeightLayout *layout, Dims dims, GError **error) {
+    if (!weight_layout_check(layout, error))
+        return false;
+    if (!layout->format)
+        return expect("w", w, x->dtype, dims, error);
+    return ((x->dtype == DT_F32 && dims.at[2] <= MAX_ELEMENTS) || fail(error, "narrow weights multiply only f32")) &&
+           expect("w", w, DT_U8, DIMS(dims.at[0], dims.at[1], panel_bytes(layout, dims.at[2])), error);
+}
+
+// `inputs` are a contraction's, whose panels have been checked.
+static bool check_corrections(const Epilogue *epilogue, const Type *inputs, int64_t columns, int64_t depth,
+                              GError **error) {
+    if (!epilogue->corrections)
+        return true;
+    if (inputs[0].dtype != DT_F32 || inputs[1].dims[0] != 1 || type_count(&inputs[1]) == 0)
         return fail(error, "only a product by one matrix of f32 has corrections");
-    return expect("the corrections", corrections, DT_F32, DIMS(correction_count(columns, w->dims[2])), error);
+    return expect("the corrections", &inputs[2 + epilogue->bias], DT_F32, DIMS(correction_count(columns, depth)),
+                  error);
 }
 
 static bool check_epilogue(const Op *op, const Epilogue *epilogue, const Type *inputs, const Type *y, GError **error) {
     if (op->input_count != 2 + epilogue->bias + epilogue->corrections + epilogue->residual)
         return fail(error, "the inputs do not match the epilogue");
-    if (epilogue->corrections &&
-        !check_corrections(&inputs[2 + epilogue->bias], &inputs[1], y->dims[y->rank - 1], error))
-        return false;
     if (epilogue->activation != OP_COPY && epilogue->activation != OP_CLAMP && !epilogue_supports(epilogue->activation))
         return fail(error, "an epilogue cannot apply %s", scalar_op_name(epilogue->activation));
     return (!epilogue->bias || expect("the bias", &inputs[2], y->dtype, DIMS(y->dims[y->rank - 1]), error)) &&
@@ -79,15 +90,18 @@ static bool infer_gemm(const Op *op, const Type *inputs, Type *outputs, GError *
                  attrs->epilogue.activation == OP_COPY;
     if (!(pairs || expect_floats(a, 3, error)) || !check_columns(attrs->columns, error))
         return false;
-    if (pairs && inputs[1].dtype == DT_I8)
+    if (attrs->byte_activations && !has_codes(&attrs->layout))
+        return fail(error, "only codes are multiplied by bytes");
+    if (pairs && inputs[1].dtype == DT_I8 && !attrs->layout.format)
         return infer_byte_gemm(attrs, inputs, outputs, error);
     outputs[0] = type_make(pairs                  ? DT_I32
                            : attrs->epilogue.wide ? DT_F32
                                                   : a->dtype,
                            DIMS(a->dims[0], a->dims[1], attrs->columns));
     Dims panels = DIMS(a->dims[0], ceil_div(attrs->columns, PANEL), a->dims[2] >> pairs, PANEL << pairs);
-    return expect("w", &inputs[1], a->dtype, panels, error) &&
-           check_epilogue(op, &attrs->epilogue, inputs, outputs, error);
+    return expect_panels(&inputs[1], a, &attrs->layout, panels, error) &&
+           check_epilogue(op, &attrs->epilogue, inputs, outputs, error) &&
+           check_corrections(&attrs->epilogue, inputs, attrs->columns, a->dims[2], error);
 }
 
 static bool infer_conv_result(const Op *op, const Type *inputs, Type *outputs, GError **error) {
@@ -108,22 +122,25 @@ static bool check_groups(int64_t groups, int64_t channels, int64_t columns, GErr
 
 static bool infer_direct_conv(const Op *op, const Type *inputs, Type *outputs, GError **error) {
     const PackedConvAttrs *attrs = op->attrs;
-    if (!infer_conv_result(op, inputs, outputs, error) || !expect_floats(&inputs[1], 4, error))
+    if (!infer_conv_result(op, inputs, outputs, error))
         return false;
-    int64_t groups = inputs[1].dims[0], channels = inputs[0].dims[4];
+    int64_t groups = inputs[1].rank > 0 ? inputs[1].dims[0] : 0, channels = inputs[0].dims[4];
     if (!check_groups(groups, channels, attrs->columns, error))
         return false;
     if (attrs->winograd && !winograd_applies(attrs, channels, groups))
         return fail(error, "Winograd's method does not apply to this convolution");
     int64_t depth = dims_product(DIMS(dims_product(attrs->window.kernel), channels / groups));
-    return expect("w", &inputs[1], inputs[0].dtype,
-                  DIMS(groups, ceil_div(attrs->columns / groups, PANEL), depth, PANEL), error);
+    return expect_panels(&inputs[1], &inputs[0], &attrs->layout,
+                         DIMS(groups, ceil_div(attrs->columns / groups, PANEL), depth, PANEL), error) &&
+           check_corrections(&attrs->epilogue, inputs, attrs->columns, depth, error);
 }
 
 static bool infer_depthwise_conv(const Op *op, const Type *inputs, Type *outputs, GError **error) {
     const PackedConvAttrs *attrs = op->attrs;
     if (!infer_conv_result(op, inputs, outputs, error))
         return false;
+    if (attrs->layout.format || attrs->epilogue.corrections)
+        return fail(error, "a depthwise convolution has plain weights, and no corrections");
     if (attrs->columns != inputs[0].dims[4])
         return fail(error, "a depthwise convolution keeps the number of channels");
     return expect("w", &inputs[1], inputs[0].dtype, DIMS(dims_product(attrs->window.kernel), attrs->columns), error);
@@ -157,12 +174,39 @@ static bool infer_pack_panels(G_GNUC_UNUSED const Op *op, const Type *inputs, Ty
     return true;
 }
 
-static const Field gemm_fields[] = {FIELD(GemmAttrs, columns, INT), EPILOGUE_FIELDS(GemmAttrs), {NULL}};
-static const Field conv_fields[] = {WINDOW_FIELDS(PackedConvAttrs),
-                                    FIELD(PackedConvAttrs, columns, INT),
-                                    FIELD(PackedConvAttrs, winograd, BOOL),
-                                    EPILOGUE_FIELDS(PackedConvAttrs),
+static bool check_packed_matrix(const PackedMatrixAttrs *attrs, const Type *matrix, GError **error) {
+    if (!check_columns(attrs->columns, error) || !weight_layout_check(&attrs->layout, error))
+        return false;
+    return ((attrs->depth >= 0 && attrs->depth <= MAX_ELEMENTS) || fail(error, "the depth is out of range")) &&
+           expect("the matrix", matrix, DT_U8,
+                  DIMS(1, ceil_div(attrs->columns, PANEL), panel_bytes(&attrs->layout, attrs->depth)), error);
+}
+
+static bool infer_unpack_panels(const Op *op, const Type *inputs, Type *outputs, GError **error) {
+    const PackedMatrixAttrs *attrs = op->attrs;
+    outputs[0] = type_make(DT_F32, DIMS(1, inputs[0].dims[1], attrs->depth, PANEL));
+    return check_packed_matrix(attrs, &inputs[0], error);
+}
+
+static bool infer_gather_packed(const Op *op, const Type *inputs, Type *outputs, GError **error) {
+    const PackedMatrixAttrs *attrs = op->attrs;
+    outputs[0] = type_make(DT_F32, DIMS(1, inputs[1].dims[1], attrs->depth));
+    return check_packed_matrix(attrs, &inputs[0], error) &&
+           expect("the indices", &inputs[1], DT_I64, DIMS(1, inputs[1].dims[1]), error);
+}
+
+static const Field gemm_fields[] = {FIELD(GemmAttrs, columns, INT),
+                                    EPILOGUE_FIELDS(GemmAttrs),
+                                    WEIGHT_LAYOUT_FIELDS(GemmAttrs),
+                                    FIELD(GemmAttrs, byte_activations, BOOL),
                                     {NULL}};
+static const Field matrix_fields[] = {FIELD(PackedMatrixAttrs, columns, INT),
+                                      FIELD(PackedMatrixAttrs, depth, INT),
+                                      WEIGHT_LAYOUT_FIELDS(PackedMatrixAttrs),
+                                      {NULL}};
+static const Field conv_fields[] = {WINDOW_FIELDS(PackedConvAttrs),         FIELD(PackedConvAttrs, columns, INT),
+                                    FIELD(PackedConvAttrs, winograd, BOOL), EPILOGUE_FIELDS(PackedConvAttrs),
+                                    WEIGHT_LAYOUT_FIELDS(PackedConvAttrs),  {NULL}};
 static const Field weight_grad_fields[] = {WINDOW_FIELDS(WeightGradAttrs), FIELD(WeightGradAttrs, groups, INT), {NULL}};
 
 const Primitive gemm_primitive = {"gemm", sizeof(GemmAttrs), gemm_fields, 2, 5, .infer = infer_gemm};
@@ -173,3 +217,7 @@ const Primitive depthwise_conv_primitive = {
 const Primitive weight_grad_primitive = {
     "weight_grad", sizeof(WeightGradAttrs), weight_grad_fields, 2, 2, .infer = infer_weight_grad};
 const Primitive pack_panels_primitive = {"pack_panels", 0, NULL, 1, 1, .infer = infer_pack_panels};
+const Primitive unpack_panels_primitive = {
+    "unpack_panels", sizeof(PackedMatrixAttrs), matrix_fields, 1, 1, .infer = infer_unpack_panels};
+const Primitive gather_packed_primitive = {
+    "gather_packed", sizeof(PackedMatrixAttrs), matrix_fields, 2, 2, .infer = infer_gather_packed};

@@ -1,13 +1,10 @@
 // Matmul and convolution as codelets want them: weights in panels, channels innermost, and an epilogue.
 #pragma once
 
+#include "backend/fused/weight_formats.h"
 #include "ir/ops/scalar_ops.h"
 #include "ir/ops/window.h"
 #include "ir/primitive.h"
-
-// Weights are stored in panels of this many output columns, which every instruction set reads. The columns that
-// fill up the last panel are read, but affect nothing.
-enum { PANEL = 16 };
 
 // y = activation(product + bias + residual), applied while the result is in registers. The bias [columns] and the
 // residual (shaped like y; it may be y's own memory) follow the other inputs, if present.
@@ -32,6 +29,8 @@ bool epilogue_supports(ScalarOp activation);
 typedef struct {
     int64_t columns; // N
     Epilogue epilogue;
+    WeightLayout layout;   // of w, which in a narrow format is u8 [B, panels, panel_bytes]; a is then f32
+    bool byte_activations; // w holds codes, and a is rounded to bytes in runs that each have a scale
 } GemmAttrs;
 
 // direct_conv: (x [N, D, H, W, C], w [groups, panels, KD * KH * KW * C / groups, PANEL]) -> y [N, D', H', W', M]
@@ -42,6 +41,7 @@ typedef struct {
     int64_t columns; // M
     bool winograd; // F(4x4, 3x3), where winograd_applies. The rows of w then run by channel first, and by tap within it
     Epilogue epilogue;
+    WeightLayout layout; // of a direct_conv's w, as for gemm
 } PackedConvAttrs;
 
 // Whether the window is 3x3 with unit strides and dilations, over one group of whole panels of channels.
@@ -59,6 +59,17 @@ typedef struct {
 // For i16, w is [B, N, K] with any K, and the result is in pairs, as an integer gemm takes it.
 extern const Primitive gemm_primitive, direct_conv_primitive, depthwise_conv_primitive, weight_grad_primitive,
     pack_panels_primitive;
+
+// One matrix in panels of any format, as u8 [1, panels, panel_bytes].
+typedef struct {
+    int64_t columns, depth;
+    WeightLayout layout;
+} PackedMatrixAttrs;
+
+// unpack_panels: the matrix -> f32 [1, panels, depth, PANEL]
+// gather_packed: (the matrix, i64 indices [1, M]) -> f32 [1, M, depth]. It gathers columns, which lets an embedding
+// share its weights with a matmul. An index past them gathers zeros.
+extern const Primitive unpack_panels_primitive, gather_packed_primitive;
 
 // ---- The last stage of a product whose sum was split over tiles.
 

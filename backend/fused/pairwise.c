@@ -14,11 +14,15 @@ enum {
 #define EACH_COLUMN for (int j = 0; j < PANEL; j++)
 
 // Of a sample, since only its order of magnitude matters.
-static float mean_size(const float *panels, int64_t columns, int64_t depth) {
+static float mean_size(PanelReader panels, int64_t columns, int64_t depth) {
+    enum { PANELS = 8, ROWS = 128 };
     double sum = 0;
     int64_t count = 0;
-    for (int64_t row = 0, rows = columns / PANEL * depth; row < rows; row += rows / 1024 | 1, count += PANEL)
-        EACH_COLUMN sum += fabsf(panels[row * PANEL + j]);
+    for (int64_t i = 0, whole = columns / PANEL; i < whole; i += whole / PANELS | 1) {
+        const float *panel = panels.read(panels.data, i);
+        for (int64_t row = 0; row < depth; row += depth / ROWS | 1, count += PANEL)
+            EACH_COLUMN sum += fabsf(panel[row * PANEL + j]);
+    }
     return (float)(sum / (double)count);
 }
 
@@ -57,18 +61,19 @@ static bool sum_extra_terms(const float *restrict rows, int64_t depth, float siz
     return modest;
 }
 
-bool find_corrections(const float *panels, int64_t columns, int64_t depth, float *corrections) {
+bool find_corrections(PanelReader panels, int64_t columns, int64_t depth, float *corrections) {
     int64_t width = round_up(columns, PANEL), chunks = pairwise_chunks(depth);
     float size = corrections[chunks * width] = mean_size(panels, columns, depth);
     if (!(size > 0x1p-30F && size < 0x1p30F))
         return false;
     g_autofree int32_t *by_row = g_new0(int32_t, depth * PANEL);
-    for (int64_t column = 0; column < columns; column += PANEL, panels += depth * PANEL) {
-        if (!columns_are_even(panels, columns - column, depth, size, by_row))
+    for (int64_t column = 0; column < columns; column += PANEL) {
+        const float *panel = panels.read(panels.data, column / PANEL);
+        if (!columns_are_even(panel, columns - column, depth, size, by_row))
             return false;
         for (int64_t chunk = 0; chunk < chunks; chunk++) {
             int64_t first = pairwise_chunk_start(depth, chunk), end = pairwise_chunk_start(depth, chunk + 1);
-            if (!sum_extra_terms(panels + first * PANEL, end - first, size, corrections + chunk * width + column))
+            if (!sum_extra_terms(panel + first * PANEL, end - first, size, corrections + chunk * width + column))
                 return false;
         }
     }

@@ -36,5 +36,11 @@ static inline int64_t correction_count(int64_t columns, int64_t depth) {
     return pairwise_chunks(depth) * round_up(columns, PANEL) + 1;
 }
 
-// `panels` are dense. Returns false if going pairwise would cost these weights precision.
-bool find_corrections(const float *panels, int64_t columns, int64_t depth, float *corrections);
+// Gives a matrix a panel at a time, as dense floats that last until the next call.
+typedef struct {
+    const float *(*read)(void *data, int64_t panel);
+    void *data;
+} PanelReader;
+
+// Returns false if going pairwise would cost these weights precision.
+bool find_corrections(PanelReader panels, int64_t columns, int64_t depth, float *corrections);

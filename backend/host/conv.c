@@ -19,7 +19,7 @@ typedef struct {
     // Set by choose_method.
     const Primitive *primitive;
     bool winograd;
-    Operand packed;
+    Panels packed;
 } Conv;
 
 static Operand as_pixels(Operand operand) {
@@ -84,8 +84,8 @@ static void choose_method(Lowering *l, Conv *c) {
     if (groups > 1 && groups == columns && groups == channels) {
         c->primitive = &depthwise_conv_primitive;
         *w = view_transposed(w, DIMS(1, 2, 3, 4, 5, 0));
-        c->packed = packed_densely(l, c->weights);
-        view_reshape(&c->packed.view, DIMS(dims_product(c->window.kernel), channels));
+        c->packed.operand = packed_densely(l, c->weights);
+        view_reshape(&c->packed.operand.view, DIMS(dims_product(c->window.kernel), channels));
         return;
     }
     c->primitive = &direct_conv_primitive;
@@ -94,16 +94,16 @@ static void choose_method(Lowering *l, Conv *c) {
                   winograd_is_faster(&c->tail.y.view.type, channels);
     if (c->winograd)
         *w = view_transposed(w, DIMS(0, 1, 5, 2, 3, 4));
-    c->packed = packed_in_panels(l, c->weights);
+    c->packed = packed_weights(l, c->weights);
     // A pairwise matmul gathers each window into one run, which is repaid only over more than a few panels.
     if (!c->winograd && !c->exact && (dims_product(c->window.kernel) == 1 || columns > 4 * PANEL))
-        offer_pairwise(l, &c->weights, type_count(&c->tail.y.view.type) / columns, &c->tail);
+        offer_pairwise(l, &c->packed, type_count(&c->tail.y.view.type) / columns, &c->tail);
 }
 
 static void add_conv(Lowering *l, const Conv *c) {
-    PackedConvAttrs attrs = {c->window, c->tail.y.view.type.dims[4], c->winograd, c->tail.epilogue};
+    PackedConvAttrs attrs = {c->window, c->tail.y.view.type.dims[4], c->winograd, c->tail.epilogue, c->packed.layout};
     if (!l->error)
-        add_contraction(l, c->primitive, &attrs, c->x, c->packed, &c->tail);
+        add_contraction(l, c->primitive, &attrs, c->x, c->packed.operand, &c->tail);
 }
 
 static EpilogueOperands epilogue_as_pixels(EpilogueOperands tail) {

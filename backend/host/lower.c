@@ -183,6 +183,8 @@ static void lower_plainly(Lowering *l, const Group *group) {
 static void lower_group(Lowering *l, const Group *group) {
     Node *node = group->head;
     const Primitive *primitive = node->op.primitive;
+    if (lower_narrow_gather(l, node))
+        return;
     if (group->kind == GROUP_CHAIN)
         lower_chain(l, group);
     else if (primitive == &concat_primitive)

@@ -75,11 +75,30 @@ typedef struct {
     const Value *constant;
 } Weights;
 
+// Weights [matrices, columns, rows...] in panels.
+typedef struct {
+    Operand operand;
+    WeightLayout layout;
+    bool byte_activations; // may be used with them
+    Weights from;
+    const Tensor *tensor; // NULL unless they are constant
+} Panels;
+
 Operand constant_operand(Lowering *l, const Value *constant);
-// Like operand_for, for a step that only moves bytes, and so can read a weight where it lies however that is aligned.
+// These two are for a step that only moves bytes, and so can read a weight where it lies however that is aligned.
+Operand constant_to_move(Lowering *l, const Value *constant);
 Operand operand_to_move(Lowering *l, Value *value);
+// For a copy or a packing to read: the result may be misaligned, and then has another type.
+Tensor *contents_as(Lowering *l, const Value *constant, DType dtype);
+// Names a view of a constant in the weight store. `form` tells apart the ways in which it may be packed.
+Key packed_key(Key constant, const Operand *view, const void *form);
+
+// A constant, as a view of the narrowest one that it is made from, whose element type may be another.
+Weights stored_weights(Value *constant);
 Weights weights_of(Lowering *l, Value *value);
 Weights reshaped_weights(Lowering *l, Weights weights, Dims dims);
+// In a narrow format, if the weights are stored in one, and otherwise as packed_in_panels.
+Panels packed_weights(Lowering *l, Weights weights);
 // Both give f32, except that i16 stays i16.
 Operand packed_in_panels(Lowering *l, Weights weights);
 Operand packed_densely(Lowering *l, Weights weights);
@@ -92,9 +111,15 @@ typedef struct {
     Operand bias, corrections, residual, y; // the last two have the shape of the group's head
 } EpilogueOperands;
 
-// Lets a product of `rows` rows go pairwise, if that would pay and the weights allow it. They are as packed_in_panels
-// has just taken them.
-void offer_pairwise(Lowering *l, const Weights *weights, int64_t rows, EpilogueOperands *tail);
+// Lets a product of `rows` rows go pairwise, if that would pay and the weights allow it.
+void offer_pairwise(Lowering *l, const Panels *panels, int64_t rows, EpilogueOperands *tail);
+
+// narrow_weights.c
+
+// False unless the weights are a constant of 16-bit floats or of codes, which some format can hold.
+bool packed_narrow(Lowering *l, Weights weights, Panels *panels);
+// False, having done nothing, unless the node gathers from a table that is narrow or is also a matmul's weights.
+bool lower_narrow_gather(Lowering *l, const Node *node);
 
 // epilogue.c
 

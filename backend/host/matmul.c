@@ -37,9 +37,9 @@ static Batched split_batch(Operand operand, int matrix_rank) {
     return split;
 }
 
-// [batch..., K, N] in panels. A matrix that the batch repeats is packed once. Leaves in `packed_from` what went
-// into panels of floats, if anything.
-static Batched right_operand(Lowering *l, Weights w, int64_t rows, Weights *packed_from) {
+// [batch..., K, N] in panels. A matrix that the batch repeats is packed once. Leaves in `panels` what it packed,
+// if anything.
+static Batched right_operand(Lowering *l, Weights w, int64_t rows, Panels *panels) {
     Batched plain = split_batch(w.operand, 2);
     const View *matrix = &plain.matrix.view;
     int64_t depth = matrix->type.dims[1], columns = matrix->type.dims[2];
@@ -54,8 +54,8 @@ static Batched right_operand(Lowering *l, Weights w, int64_t rows, Weights *pack
     for (int axis = 0; axis < stored.rank; axis++)
         w.operand.view.type.dims[axis] = stored.dims[axis];
     w.operand = transposed(w.operand);
-    *packed_from = reshaped_weights(l, w, DIMS(type_count(&stored), columns, depth));
-    Batched packed = split_batch(packed_in_panels(l, *packed_from), 3);
+    *panels = packed_weights(l, reshaped_weights(l, w, DIMS(type_count(&stored), columns, depth)));
+    Batched packed = split_batch(panels->operand, panels->layout.format ? 2 : 3);
     view_reshape(&packed.batch, type_dims(&stored));
     packed.batch = repeated_to((Operand){packed.batch}, type_dims(&plain.batch.type)).view;
     return packed;
@@ -81,7 +81,7 @@ static Operand in_pairs(Lowering *l, Operand a) {
 }
 
 // gemm has one batch axis. If the operands' batches cannot be merged into one, there is a vertex for each of the rest.
-static void add_gemms(Lowering *l, Batched a, Batched w, EpilogueOperands tail) {
+static void add_gemms(Lowering *l, Batched a, Batched w, const Panels *panels, EpilogueOperands tail) {
     Batched all[] = {split_batch(tail.y, 2), a, w, split_batch(tail.epilogue.residual ? tail.residual : tail.y, 2)};
     View batches[G_N_ELEMENTS(all)];
     for (size_t i = 0; i < G_N_ELEMENTS(all); i++)
@@ -92,7 +92,7 @@ static void add_gemms(Lowering *l, Batched a, Batched w, EpilogueOperands tail) 
         inner = batches[0].type.dims[axis] > batches[0].type.dims[inner] ? axis : inner;
     Type outer = batches[0].type;
     outer.dims[inner] = 1;
-    GemmAttrs attrs = {all[0].matrix.view.type.dims[2], tail.epilogue};
+    GemmAttrs attrs = {all[0].matrix.view.type.dims[2], tail.epilogue, panels->layout, panels->byte_activations};
     FOR_EACH_INDEX (index, outer.dims, outer.rank) {
         Operand operands[G_N_ELEMENTS(all)];
         for (size_t i = 0; i < G_N_ELEMENTS(all); i++) {
@@ -127,16 +127,17 @@ void lower_matmul(Lowering *l, const Group *group) {
     }
     a = pairs ? in_pairs(l, a) : contiguous_along(l, converted(l, a, DT_F32), -1);
     int64_t rows = a.view.type.dims[a.view.type.rank - 2];
-    Weights packed_from = {0};
-    Batched right = right_operand(l, w, rows, &packed_from);
+    Panels panels = {0};
+    Batched right = right_operand(l, w, rows, &panels);
+    panels.byte_activations &= !node->exact;
     if (l->error)
         return;
     EpilogueOperands tail = begin_contraction(l, group, swap ? -2 : -1, (BufferId[]){a.buffer, right.matrix.buffer}),
                      oriented = tail;
     oriented.y = swap ? transposed(tail.y) : tail.y;
-    if (type_count(&right.batch.type) == 1 && !node->exact)
-        offer_pairwise(l, &packed_from, rows, &oriented);
+    if (type_count(&right.batch.type) == 1 && !node->exact && !panels.byte_activations)
+        offer_pairwise(l, &panels, rows, &oriented);
     begin_step(l, node_flops(node));
-    add_gemms(l, split_batch(a, 2), right, oriented);
+    add_gemms(l, split_batch(a, 2), right, &panels, oriented);
     end_contraction(l, group, &tail);
 }

@@ -5,6 +5,7 @@
 #include "backend/host/lowering.h"
 #include "ir/constant.h"
 #include "ir/ops.h"
+#include "ir/ops/dequantize.h"
 
 #include <string.h>
 
@@ -21,9 +22,11 @@ static Operand weight_operand(Lowering *l, Tensor *tensor, const Type *type) {
     return operand;
 }
 
+static Tensor *computed(Lowering *l, const Value *constant);
+
 Operand constant_operand(Lowering *l, const Value *constant) {
     Tensor *tensor = weight_store_find(l->store, constant->key);
-    if (!tensor && (tensor = constant_tensor(constant, error_slot(l))))
+    if (!tensor && !l->error && (tensor = computed(l, constant)))
         weight_store_add(l->store, constant->key, tensor);
     return weight_operand(l, tensor, &constant->type);
 }
@@ -34,12 +37,17 @@ static const Node *view_behind(const Value *value) {
     return op_is_view(&node->op) ? node : NULL;
 }
 
-Weights weights_of(Lowering *l, Value *value) {
-    if (!made_by(view_root(value), &constant_primitive))
-        return (Weights){operand_for(l, value)};
+// A cast leaves each element where it is, so the views on either side of one apply alike.
+static Weights view_of_constant(Value *value, bool through_casts) {
     g_autoptr(GPtrArray) views = g_ptr_array_new();
-    for (; view_behind(value); value = view_behind(value)->inputs[0])
-        g_ptr_array_add(views, value);
+    for (;;) {
+        Value *source = through_casts ? narrow_cast_source(value) : NULL;
+        if (!source && !view_behind(value))
+            break;
+        if (!source)
+            g_ptr_array_add(views, value);
+        value = source ? source : view_behind(value)->inputs[0];
+    }
     Weights weights = {{view_dense(&value->type, NULL)}, value};
     for (guint i = views->len; i-- > 0;) {
         const Value *view = g_ptr_array_index(views, i);
@@ -50,18 +58,31 @@ Weights weights_of(Lowering *l, Value *value) {
     return weights;
 }
 
+Weights stored_weights(Value *constant) {
+    return view_of_constant(constant, true);
+}
+
+Weights weights_of(Lowering *l, Value *value) {
+    return made_by(view_root(value), &constant_primitive) ? stored_weights(value) : (Weights){operand_for(l, value)};
+}
+
 // The bytes of a constant that the model's file holds at an odd address; NULL for any other.
 static Tensor *misaligned_bytes(const Value *constant) {
     const Node *lazy = constant ? constant->node->lazy : NULL;
     return lazy && lazy->op.primitive == &align_primitive ? lazy->inputs[0]->node->tensor : NULL;
 }
 
+Operand constant_to_move(Lowering *l, const Value *constant) {
+    Tensor *bytes = misaligned_bytes(constant);
+    return bytes ? (Operand){view_dense(&constant->type, NULL), assembler_weight(l->assembler, bytes)}
+                 : constant_operand(l, constant);
+}
+
 Operand operand_to_move(Lowering *l, Value *value) {
-    Weights weights = weights_of(l, value);
-    Tensor *bytes = misaligned_bytes(weights.constant);
-    if (!bytes)
+    Weights weights = made_by(view_root(value), &constant_primitive) ? view_of_constant(value, false) : (Weights){0};
+    if (!misaligned_bytes(weights.constant))
         return operand_for(l, value);
-    weights.operand.buffer = assembler_weight(l->assembler, bytes);
+    weights.operand.buffer = constant_to_move(l, weights.constant).buffer;
     return weights.operand;
 }
 
@@ -105,32 +126,42 @@ static bool run_now(Lowering *l, const Op *op, View from, View to) {
     return scratch != NULL;
 }
 
-// For a copy or a packing to read: the result may be misaligned, and then has another type.
-static Tensor *contents_as(Lowering *l, const Value *constant, DType dtype) {
-    if (dtype == DT_F32 && dtype_of(constant) == DT_F32 && misaligned_bytes(constant))
-        return tensor_ref(misaligned_bytes(constant));
-    g_autoptr(Tensor) stored = constant_tensor(constant, &l->error);
-    if (!stored || stored->type.dtype == dtype)
-        return g_steal_pointer(&stored);
-    Type type = type_make(dtype, dims_of(constant));
-    g_autoptr(Tensor) cast = tensor_new(&type, &l->error);
-    Op op = {&map_primitive, &(MapAttrs){OP_CAST, dtype}, 1, 1};
-    return cast && run_now(l, &op, tensor_view(stored), tensor_view(cast)) ? g_steal_pointer(&cast) : NULL;
+static Tensor *cast_now(Lowering *l, const Value *constant, const Op *cast) {
+    View from;
+    Type type = type_make(((const MapAttrs *)cast->attrs)->to, dims_of(constant));
+    g_autoptr(Tensor) stored = constant_view(constant, &from, &l->error);
+    g_autoptr(Tensor) result = stored ? tensor_new(&type, &l->error) : NULL;
+    return result && run_now(l, cast, from, tensor_view(result)) ? g_steal_pointer(&result) : NULL;
 }
 
-// `form` tells apart the ways in which one view may be packed.
-static Key packed_key(const Weights *weights, const void *form) {
-    const View *view = &weights->operand.view;
-    Key key =
-        key_derive(weights->constant->key, (int64_t[]){weights->operand.offset, (intptr_t)form}, 2 * sizeof(int64_t));
-    key = key_derive(key, view->type.dims, view->type.rank * sizeof(int64_t));
-    return key_derive(key, view->strides, view->type.rank * sizeof(int64_t));
+// As constant_tensor, but a last cast between floating types goes at a codelet's speed.
+static Tensor *computed(Lowering *l, const Value *constant) {
+    const Node *lazy = constant->node->tensor ? NULL : constant->node->lazy;
+    bool is_cast = lazy && (is_map(lazy->outputs, OP_CAST) || is_map(lazy->outputs, OP_CAST_SATURATE)) &&
+                   dtype_is_float(dtype_of(constant)) && dtype_is_float(dtype_of(lazy->inputs[0]));
+    return is_cast ? cast_now(l, lazy->inputs[0], &lazy->op) : constant_tensor(constant, &l->error);
+}
+
+Tensor *contents_as(Lowering *l, const Value *constant, DType dtype) {
+    if (dtype_of(constant) != dtype)
+        return cast_now(l, constant, &(Op){&map_primitive, &(MapAttrs){OP_CAST, dtype}, 1, 1});
+    return dtype_is_float(dtype) && misaligned_bytes(constant) ? tensor_ref(misaligned_bytes(constant))
+                                                               : computed(l, constant);
+}
+
+Key packed_key(Key constant, const Operand *view, const void *form) {
+    int64_t numbers[2 + 2 * MAX_RANK] = {view->offset, (intptr_t)form}, *next = numbers + 2;
+    for (int axis = 0; axis < view->view.type.rank; axis++) {
+        *next++ = view->view.type.dims[axis];
+        *next++ = view->view.type.dims[axis] > 1 ? view->view.strides[axis] : 0;
+    }
+    return key_derive(constant, numbers, (next - numbers) * sizeof *next);
 }
 
 static Tensor *pack_constant(Lowering *l, const Weights *weights, const Op *op, const Type *packed) {
     View from = weights->operand.view;
     int64_t first = weights->operand.offset / dtype_size(from.type.dtype);
-    Key key = packed_key(weights, op->primitive);
+    Key key = packed_key(weights->constant->key, &weights->operand, op->primitive);
     g_autoptr(Tensor) tensor = weight_store_find(l->store, key);
     if (tensor || l->error)
         return g_steal_pointer(&tensor);
@@ -166,29 +197,64 @@ Operand packed_densely(Lowering *l, Weights weights) {
     return packed_by(l, weights, &(Op){&map_primitive, &(MapAttrs){OP_COPY}, 1, 1});
 }
 
-// An empty tensor records that the weights do not allow crossing.
-static Tensor *corrections_for(Lowering *l, const Tensor *panels, int64_t columns) {
-    int64_t depth = panels->type.dims[2];
-    Tensor *corrections =
-        weight_store_allocate(l->store, &(Type){DT_F32, 1, {correction_count(columns, depth)}}, &l->error);
-    if (!corrections || find_corrections(panels->data, columns, depth, corrections->data))
-        return corrections;
-    tensor_unref(corrections);
-    return tensor_new(&(Type){DT_F32, 1, {0}}, &l->error);
+Panels packed_weights(Lowering *l, Weights weights) {
+    Panels panels;
+    if (packed_narrow(l, weights, &panels))
+        return panels;
+    panels = (Panels){.operand = packed_in_panels(l, weights), .from = weights};
+    g_autoptr(Tensor) tensor =
+        weights.constant
+            ? weight_store_find(l->store, packed_key(weights.constant->key, &weights.operand, &pack_panels_primitive))
+            : NULL;
+    panels.tensor = tensor; // the assembler keeps it
+    return panels;
 }
 
-void offer_pairwise(Lowering *l, const Weights *weights, int64_t rows, EpilogueOperands *tail) {
+// One matrix, whose panels are unpacked one at a time if they are narrow.
+typedef struct {
+    char *panels;
+    int64_t panel_bytes;
+    PreparedKernel unpack;
+    float *room;
+} PackedMatrix;
+
+static const float *read_panel(void *data, int64_t panel) {
+    const PackedMatrix *m = data;
+    char *stored = m->panels + panel * m->panel_bytes;
+    if (!m->room)
+        return (const float *)stored;
+    m->unpack.run(&m->unpack, (char *[]){stored, (char *)m->room}, 0, &(Worker){0});
+    return m->room;
+}
+
+// An empty tensor records that the weights do not allow it.
+static Tensor *corrections_for(Lowering *l, const Panels *panels, int64_t columns, int64_t depth) {
+    PackedMatrix matrix = {panels->tensor->data, panel_bytes(&panels->layout, depth)};
+    Kernel unpack = {{&unpack_panels_primitive, &(PackedMatrixAttrs){PANEL, depth, panels->layout}, 1, 1},
+                     (View[]){view_dense(&(Type){DT_U8, 3, {1, 1, matrix.panel_bytes}}, NULL),
+                              view_dense(&(Type){DT_F32, 4, {1, 1, depth, PANEL}}, NULL)}};
+    g_autoptr(Tensor) room = panels->layout.format ? tensor_new(&unpack.operands[1].type, &l->error) : NULL;
+    if (l->error || !prepare_kernel(&unpack, 1, &matrix.unpack, &l->error))
+        return NULL;
+    matrix.room = room ? room->data : NULL;
+    g_autoptr(Tensor) corrections = tensor_new(&(Type){DT_F32, 1, {correction_count(columns, depth)}}, &l->error);
+    bool allowed =
+        corrections && find_corrections((PanelReader){read_panel, &matrix}, columns, depth, corrections->data);
+    prepared_kernel_clear(&matrix.unpack);
+    return allowed || !corrections ? g_steal_pointer(&corrections) : tensor_new(&(Type){DT_F32, 1, {0}}, &l->error);
+}
+
+void offer_pairwise(Lowering *l, const Panels *panels, int64_t rows, EpilogueOperands *tail) {
     enum { FEWEST_ROWS = 12, FEWEST_COLUMNS = 64, LEAST_DEPTH = 48 };
-    if (l->error || !l->options->fuse || !weights->constant || rows < FEWEST_ROWS)
+    if (l->error || !l->options->fuse || !panels->tensor || rows < FEWEST_ROWS)
         return;
-    g_autoptr(Tensor) panels = weight_store_find(l->store, packed_key(weights, &pack_panels_primitive));
-    int64_t columns = weights->operand.view.type.dims[1];
-    if (panels->type.dtype != DT_F32 || panels->type.dims[0] != 1 || columns < FEWEST_COLUMNS ||
-        panels->type.dims[2] < LEAST_DEPTH)
+    const Type *type = &panels->from.operand.view.type;
+    int64_t columns = type->dims[1], depth = dims_product(dims_range(type_dims(type), 2, type->rank));
+    if (!dtype_is_float(type->dtype) || type->dims[0] != 1 || columns < FEWEST_COLUMNS || depth < LEAST_DEPTH)
         return;
-    Key key = packed_key(weights, &direct_conv_primitive);
+    Key key = packed_key(panels->from.constant->key, &panels->from.operand, &direct_conv_primitive);
     g_autoptr(Tensor) corrections = weight_store_find(l->store, key);
-    if (!corrections && (corrections = corrections_for(l, panels, columns)))
+    if (!corrections && (corrections = corrections_for(l, panels, columns, depth)))
         weight_store_add(l->store, key, corrections);
     tail->epilogue.corrections = corrections && type_count(&corrections->type) > 0;
     if (tail->epilogue.corrections)
@@ -233,7 +299,7 @@ bool packed_in_bytes(Lowering *l, Weights weights, Operand *packed) {
         return false;
     view_reshape(&weights.operand.view, DIMS(1, depth, columns));
     Type panels = type_make(DT_I8, DIMS(1, ceil_div(columns, PANEL), depth / 4 + 1, 4 * PANEL));
-    Key key = packed_key(&weights, &gemm_primitive);
+    Key key = packed_key(weights.constant->key, &weights.operand, &gemm_primitive);
     g_autoptr(Tensor) tensor = weight_store_find(l->store, key);
     if (!tensor && (tensor = pack_bytes(l, &weights, &panels)))
         weight_store_add(l->store, key, tensor);

@@ -6,8 +6,9 @@
 #include <string.h>
 
 static const Primitive *const fused_primitives[] = {
-    &chain_primitive,       &gemm_primitive,        &direct_conv_primitive, &depthwise_conv_primitive,
-    &pack_panels_primitive, &weight_grad_primitive, &attention_primitive,   &sum_partials_primitive,
+    &chain_primitive,         &gemm_primitive,          &direct_conv_primitive, &depthwise_conv_primitive,
+    &pack_panels_primitive,   &weight_grad_primitive,   &attention_primitive,   &sum_partials_primitive,
+    &gather_packed_primitive, &unpack_panels_primitive,
 };
 
 const Primitive *kernel_primitive_named(const char *name) {

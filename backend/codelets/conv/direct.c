@@ -8,9 +8,9 @@ typedef struct {
     const Taps *taps;
     MatmulSplit split; // its batch is the groups
     Matmul product;
-    int64_t block;                // the most pixels in one product
-    int64_t run;                  // how many consecutive pixels lie evenly spaced in y and the residual
-    int64_t zeros_at, packing_at; // in the scratch, after the table
+    int64_t block;                         // the most pixels in one product
+    int64_t run;                           // how many consecutive pixels lie evenly spaced in y and the residual
+    int64_t zeros_at, packing_at, room_at; // in the scratch, after the table
     bool padded;
 } ConvState;
 
@@ -26,7 +26,8 @@ static bool pixel_stride(const View *view, int axes, int64_t *stride) {
 
 static void run_conv(const PreparedKernel *prepared, char *const *operands, int part, Worker *worker) {
     const ConvState *state = prepared->state;
-    const Epilogue *epilogue = &((const PackedConvAttrs *)prepared->kernel->op.attrs)->epilogue;
+    const PackedConvAttrs *attrs = prepared->kernel->op.attrs;
+    const Epilogue *epilogue = &attrs->epilogue;
     const View *views = prepared->kernel->operands;
     const Taps *taps = state->taps;
     int out = prepared->kernel->op.input_count;
@@ -45,6 +46,8 @@ static void run_conv(const PreparedKernel *prepared, char *const *operands, int 
 
     const float *image = (const float *)operands[0];
     int64_t pixel[4], weights = (mine.batch.end - mine.batch.begin) * p.columns;
+    bool one_group = mine.batch.end - mine.batch.begin == 1;
+    p.rereads_weights = one_group && MIN(block, state->run) < mine.rows.end - mine.rows.begin;
     index_of(mine.rows.begin, taps->pixels, 4, pixel);
     for (int64_t row = mine.rows.begin; row < mine.rows.end; row += p.rows) {
         p.table_stride = p.rows = MIN(MIN(block, mine.rows.end - row), state->run - row % state->run);
@@ -57,8 +60,10 @@ static void run_conv(const PreparedKernel *prepared, char *const *operands, int 
         for (int64_t group = mine.batch.begin; group < mine.batch.end; group++, p.upcoming += p.upcoming_floats) {
             int64_t column = group * state->split.columns + mine.columns.begin;
             p.table_offset = group * p.depth;
-            p.b =
-                (const float *)operands[1] + group * views[1].strides[0] + mine.columns.begin / PANEL * p.panel_stride;
+            int64_t first = group * views[1].strides[0] + mine.columns.begin / PANEL * views[1].strides[1];
+            if (!one_group || row == mine.rows.begin)
+                take_weights(&p, &attrs->layout, &views[1], operands[1] + first * dtype_size(views[1].type.dtype),
+                             (char *)worker->scratch + state->room_at);
             p.bias = epilogue->bias ? (const float *)operands[2] + column : NULL;
             p.start = epilogue->residual ? (const float *)operands[out - 1] + residual_at + column : NULL;
             p.c = (float *)operands[out] + y_at + column;
@@ -76,7 +81,7 @@ static bool prepare_matmul(const Kernel *kernel, int pairwise_vectors, int threa
         return false;
     const View *x = &kernel->operands[0], *w = &kernel->operands[1], *y = kernel_result(kernel);
     const Taps *taps;
-    ConvState *state = operands_are_floats(kernel, true) && !attrs->winograd
+    ConvState *state = has_float_rows(kernel, &attrs->layout) && !attrs->winograd
                            ? state_with_taps(sizeof *state, &attrs->window, x, &taps)
                            : NULL;
     if (!state)
@@ -88,7 +93,7 @@ static bool prepare_matmul(const Kernel *kernel, int pairwise_vectors, int threa
         .depth = x->type.dims[4] / groups,
         .b_stride = w->strides[2],
         .panel_stride = w->strides[1],
-        .cold = w->strides[2] == PANEL,
+        .cold = has_dense_panels(w),
         .pairwise_vectors = pairwise_vectors,
         .activation = activation_of(&attrs->epilogue),
     };
@@ -108,9 +113,10 @@ static bool prepare_matmul(const Kernel *kernel, int pairwise_vectors, int threa
                                  pairwise ? 2 * PANEL : STRIP_COLUMNS,
                                  .shares_rows = true,
                                  .packs_rows = pairwise};
-    prepared->parts = split_matmul(&state->split, w->type.dims[2], threads);
+    prepared->parts = split_matmul(&state->split, taps->count * state->product.depth, threads);
     state->packing_at = round_up(state->zeros_at + 4 * x->type.dims[4], 64);
-    prepared->scratch_bytes = state->packing_at + (pairwise ? PAIRWISE_PACKING_FLOATS : PACKING_FLOATS) * sizeof(float);
+    state->room_at = state->packing_at + 4 * (int64_t)(pairwise ? PAIRWISE_PACKING_FLOATS : PACKING_FLOATS);
+    prepared->scratch_bytes = state->room_at + unpacking_bytes(&attrs->layout, &state->product);
     prepared->state = state;
     prepared->run = run_conv;
     return true;

@@ -62,6 +62,13 @@ static void run_winograd(const PreparedKernel *prepared, char *const *operands, 
         .activation = state->activation,
         .scratch = zeros + channels,
     };
+    const WeightLayout *layout = &((const PackedConvAttrs *)prepared->kernel->op.attrs)->layout;
+    if (layout->format) {
+        block.panel_stride = 9 * channels * PANEL;
+        block.narrow = (NarrowPanels){layout, operands[1],   x[1].strides[1],
+                                      0,      block.scratch, ceil_div(x[1].type.dims[2], 9 * channels)};
+        block.scratch += 2 * block.panel_stride;
+    }
     index_of(mine.rows.begin, state->tiles, 4, at);
     int64_t left = mine.rows.end - mine.rows.begin;
     for (int64_t blocks = ceil_div(left, state->block); left > 0; blocks--, left -= block.tile_count) {
@@ -92,7 +99,7 @@ static int split_winograd(WinogradState *state, int64_t tiles, int64_t columns, 
 static bool prepare_blocks(const Kernel *kernel, bool paired, int threads, PreparedKernel *prepared) {
     const PackedConvAttrs *attrs = kernel->op.attrs;
     const View *w = &kernel->operands[1], *y = kernel_result(kernel);
-    if (!attrs->winograd || !operands_are_floats(kernel, true) || w->strides[2] != PANEL)
+    if (!attrs->winograd || !has_float_rows(kernel, &attrs->layout) || !has_dense_panels(w))
         return false;
     WinogradState *state = g_new(WinogradState, 1);
     *state = (WinogradState){
@@ -108,7 +115,8 @@ static bool prepare_blocks(const Kernel *kernel, bool paired, int threads, Prepa
     int64_t channels = kernel->operands[0].type.dims[4];
     state->block = MIN(round_up(tiles, TILE_GRAIN), tiles_per_block(channels, attrs->columns));
     prepared->parts = split_winograd(state, tiles, attrs->columns, paired ? 2 : 1, threads);
-    prepared->scratch_bytes = (channels + block_scratch_floats(state->block, channels)) * sizeof(float);
+    int64_t unpacked = attrs->layout.format ? 2 * (9 * channels * PANEL) : 0;
+    prepared->scratch_bytes = (channels + unpacked + block_scratch_floats(state->block, channels)) * sizeof(float);
     prepared->state = state;
     prepared->run = run_winograd;
     return true;

@@ -31,6 +31,7 @@ typedef struct {
     int64_t ahead;        // how far from an input to prefetch
     const float *weights; // [panels][channels][3][3][PANEL]
     int64_t panel_stride;
+    NarrowPanels narrow; // if it has a layout, then in place of the weights; its room holds two panels
     int64_t first_column, end_column;
     const float *bias; // or NULL
     int64_t y_strides[2], residual_strides[2];
@@ -48,6 +49,24 @@ void convolve_block(const Block *block);
 void convolve_block_paired(const Block *block); // only with 16 lanes
 int64_t block_scratch_floats(int64_t tiles, int64_t channels);
 int64_t tiles_per_block(int64_t channels, int64_t columns);
+
+// The weights of `panels` panels from a column on, b->panel_stride apart.
+INLINE const float *weights_of_panels(const Block *b, int64_t column, int64_t panels) {
+    return b->narrow.layout ? unpack_panels(&b->narrow, column / PANEL, panels, 9 * b->channels)
+                            : b->weights + column / PANEL * b->panel_stride;
+}
+
+// Where they are stored, from some channel on, to prefetch from. After the last column comes the first again.
+INLINE const char *stored_weights(const Block *b, int64_t column, int64_t channel) {
+    int64_t panel = (column < b->end_column ? column : b->first_column) / PANEL;
+    return b->narrow.layout ? stored_panel(&b->narrow, panel) + 9 * channel * b->narrow.row_bytes
+                            : (const char *)(b->weights + panel * b->panel_stride + channel * 9 * PANEL);
+}
+
+// How many bytes that takes for each channel.
+INLINE int64_t stored_channel_bytes(const Block *b) {
+    return 9 * (b->narrow.layout ? b->narrow.row_bytes : 4 * PANEL);
+}
 
 // Row p holds the coefficients of the product of (x - q) over the other finite points q.
 INLINE void transform_input(const Vec *d, Vec *out) {

@@ -138,18 +138,24 @@ static void multiply_row(PointMatmul *p, const WinogradScratch *w, const Groups 
     }
 }
 
-// Fills w->sums for the output channels whose weights, [channels][3][3][PANEL], are `g`.
-static void multiply_points(const WinogradScratch *w, Weights g, int64_t channels) {
+// Fills w->sums for one panel of output channels.
+static void multiply_points(const Block *b, const WinogradScratch *w, int64_t column) {
+    int64_t channels = b->channels;
     Groups groups = {ceil_div(w->tiles, MICROTILE_ROWS)};
     groups.low = w->tiles / groups.count;
     groups.tall = w->tiles % groups.count;
-    for (int64_t c = 0; c < channels; c += CHUNK, g.start += 9 * CHUNK * PANEL) {
+    for (int64_t c = 0; c < channels; c += CHUNK) {
         // Each group of tiles makes as many prefetches as the next chunk's weights have cache lines.
         PointMatmul p = {.evaluated = w->evaluated,
                          .depth = MIN(CHUNK, channels - c),
                          .first = c == 0,
-                         .prefetch_step = ceil_div(64, groups.count)};
-        p.prefetch = (const char *)(g.start + 9 * p.depth * PANEL);
+                         .prefetch_step = ceil_div(stored_channel_bytes(b) / 9, groups.count)};
+        p.prefetch = stored_weights(b, column, c + p.depth);
+        NarrowPanels chunk = b->narrow;
+        chunk.first_row = 9 * c;
+        Weights g = {chunk.layout ? unpack_panels(&chunk, column / PANEL, 1, 9 * p.depth)
+                                  : b->weights + column / PANEL * b->panel_stride + c * 9 * PANEL,
+                     9 * PANEL};
         const float *inputs = w->inputs + c / CHUNK * POINTS * w->inputs_stride;
         multiply_row(&p, w, &groups, inputs, 0, g);
         for (int row = 1; row < SIDE - 1; row++) {
@@ -198,7 +204,7 @@ void convolve_block(const Block *b) {
                              w.inputs + c / CHUNK * POINTS * w.inputs_stride + tile * CHUNK + c % CHUNK,
                              SIDE * w.inputs_stride, w.inputs_stride);
     for (int64_t column = b->first_column; column < b->end_column; column += PANEL) {
-        multiply_points(&w, (Weights){b->weights + column / PANEL * b->panel_stride, 9 * PANEL}, b->channels);
+        multiply_points(b, &w, column);
         for (int64_t tile = 0; tile < w.tiles; tile++)
             store_tile(b, &w, tile, column);
     }

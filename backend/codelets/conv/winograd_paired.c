@@ -111,25 +111,21 @@ INLINE void evaluate_columns(const Block *b, const WinogradScratch *w, const flo
     row->prefetch[second] = prefetch;
 }
 
-static const float *weights_at(const Block *b, int64_t column, int64_t channel) {
-    return b->weights + column / PANEL * b->panel_stride + channel * 9 * PANEL;
-}
-
 __attribute__((noinline)) static void convolve_chunk(const Block *b, const WinogradScratch *w, int64_t column,
-                                                     Range channels) {
+                                                     const float *weights, Range channels) {
     int64_t panels = MIN(2, (b->end_column - column) / PANEL), groups = ceil_div(b->tile_count, GROUP);
     bool last = channels.end == b->channels;
-    const float *g = weights_at(b, column, channels.begin);
-    const float *next =
-        last ? weights_at(b, column + 2 * PANEL < b->end_column ? column + 2 * PANEL : b->first_column, 0)
-             : weights_at(b, column, channels.end);
+    const float *g = weights + channels.begin * 9 * PANEL;
+    // Narrow panels are unpacked whole, so the same channels of the next two are fetched.
+    int64_t next = last || b->narrow.layout ? column + 2 * PANEL : column;
+    int64_t next_channel = b->narrow.layout ? channels.begin : last ? 0 : channels.end;
     // For each channel and panel, a group prefetches once in each row, and an evaluation three times.
     Row row = {.channels = channels.end - channels.begin,
                .halves_stride = w->panel_stride,
                .group_stride = GROUP * SIDE * b->channels,
                .adds = channels.begin > 0,
-               .prefetch = {(const char *)next, (const char *)(next + b->panel_stride)},
-               .prefetch_step = ceil_div(4 * 9 * PANEL, SIDE * groups + 3)};
+               .prefetch = {stored_weights(b, next, next_channel), stored_weights(b, next + PANEL, next_channel)},
+               .prefetch_step = ceil_div(stored_channel_bytes(b), SIDE * groups + 3)};
     for (int i = 0; i < SIDE; i++) {
         bool edge = i == 0 || i == SIDE - 1;
         if (!edge && i % 2)
@@ -151,9 +147,11 @@ __attribute__((noinline)) static void convolve_chunk(const Block *b, const Winog
 void convolve_block_paired(const Block *b) {
     WinogradScratch w = scratch_for(b->scratch, b->tile_count, b->channels, 2, MIN(CHUNK, b->channels));
     transform_block(b, &w);
-    for (int64_t column = b->first_column; column < b->end_column; column += 2 * PANEL)
+    for (int64_t column = b->first_column; column < b->end_column; column += 2 * PANEL) {
+        const float *weights = weights_of_panels(b, column, MIN(2, (b->end_column - column) / PANEL));
         for (int64_t channel = 0; channel < b->channels; channel += CHUNK)
-            convolve_chunk(b, &w, column, (Range){channel, MIN(channel + CHUNK, b->channels)});
+            convolve_chunk(b, &w, column, weights, (Range){channel, MIN(channel + CHUNK, b->channels)});
+    }
 }
 
 #endif

@@ -114,15 +114,13 @@ static void (*const group_functions[GROUP + 1][SOURCES])(Row *row) = {FOR_EACH_G
 static void convolve_panel(const Block *b, const WinogradScratch *w, int64_t column) {
     static const float factors[][3][3] = {FACTORS(A), FACTORS(B)};
     static const Source sources[SIDE] = {EDGE, PAIR, KEPT, PAIR, KEPT, EDGE};
-    const float *g = b->weights + column / PANEL * b->panel_stride;
-    const float *next =
-        column + PANEL < b->end_column ? g + b->panel_stride : b->weights + b->first_column / PANEL * b->panel_stride;
+    const float *g = weights_of_panels(b, column, 1);
     int64_t groups = ceil_div(b->tile_count, GROUP);
     Row row = {.negative = w->negative,
                .kept_stride = groups > 1 ? 3 * PANEL : 0,
                .channels = b->channels,
-               .prefetch = (const char *)next,
-               .prefetch_step = ceil_div(4 * 9 * PANEL, SIDE * groups)};
+               .prefetch = stored_weights(b, column + PANEL, 0),
+               .prefetch_step = ceil_div(stored_channel_bytes(b), SIDE * groups)};
     for (int i = 0; i < SIDE; i++) {
         row.inputs = w->inputs + i * w->row_stride;
         row.halves = w->halves + i * 4 * LANES;

@@ -4,29 +4,34 @@
 
 typedef struct {
     MatmulSplit split;
-    Matmul product; // all but the pointers and the extent
+    Matmul product;  // all but the pointers and the extent
+    int64_t room_at; // in the scratch, after the rows' packing
 } GemmState;
 
 static void run_gemm(const PreparedKernel *prepared, char *const *operands, int part, Worker *worker) {
     const GemmState *state = prepared->state;
-    const Epilogue *epilogue = &((const GemmAttrs *)prepared->kernel->op.attrs)->epilogue;
+    const GemmAttrs *attrs = prepared->kernel->op.attrs;
+    const Epilogue *epilogue = &attrs->epilogue;
     const View *views = prepared->kernel->operands;
     int out = prepared->kernel->op.input_count;
     MatmulPart mine = matmul_part(&state->split, part);
     Matmul p = state->product;
     bool pairs = p.elements == SHORT_PAIRS;
     int64_t column = mine.columns.begin;
-    p.packing = prepared->scratch_bytes ? worker->scratch : NULL;
+    p.packing = state->room_at ? worker->scratch : NULL;
     p.columns = mine.columns.end - column;
     p.bias = epilogue->bias ? (const float *)operands[2] + column : NULL;
     if (p.pairwise_vectors)
         take_corrections(&p, operands[2 + epilogue->bias], state->split.columns, column);
     int64_t block = rows_per_block(mine.rows.end - mine.rows.begin, p.columns, p.depth);
-    for (int64_t batch = mine.batch.begin; batch < mine.batch.end; batch++)
+    p.rereads_weights = block < mine.rows.end - mine.rows.begin;
+    for (int64_t batch = mine.batch.begin; batch < mine.batch.end; batch++) {
+        int64_t first = batch * views[1].strides[0] + column / PANEL * views[1].strides[1];
+        take_weights(&p, &attrs->layout, &views[1], operands[1] + first * dtype_size(views[1].type.dtype),
+                     (char *)worker->scratch + state->room_at);
         for (int64_t row = mine.rows.begin; row < mine.rows.end; row += block) {
             p.rows = MIN(block, mine.rows.end - row);
             p.a = (const float *)operands[0] + (batch * views[0].strides[0] >> pairs) + row * p.a_stride;
-            p.b = (const float *)operands[1] + (batch * views[1].strides[0] >> pairs) + column / PANEL * p.panel_stride;
             p.c = (float *)operands[out] + batch * views[out].strides[0] + row * p.c_stride + column;
             if (epilogue->residual)
                 p.start = (const float *)operands[out - 1] + batch * views[out - 1].strides[0] + row * p.start_stride +
@@ -36,6 +41,7 @@ static void run_gemm(const PreparedKernel *prepared, char *const *operands, int 
             p.upcoming_floats = p.rows * p.a_stride;
             multiply(&p);
         }
+    }
 }
 
 // Pairs are addressed as elements of four bytes.
@@ -55,16 +61,16 @@ static bool prepare_matmul(const Kernel *kernel, int pairwise_vectors, int threa
     const View *a = &kernel->operands[0], *w = &kernel->operands[1], *y = kernel_result(kernel);
     bool pairs = w->type.dtype == DT_I16;
     if (pairs ? !holds_whole_pairs(a) || !holds_whole_pairs(w) || !is_contiguous(y, -1)
-              : !operands_are_floats(kernel, true))
+              : !has_float_rows(kernel, &attrs->layout) || suits_narrow_gemm(kernel))
         return false;
     GemmState *state = g_new(GemmState, 1);
     state->product = (Matmul){
         .segments = 1,
-        .depth = w->type.dims[2],
+        .depth = a->type.dims[2] >> pairs,
         .a_stride = a->strides[1] >> pairs,
         .b_stride = w->strides[2] >> pairs,
         .panel_stride = w->strides[1] >> pairs,
-        .cold = w->strides[2] == PANEL << pairs,
+        .cold = has_dense_panels(w),
         .c_stride = y->strides[1],
         .start_stride = y[-1].strides[1],
         .pairwise_vectors = pairwise_vectors,
@@ -80,8 +86,9 @@ static bool prepare_matmul(const Kernel *kernel, int pairwise_vectors, int threa
                                  : rows < 4 ? 4 * PANEL
                                             : STRIP_COLUMNS,
                                  .packs_rows = pairwise};
-    prepared->parts = split_matmul(&state->split, w->type.dims[2], threads);
-    prepared->scratch_bytes = (pairs ? 0 : pairwise ? PAIRWISE_PACKING_FLOATS : PACKING_FLOATS) * sizeof(float);
+    prepared->parts = split_matmul(&state->split, state->product.depth, threads);
+    state->room_at = 4 * (int64_t)(pairs ? 0 : pairwise ? PAIRWISE_PACKING_FLOATS : PACKING_FLOATS);
+    prepared->scratch_bytes = state->room_at + unpacking_bytes(&attrs->layout, &state->product);
     prepared->state = state;
     prepared->run = run_gemm;
     return true;

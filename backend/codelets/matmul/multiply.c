@@ -65,9 +65,9 @@ static Strip microkernel_for(const Matmul *p, Tiles microtiles) {
                .c_stride = p->c_stride,
                .activation = p->activation,
                .has_high = p->activation.high < INFINITY,
-               .prefetch = (const char *)(p->upcoming ? p->upcoming : p->b)};
+               .prefetch = p->upcoming ? (const char *)p->upcoming : panel_address(p, 0)};
     if (p->cold) {
-        s.prefetch_step = MIN(ceil_div(UNROLLED * p->b_stride * 4, microtiles.count), 128);
+        s.prefetch_step = MIN(ceil_div(UNROLLED * stored_row_bytes(p), microtiles.count), 128);
     } else if (p->upcoming) {
         int64_t prefetches =
             microtiles.count * ceil_div(p->columns, STRIP_COLUMNS) * p->segments * (p->depth / UNROLLED);
@@ -90,7 +90,7 @@ static int strip_width(const Matmul *p, Tiles microtiles, int64_t left, int vect
 }
 
 // One chunk of k, for all rows and columns. `next` is where b will be read after it.
-static void multiply_chunk(const Matmul *p, const float *next) {
+static void multiply_chunk(const Matmul *p, const char *next) {
     static const float no_bias[MAX_VECTORS * LANES];
     Tiles microtiles = tiles_of(p);
     bool packs = should_pack(p, microtiles);
@@ -98,6 +98,7 @@ static void multiply_chunk(const Matmul *p, const float *next) {
         pack_rows(p, microtiles);
     Strip s = microkernel_for(p, microtiles);
     int vectors = WIDEST_MICROTILE;
+    const float *panels = NULL;
     for (int64_t column = 0; column < p->columns; column += (int64_t)vectors * LANES) {
         int64_t left = p->columns - column;
         vectors = strip_width(p, microtiles, left, vectors);
@@ -108,13 +109,16 @@ static void multiply_chunk(const Matmul *p, const float *next) {
         s.rows = p->table;
         s.packed = p->packing;
 
-        s.b = p->b + column / PANEL * p->panel_stride + column % PANEL;
+        if (column % PANEL == 0)
+            panels = strip_of_panels(p, column / PANEL, ceil_div(MIN((int64_t)vectors * LANES, left), PANEL),
+                                     p->segments * p->depth, &s.panel_stride);
+        s.b = panels + column % PANEL;
         s.bias = p->bias ? p->bias + column : no_bias;
         s.start = p->start ? p->start + column : NULL;
         s.c = p->c + column;
         if (p->cold) {
             int64_t ahead = ceil_div(column + (int64_t)vectors * LANES, PANEL);
-            s.prefetch = (const char *)(ahead * PANEL < p->columns || !next ? p->b + ahead * p->panel_stride : next);
+            s.prefetch = ahead * PANEL < p->columns || !next ? panel_address(p, ahead) : next;
             s.c_ahead = s.start_ahead = MAX(vectors * LANES, PANEL);
         }
         if (microtiles.tall)
@@ -132,14 +136,14 @@ static void multiply_in_chunks(const Matmul *whole, int64_t longest) {
         Matmul p = *whole;
         int64_t first = units * chunk / chunks, end = units * (chunk + 1) / chunks;
         bool last = chunk == chunks - 1;
+        int64_t first_row = first * (by_segments ? p.depth : PANEL);
+        skip_weights(&p, first_row, 0);
         if (by_segments) {
             p.table += first * p.table_stride;
             p.segments = end - first;
-            p.b += first * p.depth * p.b_stride;
         } else {
             p.table_offset += first * PANEL;
             p.depth = (last ? p.depth : end * PANEL) - first * PANEL;
-            p.b += first * PANEL * p.b_stride;
         }
         if (chunk > 0) {
             p.bias = NULL;
@@ -147,8 +151,7 @@ static void multiply_in_chunks(const Matmul *whole, int64_t longest) {
             p.start_stride = p.c_stride;
         }
         p.activation.clamps &= last;
-        multiply_chunk(&p, last ? whole->b + ceil_div(p.columns, PANEL) * p.panel_stride
-                                : p.b + p.segments * p.depth * p.b_stride);
+        multiply_chunk(&p, weights_after(*whole, first_row + p.segments * p.depth));
     }
 }
 
@@ -162,11 +165,32 @@ void multiply(const Matmul *product) {
 
     if (HAS_PAIRWISE_MATMUL && p.corrections)
         multiply_pairwise(&p);
-    else if (p.rows > MICROTILE_ROWS && (depth > LONGEST_CHUNK || p.rows * depth > PACKING_FLOATS))
+    else if ((p.rows > MICROTILE_ROWS || p.narrow.layout) && (depth > LONGEST_CHUNK || p.rows * depth > PACKING_FLOATS))
         multiply_in_chunks(&p, MIN(PACKING_FLOATS / p.rows / PANEL * PANEL, LONGEST_CHUNK));
     else
         multiply_chunk(&p, NULL);
     activate_rows(&p.activation, p.c, p.rows, p.columns, p.c_stride);
+}
+
+// A chunk may overshoot by one of the units in which it is cut.
+int64_t unpacking_bytes(const WeightLayout *layout, const Matmul *p) {
+    int64_t chunk = MIN(p->segments * p->depth, LONGEST_CHUNK + (p->segments > 1 ? p->depth : 2 * PANEL));
+    return layout->format ? 4 * MAX(BLOCK_FLOATS, chunk * MAX(WIDEST_MICROTILE * LANES, PANEL)) : 0;
+}
+
+// Narrow weights that would stay in the cache as floats are unpacked here, once for all the blocks of rows.
+void take_weights(Matmul *p, const WeightLayout *layout, const View *w, const char *panels, void *room) {
+    int64_t depth = p->segments * p->depth, count = ceil_div(p->columns, PANEL);
+    p->b = (const float *)panels;
+    if (!layout->format)
+        return;
+    p->narrow = (NarrowPanels){layout, panels, w->strides[1], 0, room, ceil_div(w->type.dims[2], MAX(depth, 1))};
+    p->b_stride = PANEL;
+    p->panel_stride = depth * PANEL;
+    if (p->rereads_weights && stays_cached(count * PANEL, depth)) {
+        p->b = unpack_panels(&p->narrow, 0, count, depth);
+        p->narrow.layout = NULL;
+    }
 }
 
 Activation activation_of(const Epilogue *epilogue) {

@@ -2,8 +2,7 @@
 // Each element is summed in the order of k, whatever the blocking, so no result depends on how work is cut.
 #pragma once
 
-#include "backend/codelets/codelets.h"
-#include "backend/fused/contractions.h"
+#include "backend/codelets/weights/narrow.h"
 
 enum {
     MICROTILE_ROWS = 6,
@@ -41,7 +40,9 @@ typedef struct {
 
     const float *b; // in panels
     int64_t b_stride, panel_stride;
-    bool cold; // b is not in the cache, so each panel prefetches the next
+    NarrowPanels narrow;  // if it has a layout, then in place of b: each strip is unpacked as it is reached
+    bool rereads_weights; // the caller has more blocks of rows for them
+    bool cold;            // b is not in the cache, so each panel prefetches the next
     // Otherwise there is time to prefetch for the next block of as many rows: its part of c, and this much of a.
     const float *upcoming;
     int64_t upcoming_floats;
@@ -63,11 +64,51 @@ typedef struct {
 #define multiply ISA(multiply)
 #define activation_of ISA(activation_of)
 #define rows_per_block ISA(rows_per_block)
+#define take_weights ISA(take_weights)
+#define unpacking_bytes ISA(unpacking_bytes)
 
 void multiply(const Matmul *product);
 Activation activation_of(const Epilogue *epilogue);
 // How many of `rows` to pass to one call of `multiply`, so that they stay in the cache while the panels go by.
 int64_t rows_per_block(int64_t rows, int64_t columns, int64_t depth);
+
+// Gives a product, whose columns and depth are set, the weights that start at `panels`. `w` is the kernel's operand.
+// If they are narrow, `room` holds unpacking_bytes.
+void take_weights(Matmul *p, const WeightLayout *layout, const View *w, const char *panels, void *room);
+int64_t unpacking_bytes(const WeightLayout *layout, const Matmul *p);
+
+// The floats of `count` panels from number `first`, over `depth` rows, and in `stride` how far apart the panels are.
+INLINE const float *strip_of_panels(const Matmul *p, int64_t first, int64_t count, int64_t depth, int64_t *stride) {
+    *stride = p->narrow.layout ? depth * PANEL : p->panel_stride;
+    return p->narrow.layout ? unpack_panels(&p->narrow, first, count, depth) : p->b + first * p->panel_stride;
+}
+
+// Where a panel is stored, to prefetch from.
+INLINE const char *panel_address(const Matmul *p, int64_t panel) {
+    return p->narrow.layout ? stored_panel(&p->narrow, panel) : (const char *)(p->b + panel * p->panel_stride);
+}
+
+// How many bytes a row of a panel takes there, roughly.
+INLINE int64_t stored_row_bytes(const Matmul *p) {
+    return p->narrow.layout ? p->narrow.row_bytes : 4 * p->b_stride;
+}
+
+// The same product, over the weights from some later row and panel on.
+INLINE void skip_weights(Matmul *p, int64_t rows, int64_t panels) {
+    if (p->narrow.layout) {
+        p->narrow.first_row += rows;
+        p->narrow.panels += panels * p->narrow.panel_bytes;
+    } else {
+        p->b += rows * p->b_stride + panels * p->panel_stride;
+    }
+}
+
+// Where the weights will be read after rows up to `end`: further down, or in the panels that follow.
+INLINE const char *weights_after(Matmul p, int64_t end) {
+    bool last = end == p.segments * p.depth;
+    skip_weights(&p, last ? 0 : end, 0);
+    return panel_address(&p, last ? ceil_div(p.columns, PANEL) : 0);
+}
 
 // Quads need two more registers than floats, and so a row less where those are few.
 INLINE int microtile_rows(Elements elements) {

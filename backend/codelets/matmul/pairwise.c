@@ -9,7 +9,7 @@
 typedef struct {
     const Matmul *product; // with this chunk's b, corrections, start and epilogue
     int64_t first, depth;
-    const float *next;             // where b will be read after this chunk
+    const char *next;              // where b will be read after this chunk
     int64_t microtiles, low, tall; // `tall` microtiles have one row more than `low`
     float extras[MOST_BLOCK_ROWS], unscales[MOST_BLOCK_ROWS];
     int plain_rows[MOST_BLOCK_ROWS], plain_count;
@@ -113,6 +113,8 @@ static void pack_tiles(Chunk *c, int64_t first_tile, int64_t end_tile) {
 typedef struct {
     const Chunk *chunk;
     int64_t row, column;
+    const float *b; // the column's panels
+    int64_t panel_stride;
     const char *prefetch;
     int64_t prefetch_step, prefetch_spacing; // from one pair to the next, and between the lines of one pair
 } Strip;
@@ -169,11 +171,10 @@ INLINE int prefetched_lines(int vectors) {
 }
 
 INLINE void sum_tile(Strip *s, Sums sums, int rows, int vectors) {
-    const Matmul *p = s->chunk->product;
     int64_t depth = s->chunk->depth;
     int64_t step = s->prefetch_step, spacing = vectors > 1 ? s->prefetch_spacing : 64;
     const float *a = packed_rows(s->chunk, s->row), *panels[WIDE_PAIRWISE_VECTORS];
-    EACH_VECTOR panels[v] = opaque(p->b + (s->column / PANEL + v) * p->panel_stride);
+    EACH_VECTOR panels[v] = opaque(s->b + v * s->panel_stride);
     const char *prefetch = s->prefetch;
     for (; depth >= PAIRWISE_ROUND; depth -= PAIRWISE_ROUND, a += rows * PAIRWISE_ROUND) {
         UNROLL for (int pair = 0; pair < PAIRWISE_PAIRS; pair++, prefetch = opaque(prefetch + step)) {
@@ -262,17 +263,17 @@ static void run_strips(const Chunk *c) {
     // Weights come first, with a line from each panel of the next strip. Once they are in the cache, there is time to
     // fetch the next rows.
     bool by_panels = p->cold && widest > 1;
-    int64_t bytes = p->cold ? 4 * PANEL * c->depth : 4 * p->upcoming_floats / ceil_div(panels, widest);
+    int64_t bytes = p->cold ? stored_row_bytes(p) * c->depth : 4 * p->upcoming_floats / ceil_div(panels, widest);
     Strip s = {c, .prefetch = (const char *)p->upcoming,
                .prefetch_step =
                    MIN(ceil_div(bytes, MAX(prefetches, 1)), by_panels ? 64 : 64 * prefetched_lines(widest)),
-               .prefetch_spacing = by_panels ? 4 * p->panel_stride : 64};
+               .prefetch_spacing = by_panels ? panel_address(p, 1) - panel_address(p, 0) : 64};
     for (int64_t panel = 0, vectors; panel < panels; panel += vectors) {
         vectors = next_strip_vectors(panels - panel, widest);
         s.row = 0, s.column = panel * PANEL;
+        s.b = strip_of_panels(p, panel, vectors, c->depth, &s.panel_stride);
         if (p->cold)
-            s.prefetch =
-                (const char *)(panel + vectors < panels ? p->b + (panel + vectors) * p->panel_stride : c->next);
+            s.prefetch = panel + vectors < panels ? panel_address(p, panel + vectors) : c->next;
         if (c->tall)
             microkernels[c->low + 1][vectors](&s, c->tall);
         microkernels[c->low][vectors](&s, c->microtiles - c->tall);
@@ -290,13 +291,15 @@ static void add_plain_rows(const Chunk *c, const int *rows, int count) {
                     .segments = 1,
                     .depth = c->depth,
                     .table = table,
+                    .b = p->b,
+                    .narrow = p->narrow,
                     .b_stride = PANEL,
                     .panel_stride = p->panel_stride,
                     .cold = p->cold,
                     .c = packed_rows(c, 0)};
     for (int64_t column = 0; column < p->columns; column += COLUMNS) {
         plain.c_stride = plain.columns = MIN(COLUMNS, p->columns - column);
-        plain.b = p->b + column / PANEL * p->panel_stride;
+        skip_weights(&plain, 0, column ? COLUMNS / PANEL : 0);
         multiply(&plain);
         for (int r = 0; r < count; r++)
             for (int64_t i = 0; i < plain.columns; i++)
@@ -321,7 +324,7 @@ static void multiply_block(Chunk *c, int64_t rows) {
         }
 }
 
-static void multiply_chunk(Matmul p, int64_t first, int64_t depth, const float *next) {
+static void multiply_chunk(Matmul p, int64_t first, int64_t depth, const char *next) {
     Chunk c;
     c.product = &p, c.first = first, c.depth = depth, c.next = next;
     int64_t most = PAIRWISE_BLOCK_FLOATS / round_up(depth, PAIRWISE_ROUND);
@@ -340,7 +343,7 @@ void multiply_pairwise(const Matmul *whole) {
     for (int64_t chunk = 0; chunk < chunks; chunk++) {
         int64_t first = pairwise_chunk_start(depth, chunk), end = pairwise_chunk_start(depth, chunk + 1);
         Matmul p = *whole;
-        p.b += first * PANEL;
+        skip_weights(&p, first, 0);
         p.corrections += chunk * p.corrections_stride;
         p.activation.clamps &= end == depth;
         if (chunk > 0) {
@@ -348,8 +351,7 @@ void multiply_pairwise(const Matmul *whole) {
             p.start = p.c;
             p.start_stride = p.c_stride;
         }
-        multiply_chunk(p, first, end - first,
-                       whole->b + (end < depth ? end * PANEL : ceil_div(p.columns, PANEL) * p.panel_stride));
+        multiply_chunk(p, first, end - first, weights_after(*whole, end));
     }
 }
 

@@ -30,7 +30,7 @@ enum {
 void multiply_pairwise(const Matmul *whole);
 
 INLINE bool can_go_pairwise(const Kernel *kernel, const Epilogue *epilogue) {
-    return HAS_PAIRWISE_MATMUL && epilogue->corrections && kernel->operands[1].strides[2] == PANEL;
+    return HAS_PAIRWISE_MATMUL && epilogue->corrections && has_dense_panels(&kernel->operands[1]);
 }
 
 // Gives a product the corrections for its columns from `column` on, out of a kernel's for `columns`.

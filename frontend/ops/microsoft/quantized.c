@@ -2,6 +2,7 @@
 // between a dequantisation and a quantisation.
 #include "frontend/ops/common.h"
 #include "frontend/ops/shared.h"
+#include "ir/ops/dequantize.h"
 
 #include <string.h>
 
@@ -85,17 +86,11 @@ static void import_wrapped(OnnxCall *c) {
     output_quantized(c, channels_last ? build_move_axis(b, out[0], 1, -1) : out[0], 3, 0);
 }
 
-// Splits each byte into fields of `bits` bits, lowest first, and keeps `count` of them along the last axis.
+// Splits each byte into fields of `bits` bits, lowest first, and keeps `count` of them along the last axis, as f32.
 static Value *unpacked_fields(Builder *b, Value *bytes, int64_t bits, int64_t count) {
-    build_require(b, dtype_of(bytes) == DT_U8 && dim_of(bytes, -1) * (8 / bits) >= count,
-                  "%s does not hold rows of %" PRId64 " numbers of %" PRId64 " bits", type_text(&bytes->type).text,
-                  count, bits);
-    Dims dims = dims_of(bytes);
-    dims.at[dims.count - 1] *= 8 / bits;
-    Value *shifts = times(b, build_iota(b, DT_U8, DIMS(8 / bits), 0), (double)bits);
-    Value *fields = build_binary(b, OP_SHIFT_RIGHT, build_unsqueeze(b, bytes, rank_of(bytes)), shifts);
-    fields = build_binary_number(b, OP_AND, fields, (1 << bits) - 1);
-    return build_slice_axis(b, build_reshape(b, fields, dims), -1, 0, count);
+    build_require(b, dtype_of(bytes) == DT_U8, "packed numbers must be u8, but are %s", dtype_name(dtype_of(bytes)));
+    return build_dequantize(b, &(DequantizeAttrs){bits, MAX(count, 1), count}, bytes, build_scalar(b, DT_F32, 1),
+                            build_scalar(b, DT_U8, 0), rank_of(bytes) - 1);
 }
 
 static int64_t read_bits(OnnxCall *c) {
@@ -109,31 +104,45 @@ static Value *middle_of_range(Builder *b, int64_t bits) {
     return build_scalar(b, DT_U8, 1 << (bits - 1));
 }
 
-// The weights are N rows of K numbers, in blocks that each have a scale. They are known, so the dequantisation folds.
+// With g_idx, each place along a row names the block whose parameters it takes.
+static Value *weights_in_groups(OnnxCall *c, DequantizeAttrs attrs, Value *codes, Value *scales, Value *zero_points) {
+    enum { GROUPS = 4 };
+    Builder *b = c->b;
+    int64_t blocks = dim_of(scales, 1);
+    Value *groups = c->in[GROUPS];
+    if (count_of(groups) == blocks * attrs.block) // padded, as the weights are
+        groups = build_slice_axis(b, groups, 0, 0, attrs.length);
+    groups = checked_positions(b, with_dims(b, groups, DIMS(attrs.length), "g_idx"), blocks);
+    attrs.block = 1;
+    scales = build_take(b, scales, groups, 1);
+    return build_dequantize(b, &attrs, codes, scales,
+                            rank_of(zero_points) ? build_take(b, zero_points, groups, 1) : zero_points, 1);
+}
+
+// The weights are N rows of K numbers, in blocks that each have a scale.
 static void import_matmul_bits(OnnxCall *c) {
     enum { INPUT, WEIGHTS, SCALES, ZERO_POINTS, GROUPS, BIAS };
+    enum { INT8_ACCURACY = 4 };
     Builder *b = c->b;
     refuse_attribute(c, "weight_prepacked");
-    int64_t depth = attr_positive(c, "K"), rows = attr_positive(c, "N"), block = attr_positive(c, "block_size");
-    int64_t bits = read_bits(c), blocks = ceil_div(depth, block);
+    DequantizeAttrs attrs = {.bits = read_bits(c), .length = attr_positive(c, "K")};
+    int64_t rows = attr_positive(c, "N");
+    attrs.block = attr_positive(c, "block_size");
+    attrs.byte_activations = attr_int(c, "accuracy_level", 0) == INT8_ACCURACY;
+    int64_t blocks = ceil_div(attrs.length, attrs.block);
     Value *zero_points = c->in[ZERO_POINTS] ? build_reshape(b, c->in[ZERO_POINTS], DIMS(rows, -1)) : NULL;
     if (zero_points && !dtype_is_float(dtype_of(zero_points)))
-        zero_points = unpacked_fields(b, zero_points, bits, blocks);
-    Value *parameters[] = {build_reshape(b, c->in[SCALES], DIMS(rows, blocks)),
-                           with_dims(b, zero_points, DIMS(rows, blocks), "zero_points")};
-    Value *values = unpacked_fields(b, build_reshape(b, c->in[WEIGHTS], DIMS(rows, blocks, -1)), bits, block);
-    Value *groups = c->in[GROUPS];
-    if (groups && count_of(groups) == blocks * block) // padded, as the weights are
-        groups = build_slice_axis(b, groups, 0, 0, depth);
-    with_dims(b, groups, DIMS(depth), "g_idx");
-    if (groups)
-        values = fitted(b, flattened(b, values, 1), 1, depth, NULL);
-    for (int i = 0; i < 2 && parameters[i]; i++)
-        parameters[i] = groups ? build_take(b, parameters[i], checked_positions(b, groups, blocks), 1)
-                               : build_unsqueeze(b, parameters[i], 2);
-    Value *weights =
-        dequantized(b, (Quantized){values, parameters[0], zero_points ? parameters[1] : middle_of_range(b, bits)});
-    weights = build_cast(b, fitted(b, flattened(b, weights, 1), 1, depth, NULL), dtype_of(c->in[INPUT]));
+        zero_points = unpacked_fields(b, zero_points, attrs.bits, blocks);
+    zero_points =
+        zero_points ? with_dims(b, zero_points, DIMS(rows, blocks), "zero_points") : middle_of_range(b, attrs.bits);
+    Value *scales = build_reshape(b, c->in[SCALES], DIMS(rows, blocks));
+    Value *codes = build_reshape(b, c->in[WEIGHTS], DIMS(rows, -1));
+    onnx_require(c, dtype_of(codes) == DT_U8 && dim_of(codes, 1) * (8 / attrs.bits) / blocks == attrs.block,
+                 "%s does not hold blocks of %" PRId64 " numbers of %" PRId64 " bits",
+                 type_text(&c->in[WEIGHTS]->type).text, attrs.block, attrs.bits);
+    Value *weights = c->in[GROUPS] ? weights_in_groups(c, attrs, codes, scales, zero_points)
+                                   : build_dequantize(b, &attrs, codes, scales, zero_points, 1);
+    weights = build_cast(b, weights, dtype_of(c->in[INPUT]));
     c->out[0] = joined(b, OP_ADD, build_matmul(b, c->in[INPUT], last_axes_swapped(b, weights)), c->in[BIAS]);
 }
 
@@ -161,7 +170,7 @@ static void import_matmul_bnb4(OnnxCall *c) {
     c->out[0] = build_matmul(b, c->in[0], attr_int(c, "transB", 1) ? last_axes_swapped(b, weights) : weights);
 }
 
-// Only the gathered entries are dequantised. A u8 table packs its fields along the last axis, as MatMulNBits does.
+// A u8 table packs its fields along the last axis, as MatMulNBits does.
 static void import_gather_blocks(OnnxCall *c) {
     Builder *b = c->b;
     Value *table = c->in[0];
@@ -175,18 +184,21 @@ static void import_gather_blocks(OnnxCall *c) {
     Dims blocks = dims_of(table);
     blocks.at[blocked] = ceil_div(length, block);
     Value *zero_points = c->in[3] && packed ? unpacked_fields(b, c->in[3], bits, blocks.at[blocked]) : c->in[3];
-    Value *parameters[] = {with_dims(b, c->in[2], blocks, "scales"), with_dims(b, zero_points, blocks, "zero_points")};
+    Value *operands[] = {table, with_dims(b, c->in[2], blocks, "scales"),
+                         with_dims(b, zero_points, blocks, "zero_points")};
+    DequantizeAttrs attrs = {packed ? bits : dtype_bits(dtype_of(table)), block, length};
 
+    // A constant table stays in its codes however it is read. Of any other, only the gathered entries are dequantised.
     Value *indices = build_checked_indices(b, c->in[1], dim_of(table, axis));
-    int moved = blocked > axis ? blocked + rank_of(indices) - 1 : blocked;
-    for (int i = 0; i < 2 && parameters[i]; i++)
-        parameters[i] = spread_over_blocks(b, build_take(b, parameters[i], indices, axis), moved, block, length);
-    Quantized entries = {build_take(b, table, indices, axis), parameters[0], parameters[1]};
-    if (packed) {
-        entries.values = unpacked_fields(b, entries.values, bits, length);
-        entries.zero_point = zero_points ? entries.zero_point : middle_of_range(b, bits);
-    }
-    c->out[0] = build_cast(b, dequantized(b, entries), dtype_of(c->in[2]));
+    bool is_constant =
+        axis == 0 && table->is_constant && operands[1]->is_constant && (!zero_points || zero_points->is_constant);
+    for (int i = 0; !is_constant && i < 3 && operands[i]; i++)
+        operands[i] = build_take(b, operands[i], indices, axis);
+    if (!zero_points)
+        operands[2] = packed ? middle_of_range(b, bits) : build_scalar(b, DT_U8, 0);
+    int moved = !is_constant && blocked > axis ? blocked + rank_of(indices) - 1 : blocked;
+    Value *y = build_dequantize(b, &attrs, operands[0], operands[1], operands[2], moved);
+    c->out[0] = build_cast(b, is_constant ? build_take(b, y, indices, axis) : y, dtype_of(c->in[2]));
 }
 
 #define UNARY(rank) "X:I" rank " X_scale:f= X_zero_point:I? Y_scale:f= Y_zero_point:I?"

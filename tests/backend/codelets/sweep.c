@@ -37,6 +37,20 @@ Value *any_weights(Sweep *s, DType dtype, Dims dims) {
     return (between(s, 0, 2) == 0 ? any_input : constant_weights)(s, dtype, dims);
 }
 
+Value *with_epilogue(Sweep *s, Value *y, int column_axis) {
+    Builder *b = s->b;
+    if (between(s, 0, 1)) {
+        Value *bias = any_weights(s, dtype_of(y), DIMS(dim_of(y, column_axis)));
+        y = column_axis == 1 ? build_add_bias(b, y, bias) : build_add(b, y, bias);
+    }
+    if (between(s, 0, 2) == 0) // computed, so that it may be overwritten
+        y = build_add(b, y, build_unary(b, OP_NEG, any_input(s, dtype_of(y), dims_of(y))));
+    ScalarOp op = ONE_OF(s, OP_COPY, OP_COPY, OP_RELU, OP_CLAMP, OP_GELU, OP_SILU);
+    if (op == OP_CLAMP)
+        return build_clamp(b, y, build_number(b, y, -20), build_number(b, y, 6));
+    return op == OP_COPY ? y : build_unary(b, op, y);
+}
+
 static GPtrArray *run_on_threads(Program *program, int threads, const GPtrArray *inputs) {
     g_autoptr(GError) error = NULL;
     g_autoptr(ThreadPool) pool = thread_pool_new(threads, &error);

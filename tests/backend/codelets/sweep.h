@@ -18,6 +18,8 @@ Value *any_input(Sweep *s, DType dtype, Dims dims);
 Value *constant_weights(Sweep *s, DType dtype, Dims dims);
 // Either of those.
 Value *any_weights(Sweep *s, DType dtype, Dims dims);
+// Follows a contraction with some of a bias, a residual and an activation.
+Value *with_epilogue(Sweep *s, Value *y, int column_axis);
 
 // Checks that the results match the reference evaluation, that they are the same to the bit on 1 and 5 threads, that
 // no kernel fell back to the reference evaluation, and, unless it is NULL, that some kernel ran on `codelet`.

@@ -1,20 +1,6 @@
 // Sizes are drawn around the edges of tiles, panels, chunks and blocks.
 #include "tests/backend/codelets/sweep.h"
 
-static Value *with_epilogue(Sweep *s, Value *y, int column_axis) {
-    Builder *b = s->b;
-    if (between(s, 0, 1)) {
-        Value *bias = any_weights(s, dtype_of(y), DIMS(dim_of(y, column_axis)));
-        y = column_axis == 1 ? build_add_bias(b, y, bias) : build_add(b, y, bias);
-    }
-    if (between(s, 0, 2) == 0) // computed, so that it may be overwritten
-        y = build_add(b, y, build_unary(b, OP_NEG, any_input(s, dtype_of(y), dims_of(y))));
-    ScalarOp op = ONE_OF(s, OP_COPY, OP_COPY, OP_RELU, OP_CLAMP, OP_GELU, OP_SILU);
-    if (op == OP_CLAMP)
-        return build_clamp(b, y, build_number(b, y, -20), build_number(b, y, 6));
-    return op == OP_COPY ? y : build_unary(b, op, y);
-}
-
 static Value *matmul_of(Sweep *s, DType dtype, int64_t rows, int64_t depth, int64_t columns) {
     int64_t outer = ONE_OF(s, 1, 1, 2), inner = ONE_OF(s, 1, 1, 3);
     Value *a = any_input(s, dtype, DIMS(outer, inner, rows, depth));
@@ -100,7 +86,7 @@ REPEATED_TEST(gemm_of_integers_too_large_for_bytes, 6) {
     sweep(_i, almost_byte_matmul, "gemm", 0);
 }
 REPEATED_TEST(gemm_of_halves, 8) {
-    sweep(_i, half_matmul, "gemm", 3e-3);
+    sweep(_i, half_matmul, NULL, 3e-3);
 }
 
 typedef struct {

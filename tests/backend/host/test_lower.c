@@ -68,7 +68,8 @@ TEST(misaligned_weights_are_gathered_and_packed_where_they_lie) {
     g_autoptr(Builder) b = builder_new(graph);
     Value *w = BUILD(b, &align_primitive, (&(AlignAttrs){DT_F32, DIMS(1, ROWS, COLUMNS)}), build_constant(b, bytes));
     Value *rows = BUILD(b, &gather_primitive, &(GatherAttrs){0}, w, build_input(b, "i", &(Type){DT_I64, 2, {1, 9}}));
-    graph_add_output(graph, "y", build_matmul(b, rows, build_transpose(b, w, DIMS(0, 2, 1))));
+    Value *most = build_slice_axis(b, w, 1, 1, ROWS); // the whole table would be gathered from its panels
+    graph_add_output(graph, "y", build_matmul(b, rows, build_transpose(b, most, DIMS(0, 2, 1))));
     graph_remove_dead(graph);
 
     g_autoptr(WeightStore) store = weight_store_new();

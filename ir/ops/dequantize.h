@@ -1,0 +1,36 @@
+// Weights that are stored in fewer bits than they are computed in.
+#pragma once
+
+#include "ir/builder.h"
+
+// (codes [R, C], scales [R, blocks], zero points [R, blocks]) -> f32 [R, length], where
+//
+//     y[r, i] = (code[r, i] - zero point[r, i / block]) * scale[r, i / block]
+//
+// Codes are integers of `bits` bits, one to an element; but u8 holds 8 / bits of them, lowest first. A row may have
+// more than `length`. Of constants it always folds, to a lazy constant, in which lowering finds the codes again.
+typedef struct {
+    int64_t bits, block, length;
+    bool byte_activations; // the model allows a matmul by these weights to round its other operand to 8 bits
+} DequantizeAttrs;
+
+enum { DEQUANTIZE_CODES, DEQUANTIZE_SCALES, DEQUANTIZE_ZERO_POINTS };
+
+extern const Primitive dequantize_primitive;
+
+// How many codes each element of this type holds.
+static inline int64_t codes_per_element(DType dtype, int64_t bits) {
+    return dtype == DT_U8 ? 8 / bits : 1;
+}
+
+// For operands of any one rank, with blocks along `axis`. Scales and zero points are broadcast to one for each block.
+Value *build_dequantize(Builder *b, const DequantizeAttrs *attrs, Value *codes, Value *scales, Value *zero_points,
+                        int axis);
+
+// The operand of the lazy cast that makes a constant, if the constant can be kept as that operand: the cast widens 16
+// bits, or comes after a dequantize. Otherwise NULL.
+Value *narrow_cast_source(const Value *value);
+// The lazy dequantize that makes a constant, through any views and casts; or NULL.
+const Node *dequantize_behind(const Value *value);
+// Whether a constant comes, through views and casts, from codes or from floats of 16 bits.
+bool is_stored_narrow(const Value *value);
