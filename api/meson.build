@@ -13,6 +13,7 @@ sources += files(
   'session/cache.c',
   'session/compile_options.c',
   'session/file.c',
+  'session/record.c',
   'session/recycler.c',
   'session/run.c',
   'session/session.c',

@@ -29,10 +29,12 @@ static void *checked(void *memory, size_t size) {
 }
 
 // The C library's function, or that of an allocator which is preloaded.
-#define NEXT(name)                                                           \
-    ({                                                                       \
-        static __typeof__(&(name)) _Atomic next;                             \
-        next ? next : (next = (__typeof__(&(name)))dlsym(RTLD_NEXT, #name)); \
+#define NEXT(name)                               \
+    ({                                           \
+        static void *_Atomic next;               \
+        if (!next)                               \
+            next = dlsym(RTLD_NEXT, #name);      \
+        (__typeof__(&(name)))atomic_load(&next); \
     })
 
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)

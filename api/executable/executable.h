@@ -13,6 +13,7 @@ typedef struct {
 
     // Either one static program, whose ports follow `inputs` and `outputs`...
     Program *program;
+    char **record; // of the options that made it; NULL in early files
     // ...or a serialised model, large tensors that the model refers to by position, and how to compile it.
     GBytes *model;
     GPtrArray *tensors; // Tensor *, or NULL

@@ -12,6 +12,7 @@ static bool adopt_executable(Session *session, const Executable *executable, GEr
         return model && session_adopt_model(session, model, &executable->options, error);
     }
     session->summary = model_summary_copy(&executable->summary);
+    session->record = g_strdupv(executable->record);
     session->inputs = g_array_ref(executable->inputs);
     session->outputs = g_array_ref(executable->outputs);
     session->whole = specialisation_from_program(executable->program, session->inputs, executable->defaults);
@@ -61,8 +62,9 @@ static bool save_program(const Session *session, const char *path, GError **erro
     }
     for (int i = 0; i < specialisation->output_count; i++)
         append_settled(outputs, &g_array_index(session->outputs, ValueInfo, i), &specialisation->output_types[i]);
-    Executable executable = {inputs, outputs, defaults, .summary = session->summary,
-                             .program = specialisation->program};
+    g_auto(GStrv) record = session->model ? compile_options_record(&session->options) : g_strdupv(session->record);
+    Executable executable = {
+        inputs, outputs, defaults, .summary = session->summary, .program = specialisation->program, .record = record};
     return write_with_plugins(session, &executable, path, error);
 }
 

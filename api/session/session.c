@@ -55,6 +55,7 @@ void session_free(Session *session) {
     g_clear_pointer(&session->graph_with_strings, graph_free);
     g_free(session->text);
     g_strfreev(session->files);
+    g_strfreev(session->record);
     g_free(session->stage_break);
     g_free(session->path);
     g_free(session);
@@ -147,6 +148,7 @@ Session *session_clone(Session *session, const RunOptions *options, GError **err
     if (!clone)
         return NULL;
     clone->is_executable = session->is_executable;
+    clone->record = g_strdupv(session->record);
     if (session->text) {
         clone->text = g_strdup(session->text);
         return !session->inputs || text_configure(clone, &session->options, error) ? g_steal_pointer(&clone) : NULL;

@@ -27,6 +27,7 @@ struct Session {
     Recycler *results;
     ModelSummary summary;
     bool is_executable;
+    char **record;            // of the options that made a stored program, or NULL
     GArray *inputs, *outputs; // ValueInfo
 
     char *text;                // the IR's text form, if that is the model; otherwise NULL
@@ -63,6 +64,11 @@ Specialisation *session_specialise(Session *session, StageStart *stage_start, GE
 void session_forget_specialisations(Session *session);
 // Puts the file's name before the error, and returns false.
 bool session_blame(const Session *session, GError **error);
+
+// The options apart from the device, as sorted lines such as "dim batch=8".
+char **compile_options_record(const CompileOptions *options);
+// How those lines give a constant, a Tensor: "TYPE#HASH".
+char *constant_record(const void *value);
 
 // Takes the model.
 bool session_adopt_model(Session *session, OnnxModel *model, const CompileOptions *options, GError **error);
