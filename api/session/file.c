@@ -19,15 +19,22 @@ static bool adopt_executable(Session *session, const Executable *executable, GEr
     return true;
 }
 
+// NULL if the file is not the IR's text form. Some editors put a byte order mark in front.
+static char *ir_text_in(GBytes *file) {
+    size_t size;
+    const char *bytes = g_bytes_get_data(file, &size);
+    size_t mark = size >= 3 && memcmp(bytes, "\uFEFF", 3) == 0 ? 3 : 0;
+    g_autoptr(GBytes) text = g_bytes_new_from_bytes(file, mark, size - mark);
+    return graph_text_recognise(text) ? g_strndup(bytes + mark, size - mark) : NULL;
+}
+
 bool session_load(Session *session, GBytes *file, GError **error) {
     if (executable_recognise(file)) {
         g_autoptr(Executable) executable = executable_read(file, session->pool, plugins_require, error);
         return executable && adopt_executable(session, executable, error);
     }
-    if (graph_text_recognise(file)) {
-        session->text = g_strndup(g_bytes_get_data(file, NULL), g_bytes_get_size(file));
+    if ((session->text = ir_text_in(file)))
         return true;
-    }
     OnnxModel *model = model_load(file, session->path, error);
     return model && session_adopt_model(session, model, NULL, error);
 }

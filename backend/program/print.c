@@ -58,11 +58,20 @@ static void print_address(GString *out, const Program *program, Address address)
 
 // ---- compute steps
 
-// NULL for an operand that is a plain array.
-static const char *format_of(const Kernel *kernel, int operand) {
-    if (operand != 1 || (kernel->op.primitive != &gemm_primitive && kernel->op.primitive != &direct_conv_primitive))
-        return NULL;
-    DType dtype = kernel->operands[operand].type.dtype;
+// NULL for an operand that is a plain array, and not weights in panels.
+static const WeightLayout *layout_of(const Op *op, int operand) {
+    if (op->primitive == &gemm_primitive && operand == 1)
+        return &((const GemmAttrs *)op->attrs)->layout;
+    if (op->primitive == &direct_conv_primitive && operand == 1)
+        return &((const PackedConvAttrs *)op->attrs)->layout;
+    bool reads_matrix = op->primitive == &unpack_panels_primitive || op->primitive == &gather_packed_primitive;
+    return reads_matrix && operand == 0 ? &((const PackedMatrixAttrs *)op->attrs)->layout : NULL;
+}
+
+// Panels that are in no narrow format go by their element type.
+static const char *format_name(const WeightLayout *layout, DType dtype) {
+    if (layout->format != WEIGHTS_F32)
+        return weight_format_name(layout->format);
     return dtype == DT_I8 ? "i8-quads" : dtype == DT_I16 ? "i16-pairs" : dtype_name(dtype);
 }
 
@@ -74,8 +83,9 @@ static void print_operand(GString *out, const Kernel *kernel, int operand) {
         for (int axis = 0; axis < view->type.rank; axis++)
             g_string_append_printf(out, "%s%" PRId64 "%s", axis ? "," : " strides [", view->strides[axis],
                                    axis + 1 < view->type.rank ? "" : "]");
-    if (format_of(kernel, operand))
-        g_string_append_printf(out, " format %s", format_of(kernel, operand));
+    const WeightLayout *layout = layout_of(&kernel->op, operand);
+    if (layout)
+        g_string_append_printf(out, " format %s", format_name(layout, view->type.dtype));
 }
 
 // The vertices of one step that share a kernel.

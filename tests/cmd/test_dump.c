@@ -33,10 +33,19 @@ TEST(a_host_program_shows_kernels_formats_and_buffers) {
     const char *text = assert_shell(0, "^program for host", "tessera dump " DEMO " --after lower --device host").out;
     assert_matches(text, "input0: f32\\[1,1,4,4\\] \"image\"\n");
     assert_matches(text, "Conv\\+AddBias  # filter\n[^\n]*direct_conv [^\n]*bias=true");
-    assert_matches(text, "read  f32\\[1,1,9,16\\] format \\S*f32\\S* at weight");
+    assert_matches(text, "read  f32\\[1,1,9,16\\] format f32 at weight");
     // The 8 x 8 image that Upsample writes, and the next step reads.
     assert_matches(text,
                    "write f32\\[1,1,8,8\\] at (arena\\+\\d+)\n.*\"Upsample\": live in steps 0..1, 256 bytes at \\1\n");
+}
+
+TEST(narrow_weights_are_shown_by_the_name_of_their_format) {
+    enter_scratch_folder();
+    ck_assert(g_file_set_contents("m.txt",
+                                  "%x: f32[1,256] = input  %h: f16[256,256] = constant random(1)\n"
+                                  "%w = cast(%h) to=f32  %y = matmul(%x, %w)  output %y",
+                                  -1, NULL));
+    assert_shell(0, "read  u8\\S* format f16 at weight0", "tessera dump m.txt --after lower --device host");
 }
 
 TEST(a_tiled_program_summarises_mappings_and_exchanges) {

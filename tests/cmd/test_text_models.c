@@ -8,7 +8,7 @@ static void write_text(const char *text) {
     ck_assert(g_file_set_contents("m.txt", text, -1, NULL));
 }
 
-static const char affine[] = "# y = x * x + w\n"
+static const char affine[] = "\uFEFF# y = x * x + w\n"
                              "%x: f32[2] = input\n"
                              "%w: f32[2] = constant [10, 20]\n"
                              "%square = mul(%x, %x)\n"
