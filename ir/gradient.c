@@ -1,5 +1,6 @@
-// Two sweeps. The first, forwards, marks the floating values that vary with some x. The second goes backwards, and has
-// each node's primitive turn the gradients of its outputs into a term of each marked input's gradient.
+// Two passes over the graph. The first, forwards, marks the floating values that vary with some x. The second goes
+// backwards, and has each node's primitive turn the gradients of its outputs into a term of each marked input's
+// gradient.
 #include "ir/builder.h"
 
 #include "ir/constant.h"
@@ -27,7 +28,7 @@ typedef struct {
     Tally *tallies; // by value id
     int node_count; // of the forward graph
     Node *current;
-} Sweep;
+} Backward;
 
 static void add_whole(Builder *b, Tally *tally, Value *term) {
     tally->sum = tally->sum ? build_add(b, tally->sum, term) : term;
@@ -97,8 +98,8 @@ static void add_pieces(Builder *b, Tally *tally, const Value *value) {
 }
 
 // NULL if the gradient is zero.
-static Value *total(Builder *b, Sweep *sweep, const Value *value) {
-    Tally *tally = &sweep->tallies[value->id];
+static Value *total(Builder *b, Backward *pass, const Value *value) {
+    Tally *tally = &pass->tallies[value->id];
     if (tally->pieces)
         add_pieces(b, tally, value);
     return tally->sum;
@@ -123,65 +124,79 @@ static void name_term(const Node *forward, Value *term, int first_new_id) {
     build_named(worker, g_intern_string(name));
 }
 
-static void differentiate_node(Builder *b, Sweep *sweep, Node *node) {
+// NULL unless the primitive builds all its gradients at once.
+static Value **joint_terms(Builder *b, const Backward *pass, Node *node, Value *const *output_grads) {
+    if (!node->op.primitive->gradients)
+        return NULL;
+    bool *wanted = build_alloc(b, node->op.input_count, sizeof(bool)), any = false;
+    for (int i = 0; i < node->op.input_count; i++)
+        any |= wanted[i] = pass->tallies[node->inputs[i]->id].varies;
+    Value **terms = build_alloc(b, node->op.input_count, sizeof(Value *));
+    if (any)
+        node->op.primitive->gradients(b, node, output_grads, wanted, terms);
+    return terms;
+}
+
+static void differentiate_node(Builder *b, Backward *pass, Node *node) {
     Value **output_grads = build_alloc(b, node->op.output_count, sizeof(Value *));
     bool needed = false;
     for (int i = 0; i < node->op.output_count; i++) {
-        output_grads[i] = total(b, sweep, &node->outputs[i]);
+        output_grads[i] = total(b, pass, &node->outputs[i]);
         needed |= output_grads[i] != NULL;
     }
+    Value **terms = needed ? joint_terms(b, pass, node, output_grads) : NULL;
     for (int i = 0; needed && i < node->op.input_count; i++) {
         const Value *input = node->inputs[i];
-        if (!sweep->tallies[input->id].varies)
+        if (!pass->tallies[input->id].varies)
             continue;
-        build_require(b, node->op.primitive->gradient, "%s has no gradient", node->op.primitive->name);
+        build_require(b, terms || node->op.primitive->gradient, "%s has no gradient", node->op.primitive->name);
         int first_new_id = b->graph->value_count;
-        Value *term = node->op.primitive->gradient(b, node, output_grads, i);
+        Value *term = terms ? terms[i] : node->op.primitive->gradient(b, node, output_grads, i);
         if (!term)
             continue;
         build_require(b, type_equal(&term->type, &input->type), "the gradient of input %d is %s, but must be %s", i,
                       type_text(&term->type).text, type_text(&input->type).text);
         name_term(node, term, first_new_id);
-        add_term(b, &sweep->tallies[input->id], term);
+        add_term(b, &pass->tallies[input->id], term);
     }
 }
 
-static void sweep_backwards(Builder *b, void *data) {
-    Sweep *sweep = data;
-    for (int position = sweep->node_count - 1; position >= 0; position--) {
-        sweep->current = graph_node(b->graph, position);
-        b->origin = sweep->current->origin;
-        differentiate_node(b, sweep, sweep->current);
+static void go_backwards(Builder *b, void *data) {
+    Backward *pass = data;
+    for (int position = pass->node_count - 1; position >= 0; position--) {
+        pass->current = graph_node(b->graph, position);
+        b->origin = pass->current->origin;
+        differentiate_node(b, pass, pass->current);
     }
 }
 
 void build_gradients(Builder *b, Value *const *ys, Value *const *seeds, int y_count, Value *const *xs, Value **grads,
                      int x_count) {
-    Sweep sweep = {build_alloc(b, b->graph->value_count, sizeof(Tally)), (int)b->graph->nodes->len};
+    Backward pass = {build_alloc(b, b->graph->value_count, sizeof(Tally)), (int)b->graph->nodes->len};
     for (int i = 0; i < x_count; i++) {
         build_require(b, dtype_is_float(dtype_of(xs[i])), "'%s' is %s, and only floating values have gradients",
                       xs[i]->name ? xs[i]->name : "an operand", type_text(&xs[i]->type).text);
-        sweep.tallies[xs[i]->id].varies = true;
+        pass.tallies[xs[i]->id].varies = true;
     }
-    mark_varying(b->graph, sweep.tallies);
+    mark_varying(b->graph, pass.tallies);
     for (int i = 0; i < y_count; i++) {
         build_require(b, type_equal(&seeds[i]->type, &ys[i]->type), "the seed of a gradient is %s, but must be %s",
                       type_text(&seeds[i]->type).text, type_text(&ys[i]->type).text);
-        if (sweep.tallies[ys[i]->id].varies)
-            add_whole(b, &sweep.tallies[ys[i]->id], seeds[i]);
+        if (pass.tallies[ys[i]->id].varies)
+            add_whole(b, &pass.tallies[ys[i]->id], seeds[i]);
     }
 
     const char *origin = b->origin;
     GError *error = NULL;
-    bool built = build_guarded(b, sweep_backwards, &sweep, &error);
+    bool built = build_guarded(b, go_backwards, &pass, &error);
     b->origin = origin;
     if (!built) {
-        const Node *node = sweep.current;
+        const Node *node = pass.current;
         g_prefix_error(&error, "cannot differentiate %s: ", node->origin ? node->origin : node->op.primitive->name);
         build_throw(b, error);
     }
     for (int i = 0; i < x_count; i++) {
-        Value *sum = total(b, &sweep, xs[i]);
+        Value *sum = total(b, &pass, xs[i]);
         grads[i] = sum ? sum : build_zeros(b, dtype_of(xs[i]), dims_of(xs[i]));
     }
 }

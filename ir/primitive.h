@@ -53,6 +53,9 @@ typedef struct {
     int axes[2]; // of the first two inputs, that the terms lie along; -1 for none, or if `keep_terms` sees to it
 } Terms;
 
+// Sets the gradient of each input that is `wanted`, or leaves it NULL where that is zero.
+typedef void JointGradient(Builder *b, Node *node, Value *const *output_grads, const bool *wanted, Value **grads);
+
 struct Primitive {
     const char *name;
     size_t attrs_size;
@@ -77,6 +80,7 @@ struct Primitive {
     // Builds the gradient of input `input`, or returns NULL where that is zero. An entry of `output_grads` is NULL
     // where it is zero, but not all are. The hook is NULL for a primitive with no gradient.
     Value *(*gradient)(Builder *b, Node *node, Value *const *output_grads, int input);
+    JointGradient *gradients; // in its place, where the inputs' gradients come from one computation
 
     // Region maps: a box around what a region of the outputs reads from an input, and a box around the outputs that
     // a region of an input affects. NULL means the whole tensor.

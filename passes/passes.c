@@ -64,10 +64,11 @@ static bool is_enabled(const Pass *pass, const PassOptions *options) {
     return pass->required || (options->optimize && !disabled);
 }
 
-// A pass sees each body as a graph of its own, of which no gradient is asked.
-static bool run_pass(const Pass *pass, Graph *graph, const GPtrArray *bodies, const PassOptions *options,
-                     GError **error) {
+// A pass sees each body as a graph of its own, of which no gradient is asked. Autodiff makes new bodies.
+static bool run_pass(const Pass *pass, Graph *graph, const PassOptions *options, GError **error) {
+    g_autoptr(GPtrArray) bodies = graph_bodies(graph);
     PassOptions inner = *options;
+    inner.awaits_gradients = options->grad && options->grad[0];
     inner.grad = NULL;
     inner.training = NULL;
     inner.notes = NULL;
@@ -87,9 +88,8 @@ static bool run_pass(const Pass *pass, Graph *graph, const GPtrArray *bodies, co
 bool run_passes(Graph *graph, const PassOptions *options, PassObserver observe, void *data, GError **error) {
     if (!pass_options_check(options, error) || (options->verify && !graph_verify(graph, error)))
         return false;
-    g_autoptr(GPtrArray) bodies = graph_bodies(graph);
     for (const Pass *pass = passes; pass->name; pass++) {
-        if (is_enabled(pass, options) && !run_pass(pass, graph, bodies, options, error))
+        if (is_enabled(pass, options) && !run_pass(pass, graph, options, error))
             return false;
         if (observe && !observe(pass, graph, data))
             break;

@@ -12,6 +12,7 @@ typedef struct {
     char **keep_fp32;             // names of ONNX nodes, with * for any text, or NULL
     bool stores_halves;           // the device keeps activations in 16 bits, as tiles do
     bool feeds_later_stage;       // what reads the outputs is not in the graph
+    bool awaits_gradients;        // it is a body within a graph of which `grad` is asked
     bool verify;                  // run the verifier after every pass
     GPtrArray *notes;             // receives char * for the user, if not NULL
     // If not NULL, autodiff builds a whole training step: see passes/training/step.h.

@@ -184,6 +184,7 @@ static void get_steps(const Tsx__Program *message, Program *program) {
         const Tsx__Step *stored = message->steps[i];
         Step step = {.kind = stored->kind,
                      .feeds_next = stored->feeds_next,
+                     .rounds = stored->rounds,
                      .first = stored->first,
                      .count = stored->count,
                      .condition = stored->condition,

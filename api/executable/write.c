@@ -145,6 +145,8 @@ static Tsx__Step *put_step(Writer *w, const Step *step) {
     message->origin = step->origin;
     message->flops = step->flops;
     message->has_feeds_next = message->feeds_next = step->feeds_next;
+    message->has_rounds = step->rounds != 0;
+    message->rounds = step->rounds;
     return message;
 }
 

@@ -4,6 +4,7 @@
 
 #include "backend/program/kernel.h"
 #include "backend/program/program.h"
+#include "backend/threads.h"
 
 typedef struct PreparedKernel PreparedKernel;
 
@@ -12,6 +13,8 @@ typedef struct {
     void *scratch;       // at least prepared->scratch_bytes, aligned to 64
     GError *error;       // set by a codelet that fails, if it is not set already
     bool traps_overflow; // see Program
+    // The idle threads, or NULL, for a codelet of one part whose work comes in rounds that each wait for the last.
+    ThreadPool *pool;
 } Worker;
 
 // A kernel made ready. Its parts are independent, and no result depends on how many there are.

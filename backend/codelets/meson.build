@@ -31,6 +31,7 @@ codelet_sources = files(
   'matmul/multiply.c',
   'matmul/pairwise.c',
   'matmul/partials.c',
+  'matmul/recurrence.c',
   'reduce/reduce.c',
   'reduce/scan_sort.c',
   'reduce/softmax_norm.c',

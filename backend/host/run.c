@@ -218,7 +218,9 @@ static bool collect_errors(HostMachine *machine, int workers, const Step *step, 
 }
 
 static bool run_job(HostMachine *machine, Job *job, const Step *step, GError **error) {
+    machine->workers->pool = job->count == 1 ? machine->pool : NULL;
     thread_pool_run(job->parallel ? machine->pool : NULL, job->count, run_task, job);
+    machine->workers->pool = NULL;
     return collect_errors(machine, job->parallel ? thread_pool_size(machine->pool) : 1, step, error);
 }
 

@@ -330,6 +330,11 @@ void assembler_retarget(Assembler *a, int jump, int label) {
     g_array_index(a->program->steps, Step, jump).first = label;
 }
 
+void assembler_repeat(Assembler *a, int label, int64_t rounds) {
+    int jump = assembler_jump(a, NULL, label);
+    g_array_index(a->program->steps, Step, jump).rounds = rounds;
+}
+
 Program *assembler_finish(Assembler *a, GError **error) {
     return link_program(a->program, a->buffers, a->preloads, error) ? g_steal_pointer(&a->program) : NULL;
 }

@@ -37,6 +37,8 @@ int assembler_label(Assembler *assembler); // ends the current step
 // Jumps always, or if there is a `condition`, when its first byte is zero. Returns the jump, for assembler_retarget.
 int assembler_jump(Assembler *assembler, const Operand *condition, int label);
 void assembler_retarget(Assembler *assembler, int jump, int label);
+// Jumps back until the steps from the label on have run `rounds` times.
+void assembler_repeat(Assembler *assembler, int label, int64_t rounds);
 
 // A weight that only exchanges touch. It goes, at the end, to whichever tile of the chip has the most room.
 BufferId assembler_unpinned_buffer(Assembler *assembler, int chip, int64_t bytes, const char *name);

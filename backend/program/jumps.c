@@ -14,6 +14,11 @@ bool take_jump(Loops *loops, const Program *program, uint32_t index, uint32_t *n
         loops->open[loops->depth].end = index;
         loops->open[loops->depth++].rounds = 0;
     }
-    return ++loops->open[loops->depth - 1].rounds <= MAX_LOOP_ROUNDS ||
+    int64_t done = ++loops->open[loops->depth - 1].rounds, rounds = program_step(program, index)->rounds;
+    if (done == rounds) {
+        loops->depth--;
+        *next = index + 1;
+    }
+    return rounds > 0 || done <= MAX_LOOP_ROUNDS ||
            fail(error, "step %u: a loop has passed the limit of %d iterations", index, MAX_LOOP_ROUNDS);
 }

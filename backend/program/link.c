@@ -10,7 +10,7 @@ static Buffer *buffer_at(const GArray *buffers, guint index) {
 }
 
 // A loop is named by the step of its backward jump. A buffer that is live both inside and outside a loop is needed in
-// every round, so it covers the whole loop.
+// every round, so it covers the whole loop, and is born before it.
 static void extend_over_loops(const Program *program, GArray *buffers) {
     int count = (int)program->steps->len;
     g_autofree int *innermost = g_new(int, count + 1), *parent = g_new(int, count + 1);
@@ -33,7 +33,7 @@ static void extend_over_loops(const Program *program, GArray *buffers) {
              loop = parent[loop])
             buffer->last_step = loop;
         for (int loop = innermost[first]; loop >= 0 && loop < last; loop = parent[loop])
-            buffer->first_step = (int)program_step(program, loop)->first;
+            buffer->first_step = MAX((int)program_step(program, loop)->first - 1, 0);
     }
 }
 

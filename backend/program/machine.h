@@ -49,9 +49,10 @@ typedef struct {
     int depth;
     struct {
         uint32_t end; // the step of its backward jump
-        uint32_t rounds;
+        int64_t rounds;
     } open[MAX_CONTROL_DEPTH];
 } Loops;
 
-// Sets `*next` to the target of the jump at step `index`. Fails if that sends a loop round too many times.
+// Sets `*next` to the target of the jump at step `index`, unless it has counted its last round.
+// Fails if that sends a loop round too many times.
 bool take_jump(Loops *loops, const Program *program, uint32_t index, uint32_t *next, GError **error);

@@ -50,6 +50,7 @@ typedef struct {
     char *origin;    // the ONNX nodes that it comes from
     double flops;    // of the op as the model states it, whatever the algorithm
     bool feeds_next; // only the next step reads its result, and they are in one banded run: see backend/host/bands.h
+    int64_t rounds;  // if not 0, a backward jump is taken until its loop has run so many times
 } Step;
 
 #define SERIAL_SUFFIX " serial phases" // ends the names of steps that run an op a part at a time

@@ -180,14 +180,17 @@ static bool check_setup_step(const Program *program, const Step *step, GError **
     return true;
 }
 
-// A loop is a conditional jump past its end, the body, and a jump back to the first. No other jump goes back.
+// A loop is a conditional jump past its end, the body, and a jump back to the first; or a body, and a jump
+// back that counts its rounds. No other jump goes back.
 static bool check_jump(const Verifier *v, guint index, GError **error) {
     const Program *program = v->program;
     const Step *step = program_step(program, index);
     if (index < program->setup_steps || step->first < program->setup_steps || step->first > program->steps->len ||
         step->count > 1)
         return fail(error, "it jumps out of the program");
-    const Step *test = step->first <= index ? program_step(program, step->first) : NULL;
+    if (step->rounds != 0 && (step->rounds < 0 || step->rounds > MAX_ELEMENTS || step->count || step->first > index))
+        return fail(error, "it counts rounds, and is not the end of a loop");
+    const Step *test = step->first <= index && !step->rounds ? program_step(program, step->first) : NULL;
     if (test && (test->kind != STEP_JUMP || test->count != 1 || test->first != index + 1))
         return fail(error, "it jumps back, and not to the test of a loop");
     return step->count == 0 || check_access(v, step->condition, &(Reach){0, 1, 1}, false, error);

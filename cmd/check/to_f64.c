@@ -17,9 +17,21 @@ static bool infers_wide_results(Builder *b, const Op *op, Value *const *inputs, 
     return wide;
 }
 
+static const ControlAttrs *copy_bodies(Builder *b, const ControlAttrs *control) {
+    ControlAttrs *copy = build_alloc(b, 1, sizeof *copy);
+    *copy = *control;
+    for (int i = 0; i < control->body_count; i++) {
+        GError *error = NULL;
+        copy->bodies[i] = graph_own(b->graph, graph_to_f64(control->bodies[i], &error), (GDestroyNotify)graph_free);
+        if (!copy->bodies[i])
+            build_throw(b, error);
+    }
+    return copy;
+}
+
 static void copy_operation(Builder *b, const Node *node, Value **copies) {
     Op op = node->op;
-    build_require(b, !node_control(node), "control flow that is decided at run time cannot be copied into float64");
+    op.attrs = node_control(node) ? copy_bodies(b, node_control(node)) : op.attrs;
     Value **inputs = build_alloc(b, op.input_count + op.output_count, sizeof(Value *)),
           **outputs = inputs + op.input_count;
     for (int i = 0; i < op.input_count; i++)
@@ -68,6 +80,7 @@ static void copy_graph(Builder *b, void *data) {
     for (guint i = 0; i < original->outputs->len; i++) {
         const GraphOutput *output = graph_output(original, (int)i);
         graph_add_output(b->graph, graph_printf(b->graph, "%s", output->name), copies[output->value->id]);
+        graph_output(b->graph, (int)i)->updates = output->updates;
     }
 }
 
@@ -83,6 +96,10 @@ Graph *graph_to_f64(const Graph *graph, GError **error) {
 DType narrowest_float(const Graph *graph) {
     DType narrowest = DT_F64;
     FOR_EACH_NODE (node, graph) {
+        for (int i = 0; node_control(node) && i < node_control(node)->body_count; i++) {
+            DType inner = narrowest_float(node_control(node)->bodies[i]);
+            narrowest = dtype_bits(inner) < dtype_bits(narrowest) ? inner : narrowest;
+        }
         for (const Value *value = node->outputs; value < node->outputs + node->op.output_count; value++)
             if (!value->is_constant && dtype_is_float(dtype_of(value)) &&
                 dtype_bits(dtype_of(value)) < dtype_bits(narrowest))

@@ -1,21 +1,26 @@
-// The if and loop primitives: their types and reference evaluation. outline.c builds them.
+// The if, loop and sweep primitives: their types and reference evaluation. outline.c builds them.
 #include "ir/ops/control.h"
 
 #include "ir/graph.h"
+#include "ir/ops/common.h"
 
 #include <stdatomic.h>
+#include <string.h>
 
 const ControlAttrs *node_control(const Node *node) {
-    bool is_control = node->op.primitive == &if_primitive || node->op.primitive == &loop_primitive;
+    const Primitive *primitive = node->op.primitive;
+    bool is_control = primitive == &if_primitive || primitive == &loop_primitive || primitive == &sweep_primitive;
     return is_control ? node->op.attrs : NULL;
 }
 
 GPtrArray *graph_bodies(const Graph *graph) {
     GPtrArray *bodies = g_ptr_array_new();
+    g_autoptr(GHashTable) listed = g_hash_table_new(NULL, NULL);
     for (guint next = 0; graph; graph = next < bodies->len ? bodies->pdata[next++] : NULL)
         FOR_EACH_NODE (node, graph)
             for (int i = 0; node_control(node) && i < node_control(node)->body_count; i++)
-                g_ptr_array_add(bodies, node_control(node)->bodies[i]);
+                if (g_hash_table_add(listed, node_control(node)->bodies[i])) // a gradient shares the inner ones
+                    g_ptr_array_add(bodies, node_control(node)->bodies[i]);
     return bodies;
 }
 
@@ -58,12 +63,9 @@ static bool if_infer(const Op *op, const Type *inputs, Type *outputs, GError **e
     return true;
 }
 
-static bool loop_infer(const Op *op, const Type *inputs, Type *outputs, GError **error) {
-    const Graph *body = ((const ControlAttrs *)op->attrs)->bodies[0];
-    if (!check_condition(&inputs[0], error) || !check_body(body, inputs, op->input_count, op->output_count, error))
-        return false;
-    for (int i = 0; i < op->output_count; i++) {
-        if (i >= op->input_count || graph_output(body, i)->updates != i)
+static bool infer_carried(const Graph *body, const Type *inputs, Type *outputs, int count, GError **error) {
+    for (int i = 0; i < count; i++) {
+        if (i >= (int)body->inputs->len || graph_output(body, i)->updates != i)
             return fail(error, "output %d of the body must update input %d", i, i);
         outputs[i] = graph_output(body, i)->value->type;
         if (!type_equal(&outputs[i], &inputs[i]))
@@ -71,6 +73,36 @@ static bool loop_infer(const Op *op, const Type *inputs, Type *outputs, GError *
                         type_text(&outputs[i]).text);
     }
     return true;
+}
+
+static bool loop_infer(const Op *op, const Type *inputs, Type *outputs, GError **error) {
+    const Graph *body = ((const ControlAttrs *)op->attrs)->bodies[0];
+    return check_condition(&inputs[0], error) && check_body(body, inputs, op->input_count, op->output_count, error) &&
+           infer_carried(body, inputs, outputs, op->output_count, error);
+}
+
+static bool sweep_infer(const Op *op, const Type *inputs, Type *outputs, GError **error) {
+    const ControlAttrs *sweep = op->attrs;
+    const Graph *body = sweep->bodies[0];
+    if (sweep->rounds < 1 || sweep->carried < 1 || sweep->carried > op->output_count || sweep->sequences < 0 ||
+        sweep->sequences > op->input_count - sweep->carried)
+        return fail(error, "a sweep needs a round, an index to carry, and the operands that it counts");
+    g_autofree Type *seen = g_memdup2(inputs, op->input_count * sizeof *inputs);
+    for (int64_t i = sweep->carried; i < sweep->carried + sweep->sequences; i++) {
+        if (inputs[i].rank == 0 || inputs[i].dims[0] != sweep->rounds)
+            return fail(error, "the sequence %s does not have a row for each round", type_text(&inputs[i]).text);
+        seen[i] = type_make(inputs[i].dtype, dims_remove(type_dims(&inputs[i]), 0));
+    }
+    for (int i = (int)sweep->carried; i < MIN(op->output_count, (int)body->outputs->len); i++) {
+        const Type *row = &graph_output(body, i)->value->type;
+        if (graph_output(body, i)->updates >= 0 || row->rank == MAX_RANK)
+            return fail(error, "output %d of the body cannot be stacked", i);
+        outputs[i] = (Type){row->dtype, row->rank + 1, {sweep->rounds}};
+        memcpy(outputs[i].dims + 1, row->dims, row->rank * sizeof *row->dims);
+    }
+    return expect_type(&inputs[0], DT_I64, NO_DIMS, "the index", error) &&
+           check_body(body, seen, op->input_count, op->output_count, error) &&
+           infer_carried(body, inputs, outputs, (int)sweep->carried, error);
 }
 
 static GPtrArray *tensors_from_views(const View *views, int count, GError **error) {
@@ -100,6 +132,11 @@ static bool if_evaluate(const Op *op, const View *inputs, const View *outputs, G
     return results != NULL;
 }
 
+static void replace_tensor(GPtrArray *tensors, int index, Tensor *tensor) {
+    tensor_unref(tensors->pdata[index]);
+    tensors->pdata[index] = tensor;
+}
+
 static bool loop_evaluate(const Op *op, const View *inputs, const View *outputs, GError **error) {
     const Graph *body = ((const ControlAttrs *)op->attrs)->bodies[0];
     g_autoptr(GPtrArray) state = tensors_from_views(inputs, op->input_count, error);
@@ -109,16 +146,58 @@ static bool loop_evaluate(const Op *op, const View *inputs, const View *outputs,
         g_autoptr(GPtrArray) next = graph_evaluate(body, (Tensor **)state->pdata, error);
         if (!next)
             return false;
-        for (int i = 0; i < op->output_count; i++) {
-            tensor_unref(state->pdata[i]);
-            state->pdata[i] = tensor_ref(next->pdata[i]);
-        }
+        for (int i = 0; i < op->output_count; i++)
+            replace_tensor(state, i, tensor_ref(next->pdata[i]));
     }
     copy_out(state, outputs, op->output_count);
     return true;
 }
 
+static View row_of(const View *sequence, int64_t index) {
+    View row = {type_make(sequence->type.dtype, dims_remove(type_dims(&sequence->type), 0))};
+    memcpy(row.strides, sequence->strides + 1, row.type.rank * sizeof *row.strides);
+    row.data = sequence->data + index * sequence->strides[0] * dtype_size(row.type.dtype);
+    return row;
+}
+
+static bool evaluate_round(const Op *op, GPtrArray *state, const View *inputs, const View *outputs, GError **error) {
+    const ControlAttrs *sweep = op->attrs;
+    int64_t index = tensor_int(state->pdata[0], 0);
+    if (index < 0 || index >= sweep->rounds)
+        return fail(error, "a sweep's index is out of range");
+    for (int i = (int)sweep->carried; i < sweep->carried + sweep->sequences; i++) {
+        View row = row_of(&inputs[i], index);
+        replace_tensor(state, i, tensor_from_view(&row, error));
+        if (!state->pdata[i])
+            return false;
+    }
+    g_autoptr(GPtrArray) results = graph_evaluate(sweep->bodies[0], (Tensor **)state->pdata, error);
+    for (int i = 0; results && i < op->output_count; i++) {
+        if (i < sweep->carried) {
+            replace_tensor(state, i, tensor_ref(results->pdata[i]));
+        } else {
+            View from = tensor_view(results->pdata[i]), to = row_of(&outputs[i], index);
+            view_copy(&to, &from);
+        }
+    }
+    return results != NULL;
+}
+
+static bool sweep_evaluate(const Op *op, const View *inputs, const View *outputs, GError **error) {
+    const ControlAttrs *sweep = op->attrs;
+    g_autoptr(GPtrArray) state = tensors_from_views(inputs, op->input_count, error);
+    if (!state)
+        return false;
+    for (int64_t round = 0; round < sweep->rounds; round++)
+        if (!evaluate_round(op, state, inputs, outputs, error))
+            return false;
+    copy_out(state, outputs, (int)sweep->carried);
+    return true;
+}
+
 static const Field control_fields[] = {FIELD(ControlAttrs, serial, INT), {NULL}};
+const Field sweep_fields[] = {
+    FIELD(ControlAttrs, rounds, INT), FIELD(ControlAttrs, carried, INT), FIELD(ControlAttrs, sequences, INT), {NULL}};
 
 const Primitive if_primitive = {
     .name = "if",
@@ -129,6 +208,7 @@ const Primitive if_primitive = {
     .several_outputs = true,
     .infer = if_infer,
     .evaluate = if_evaluate,
+    .gradients = if_gradients,
 };
 
 const Primitive loop_primitive = {
@@ -140,4 +220,17 @@ const Primitive loop_primitive = {
     .several_outputs = true,
     .infer = loop_infer,
     .evaluate = loop_evaluate,
+    .gradients = loop_gradients,
+};
+
+const Primitive sweep_primitive = {
+    .name = "sweep",
+    .attrs_size = sizeof(ControlAttrs),
+    .fields = control_fields,
+    .min_inputs = 1,
+    .max_inputs = -1,
+    .several_outputs = true,
+    .infer = sweep_infer,
+    .evaluate = sweep_evaluate,
+    .gradients = sweep_gradients,
 };

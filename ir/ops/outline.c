@@ -1,5 +1,7 @@
-// Builds if and loop nodes, by copying nodes that were built inline into a body of their own.
+// Builds if, loop and sweep nodes, by copying nodes that were built inline into a body of their own.
 #include "ir/ops/control.h"
+
+#include "ir/ops.h"
 
 // A parameter is never inferred in a graph that is whole, where only dead code reads it.
 static bool parameter_infer(G_GNUC_UNUSED const Op *op, G_GNUC_UNUSED const Type *inputs, G_GNUC_UNUSED Type *outputs,
@@ -21,6 +23,7 @@ typedef struct {
     int mark;
     GPtrArray *operands; // outer values, in the order of the bodies' inputs
     GHashTable *seen;    // the same values, as a set
+    const bool *varies;  // for a sweep, by position from the mark on: whether a node depends on the round
 } Outline;
 
 static Outline outline_new(Builder *b, int mark) {
@@ -36,8 +39,15 @@ static void add_operand(Outline *outline, Value *value) {
 // A known value is copied wherever it was built, so that weights are still constants in the body.
 static bool is_copied(const Outline *outline, const Value *value) {
     const Node *node = value->node;
-    bool is_leaf = node->op.primitive == &input_primitive || node->op.primitive == &parameter_primitive;
-    return !is_leaf && (node->position >= outline->mark || (value->is_constant && !node_control(node)));
+    if (made_by(value, &input_primitive) || made_by(value, &parameter_primitive) ||
+        g_hash_table_contains(outline->seen, value))
+        return false;
+    bool is_known = value->is_constant && !node_control(node);
+    if (!outline->varies)
+        return node->position >= outline->mark || is_known;
+    // Fusion looks for broadcasts, which cost nothing to repeat.
+    return (node->position >= outline->mark && outline->varies[node->position - outline->mark]) ||
+           made_by(value, &broadcast_primitive) || is_known;
 }
 
 static int by_position(const void *first, const void *second) {
@@ -130,4 +140,140 @@ void build_loop(Builder *b, int mark, int count, Value *const *initial, Value *c
     build_require(b, !known, "a loop over constants alone would run while compiling, and might never end");
     build_op(b, &(Op){&loop_primitive, &attrs, (int)outline.operands->len, count}, (Value **)outline.operands->pdata,
              results);
+}
+
+// ---- sweep
+
+// A value of the body, and the one outside that it is fed from or feeds.
+typedef struct {
+    Value *inner, *outer;
+    Value *next;    // of a carried value
+    Value **result; // or NULL
+} SweepPort;
+
+struct SweepBuilder {
+    Builder *b;
+    int mark;
+    int64_t rounds;
+    GArray *carried, *sequences, *stacks; // SweepPort
+};
+
+static SweepPort *port_at(const GArray *ports, guint index) {
+    return &g_array_index(ports, SweepPort, index);
+}
+
+static GArray *new_ports(Builder *b) {
+    return graph_own(b->graph, g_array_new(false, false, sizeof(SweepPort)), (GDestroyNotify)g_array_unref);
+}
+
+SweepBuilder *sweep_begin(Builder *b, int64_t rounds, bool backwards) {
+    SweepBuilder *sweep = build_alloc(b, 1, sizeof *sweep);
+    *sweep = (SweepBuilder){b, control_mark(b), rounds, new_ports(b), new_ports(b), new_ports(b)};
+    Value *index = sweep_carry(sweep, build_scalar(b, DT_I64, backwards ? (double)(rounds - 1) : 0));
+    sweep_next(sweep, index, build_binary_number(b, OP_ADD, index, backwards ? -1 : 1), NULL);
+    return sweep;
+}
+
+Value *sweep_index(const SweepBuilder *sweep) {
+    return port_at(sweep->carried, 0)->inner;
+}
+
+Value *sweep_carry(SweepBuilder *sweep, Value *initial) {
+    SweepPort port = {build_parameter(sweep->b, &initial->type), initial};
+    g_array_append_val(sweep->carried, port);
+    return port.inner;
+}
+
+void sweep_recall(SweepBuilder *sweep, Value *value, Value *sequence) {
+    g_array_append_vals(sweep->sequences, &(SweepPort){value, sequence}, 1);
+}
+
+Value *sweep_row(SweepBuilder *sweep, Value *sequence) {
+    Type type = type_make(dtype_of(sequence), dims_remove(dims_of(sequence), 0));
+    Value *row = build_parameter(sweep->b, &type);
+    sweep_recall(sweep, row, sequence);
+    return row;
+}
+
+void sweep_next(SweepBuilder *sweep, Value *carried, Value *next, Value **result) {
+    SweepPort *port = port_at(sweep->carried, 0);
+    while (port->inner != carried)
+        port++;
+    port->next = next;
+    port->result = result;
+}
+
+void sweep_stack(SweepBuilder *sweep, Value *row, Value **result) {
+    g_array_append_vals(sweep->stacks, &(SweepPort){row, .result = result}, 1);
+}
+
+static void add_ports(Outline *outline, const GArray *ports) {
+    for (guint i = 0; i < ports->len; i++)
+        add_operand(outline, port_at(ports, i)->inner);
+}
+
+// An outline whose first operands are the body's carried values and rows.
+static Outline sweep_outline(const SweepBuilder *sweep) {
+    Builder *b = sweep->b;
+    Outline outline = outline_new(b, sweep->mark);
+    add_ports(&outline, sweep->carried);
+    add_ports(&outline, sweep->sequences);
+    bool *varies = build_alloc(b, control_mark(b) - sweep->mark, sizeof(bool));
+    for (guint i = 0; i < outline.operands->len; i++)
+        varies[((const Value *)outline.operands->pdata[i])->node->position - sweep->mark] = true;
+    for (int position = sweep->mark; position < control_mark(b); position++) {
+        const Node *node = graph_node(b->graph, position);
+        for (int i = 0; i < node->op.input_count; i++) {
+            int source = node->inputs[i]->node->position - sweep->mark;
+            varies[position - sweep->mark] |= source >= 0 && varies[source];
+        }
+    }
+    outline.varies = varies;
+    return outline;
+}
+
+static void drop_unread_sequences(SweepBuilder *sweep, Value *const *results, int count) {
+    Outline outline = sweep_outline(sweep);
+    const GPtrArray *nodes = find_nodes(&outline, results, count);
+    g_autoptr(GHashTable) read = g_hash_table_new(NULL, NULL);
+    for (int i = 0; i < count; i++)
+        g_hash_table_add(read, results[i]);
+    for (guint i = 0; i < nodes->len; i++)
+        for (int input = 0; input < ((const Node *)nodes->pdata[i])->op.input_count; input++)
+            g_hash_table_add(read, ((const Node *)nodes->pdata[i])->inputs[input]);
+    for (guint i = sweep->sequences->len; i-- > 0;)
+        if (!g_hash_table_remove(read, port_at(sweep->sequences, i)->inner))
+            g_array_remove_index(sweep->sequences, i);
+}
+
+// The port behind one of the node's operands, or one of its results, if `after_carried` are the stacks.
+static const SweepPort *numbered_port(const SweepBuilder *sweep, const GArray *after_carried, guint number) {
+    guint carried = sweep->carried->len;
+    return number < carried ? port_at(sweep->carried, number) : port_at(after_carried, number - carried);
+}
+
+void sweep_end(SweepBuilder *sweep) {
+    Builder *b = sweep->b;
+    int carried = (int)sweep->carried->len, count = carried + (int)sweep->stacks->len;
+    Value **results = build_alloc(b, count, sizeof(Value *));
+    for (int i = 0; i < count; i++) {
+        const SweepPort *port = numbered_port(sweep, sweep->stacks, i);
+        results[i] = i < carried ? port->next : port->inner;
+    }
+    drop_unread_sequences(sweep, results, count);
+    Outline outline = sweep_outline(sweep);
+    const GPtrArray *nodes = find_nodes(&outline, results, count);
+    ControlAttrs attrs = control_attrs(build_body(&outline, nodes, results, count), NULL);
+    attrs.rounds = sweep->rounds;
+    attrs.carried = carried;
+    attrs.sequences = sweep->sequences->len;
+    for (int i = 0; i < carried; i++)
+        graph_output(attrs.bodies[0], i)->updates = i;
+    for (int i = 0; i < carried + attrs.sequences; i++)
+        outline.operands->pdata[i] = numbered_port(sweep, sweep->sequences, i)->outer;
+    build_op(b, &(Op){&sweep_primitive, &attrs, (int)outline.operands->len, count}, (Value **)outline.operands->pdata,
+             results);
+    for (int i = 0; i < count; i++)
+        if (numbered_port(sweep, sweep->stacks, i)->result)
+            *numbered_port(sweep, sweep->stacks, i)->result = results[i];
 }

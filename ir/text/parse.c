@@ -251,12 +251,15 @@ static Graph *parse_body(Parser *p) {
 
 static Node *parse_control(Parser *p, const Primitive *primitive) {
     parse_operands(p);
-    Graph *first = parse_body(p), *second = NULL;
+    ControlAttrs attrs = control_attrs(NULL, NULL);
+    GError *error = NULL;
+    if (primitive == &sweep_primitive && !fields_parse(sweep_fields, &attrs, &p->s.at, &error))
+        build_throw(p->b, error);
+    attrs.bodies[0] = parse_body(p);
     if (primitive == &if_primitive) {
         scan_expect(&p->s, "else");
-        second = parse_body(p);
+        attrs.bodies[attrs.body_count++] = parse_body(p);
     }
-    ControlAttrs attrs = control_attrs(first, second);
     return build_parsed(p, primitive, &attrs);
 }
 
@@ -300,6 +303,7 @@ static void parse_node(Parser *p) {
                  : scan_accept(&p->s, "constant") ? parse_constant(p)
                  : scan_accept(&p->s, "if")       ? parse_control(p, &if_primitive)
                  : scan_accept(&p->s, "loop")     ? parse_control(p, &loop_primitive)
+                 : scan_accept(&p->s, "sweep")    ? parse_control(p, &sweep_primitive)
                                                   : parse_operation(p);
     node->display = scan_accept(&p->s, "as") ? g_intern_string(scan_name(&p->s)) : NULL;
     node->origin = scan_accept(&p->s, "from") ? scan_name(&p->s) : NULL;

@@ -32,7 +32,7 @@ static bool simplify(Graph *graph, bool keep_kinks, GError **error) {
 }
 
 bool simplify_forward_pass(Graph *graph, const PassOptions *options, GError **error) {
-    return simplify(graph, options->grad && options->grad[0], error);
+    return simplify(graph, options->awaits_gradients || (options->grad && options->grad[0]), error);
 }
 
 bool simplify_pass(Graph *graph, G_GNUC_UNUSED const PassOptions *options, GError **error) {

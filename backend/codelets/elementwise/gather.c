@@ -1,5 +1,6 @@
 // Gather and scatter, as moves of contiguous rows.
 #include "backend/codelets/codelets.h"
+#include "backend/fused/control.h"
 #include "ir/ops/indexing.h"
 
 // The table's row for an index, or -1.
@@ -82,5 +83,22 @@ static bool prepare_scatter(const Kernel *kernel, int threads, PreparedKernel *p
            (combine == OP_COPY || find_scalar_loop(combine, y->type.dtype, y->type.dtype));
 }
 
+static void run_put_row(const PreparedKernel *prepared, char *const *operands, G_GNUC_UNUSED int part,
+                        G_GNUC_UNUSED Worker *worker) {
+    const PutRowAttrs *attrs = prepared->kernel->op.attrs;
+    const View *from = &prepared->kernel->operands[1], *table = from + 1;
+    int64_t row = row_for(*(const int64_t *)operands[0], attrs->origin, attrs->rows),
+            size = dtype_size(from->type.dtype);
+    for (int64_t batch = 0; row >= 0 && batch < from->type.dims[0]; batch++)
+        copy_bytes(operands[2] + (batch * table->strides[0] + row * table->strides[1]) * size,
+                   operands[1] + batch * from->strides[0] * size, from->type.dims[2] * size);
+}
+
+static bool prepare_put_row(const Kernel *kernel, G_GNUC_UNUSED int threads, PreparedKernel *prepared) {
+    prepared->run = run_put_row;
+    return is_contiguous(&kernel->operands[1], 2) && is_contiguous(kernel_result(kernel), 2);
+}
+
+const Codelet ISA(put_row_codelet) = {"put_row", &put_row_primitive, prepare_put_row};
 const Codelet ISA(gather_codelet) = {"gather", &gather_primitive, prepare_gather};
 const Codelet ISA(scatter_codelet) = {"scatter", &scatter_primitive, prepare_scatter};

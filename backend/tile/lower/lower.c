@@ -7,6 +7,7 @@
 #include "backend/tile/lower/order.h"
 #include "ir/ops.h"
 #include "ir/ops/control.h"
+#include "ir/ops/recurrence.h"
 
 // Of one op, over all its phases; and the same when the program is wanted only for the figures of a refusal.
 enum { MAX_TASKS = 1 << 17, FEW_TASKS = 1 << 11 };
@@ -180,7 +181,8 @@ static Group **fuse_for_tiles(Graph *graph, bool fuse) {
 
 void lower_body(Mapper *outer, Graph *body, Mapping *const *inputs, Mapping *const *results) {
     g_auto(GroupOrder) schedule = {0};
-    if (outer->error || !split_long_rows(body, outer->device, &outer->error) ||
+    if (outer->error || !expand_recurrences(body, &outer->error) ||
+        !split_long_rows(body, outer->device, &outer->error) ||
         !group_order_init(&schedule, body, fuse_for_tiles(body, outer->fuse), outer->device, NULL,
                           outer->strategy->depth_first, &outer->error))
         return;
@@ -192,7 +194,7 @@ void lower_body(Mapper *outer, Graph *body, Mapping *const *inputs, Mapping *con
 
 Program *lower_for_tiles(Graph *graph, const Device *device, const LowerOptions *options, WeightStore *store,
                          GError **error) {
-    if (!device_check(device, error) || !split_long_rows(graph, device, error))
+    if (!device_check(device, error) || !expand_recurrences(graph, error) || !split_long_rows(graph, device, error))
         return NULL;
     Group **groups = fuse_for_tiles(graph, options->fuse);
     Problem problem = {graph, device, store, options->fuse};

@@ -6,7 +6,7 @@
 //   values.c       finds each value's mapping, loading inputs and applying views as they are first needed
 //   contraction.c     makes a job of a matmul or convolution, with contraction_form.c and contraction_plan.c
 //   by_regions.c      makes a job of any other group, with by_regions_plan.c
-//   control.c      lowers if and loop
+//   control.c      lowers if, loop and sweep, with tables.c
 //   job.c          turns a job into exchanges and compute sets
 //   exchange.c      brings boxes of a tensor to tiles
 #pragma once

@@ -1,0 +1,288 @@
+// The formulas of the recurrent cells, and the primitive that stands for them.
+#include "ir/ops/recurrence.h"
+
+#include "ir/constant.h"
+#include "ir/ops.h"
+#include "ir/ops/common.h"
+#include "ir/ops/control.h"
+
+// One direction of a layer. Its operands have no axis for the directions.
+typedef struct {
+    Builder *b;
+    CellKind kind;
+    const CellVariation *variation;
+    int direction;
+    int64_t units;
+    Value *weights, *scales, *late_bias, *peepholes;
+} Cell;
+
+// Each is [batch, units].
+typedef struct {
+    Value *hidden, *memory;
+} State;
+
+enum { GATE_FUNCTION, CANDIDATE_FUNCTION, MEMORY_FUNCTION };
+
+static Value *activated(const Cell *cell, int function, ScalarOp usual, Value *x) {
+    const CellVariation *variation = cell->variation;
+    return variation->activate ? variation->activate(variation->data, cell->direction, function, x)
+                               : build_unary(cell->b, usual, x);
+}
+
+// The columns of gates [first, end).
+static Value *gates_of(const Cell *cell, Value *x, int first, int end) {
+    return build_slice_axis(cell->b, x, -1, first * cell->units, end * cell->units);
+}
+
+static Value *gate_of(const Cell *cell, Value *x, int gate) {
+    return gates_of(cell, x, gate, gate + 1);
+}
+
+// With quantised weights, the state is first rounded to 256 levels over a range that holds zero.
+static Value *recalled(const Cell *cell, Value *hidden) {
+    Builder *b = cell->b;
+    if (!cell->scales)
+        return build_matmul(b, hidden, cell->weights);
+    Value *low = build_binary_number(b, OP_MIN, build_reduce(b, OP_MIN, hidden, DIMS(0, 1)), 0);
+    Value *range = build_sub(b, build_binary_number(b, OP_MAX, build_reduce(b, OP_MAX, hidden, DIMS(0, 1)), 0), low);
+    Value *level = build_select(b, build_binary_number(b, OP_EQUAL, range, 0), build_number(b, range, 1),
+                                build_binary_number(b, OP_DIV, range, UINT8_MAX));
+    Value *lowest = build_unary(b, OP_ROUND, build_div(b, low, level));
+    Value *levels = build_clamp(b, build_unary(b, OP_ROUND, build_div(b, hidden, level)), lowest,
+                                build_binary_number(b, OP_ADD, lowest, UINT8_MAX));
+    Value *sums = build_widening_matmul(b, build_cast(b, levels, DT_I16), cell->weights);
+    return build_mul(b, build_cast(b, sums, dtype_of(hidden)), build_mul(b, level, cell->scales));
+}
+
+static State plain_step(const Cell *cell, Value *shares, State state) {
+    Value *sums = build_add(cell->b, shares, recalled(cell, state.hidden));
+    return (State){activated(cell, GATE_FUNCTION, cell->kind == CELL_RELU ? OP_RELU : OP_TANH, sums)};
+}
+
+static Value *gru_gate(const Cell *cell, Value *shares, Value *past, int gate) {
+    return activated(cell, GATE_FUNCTION, OP_SIGMOID,
+                     build_add(cell->b, gate_of(cell, shares, gate), gate_of(cell, past, gate)));
+}
+
+static State gru_step(const Cell *cell, Value *shares, State state) {
+    Builder *b = cell->b;
+    bool is_late = cell->kind == CELL_LATE_RESET_GRU;
+    Value *past = build_matmul(b, state.hidden, gates_of(cell, cell->weights, 0, is_late ? GRU_GATES : GRU_CANDIDATE));
+    Value *update = gru_gate(cell, shares, past, GRU_UPDATE), *reset = gru_gate(cell, shares, past, GRU_RESET);
+    if (is_late)
+        past = build_mul(b, reset, build_add(b, gate_of(cell, past, GRU_CANDIDATE), cell->late_bias));
+    else
+        past = build_matmul(b, build_mul(b, reset, state.hidden), gate_of(cell, cell->weights, GRU_CANDIDATE));
+    Value *sum = build_add(b, gate_of(cell, shares, GRU_CANDIDATE), past);
+    Value *candidate = activated(cell, CANDIDATE_FUNCTION, OP_TANH, sum);
+    return (State){build_add(b, candidate, build_mul(b, update, build_sub(b, state.hidden, candidate)))};
+}
+
+static Value *lstm_gate(const Cell *cell, Value *sums, int gate, Value *memory) {
+    Value *sum = gate_of(cell, sums, gate);
+    if (cell->peepholes)
+        sum = build_add(cell->b, sum, build_mul(cell->b, memory, gate_of(cell, cell->peepholes, gate)));
+    return activated(cell, GATE_FUNCTION, OP_SIGMOID, sum);
+}
+
+static State lstm_step(const Cell *cell, Value *shares, State state) {
+    Builder *b = cell->b;
+    Value *sums = build_add(b, shares, recalled(cell, state.hidden));
+    Value *input = lstm_gate(cell, sums, LSTM_INPUT, state.memory);
+    Value *forget = cell->variation->couples_gates ? build_sub(b, build_number(b, input, 1), input)
+                                                   : lstm_gate(cell, sums, LSTM_FORGET, state.memory);
+    Value *candidate = activated(cell, CANDIDATE_FUNCTION, OP_TANH, gate_of(cell, sums, LSTM_CANDIDATE));
+    Value *memory = build_add(b, build_mul(b, forget, state.memory), build_mul(b, input, candidate));
+    Value *output = lstm_gate(cell, sums, LSTM_OUTPUT, memory);
+    return (State){build_mul(b, output, activated(cell, MEMORY_FUNCTION, OP_TANH, memory)), memory};
+}
+
+static State (*const steps_by_gates[])(const Cell *cell, Value *shares, State state) = {
+    [1] = plain_step, [GRU_GATES] = gru_step, [LSTM_GATES] = lstm_step};
+
+// NULL passes through.
+static Value *for_direction(const Cell *cell, Value *x, int axis) {
+    Builder *b = cell->b;
+    return x ? build_squeeze(b, build_slice_axis(b, x, axis, cell->direction, cell->direction + 1), axis) : NULL;
+}
+
+static void read_parameters(Cell *cell, Value *const *operands) {
+    Builder *b = cell->b;
+    cell->weights = for_direction(cell, operands[RECURRENCE_WEIGHTS], 0);
+    cell->scales = for_direction(cell, operands[RECURRENCE_SCALES], 0);
+    cell->late_bias = for_direction(cell, operands[RECURRENCE_LATE_BIAS], 0);
+    cell->peepholes = for_direction(cell, cell->variation->peepholes, 0);
+    if (cell->scales)
+        cell->weights = build_sub(b, build_cast(b, cell->weights, DT_I16),
+                                  build_cast(b, for_direction(cell, operands[RECURRENCE_ZERO_POINTS], 0), DT_I16));
+}
+
+static void sweep_direction(const Cell *cell, bool backwards, Value *const *operands, Value **results) {
+    Builder *b = cell->b;
+    Value *shares = for_direction(cell, operands[RECURRENCE_SHARES], 2), *lengths = operands[RECURRENCE_LENGTHS];
+    Value *memory = results[RECURRENCE_LAST_MEMORY] = for_direction(cell, operands[RECURRENCE_MEMORY], 0);
+    SweepBuilder *sweep = sweep_begin(b, dim_of(shares, 0), backwards);
+    State state = {sweep_carry(sweep, for_direction(cell, operands[RECURRENCE_HIDDEN], 0)),
+                   cell->kind == CELL_LSTM ? sweep_carry(sweep, memory) : NULL};
+    State next = steps_by_gates[cell_gates(cell->kind)](cell, sweep_row(sweep, shares), state);
+    Value *given = next.hidden;
+    double length;
+    if (!constant_scalar(lengths, &length) || length < (double)dim_of(shares, 0)) {
+        Value *runs = build_binary(b, OP_LESS, sweep_index(sweep), build_unsqueeze(b, lengths, 1));
+        given = build_select(b, runs, next.hidden, build_number(b, given, 0));
+        next.hidden = build_select(b, runs, next.hidden, state.hidden);
+        next.memory = next.memory ? build_select(b, runs, next.memory, state.memory) : NULL;
+    }
+    sweep_stack(sweep, given, &results[RECURRENCE_STEPS]);
+    sweep_next(sweep, state.hidden, next.hidden, &results[RECURRENCE_LAST_HIDDEN]);
+    if (state.memory)
+        sweep_next(sweep, state.memory, next.memory, &results[RECURRENCE_LAST_MEMORY]);
+    sweep_end(sweep);
+}
+
+static void build_sweeps(Builder *b, const RecurrenceAttrs *attrs, const CellVariation *variation,
+                         Value *const *operands, Value **results) {
+    int directions = (int)dim_of(operands[RECURRENCE_HIDDEN], 0);
+    Value *each[2][RECURRENCE_RESULTS];
+    for (int direction = 0; direction < directions; direction++) {
+        Cell cell = {b, attrs->cell, variation, direction, dim_of(operands[RECURRENCE_HIDDEN], 2)};
+        read_parameters(&cell, operands);
+        sweep_direction(&cell, attrs->backwards || direction == 1, operands, each[direction]);
+    }
+    for (int result = 0; result < RECURRENCE_RESULTS; result++) {
+        int axis = result == RECURRENCE_STEPS;
+        Value *parts[2];
+        for (int direction = 0; direction < directions; direction++)
+            parts[direction] = build_unsqueeze(b, each[direction][result], axis);
+        results[result] = build_concat(b, parts, directions, axis);
+    }
+}
+
+void build_recurrence(Builder *b, const RecurrenceAttrs *attrs, const CellVariation *variation, Value *const *operands,
+                      Value **results) {
+    int count = operands[RECURRENCE_SCALES] ? RECURRENCE_OPERANDS : RECURRENCE_SCALES;
+    if (variation)
+        build_sweeps(b, attrs, variation, operands, results);
+    else
+        build_op(b, &(Op){&recurrence_primitive, attrs, count, RECURRENCE_RESULTS}, operands, results);
+}
+
+// ---- The primitive
+
+static void expand(Builder *b, const Op *op, Value *const *inputs, Value **outputs) {
+    Value *operands[RECURRENCE_OPERANDS] = {0};
+    for (int i = 0; i < op->input_count; i++)
+        operands[i] = inputs[i];
+    build_sweeps(b, op->attrs, &(CellVariation){0}, operands, outputs);
+}
+
+static Value *expand_node(Builder *b, Node *node, G_GNUC_UNUSED void *data) {
+    if (node->op.primitive != &recurrence_primitive)
+        return NULL;
+    Value *results[RECURRENCE_RESULTS];
+    expand(b, &node->op, node->inputs, results);
+    for (int i = 1; i < RECURRENCE_RESULTS; i++)
+        node->outputs[i].replacement = results[i];
+    return results[0];
+}
+
+bool expand_recurrences(Graph *graph, GError **error) {
+    FOR_EACH_NODE (node, graph)
+        if (node->op.primitive == &recurrence_primitive)
+            return graph_rewrite(graph, expand_node, NULL, 0, error);
+    return true;
+}
+
+static bool check_weights(const Op *op, const Type *inputs, Dims dims, GError **error) {
+    DType dtype = inputs[RECURRENCE_SHARES].dtype, stored = inputs[RECURRENCE_WEIGHTS].dtype;
+    if (op->input_count == RECURRENCE_SCALES)
+        return expect_type(&inputs[RECURRENCE_WEIGHTS], dtype, dims, "the weights", error);
+    if (op->input_count != RECURRENCE_OPERANDS || ((const RecurrenceAttrs *)op->attrs)->cell != CELL_LSTM ||
+        (stored != DT_U8 && stored != DT_I8))
+        return fail(error, "only an LSTM is quantised, to u8 or i8, with scales and zero points");
+    return expect_type(&inputs[RECURRENCE_WEIGHTS], stored, dims, "the weights", error) &&
+           expect_type(&inputs[RECURRENCE_SCALES], dtype, dims_remove(dims, 1), "the scales", error) &&
+           expect_type(&inputs[RECURRENCE_ZERO_POINTS], stored, dims_remove(dims, 1), "the zero points", error);
+}
+
+static bool recurrence_infer(const Op *op, const Type *inputs, Type *outputs, GError **error) {
+    const Type *hidden = &inputs[RECURRENCE_HIDDEN], *shares = &inputs[RECURRENCE_SHARES];
+    DType dtype = hidden->dtype;
+    if ((dtype != DT_F32 && dtype != DT_F64) || hidden->rank != 3 || hidden->dims[0] > 2 || type_count(hidden) == 0 ||
+        type_count(shares) == 0 || op->output_count != RECURRENCE_RESULTS)
+        return fail(error, "a recurrence takes a step of f32 or f64 in one or two directions, and has three results");
+    int64_t directions = hidden->dims[0], batch = hidden->dims[1], units = hidden->dims[2];
+    int64_t steps = shares->dims[0], columns = cell_gates(((const RecurrenceAttrs *)op->attrs)->cell) * units;
+    outputs[RECURRENCE_STEPS] = type_make(dtype, DIMS(steps, directions, batch, units));
+    outputs[RECURRENCE_LAST_HIDDEN] = outputs[RECURRENCE_LAST_MEMORY] = *hidden;
+    return expect_type(shares, dtype, DIMS(steps, batch, directions, columns), "the input's shares", error) &&
+           check_weights(op, inputs, DIMS(directions, units, columns), error) &&
+           expect_type(&inputs[RECURRENCE_MEMORY], dtype, type_dims(hidden), "the memory", error) &&
+           expect_type(&inputs[RECURRENCE_LATE_BIAS], dtype, DIMS(directions, units), "the late bias", error) &&
+           expect_type(&inputs[RECURRENCE_LENGTHS], DT_I64, DIMS(batch), "the lengths", error);
+}
+
+typedef struct {
+    const Op *op;
+    const View *inputs;
+} Call;
+
+static void build_expansion(Builder *b, void *data) {
+    const Call *call = data;
+    Value *inputs[RECURRENCE_OPERANDS], *results[RECURRENCE_RESULTS];
+    for (int i = 0; i < call->op->input_count; i++)
+        inputs[i] = build_input(b, NULL, &call->inputs[i].type);
+    expand(b, call->op, inputs, results);
+    for (int i = 0; i < RECURRENCE_RESULTS; i++)
+        graph_add_output(b->graph, "result", results[i]);
+    graph_remove_dead(b->graph);
+}
+
+static bool recurrence_evaluate(const Op *op, const View *inputs, const View *outputs, GError **error) {
+    g_autoptr(Graph) graph = graph_new();
+    g_autoptr(Builder) b = builder_new(graph);
+    if (!build_guarded(b, build_expansion, &(Call){op, inputs}, error))
+        return false;
+    Tensor *tensors[RECURRENCE_OPERANDS];
+    for (int i = 0; i < op->input_count; i++)
+        if (!(tensors[i] = graph_own(graph, tensor_from_view(&inputs[i], error), (GDestroyNotify)tensor_unref)))
+            return false;
+    g_autoptr(GPtrArray) results = graph_evaluate(graph, tensors, error);
+    for (int i = 0; results && i < RECURRENCE_RESULTS; i++) {
+        View result = tensor_view(results->pdata[i]);
+        view_copy(&outputs[i], &result);
+    }
+    return results != NULL;
+}
+
+static void recurrence_gradients(Builder *b, Node *node, Value *const *output_grads, const bool *wanted,
+                                 Value **grads) {
+    gradients_of_expansion(b, node, output_grads, wanted, grads, expand);
+}
+
+static OpWork recurrence_work(G_GNUC_UNUSED const Op *op, const View *inputs, const View *outputs) {
+    double units = (double)outputs->type.dims[3];
+    return (OpWork){.multiply_adds = (double)type_count(&inputs[RECURRENCE_SHARES].type) * units, .terms = units};
+}
+
+static const char *cell_name(int cell) {
+    static const char *const names[] = {"tanh", "relu", "gru", "late_reset_gru", "lstm"};
+    return cell >= 0 && cell <= CELL_LSTM ? names[cell] : NULL;
+}
+
+const Field recurrence_fields[] = {
+    ENUM_FIELD(RecurrenceAttrs, cell, cell_name), FIELD(RecurrenceAttrs, backwards, BOOL), {NULL}};
+
+const Primitive recurrence_primitive = {
+    .name = "recurrence",
+    .attrs_size = sizeof(RecurrenceAttrs),
+    .fields = recurrence_fields,
+    .min_inputs = RECURRENCE_SCALES,
+    .max_inputs = RECURRENCE_OPERANDS,
+    .several_outputs = true,
+    .infer = recurrence_infer,
+    .evaluate = recurrence_evaluate,
+    .gradients = recurrence_gradients,
+    .order = ORDER_ROW_MAJOR,
+    .work = recurrence_work,
+};
