@@ -28,11 +28,6 @@ deps = [
   dependency('libxxhash'),
 ]
 
-if get_option('wheel')
-  # auditwheel would leave GLib out, as if every system had a recent one. Coming first, these take its place.
-  deps = [cc.find_library('gmodule-2.0', static: true), cc.find_library('glib-2.0', static: true), dependency('libpcre2-8')] + deps
-endif
-
 # Each folder adds its files to `sources`, and any library that only it needs to `deps`.
 sources = []
 codelet_libraries = []

@@ -137,10 +137,10 @@ def get_device() -> str:
     return "CPU"
 
 
-def _ignore(*arguments: Any) -> None:
-    """Does nothing: Tessera neither prints nor sends anything."""
+def _ignore(*arguments: Any, **keywords: Any) -> None:
+    """Does nothing: Tessera prints nothing, sends nothing, and loads no GPU libraries."""
 
 
 get_all_providers = get_available_providers
 set_default_logger_severity = set_default_logger_verbosity = _ignore
-disable_telemetry_events = enable_telemetry_events = _ignore
+disable_telemetry_events = enable_telemetry_events = preload_dlls = _ignore

@@ -1,5 +1,6 @@
 """Makes the onnxruntime package hand out Tessera's sessions."""
 
+import functools
 import importlib
 import importlib.util
 import os
@@ -45,7 +46,7 @@ class PatchedSession(InferenceSession):
         provider_options: Sequence[Mapping[Any, Any]] | None = None,
         **kwargs: Any,
     ) -> None:
-        self._fallback: Any = None
+        self._fallback = None
         self._fallback_lock = threading.Lock()
         native_options = sess_options if isinstance(sess_options, _originals["SessionOptions"]) else None
         self._open_fallback: Callable[[], Any] = lambda: _originals["InferenceSession"](
@@ -60,6 +61,13 @@ class PatchedSession(InferenceSession):
         except Error as error:
             reason = str(error)
         self._fall_back(self._open_fallback(), reason)
+
+    @functools.cached_property
+    def _fallback(self) -> Any:
+        """ONNX Runtime's session, or None. This default is for a subclass's instance that is older than the patch."""
+        session = object.__new__(_originals["InferenceSession"])
+        vars(session).update(vars(self))
+        return session
 
     def _fall_back(self, session: Any, reason: str) -> None:
         warnings.warn(f"Tessera leaves a model to ONNX Runtime: {reason}", FallbackWarning, stacklevel=3)

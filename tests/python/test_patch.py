@@ -56,16 +56,16 @@ def test_names_and_subclasses_from_before_the_patch(run):
         class Early(InferenceSession):
             def __init__(self, path):
                 super().__init__(path, providers=["CPUExecutionProvider"])
-        old = InferenceSession("m.onnx")
+        old = InferenceSession("m.onnx"), Early("m.onnx")
         import tessera
         tessera.patch_onnxruntime(threads=1)
         tessera.patch_onnxruntime()
-        for session in old, InferenceSession("m.onnx"), Early("m.onnx"):
+        for session in *old, InferenceSession("m.onnx"), Early("m.onnx"):
             print(on_tessera(session), session.run(None, feed)[0])
         """,
         launcher=(),
     )
-    assert done.stdout == "False [[2. 6.]]\nTrue [[2. 6.]]\nTrue [[2. 6.]]\n", done.stderr
+    assert done.stdout == "False [[2. 6.]]\n" * 2 + "True [[2. 6.]]\n" * 2, done.stderr
 
 
 def test_a_refused_model_falls_back_and_says_why(run, tmp_path):
