@@ -326,7 +326,9 @@ static Executable *executable_new(const Tsx__Executable *message) {
                                          .opsets = g_strdup(summary->opsets),
                                          .nodes = summary->nodes,
                                          .parameters = summary->parameters,
-                                         .parameter_bytes = summary->parameter_bytes};
+                                         .parameter_bytes = summary->parameter_bytes,
+                                         .properties = get_strings(summary->properties, summary->n_properties),
+                                         .metadata = get_strings(summary->metadata, summary->n_metadata)};
     compile_options_init(&executable->options);
     return executable;
 }

@@ -245,6 +245,8 @@ static Tsx__Summary *put_summary(Writer *w, const ModelSummary *summary) {
     message->nodes = summary->nodes;
     message->parameters = summary->parameters;
     message->parameter_bytes = summary->parameter_bytes;
+    message->properties = put_strings(summary->properties, &message->n_properties);
+    message->metadata = put_strings(summary->metadata, &message->n_metadata);
     return message;
 }
 

@@ -95,10 +95,16 @@ def race(name, rounds, folder):
     (_, exact, numbers), (_, their_exact, their_numbers) = results[0]
     if exact != their_exact or numbers.shape != their_numbers.shape or not numbers.size:
         sys.exit(f"{name}: the answers differ")
-    error = np.abs(numbers - their_numbers).max()
+    # The norm decides, since a vocoder turns rounding into spikes: ONNX Runtime's own optimisation levels differ by 1e-3.
+    error, worst = (
+        np.linalg.norm((numbers - their_numbers).ravel(), p) / np.linalg.norm(their_numbers.ravel(), p)
+        for p in (2, np.inf)
+    )
     ours, theirs = (median(result[0] for result in column) for column in zip(*results))
-    print(f"{name:12} {ours:8.3f} s {theirs:8.3f} s {theirs / ours:6.2f}x   largest difference {error:.1e}")
-    if not error < 2e-3:
+    print(
+        f"{name:12} {ours:8.3f} s {theirs:8.3f} s {theirs / ours:6.2f}x   differs by {error:.0e} in norm, {worst:.0e} at worst"
+    )
+    if not error < 1e-3:
         sys.exit(f"{name}: the answers differ")
 
 
@@ -106,12 +112,14 @@ def race_one_call(model):
     import onnxruntime
     import tessera
 
-    def microseconds(package):
+    def timer(package):
         session = package.InferenceSession(model)
         feed = {arg.name: np.ones(arg.shape, np.float32) for arg in session.get_inputs()}
-        return min(timeit.repeat(lambda: session.run(None, feed), number=10_000, repeat=5)) * 100
+        return timeit.Timer(lambda: session.run(None, feed))
 
-    ours, theirs = microseconds(tessera), microseconds(onnxruntime)
+    timers = timer(tessera), timer(onnxruntime)
+    rounds = [[timer.timeit(1000) * 1e3 for timer in timers] for _ in range(101)]
+    ours, theirs = map(median, zip(*rounds))
     print(f"{'one call':12} {ours:7.2f} us {theirs:7.2f} us {theirs / ours:6.2f}x")
 
 

@@ -1,6 +1,7 @@
 """InferenceSession: opening, describing, inputs of every form, results and errors."""
 
 import gc
+import pathlib
 import tracemalloc
 
 import ml_dtypes
@@ -74,6 +75,16 @@ def test_it_describes_a_model_as_onnxruntime_does():
         assert found == expected
     for field, value in vars(ours.get_modelmeta()).items():
         assert value == getattr(theirs.get_modelmeta(), field)
+
+
+@pytest.mark.parametrize("dim", [None, {"N": 3}])
+def test_an_executable_keeps_the_metadata(tmp_path, dim):
+    model = parse(SCALER)
+    onnx.helper.set_model_props(model, {"labels": "cat,dog"})
+    session = tessera.InferenceSession(model.SerializeToString(), dim=dim)
+    session.save(tmp_path / "m.tsx")
+    assert session.get_modelmeta().custom_metadata_map == {"labels": "cat,dog"}
+    assert tessera.InferenceSession(tmp_path / "m.tsx").get_modelmeta() == session.get_modelmeta()
 
 
 def test_keywords_are_the_flags():
@@ -227,6 +238,14 @@ def test_bad_input_is_refused_and_the_session_goes_on(scaler, names, feed, error
     with pytest.raises(error, match=message):
         scaler.run(names, feed)
     assert_array_equal(scaler.run(None, {"x": X})[0], Y)
+
+
+def test_a_plugin():
+    plugin = pathlib.Path(tessera.__file__).parents[2] / "tests/plugins/softshrink.so"
+    if not plugin.exists():
+        pytest.skip("the package is not in a whole build")
+    model = serialised("g (float[2] x) => (float[2] y) { y = org.example.Softshrink(x) }", '"org.example": 1')
+    assert tessera.InferenceSession(model, plugin=plugin).run(None, {"x": [0.25, -2]})[0].tolist() == [0, -1.5]
 
 
 def test_bad_models_are_refused(tmp_path):
