@@ -133,11 +133,15 @@ typedef struct {
     RunValueKind kind;
     int count;     // 1 for a tensor
     Value **items; // last as long as the graph
+    // In place of `items`, for a sequence that the session holds: handing that on takes no time, however long it is.
+    const RunValue *held;
 } OnnxValue;
 
 const OnnxValue *onnx_tensor(Builder *b, Value *value);
 OnnxValue *onnx_sequence(Builder *b, int64_t count); // for the caller to fill
 const OnnxValue *onnx_nothing(void);
+Value *sequence_item(Builder *b, const OnnxValue *sequence, int index);
+const OnnxValue *sequence_inserted(Builder *b, const OnnxValue *old, int position, Value *item);
 
 const OnnxValue *input_onnx_value(const OnnxCall *c, int input); // NULL if it is omitted
 const OnnxValue *input_sequence(OnnxCall *c, int input);

@@ -174,8 +174,9 @@ static Tensor *source_tensor(const Environment *env, const ImportedStage *import
 static void store_results(Environment *env, const ImportedStage *imported, const GPtrArray *outputs, RunValue *finals) {
     for (guint index = 0; index < imported->results->len; index++) {
         const Result *result = &g_array_index(imported->results, Result, index);
-        RunValue run_value =
-            result->kind == RUN_VALUE_SEQUENCE ? run_value_new_sequence() : (RunValue){.kind = result->kind};
+        RunValue run_value = {.kind = result->kind};
+        if (result->kind == RUN_VALUE_SEQUENCE)
+            run_value = result->unchanged ? run_value_copy(&env->at[result->slot].run_value) : run_value_new_sequence();
         bool folded = false;
         for (int i = 0; i < result->source_count; i++) {
             const Source *source = &g_array_index(imported->sources, Source, result->first_source + i);

@@ -182,7 +182,6 @@ static ImportedStage *import_at(Session *session, const StageStart *stage_start,
                              .done = stage_start->done,
                              .inputs = is_main && !stage_start->done ? signature->variables : NULL,
                              .types_only = types_only,
-                             .differentiates = session->options.passes.grad != NULL,
                              .one_stage = session->options.static_only || session->options.passes.grad};
     g_autoptr(ImportedStage) imported = import_stage(&request, error);
     if (imported && !imported->last && !imported->needs_values && session->options.passes.grad) {

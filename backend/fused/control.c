@@ -1,15 +1,16 @@
 // if:   unless the condition holds, jump to A;  first body;  jump to B;  A: second body;  B:
 // loop: A: unless the condition holds, jump to B;  body;  jump to A;  B:
-// sweep: A: body;  jump to A, until the last round
+// counted_loop: A: body;  jump to A, until the last round
 #include "backend/fused/control.h"
 
+#include "ir/ops.h"
 #include "ir/ops/common.h"
 #include "ir/ops/control.h"
 
 void lower_to_jumps(Assembler *assembler, const Node *node, const Operand *condition, LowerBody *lower_body,
                     void *data) {
     Graph *const *bodies = node_control(node)->bodies;
-    if (node->op.primitive == &sweep_primitive) {
+    if (node->op.primitive == &counted_loop_primitive) {
         int start = assembler_label(assembler);
         lower_body(data, bodies[0]);
         assembler_repeat(assembler, start, node_control(node)->rounds);
@@ -61,3 +62,7 @@ const Primitive put_row_primitive = {
     .evaluate = evaluate_put_row,
     .cycles = put_row_cycles,
 };
+
+__attribute__((constructor)) static void register_put_row(void) {
+    primitive_register(&put_row_primitive);
+}

@@ -27,7 +27,7 @@ static void release_port(Lowering *l, const Value *result, Operand port) {
     set_operand(l, l->operands, result, port);
 }
 
-// ---- sweep
+// ---- counted loop
 
 typedef struct {
     Lowering *l;
@@ -82,23 +82,23 @@ static Operand as_row_of(Operand row, const Operand *table) {
 static void lower_round(void *data, Graph *body) {
     const Round *round = data;
     Lowering *l = round->l;
-    const ControlAttrs *sweep = node_control(round->node);
+    const ControlAttrs *loop = node_control(round->node);
     // The body moves the index on before its rows are stored.
     Operand index = repeated_to(round->inputs[0], DIMS(1, 1)), kept_index = new_port(l, &index.view.type);
     begin_helper_step(l, "rows");
     add_conversion(l, index, kept_index);
-    for (int64_t i = sweep->carried; i < sweep->carried + sweep->sequences; i++) {
+    for (int64_t i = loop->carried; i < loop->carried + loop->sequences; i++) {
         const Operand *table = &round->sequences[i];
         add_vertex(l, &gather_primitive, &(GatherAttrs){0}, 2,
                    (Operand[]){*table, repeated_to(index, DIMS(table->view.type.dims[0], 1)),
                                as_row_of(round->inputs[i], table)});
     }
     lower_graph(l, body, round->inputs, round->outputs);
-    for (int64_t i = sweep->carried; i < round->node->op.output_count; i++) {
+    for (int64_t i = loop->carried; i < round->node->op.output_count; i++) {
         if (round->node->outputs[i].readers == 0)
             continue;
         begin_helper_step(l, "stack");
-        add_vertex(l, &put_row_primitive, &(PutRowAttrs){0, sweep->rounds}, 2,
+        add_vertex(l, &put_row_primitive, &(PutRowAttrs){0, loop->rounds}, 2,
                    (Operand[]){kept_index, as_row_of(round->outputs[i], &round->stacks[i]), round->stacks[i]});
     }
 }
@@ -111,18 +111,18 @@ static bool is_right_factor(const Graph *body, int input) {
     return false;
 }
 
-static void lower_sweep(Lowering *l, const Node *node) {
-    const ControlAttrs *sweep = node_control(node);
-    const Graph *body = sweep->bodies[0];
+static void lower_counted_loop(Lowering *l, const Node *node) {
+    const ControlAttrs *loop = node_control(node);
+    const Graph *body = loop->bodies[0];
     int inputs = node->op.input_count, outputs = node->op.output_count;
     g_autofree Operand *operands = g_new(Operand, 2 * (size_t)(inputs + outputs));
     Round round = {l, node, operands, operands + inputs, operands + inputs + outputs};
     round.stacks = round.sequences + inputs;
     for (int i = 0; i < inputs; i++) {
         round.inputs[i] = operand_for(l, node->inputs[i]);
-        if (i >= sweep->carried + sweep->sequences && is_right_factor(body, i)) {
+        if (i >= loop->carried + loop->sequences && is_right_factor(body, i)) {
             round.inputs[i] = contiguous_along(l, round.inputs[i], -1);
-        } else if (i >= sweep->carried && i < sweep->carried + sweep->sequences) {
+        } else if (i >= loop->carried && i < loop->carried + loop->sequences) {
             round.sequences[i] = sequence_table(l, round.inputs[i]);
             round.inputs[i] = new_port(l, &graph_input(body, i)->type);
         }
@@ -130,7 +130,7 @@ static void lower_sweep(Lowering *l, const Node *node) {
     begin_step(l, 0);
     for (int i = 0; i < outputs; i++) {
         round.outputs[i] = new_port(l, &graph_output(body, i)->value->type);
-        if (i < sweep->carried) {
+        if (i < loop->carried) {
             add_conversion(l, round.inputs[i], round.outputs[i]);
             round.inputs[i] = round.outputs[i];
         } else if (node->outputs[i].readers > 0) {
@@ -138,15 +138,15 @@ static void lower_sweep(Lowering *l, const Node *node) {
         }
     }
     lower_to_jumps(l->assembler, node, NULL, lower_round, &round);
-    for (int i = 0; i < sweep->carried; i++)
+    for (int i = 0; i < loop->carried; i++)
         release_port(l, &node->outputs[i], round.outputs[i]);
 }
 
 // ---- if and loop
 
 void lower_control(Lowering *l, const Node *node) {
-    if (node->op.primitive == &sweep_primitive) {
-        lower_sweep(l, node);
+    if (node->op.primitive == &counted_loop_primitive) {
+        lower_counted_loop(l, node);
         return;
     }
     g_autofree Operand *operands = g_new(Operand, node->op.input_count + node->op.output_count);

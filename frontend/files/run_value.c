@@ -18,17 +18,30 @@ RunValue run_value_new_sequence(void) {
 
 RunValue run_value_copy(const RunValue *run_value) {
     return (RunValue){run_value->kind, run_value->tensor ? tensor_ref(run_value->tensor) : NULL,
-                      run_value->items ? g_ptr_array_ref(run_value->items) : NULL};
+                      run_value->items ? g_ptr_array_ref(run_value->items) : NULL, run_value->length};
+}
+
+RunValue run_value_appended(const RunValue *sequence, Tensor *tensor) {
+    int count = run_value_count(sequence);
+    bool has_room = sequence->length > 0 && count == (int)sequence->items->len;
+    RunValue longer = has_room ? run_value_copy(sequence) : run_value_new_sequence();
+    for (int i = 0; !has_room && i < count; i++)
+        g_ptr_array_add(longer.items, tensor_ref(run_value_tensor(sequence, i)));
+    g_ptr_array_add(longer.items, tensor_ref(tensor));
+    longer.length = count + 1;
+    return longer;
 }
 
 void run_value_clear(RunValue *run_value) {
     g_clear_pointer(&run_value->tensor, tensor_unref);
     g_clear_pointer(&run_value->items, g_ptr_array_unref);
-    run_value->kind = RUN_VALUE_TENSOR;
+    *run_value = (RunValue){RUN_VALUE_TENSOR};
 }
 
 int run_value_count(const RunValue *run_value) {
-    return run_value->kind == RUN_VALUE_SEQUENCE ? (int)run_value->items->len : run_value->tensor != NULL;
+    if (run_value->kind != RUN_VALUE_SEQUENCE)
+        return run_value->tensor != NULL;
+    return run_value->length ? run_value->length : (int)run_value->items->len;
 }
 
 Tensor *run_value_tensor(const RunValue *run_value, int index) {

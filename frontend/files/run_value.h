@@ -10,11 +10,15 @@ typedef struct {
     RunValueKind kind;
     Tensor *tensor;
     GPtrArray *items; // Tensor *, for a sequence
+    int length;       // if not 0, only so many of the items are its own: see run_value_appended
 } RunValue;
 
 RunValue run_value_of_tensor(Tensor *tensor); // takes the reference
 RunValue run_value_new_sequence(void);
 RunValue run_value_copy(const RunValue *run_value); // shares the tensors
+// The sequence with one more tensor, in constant time when it is the last that this function returned. The two then
+// share their array, so neither may leave its thread.
+RunValue run_value_appended(const RunValue *sequence, Tensor *tensor);
 void run_value_clear(RunValue *run_value);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(RunValue, run_value_clear)
 

@@ -41,7 +41,6 @@ bool importer_guard(Importer *importer, void (*build)(Builder *b, void *data), v
     importer->reason = NULL;
     importer->waits = false;
     importer->unrolled = 0;
-    importer->differentiates = importer->request && importer->request->differentiates;
     importer->b->origin = NULL;
     if (build_guarded(importer->b, build, data, error))
         return true;

@@ -157,13 +157,17 @@ static void add_result(Sweep *sweep, Slot slot) {
     Importer *importer = &sweep->importer;
     ImportedStage *stage = importer->stage;
     const char *name = model_value(importer->env->model, slot)->name;
+    if (holds_long_sequence(importer, slot)) {
+        g_array_append_vals(stage->results, &(Result){slot, RUN_VALUE_SEQUENCE, .unchanged = true}, 1);
+        return;
+    }
     const OnnxValue *operand = operand_of(importer, slot);
     Result result = {slot, operand->kind, (int)stage->sources->len, operand->count};
     g_array_append_val(stage->results, result);
     for (int i = 0; i < operand->count; i++) {
         const char *item_name =
             operand->kind == RUN_VALUE_TENSOR ? name : graph_printf(stage->graph, "%s[%d]", name, i);
-        Source source = source_of(sweep, item_name, operand->items[i]);
+        Source source = source_of(sweep, item_name, sequence_item(importer->b, operand, i));
         g_array_append_val(stage->sources, source);
     }
 }

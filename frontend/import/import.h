@@ -18,9 +18,8 @@ typedef struct {
     // Slot, or NULL: these become the graph's first inputs, in order, whether or not they are read. If the stage is
     // the last, each tensor that it returns is then an output of the graph, also in order.
     const GArray *inputs;
-    bool types_only;     // the environment's tensors are stand-ins, with no meaningful contents
-    bool one_stage;      // go to any length to finish in this stage: unroll long loops, specialise on whole inputs
-    bool differentiates; // the graph is to be given gradients
+    bool types_only; // the environment's tensors are stand-ins, with no meaningful contents
+    bool one_stage;  // go to any length to finish in this stage: unroll long loops, specialise on whole inputs
 } ImportRequest;
 
 // What a stage assumes of one tensor in a slot or, with an item of -1, of what kind of value the slot has.
@@ -44,6 +43,7 @@ typedef struct {
     Slot slot;
     RunValueKind kind;
     int first_source, source_count;
+    bool unchanged; // it is whatever the slot holds already, and has no sources
 } Result;
 
 typedef struct {

@@ -42,7 +42,6 @@ typedef struct {
     const char *reason;  // for the last deferral
     bool waits;          // that deferral is for contents that the next stage will have
     int64_t unrolled;    // nodes inlined for the current outermost node
-    bool differentiates; // so `if` and `loop`, which have no gradient, must not be built
     Value *random;
     uint64_t random_calls;
 
@@ -76,6 +75,8 @@ void bind_operand(Importer *importer, Slot slot, const OnnxValue *operand);
 void unbind_operand(Importer *importer, Slot slot);
 const OnnxValue *onnx_value_from_run_value(Builder *b, const RunValue *run_value);
 void run_value_from_onnx_value(Builder *b, const OnnxValue *operand, RunValue *run_value); // which must be known
+// Whether a slot holds a sequence that is too long to compile a stage for. The session interprets what reads it.
+bool holds_long_sequence(const Importer *importer, Slot slot);
 // The index of the assumption behind a value that is an input of the stage, or -1.
 int assumption_behind(const Importer *importer, const Value *value);
 // A known value equal to `value`, at the price of specialising the stage on an input; NULL if there is none.
@@ -87,9 +88,15 @@ Value *specialised(Importer *importer, Value *value);
 Value *initializer_constant(Builder *b, OnnxModel *model, const Onnx__TensorProto *dense,
                             const Onnx__SparseTensorProto *sparse);
 
-// ---- If and Loop as control flow within a stage, for when they cannot be inlined.
+// ---- If, Loop and Scan as control flow within a stage.
+
+// False, with the importer as it was, if `import` fails or there is no stage.
+bool import_attempt(OnnxCall *c, void (*import)(OnnxCall *c, void *data), void *data);
+// Runs an inlined body on values that stand for any round's. Fails if rounds should differ in their random numbers.
+void body_run_for_every_round(OnnxCall *c, Body *body);
 
 // Each calls `inlined`. If the node then defers, it becomes an `if` or a `loop` primitive where it can: all that its
-// bodies hand on must be tensors whose types do not change. Otherwise the deferral stands.
+// bodies hand on must be tensors whose types do not change. Otherwise the deferral stands. A long Loop whose rounds are
+// known is first tried as a counted loop.
 void import_if_as_control_flow(OnnxCall *c, void (*inlined)(OnnxCall *c));
 void import_loop_as_control_flow(OnnxCall *c, void (*inlined)(OnnxCall *c));

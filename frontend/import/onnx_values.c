@@ -29,7 +29,35 @@ const OnnxValue *onnx_nothing(void) {
     return &empty;
 }
 
+static void run_value_free(void *run_value) {
+    run_value_clear(run_value);
+    g_free(run_value);
+}
+
+// Takes the run value.
+static const OnnxValue *held_sequence(Builder *b, RunValue sequence) {
+    OnnxValue *operand = build_alloc(b, 1, sizeof *operand);
+    *operand = (OnnxValue){RUN_VALUE_SEQUENCE, run_value_count(&sequence),
+                           .held = graph_own(b->graph, g_memdup2(&sequence, sizeof sequence), run_value_free)};
+    return operand;
+}
+
+Value *sequence_item(Builder *b, const OnnxValue *sequence, int index) {
+    return sequence->held ? build_constant(b, run_value_tensor(sequence->held, index)) : sequence->items[index];
+}
+
+const OnnxValue *sequence_inserted(Builder *b, const OnnxValue *old, int position, Value *item) {
+    if (old->held && position == old->count && item->is_constant)
+        return held_sequence(b, run_value_appended(old->held, build_contents(b, item)));
+    OnnxValue *sequence = onnx_sequence(b, (int64_t)old->count + 1);
+    for (int i = 0; i < sequence->count; i++)
+        sequence->items[i] = i == position ? item : sequence_item(b, old, i - (i > position));
+    return sequence;
+}
+
 const OnnxValue *onnx_value_from_run_value(Builder *b, const RunValue *run_value) {
+    if (run_value->kind == RUN_VALUE_SEQUENCE)
+        return held_sequence(b, run_value_copy(run_value));
     OnnxValue *operand = new_operand(b, run_value->kind, run_value_count(run_value));
     for (int i = 0; i < operand->count; i++)
         operand->items[i] = build_constant(b, run_value_tensor(run_value, i));
@@ -38,6 +66,10 @@ const OnnxValue *onnx_value_from_run_value(Builder *b, const RunValue *run_value
 
 void run_value_from_onnx_value(Builder *b, const OnnxValue *operand, RunValue *run_value) {
     run_value_clear(run_value);
+    if (operand->held) {
+        *run_value = run_value_copy(operand->held);
+        return;
+    }
     *run_value = operand->kind == RUN_VALUE_SEQUENCE ? run_value_new_sequence() : (RunValue){.kind = operand->kind};
     for (int i = 0; i < operand->count; i++) {
         build_require(b, operand->items[i]->is_constant, "its results cannot be computed between stages");
@@ -113,7 +145,16 @@ static Value *assume_tensor(Importer *importer, Slot slot, int item) {
     return value;
 }
 
+bool holds_long_sequence(const Importer *importer, Slot slot) {
+    enum { LONGEST_COMPILED_SEQUENCE = 16 };
+    const Binding *binding = &importer->env->at[slot];
+    return !importer->request->inputs && !importer->request->one_stage && !binding->constant &&
+           !bound_operand(importer, slot) && run_value_count(&binding->run_value) > LONGEST_COMPILED_SEQUENCE;
+}
+
 static const OnnxValue *assume(Importer *importer, Slot slot) {
+    if (holds_long_sequence(importer, slot))
+        importer_defer(importer, false, "reads a long sequence");
     const RunValue *run_value = &importer->env->at[slot].run_value;
     OnnxValue *operand = new_operand(importer->b, run_value->kind, run_value_count(run_value));
     if (run_value->kind != RUN_VALUE_TENSOR) {

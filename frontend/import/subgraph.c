@@ -75,6 +75,9 @@ int body_output_count(const Body *body) {
     return (int)body->graph->outputs->len;
 }
 
+// Editing a sequence copies its list, so a long one counts as more nodes.
+enum { ITEMS_A_NODE = 64 };
+
 static int64_t cost_of_run(const Body *body) {
     return 1 + body->graph->nodes->len + (body->graph->inputs->len + body->graph->outputs->len) / 4;
 }
@@ -166,8 +169,11 @@ static void run_inlined(Body *body) {
     const ModelGraph *graph = body->graph;
     body_expect_runs(body, 1);
     importer->unrolled += cost_of_run(body);
-    for (int i = 0; i < (int)graph->inputs->len; i++)
+    for (int i = 0; i < (int)graph->inputs->len; i++) {
         bind_operand(importer, slot_at(graph->inputs, i), body->inputs[i]);
+        importer->unrolled +=
+            importer->request && importer->request->one_stage ? 0 : body->inputs[i]->count / ITEMS_A_NODE;
+    }
     for (int position = 0; position < (int)graph->nodes->len; position++)
         if (!node_is_constant(importer->env, model_node(graph, position)))
             import_node(importer, model_node(graph, position));
@@ -351,11 +357,7 @@ bool attr_graph_call(OnnxCall *c, const char *name, Value *const *inputs, int in
                  body_output_count(body), output_count);
     for (int i = 0; i < input_count; i++)
         body_set(body, i, onnx_tensor(c->b, inputs[i]));
-    // The caller may differentiate what it gets, as Gradient does.
-    bool differentiates = body->importer->differentiates;
-    body->importer->differentiates = true;
     body_run(body);
-    body->importer->differentiates = differentiates;
     for (int i = 0; i < output_count; i++)
         outputs[i] = body_get_tensor(body, i);
     return true;

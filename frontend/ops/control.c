@@ -1,5 +1,6 @@
 // If, Loop, Scan and SequenceMap. Each is a plain C loop over its body, which frontend/op.h either inlines into
-// the stage or has the session run.
+// the stage or has the session run. Long loops, and conditions that are computed, become control flow in the stage.
+#include "ir/ops/control.h"
 #include "frontend/import/importer.h"
 #include "frontend/model/limits.h"
 #include "frontend/op.h"
@@ -89,27 +90,42 @@ static Scan open_scan(OnnxCall *c, int operands, const char *directions) {
     return scan;
 }
 
-static Value *scan_output(Builder *b, const Scan *scan, int output) {
-    Value *stack = body_stack(scan->body, scan->states + output);
-    if (entry_or_zero(scan->output_directions, output))
-        stack = build_flip(b, stack, 0);
-    return build_move_axis(b, stack, 0, checked_axis(b, entry_or_zero(scan->output_axes, output), rank_of(stack)));
+// One run of a Scan. Its results are the final states, and then the stacks of the scan outputs.
+typedef struct {
+    const Scan *scan;
+    Value *const *operands;
+    int *axes; // of the scan inputs
+    int64_t steps;
+    Value **results;
+} ScanRun;
+
+static void scan_in_a_loop(OnnxCall *c, void *data) {
+    const ScanRun *run = data;
+    const Scan *scan = run->scan;
+    Builder *b = c->b;
+    CountedLoop *loop = loop_begin(b, run->steps, false);
+    Value **now = build_alloc(b, scan->states, sizeof(Value *));
+    for (int i = 0; i < scan->states; i++)
+        body_set(scan->body, i, onnx_tensor(b, now[i] = loop_carry(loop, run->operands[i])));
+    for (int i = 0; i < scan->inputs; i++) {
+        Value *rows = build_move_axis(b, run->operands[scan->states + i], run->axes[i], 0);
+        rows = entry_or_zero(scan->input_directions, i) ? build_flip(b, rows, 0) : rows;
+        body_set(scan->body, scan->states + i, onnx_tensor(b, loop_row(loop, rows)));
+    }
+    body_run_for_every_round(c, scan->body);
+    for (int i = 0; i < scan->states; i++)
+        loop_next(loop, now[i], body_get_tensor(scan->body, i), &run->results[i]);
+    for (int i = scan->states; i < scan->states + scan->outputs; i++)
+        loop_stack(loop, body_get_tensor(scan->body, i), &run->results[i]);
+    loop_end(loop);
 }
 
-// Returns the final states, and then the scan outputs.
-static Value **run_scan(OnnxCall *c, const Scan *scan, Value *const *operands) {
+static void step_through_scan(OnnxCall *c, const ScanRun *run) {
+    const Scan *scan = run->scan;
     Builder *b = c->b;
-    Value *const *inputs = operands + scan->states;
-    int *axes = build_alloc(b, scan->inputs, sizeof(int));
-    for (int i = 0; i < scan->inputs; i++) {
-        axes[i] = checked_axis(b, entry_or_zero(scan->input_axes, i), rank_of(inputs[i]));
-        onnx_require(c, dim_of(inputs[i], axes[i]) == dim_of(inputs[0], axes[0]),
-                     "its scan inputs %s and %s differ in length", type_text(&inputs[0]->type).text,
-                     type_text(&inputs[i]->type).text);
-    }
-    int64_t steps = dim_of(inputs[0], axes[0]);
-    onnx_require(c, steps <= MAX_BODY_RUNS, "it would take %" PRId64 " iterations, and the limit is %d", steps,
-                 MAX_BODY_RUNS);
+    Value *const *operands = run->operands, *const *inputs = operands + scan->states;
+    const int *axes = run->axes;
+    int64_t steps = run->steps;
     body_expect_runs(scan->body, steps);
     for (int i = 0; i < scan->states; i++)
         body_set(scan->body, i, onnx_tensor(b, operands[i]));
@@ -128,12 +144,39 @@ static Value **run_scan(OnnxCall *c, const Scan *scan, Value *const *operands) {
         for (int i = 0; i < scan->outputs; i++)
             body_keep(scan->body, scan->states + i);
     }
-    Value **results = build_alloc(b, scan->states + scan->outputs, sizeof(Value *));
     for (int i = 0; i < scan->states; i++)
-        results[i] = steps > 0 ? body_get_tensor(scan->body, i) : operands[i];
-    for (int i = 0; i < scan->outputs; i++)
-        results[scan->states + i] = scan_output(b, scan, i);
-    return results;
+        run->results[i] = steps > 0 ? body_get_tensor(scan->body, i) : operands[i];
+    for (int i = scan->states; i < scan->states + scan->outputs; i++)
+        run->results[i] = body_stack(scan->body, i);
+}
+
+// Returns the final states, and then the scan outputs.
+static Value **run_scan(OnnxCall *c, const Scan *scan, Value *const *operands) {
+    Builder *b = c->b;
+    Value *const *inputs = operands + scan->states;
+    ScanRun run = {scan, operands, build_alloc(b, scan->inputs, sizeof(int)),
+                   .results = build_alloc(b, scan->states + scan->outputs, sizeof(Value *))};
+    bool fills_memory = false;
+    for (int i = 0; i < scan->inputs; i++) {
+        run.axes[i] = checked_axis(b, entry_or_zero(scan->input_axes, i), rank_of(inputs[i]));
+        onnx_require(c, dim_of(inputs[i], run.axes[i]) == dim_of(inputs[0], run.axes[0]),
+                     "its scan inputs %s and %s differ in length", type_text(&inputs[0]->type).text,
+                     type_text(&inputs[i]->type).text);
+        fills_memory |= count_of(inputs[i]) > 0;
+    }
+    run.steps = dim_of(inputs[0], run.axes[0]);
+    if (run.steps <= MOST_UNROLLED_ROUNDS || !fills_memory || !import_attempt(c, scan_in_a_loop, &run)) {
+        onnx_require(c, run.steps <= MAX_BODY_RUNS, "it would take %" PRId64 " iterations, and the limit is %d",
+                     run.steps, MAX_BODY_RUNS);
+        step_through_scan(c, &run);
+    }
+    for (int i = 0; i < scan->outputs; i++) {
+        Value *stack = run.results[scan->states + i];
+        stack = entry_or_zero(scan->output_directions, i) ? build_flip(b, stack, 0) : stack;
+        run.results[scan->states + i] =
+            build_move_axis(b, stack, 0, checked_axis(b, entry_or_zero(scan->output_axes, i), rank_of(stack)));
+    }
+    return run.results;
 }
 
 static void import_scan(OnnxCall *c) {
@@ -196,7 +239,8 @@ static void import_sequence_map(OnnxCall *c) {
         for (int i = 0; i < c->input_count; i++) {
             onnx_require(c, c->in[i] || input_sequence(c, i)->count == length,
                          "input %d is a sequence of %d tensors, expected %d", i, input_onnx_value(c, i)->count, length);
-            body_set(body, i, onnx_tensor(c->b, c->in[i] ? c->in[i] : input_onnx_value(c, i)->items[item]));
+            body_set(body, i,
+                     onnx_tensor(c->b, c->in[i] ? c->in[i] : sequence_item(c->b, input_onnx_value(c, i), item)));
         }
         body_run(body);
         for (int i = 0; i < c->output_count; i++)

@@ -1,7 +1,8 @@
-// The two ops of decoders that carry a state of fixed size from token to token: LinearAttention, whose recurrence is
-// unrolled, and CausalConvWithState.
+// The two ops of decoders that carry a state of fixed size from token to token: LinearAttention, whose recurrence is a
+// counted loop, and CausalConvWithState.
 #include "frontend/ops/attention.h"
 #include "frontend/ops/common.h"
+#include "ir/ops/control.h"
 
 enum { QUERY, KEY, VALUE, PAST_STATE, DECAY, BETA };
 // The bits of an update rule's number.
@@ -44,16 +45,34 @@ static Tokens read_tokens(OnnxCall *c) {
     return tokens;
 }
 
-// The state is [batch, heads, key size, value size]. The delta rule writes only what the state does not yet recall.
-static Value *next_state(Builder *b, const Tokens *tokens, int64_t token, Value *state) {
-    Value *key = entry_at(b, tokens->keys, 1, token), *value = entry_at(b, tokens->values, 1, token);
-    if (tokens->decays)
-        state = build_mul(b, state, entry_at(b, tokens->decays, 1, token));
+// One token's entry: that of the counted loop's round or, without a counted loop, the only one. NULL passes through.
+static Value *for_token(Builder *b, CountedLoop *loop, Value *x) {
+    if (!x)
+        return NULL;
+    return loop ? loop_row(loop, build_move_axis(b, x, 1, 0)) : build_squeeze(b, x, 1);
+}
+
+// Moves the state [batch, heads, key size, value size] on, and returns the token's output. The delta rule writes only
+// what the state does not yet recall.
+static Value *take_token(Builder *b, CountedLoop *loop, const Tokens *tokens, Value **state) {
+    Value *key = for_token(b, loop, tokens->keys), *value = for_token(b, loop, tokens->values);
+    *state = joined(b, OP_MUL, *state, for_token(b, loop, tokens->decays));
     if (tokens->rates) {
-        value = build_sub(b, value, build_matmul(b, key, state));
-        value = build_mul(b, value, entry_at(b, tokens->rates, 1, token));
+        value = build_sub(b, value, build_matmul(b, key, *state));
+        value = build_mul(b, value, for_token(b, loop, tokens->rates));
     }
-    return build_add(b, state, build_mul(b, last_axes_swapped(b, key), value));
+    *state = build_add(b, *state, build_mul(b, last_axes_swapped(b, key), value));
+    return build_matmul(b, for_token(b, loop, tokens->queries), *state);
+}
+
+// The outputs, with an axis for the tokens after the batch's.
+static Value *take_tokens(Builder *b, const Tokens *tokens, Value **state) {
+    CountedLoop *loop = loop_begin(b, dim_of(tokens->queries, 1), false);
+    Value *carried = loop_carry(loop, *state), *next = carried, *outputs;
+    loop_stack(loop, take_token(b, loop, tokens, &next), &outputs);
+    loop_next(loop, carried, next, state);
+    loop_end(loop);
+    return build_move_axis(b, outputs, 0, 1);
 }
 
 static void import_linear_attention(OnnxCall *c) {
@@ -61,17 +80,13 @@ static void import_linear_attention(OnnxCall *c) {
     Tokens tokens = read_tokens(c);
     Value *queries = tokens.queries, *past = c->in[PAST_STATE];
     int64_t batch = dim_of(queries, 0), count = dim_of(queries, 1), value_size = dim_of(tokens.values, 4);
-    require_unrollable(b, count, "tokens");
     Dims state_dims = DIMS(batch, dim_of(queries, 2), dim_of(queries, 4), value_size);
     Value *state = past ? build_cast(b, with_dims(b, past, state_dims, "past_state"), dtype_of(queries))
                         : build_zeros(b, dtype_of(queries), state_dims);
-    Value **outputs = build_alloc(b, count, sizeof(Value *));
-    for (int64_t token = 0; token < count; token++) {
-        state = next_state(b, &tokens, token, state);
-        outputs[token] = build_matmul(b, entry_at(b, queries, 1, token), state);
-    }
     Dims dims = DIMS(batch, count, dims_product(DIMS(dim_of(queries, 2), dim_of(queries, 3), value_size)));
-    Value *y = count ? build_reshape(b, stacked(b, outputs, count, 1), dims) : build_zeros(b, dtype_of(queries), dims);
+    Value *y = build_zeros(b, dtype_of(queries), dims);
+    if (count > 0 && count_of(state) > 0)
+        y = build_reshape(b, count == 1 ? take_token(b, NULL, &tokens, &state) : take_tokens(b, &tokens, &state), dims);
     c->out[0] = build_cast(b, times(b, y, attention_scale(c, queries)), dtype_of(c->in[QUERY]));
     c->out[1] = build_cast(b, state, dtype_of(past ? past : c->in[QUERY]));
 }

@@ -29,19 +29,15 @@ static void import_length(OnnxCall *c) {
 
 static void import_at(OnnxCall *c) {
     const OnnxValue *sequence = input_sequence(c, 0);
-    c->out[0] = sequence->items[position_in(c, 1, sequence, sequence->count - 1)];
+    c->out[0] = sequence_item(c->b, sequence, position_in(c, 1, sequence, sequence->count - 1));
 }
 
 static void import_insert(OnnxCall *c) {
     const OnnxValue *old = input_sequence(c, 0);
-    onnx_require(c, old->count == 0 || dtype_of(old->items[0]) == dtype_of(c->in[1]),
-                 "the tensor is %s, and the sequence holds %s", type_text(&c->in[1]->type).text,
-                 dtype_name(dtype_of(old->items[0])));
-    int position = position_in(c, 2, old, old->count);
-    OnnxValue *sequence = onnx_sequence(c->b, old->count + 1);
-    for (int i = 0; i < sequence->count; i++)
-        sequence->items[i] = i == position ? c->in[1] : old->items[i - (i > position)];
-    set_output_value(c, 0, sequence);
+    DType dtype = dtype_of(old->count > 0 ? sequence_item(c->b, old, 0) : c->in[1]);
+    onnx_require(c, dtype == dtype_of(c->in[1]), "the tensor is %s, and the sequence holds %s",
+                 type_text(&c->in[1]->type).text, dtype_name(dtype));
+    set_output_value(c, 0, sequence_inserted(c->b, old, position_in(c, 2, old, old->count), c->in[1]));
 }
 
 static void import_erase(OnnxCall *c) {
@@ -49,18 +45,49 @@ static void import_erase(OnnxCall *c) {
     int position = position_in(c, 1, old, old->count - 1);
     OnnxValue *sequence = onnx_sequence(c->b, old->count - 1);
     for (int i = 0; i < sequence->count; i++)
-        sequence->items[i] = old->items[i + (i >= position)];
+        sequence->items[i] = sequence_item(c->b, old, i + (i >= position));
     set_output_value(c, 0, sequence);
 }
 
+// The value whose rows the items are, in order, as those are that a counted loop has appended; otherwise NULL.
+static Value *source_of_rows(Value *const *items, int count) {
+    Value *whole = NULL;
+    for (int i = 0; i < count; i++) {
+        const Value *row = made_by(items[i], &reshape_primitive) ? items[i]->node->inputs[0] : NULL;
+        if (!row || !made_by(row, &slice_primitive) || rank_of(row) == 0)
+            return NULL;
+        const SliceAttrs *slice = row->node->op.attrs;
+        Dims begin = dims_filled(rank_of(row), 0), dims = dims_of(row);
+        begin.at[0] = i;
+        dims.at[0] *= count;
+        whole = whole ? whole : row->node->inputs[0];
+        if (row->node->inputs[0] != whole || dim_of(row, 0) != 1 || !dims_equal(slice->begin, begin) ||
+            !dims_equal(dims, dims_of(whole)) || !dims_equal(dims_remove(dims, 0), dims_of(items[i])))
+            return NULL;
+    }
+    return whole;
+}
+
 static void import_concat(OnnxCall *c) {
+    Builder *b = c->b;
     const OnnxValue *sequence = input_sequence(c, 0);
     onnx_require(c, sequence->count > 0, "the sequence is empty");
     attr_require(c, "axis");
     bool stacks = attr_int_within(c, "new_axis", 0, 0, 1);
-    int axis = attr_axis(c, "axis", 0, rank_of(sequence->items[0]) + stacks);
-    c->out[0] = stacks ? stacked(c->b, sequence->items, sequence->count, axis)
-                       : build_concat(c->b, sequence->items, sequence->count, axis);
+    Value **items = build_alloc(b, sequence->count, sizeof(Value *));
+    for (int i = 0; i < sequence->count; i++)
+        items[i] = sequence_item(b, sequence, i);
+    int axis = attr_axis(c, "axis", 0, rank_of(items[0]) + stacks);
+    Value *whole = source_of_rows(items, sequence->count);
+    if (!whole) {
+        c->out[0] = (stacks ? stacked(b, items, sequence->count, axis) : build_concat(b, items, sequence->count, axis));
+        return;
+    }
+    Dims joined_dims = dims_of(items[0]);
+    if (!stacks)
+        joined_dims.at[axis] *= sequence->count;
+    whole = build_move_axis(b, whole, 0, axis);
+    c->out[0] = stacks ? whole : build_reshape(b, whole, joined_dims);
 }
 
 // `split` is a list of lengths, or one length for every part but perhaps the last.

@@ -1,4 +1,4 @@
-// The if, loop and sweep primitives: their types and reference evaluation. outline.c builds them.
+// The if, loop and counted loop primitives: their types and reference evaluation. outline.c builds them.
 #include "ir/ops/control.h"
 
 #include "ir/graph.h"
@@ -9,7 +9,8 @@
 
 const ControlAttrs *node_control(const Node *node) {
     const Primitive *primitive = node->op.primitive;
-    bool is_control = primitive == &if_primitive || primitive == &loop_primitive || primitive == &sweep_primitive;
+    bool is_control =
+        primitive == &if_primitive || primitive == &loop_primitive || primitive == &counted_loop_primitive;
     return is_control ? node->op.attrs : NULL;
 }
 
@@ -81,28 +82,28 @@ static bool loop_infer(const Op *op, const Type *inputs, Type *outputs, GError *
            infer_carried(body, inputs, outputs, op->output_count, error);
 }
 
-static bool sweep_infer(const Op *op, const Type *inputs, Type *outputs, GError **error) {
-    const ControlAttrs *sweep = op->attrs;
-    const Graph *body = sweep->bodies[0];
-    if (sweep->rounds < 1 || sweep->carried < 1 || sweep->carried > op->output_count || sweep->sequences < 0 ||
-        sweep->sequences > op->input_count - sweep->carried)
-        return fail(error, "a sweep needs a round, an index to carry, and the operands that it counts");
+static bool counted_loop_infer(const Op *op, const Type *inputs, Type *outputs, GError **error) {
+    const ControlAttrs *loop = op->attrs;
+    const Graph *body = loop->bodies[0];
+    if (loop->rounds < 1 || loop->carried < 1 || loop->carried > op->output_count || loop->sequences < 0 ||
+        loop->sequences > op->input_count - loop->carried)
+        return fail(error, "a counted loop needs a round, an index to carry, and the operands that it counts");
     g_autofree Type *seen = g_memdup2(inputs, op->input_count * sizeof *inputs);
-    for (int64_t i = sweep->carried; i < sweep->carried + sweep->sequences; i++) {
-        if (inputs[i].rank == 0 || inputs[i].dims[0] != sweep->rounds)
+    for (int64_t i = loop->carried; i < loop->carried + loop->sequences; i++) {
+        if (inputs[i].rank == 0 || inputs[i].dims[0] != loop->rounds)
             return fail(error, "the sequence %s does not have a row for each round", type_text(&inputs[i]).text);
         seen[i] = type_make(inputs[i].dtype, dims_remove(type_dims(&inputs[i]), 0));
     }
-    for (int i = (int)sweep->carried; i < MIN(op->output_count, (int)body->outputs->len); i++) {
+    for (int i = (int)loop->carried; i < MIN(op->output_count, (int)body->outputs->len); i++) {
         const Type *row = &graph_output(body, i)->value->type;
         if (graph_output(body, i)->updates >= 0 || row->rank == MAX_RANK)
             return fail(error, "output %d of the body cannot be stacked", i);
-        outputs[i] = (Type){row->dtype, row->rank + 1, {sweep->rounds}};
+        outputs[i] = (Type){row->dtype, row->rank + 1, {loop->rounds}};
         memcpy(outputs[i].dims + 1, row->dims, row->rank * sizeof *row->dims);
     }
     return expect_type(&inputs[0], DT_I64, NO_DIMS, "the index", error) &&
            check_body(body, seen, op->input_count, op->output_count, error) &&
-           infer_carried(body, inputs, outputs, (int)sweep->carried, error);
+           infer_carried(body, inputs, outputs, (int)loop->carried, error);
 }
 
 static GPtrArray *tensors_from_views(const View *views, int count, GError **error) {
@@ -161,19 +162,19 @@ static View row_of(const View *sequence, int64_t index) {
 }
 
 static bool evaluate_round(const Op *op, GPtrArray *state, const View *inputs, const View *outputs, GError **error) {
-    const ControlAttrs *sweep = op->attrs;
+    const ControlAttrs *loop = op->attrs;
     int64_t index = tensor_int(state->pdata[0], 0);
-    if (index < 0 || index >= sweep->rounds)
-        return fail(error, "a sweep's index is out of range");
-    for (int i = (int)sweep->carried; i < sweep->carried + sweep->sequences; i++) {
+    if (index < 0 || index >= loop->rounds)
+        return fail(error, "a counted loop's index is out of range");
+    for (int i = (int)loop->carried; i < loop->carried + loop->sequences; i++) {
         View row = row_of(&inputs[i], index);
         replace_tensor(state, i, tensor_from_view(&row, error));
         if (!state->pdata[i])
             return false;
     }
-    g_autoptr(GPtrArray) results = graph_evaluate(sweep->bodies[0], (Tensor **)state->pdata, error);
+    g_autoptr(GPtrArray) results = graph_evaluate(loop->bodies[0], (Tensor **)state->pdata, error);
     for (int i = 0; results && i < op->output_count; i++) {
-        if (i < sweep->carried) {
+        if (i < loop->carried) {
             replace_tensor(state, i, tensor_ref(results->pdata[i]));
         } else {
             View from = tensor_view(results->pdata[i]), to = row_of(&outputs[i], index);
@@ -183,20 +184,20 @@ static bool evaluate_round(const Op *op, GPtrArray *state, const View *inputs, c
     return results != NULL;
 }
 
-static bool sweep_evaluate(const Op *op, const View *inputs, const View *outputs, GError **error) {
-    const ControlAttrs *sweep = op->attrs;
+static bool counted_loop_evaluate(const Op *op, const View *inputs, const View *outputs, GError **error) {
+    const ControlAttrs *loop = op->attrs;
     g_autoptr(GPtrArray) state = tensors_from_views(inputs, op->input_count, error);
     if (!state)
         return false;
-    for (int64_t round = 0; round < sweep->rounds; round++)
+    for (int64_t round = 0; round < loop->rounds; round++)
         if (!evaluate_round(op, state, inputs, outputs, error))
             return false;
-    copy_out(state, outputs, (int)sweep->carried);
+    copy_out(state, outputs, (int)loop->carried);
     return true;
 }
 
 static const Field control_fields[] = {FIELD(ControlAttrs, serial, INT), {NULL}};
-const Field sweep_fields[] = {
+const Field counted_loop_fields[] = {
     FIELD(ControlAttrs, rounds, INT), FIELD(ControlAttrs, carried, INT), FIELD(ControlAttrs, sequences, INT), {NULL}};
 
 const Primitive if_primitive = {
@@ -223,14 +224,14 @@ const Primitive loop_primitive = {
     .gradients = loop_gradients,
 };
 
-const Primitive sweep_primitive = {
-    .name = "sweep",
+const Primitive counted_loop_primitive = {
+    .name = "counted_loop",
     .attrs_size = sizeof(ControlAttrs),
     .fields = control_fields,
     .min_inputs = 1,
     .max_inputs = -1,
     .several_outputs = true,
-    .infer = sweep_infer,
-    .evaluate = sweep_evaluate,
-    .gradients = sweep_gradients,
+    .infer = counted_loop_infer,
+    .evaluate = counted_loop_evaluate,
+    .gradients = counted_loop_gradients,
 };

@@ -1,4 +1,4 @@
-// Control flow within a stage: `if`, `loop` and `sweep`, whose bodies are closed graphs.
+// Control flow within a stage: `if`, `loop` and `counted_loop`, whose bodies are closed graphs.
 //
 // A body is built inline, with the same builder as the graph around it, and may read any earlier value. build_if and
 // build_loop then copy what was built since `mark` into a graph of its own, whose inputs stand for the outer values
@@ -12,7 +12,7 @@
 // if   (bool condition, x...) -> y...      Both bodies map x... to y...; the first runs if the condition holds.
 // loop (carried..., x...) -> carried...    The body maps all operands to the next carried values, each output updating
 //                                          its input. It runs while the first carried value, a bool, holds.
-// sweep (carried..., sequences..., x...) -> carried..., stacks...
+// counted_loop (carried..., sequences..., x...) -> carried..., stacks...
 //     A loop of a known number of rounds, which JAX and ONNX call a scan. The body takes the carried values, a row of
 //     each sequence, and x...; it gives the next carried values and a row of each stack. Rows lie along the first axis.
 //     The first carried value is their index, an i64 that must name each row once.
@@ -20,7 +20,7 @@ typedef struct {
     int64_t serial; // unique, so that no two such nodes are ever merged
     int body_count;
     Graph *bodies[2];                   // owned by an enclosing graph
-    int64_t rounds, carried, sequences; // of a sweep
+    int64_t rounds, carried, sequences; // of a counted loop
 } ControlAttrs;
 
 enum {
@@ -28,8 +28,8 @@ enum {
     MAX_LOOP_ROUNDS = 1 << 22, // of a loop, which might otherwise never end
 };
 
-extern const Primitive if_primitive, loop_primitive, sweep_primitive;
-extern const Field sweep_fields[];
+extern const Primitive if_primitive, loop_primitive, counted_loop_primitive;
+extern const Field counted_loop_fields[];
 
 // NULL for any other node.
 const ControlAttrs *node_control(const Node *node);
@@ -49,27 +49,27 @@ void build_if(Builder *b, int mark, Value *condition, int count, Value *const *i
 void build_loop(Builder *b, int mark, int count, Value *const *initial, Value *const *parameters, Value *const *next,
                 Value **results);
 
-// ---- Builds a sweep. Whatever does not depend on the round stays outside its body, so merging may be left on.
+// ---- Builds a counted loop. Whatever does not depend on the round stays outside its body, so merging may be left on.
 
-typedef struct SweepBuilder SweepBuilder;
+typedef struct CountedLoop CountedLoop;
 
 // There is one round at least.
-SweepBuilder *sweep_begin(Builder *b, int64_t rounds, bool backwards);
+CountedLoop *loop_begin(Builder *b, int64_t rounds, bool backwards);
 // These give what the body sees in a round: its rows' index, a carried value, and a row of a sequence.
-Value *sweep_index(const SweepBuilder *sweep);
-Value *sweep_carry(SweepBuilder *sweep, Value *initial);
-Value *sweep_row(SweepBuilder *sweep, Value *sequence);
+Value *loop_index(const CountedLoop *loop);
+Value *loop_carry(CountedLoop *loop, Value *initial);
+Value *loop_row(CountedLoop *loop, Value *sequence);
 // Has the body read a row of `sequence` instead of computing `value`.
-void sweep_recall(SweepBuilder *sweep, Value *value, Value *sequence);
-// These take what a round gives. sweep_end then sets `*result`, to the last carried value or to the stack of rows.
+void loop_recall(CountedLoop *loop, Value *value, Value *sequence);
+// These take what a round gives. loop_end then sets `*result`, to the last carried value or to the stack of rows.
 // Each carried value needs its next one.
-void sweep_next(SweepBuilder *sweep, Value *carried, Value *next, Value **result);
-void sweep_stack(SweepBuilder *sweep, Value *row, Value **result);
-void sweep_end(SweepBuilder *sweep);
+void loop_next(CountedLoop *loop, Value *carried, Value *next, Value **result);
+void loop_stack(CountedLoop *loop, Value *row, Value **result);
+void loop_end(CountedLoop *loop);
 
 // ---- The three primitives' `gradients` hooks.
 
-JointGradient if_gradients, loop_gradients, sweep_gradients;
+JointGradient if_gradients, loop_gradients, counted_loop_gradients;
 
 // For a node that is only a name for what `build` makes of its operands: the gradients of that.
 void gradients_of_expansion(Builder *b, Node *node, Value *const *output_grads, const bool *wanted, Value **grads,

@@ -1,5 +1,5 @@
-// The gradients of control flow. Each builds the body again inside a new if, loop or sweep, and differentiates that
-// copy, so a gradient's size does not depend on how often the body runs.
+// The gradients of control flow. Each builds the body again inside a new if, loop or counted loop, and differentiates
+// that copy, so a gradient's size does not depend on how often the body runs.
 #include "ir/ops/control.h"
 
 #include "ir/ops.h"
@@ -119,7 +119,7 @@ void if_gradients(Builder *b, Node *node, Value *const *output_grads, const bool
         grads[i] = wanted[i] ? *results++ : NULL;
 }
 
-// ---- What loops and sweeps share.
+// ---- What both kinds of loop share.
 
 // Whether each operand needs a gradient in every round. A carried value does if one can reach it, and only then: a
 // gradient of zero would turn an infinite slope into NaN.
@@ -152,7 +152,7 @@ static Value *empty_sum(Builder *b, const Value *x) {
     return build_zeros(b, dtype_of(x) == DT_F64 ? DT_F64 : DT_F32, dims_of(x));
 }
 
-// ---- sweep: one that records what each round began with, and then one in the other direction.
+// ---- counted loop: one that records what each round began with, and then one in the other direction.
 
 static bool is_worth_recording(const Node *node) {
     return node->op.output_count == 1 && node_flops(node) > 0;
@@ -162,40 +162,40 @@ static bool is_worth_recording(const Node *node) {
 static Value **record_rounds(Builder *b, const Node *node, bool backwards) {
     const ControlAttrs *control = node_control(node);
     const Graph *body = control->bodies[0];
-    SweepBuilder *sweep = sweep_begin(b, control->rounds, backwards);
+    CountedLoop *loop = loop_begin(b, control->rounds, backwards);
     Value **inputs = new_values(b, node->op.input_count), **tape = new_values(b, body->value_count);
     for (int i = 0; i < node->op.input_count; i++)
-        inputs[i] = i == 0                                      ? sweep_index(sweep)
-                    : i < control->carried                      ? sweep_carry(sweep, node->inputs[i])
-                    : i < control->carried + control->sequences ? sweep_row(sweep, node->inputs[i])
+        inputs[i] = i == 0                                      ? loop_index(loop)
+                    : i < control->carried                      ? loop_carry(loop, node->inputs[i])
+                    : i < control->carried + control->sequences ? loop_row(loop, node->inputs[i])
                                                                 : node->inputs[i];
     Replay r = replay(b, body, inputs);
     for (int i = 1; i < control->carried; i++) {
-        sweep_next(sweep, inputs[i], r.outputs[i], NULL);
-        sweep_stack(sweep, inputs[i], &tape[graph_input(body, i)->id]);
+        loop_next(loop, inputs[i], r.outputs[i], NULL);
+        loop_stack(loop, inputs[i], &tape[graph_input(body, i)->id]);
     }
     FOR_EACH_NODE (inner, body)
         if (is_worth_recording(inner))
-            sweep_stack(sweep, r.copies[inner->outputs->id], &tape[inner->outputs->id]);
-    sweep_end(sweep);
+            loop_stack(loop, r.copies[inner->outputs->id], &tape[inner->outputs->id]);
+    loop_end(loop);
     return tape;
 }
 
-// The sum over the rounds of one operand's gradient. A sum of matmuls is one matmul, after the sweep, of the stacks of
-// their factors.
+// The sum over the rounds of one operand's gradient. A sum of matmuls is one matmul, after the counted loop, of the
+// stacks of their factors.
 typedef struct {
     Value *sum, *left, *right;
 } Total;
 
-static void total_over_rounds(Builder *b, SweepBuilder *sweep, Value *term, Total *total) {
+static void total_over_rounds(Builder *b, CountedLoop *loop, Value *term, Total *total) {
     if (made_by(term, &matmul_primitive) && rank_of(term) == 2 && count_of(term->node->inputs[0]) > 0 &&
         count_of(term) > 0) {
-        sweep_stack(sweep, build_transpose(b, term->node->inputs[0], DIMS(1, 0)), &total->left);
-        sweep_stack(sweep, term->node->inputs[1], &total->right);
+        loop_stack(loop, build_transpose(b, term->node->inputs[0], DIMS(1, 0)), &total->left);
+        loop_stack(loop, term->node->inputs[1], &total->right);
         return;
     }
-    Value *sum = sweep_carry(sweep, empty_sum(b, term));
-    sweep_next(sweep, sum, build_add(b, sum, build_widened(b, term)), &total->sum);
+    Value *sum = loop_carry(loop, empty_sum(b, term));
+    loop_next(loop, sum, build_add(b, sum, build_widened(b, term)), &total->sum);
 }
 
 static Value *total_of(Builder *b, const Total *total, const Value *x) {
@@ -205,11 +205,11 @@ static Value *total_of(Builder *b, const Total *total, const Value *x) {
     return build_matmul(b, left, build_reshape(b, total->right, DIMS(-1, dim_of(x, 1))));
 }
 
-static bool runs_backwards(Builder *b, const Node *sweep) {
-    return tensor_int(build_contents(b, sweep->inputs[0]), 0) != 0;
+static bool runs_backwards(Builder *b, const Node *loop) {
+    return tensor_int(build_contents(b, loop->inputs[0]), 0) != 0;
 }
 
-void sweep_gradients(Builder *b, Node *node, Value *const *output_grads, const bool *wanted, Value **grads) {
+void counted_loop_gradients(Builder *b, Node *node, Value *const *output_grads, const bool *wanted, Value **grads) {
     const ControlAttrs *control = node_control(node);
     const Graph *body = control->bodies[0];
     int count = node->op.input_count, carried = (int)control->carried, varying = carried + (int)control->sequences;
@@ -217,21 +217,21 @@ void sweep_gradients(Builder *b, Node *node, Value *const *output_grads, const b
     bool backwards = runs_backwards(b, node);
     Value **tape = record_rounds(b, node, backwards);
 
-    SweepBuilder *sweep = sweep_begin(b, control->rounds, !backwards);
+    CountedLoop *loop = loop_begin(b, control->rounds, !backwards);
     Value **inputs = with_aliases(b, node, wanted), **seeds = new_values(b, node->op.output_count);
-    inputs[0] = sweep_index(sweep);
+    inputs[0] = loop_index(loop);
     for (int i = 1; i < varying; i++)
-        inputs[i] = sweep_row(sweep, i < carried ? tape[graph_input(body, i)->id] : node->inputs[i]);
+        inputs[i] = loop_row(loop, i < carried ? tape[graph_input(body, i)->id] : node->inputs[i]);
     for (int i = 0; i < node->op.output_count; i++)
         if (i < carried && active[i])
-            seeds[i] = sweep_carry(sweep, output_grads[i] ? output_grads[i] : zeros_like(b, node->inputs[i]));
+            seeds[i] = loop_carry(loop, output_grads[i] ? output_grads[i] : zeros_like(b, node->inputs[i]));
         else if (output_grads[i])
-            seeds[i] = sweep_row(sweep, output_grads[i]);
+            seeds[i] = loop_row(loop, output_grads[i]);
     int mark = control_mark(b);
     Replay r = replay(b, body, inputs);
     FOR_EACH_NODE (inner, body)
         if (is_worth_recording(inner) && r.copies[inner->outputs->id]->node->position >= mark)
-            sweep_recall(sweep, r.copies[inner->outputs->id], tape[inner->outputs->id]);
+            loop_recall(loop, r.copies[inner->outputs->id], tape[inner->outputs->id]);
 
     Value **terms = pull_back(b, inputs, active, count, r.outputs, seeds, node->op.output_count);
     Total *totals = build_alloc(b, count, sizeof *totals);
@@ -239,13 +239,13 @@ void sweep_gradients(Builder *b, Node *node, Value *const *output_grads, const b
         if (!active[i])
             continue;
         if (i < carried)
-            sweep_next(sweep, seeds[i], terms[i], &grads[i]);
+            loop_next(loop, seeds[i], terms[i], &grads[i]);
         else if (i < varying)
-            sweep_stack(sweep, terms[i], &grads[i]);
+            loop_stack(loop, terms[i], &grads[i]);
         else
-            total_over_rounds(b, sweep, terms[i], &totals[i]);
+            total_over_rounds(b, loop, terms[i], &totals[i]);
     }
-    sweep_end(sweep);
+    loop_end(loop);
     for (int i = varying; i < count; i++)
         grads[i] = active[i] ? total_of(b, &totals[i], node->inputs[i]) : NULL;
 }

@@ -1,4 +1,4 @@
-// Builds if, loop and sweep nodes, by copying nodes that were built inline into a body of their own.
+// Builds if, loop and counted loop nodes, by copying nodes that were built inline into a body of their own.
 #include "ir/ops/control.h"
 
 #include "ir/ops.h"
@@ -23,7 +23,7 @@ typedef struct {
     int mark;
     GPtrArray *operands; // outer values, in the order of the bodies' inputs
     GHashTable *seen;    // the same values, as a set
-    const bool *varies;  // for a sweep, by position from the mark on: whether a node depends on the round
+    const bool *varies;  // for a counted loop, by position from the mark on: whether a node depends on the round
 } Outline;
 
 static Outline outline_new(Builder *b, int mark) {
@@ -142,69 +142,69 @@ void build_loop(Builder *b, int mark, int count, Value *const *initial, Value *c
              results);
 }
 
-// ---- sweep
+// ---- counted loop
 
 // A value of the body, and the one outside that it is fed from or feeds.
 typedef struct {
     Value *inner, *outer;
     Value *next;    // of a carried value
     Value **result; // or NULL
-} SweepPort;
+} LoopPort;
 
-struct SweepBuilder {
+struct CountedLoop {
     Builder *b;
     int mark;
     int64_t rounds;
     GArray *carried, *sequences, *stacks; // SweepPort
 };
 
-static SweepPort *port_at(const GArray *ports, guint index) {
-    return &g_array_index(ports, SweepPort, index);
+static LoopPort *port_at(const GArray *ports, guint index) {
+    return &g_array_index(ports, LoopPort, index);
 }
 
 static GArray *new_ports(Builder *b) {
-    return graph_own(b->graph, g_array_new(false, false, sizeof(SweepPort)), (GDestroyNotify)g_array_unref);
+    return graph_own(b->graph, g_array_new(false, false, sizeof(LoopPort)), (GDestroyNotify)g_array_unref);
 }
 
-SweepBuilder *sweep_begin(Builder *b, int64_t rounds, bool backwards) {
-    SweepBuilder *sweep = build_alloc(b, 1, sizeof *sweep);
-    *sweep = (SweepBuilder){b, control_mark(b), rounds, new_ports(b), new_ports(b), new_ports(b)};
-    Value *index = sweep_carry(sweep, build_scalar(b, DT_I64, backwards ? (double)(rounds - 1) : 0));
-    sweep_next(sweep, index, build_binary_number(b, OP_ADD, index, backwards ? -1 : 1), NULL);
-    return sweep;
+CountedLoop *loop_begin(Builder *b, int64_t rounds, bool backwards) {
+    CountedLoop *loop = build_alloc(b, 1, sizeof *loop);
+    *loop = (CountedLoop){b, control_mark(b), rounds, new_ports(b), new_ports(b), new_ports(b)};
+    Value *index = loop_carry(loop, build_scalar(b, DT_I64, backwards ? (double)(rounds - 1) : 0));
+    loop_next(loop, index, build_binary_number(b, OP_ADD, index, backwards ? -1 : 1), NULL);
+    return loop;
 }
 
-Value *sweep_index(const SweepBuilder *sweep) {
-    return port_at(sweep->carried, 0)->inner;
+Value *loop_index(const CountedLoop *loop) {
+    return port_at(loop->carried, 0)->inner;
 }
 
-Value *sweep_carry(SweepBuilder *sweep, Value *initial) {
-    SweepPort port = {build_parameter(sweep->b, &initial->type), initial};
-    g_array_append_val(sweep->carried, port);
+Value *loop_carry(CountedLoop *loop, Value *initial) {
+    LoopPort port = {build_parameter(loop->b, &initial->type), initial};
+    g_array_append_val(loop->carried, port);
     return port.inner;
 }
 
-void sweep_recall(SweepBuilder *sweep, Value *value, Value *sequence) {
-    g_array_append_vals(sweep->sequences, &(SweepPort){value, sequence}, 1);
+void loop_recall(CountedLoop *loop, Value *value, Value *sequence) {
+    g_array_append_vals(loop->sequences, &(LoopPort){value, sequence}, 1);
 }
 
-Value *sweep_row(SweepBuilder *sweep, Value *sequence) {
+Value *loop_row(CountedLoop *loop, Value *sequence) {
     Type type = type_make(dtype_of(sequence), dims_remove(dims_of(sequence), 0));
-    Value *row = build_parameter(sweep->b, &type);
-    sweep_recall(sweep, row, sequence);
+    Value *row = build_parameter(loop->b, &type);
+    loop_recall(loop, row, sequence);
     return row;
 }
 
-void sweep_next(SweepBuilder *sweep, Value *carried, Value *next, Value **result) {
-    SweepPort *port = port_at(sweep->carried, 0);
+void loop_next(CountedLoop *loop, Value *carried, Value *next, Value **result) {
+    LoopPort *port = port_at(loop->carried, 0);
     while (port->inner != carried)
         port++;
     port->next = next;
     port->result = result;
 }
 
-void sweep_stack(SweepBuilder *sweep, Value *row, Value **result) {
-    g_array_append_vals(sweep->stacks, &(SweepPort){row, .result = result}, 1);
+void loop_stack(CountedLoop *loop, Value *row, Value **result) {
+    g_array_append_vals(loop->stacks, &(LoopPort){row, .result = result}, 1);
 }
 
 static void add_ports(Outline *outline, const GArray *ports) {
@@ -213,27 +213,27 @@ static void add_ports(Outline *outline, const GArray *ports) {
 }
 
 // An outline whose first operands are the body's carried values and rows.
-static Outline sweep_outline(const SweepBuilder *sweep) {
-    Builder *b = sweep->b;
-    Outline outline = outline_new(b, sweep->mark);
-    add_ports(&outline, sweep->carried);
-    add_ports(&outline, sweep->sequences);
-    bool *varies = build_alloc(b, control_mark(b) - sweep->mark, sizeof(bool));
+static Outline loop_outline(const CountedLoop *loop) {
+    Builder *b = loop->b;
+    Outline outline = outline_new(b, loop->mark);
+    add_ports(&outline, loop->carried);
+    add_ports(&outline, loop->sequences);
+    bool *varies = build_alloc(b, control_mark(b) - loop->mark, sizeof(bool));
     for (guint i = 0; i < outline.operands->len; i++)
-        varies[((const Value *)outline.operands->pdata[i])->node->position - sweep->mark] = true;
-    for (int position = sweep->mark; position < control_mark(b); position++) {
+        varies[((const Value *)outline.operands->pdata[i])->node->position - loop->mark] = true;
+    for (int position = loop->mark; position < control_mark(b); position++) {
         const Node *node = graph_node(b->graph, position);
         for (int i = 0; i < node->op.input_count; i++) {
-            int source = node->inputs[i]->node->position - sweep->mark;
-            varies[position - sweep->mark] |= source >= 0 && varies[source];
+            int source = node->inputs[i]->node->position - loop->mark;
+            varies[position - loop->mark] |= source >= 0 && varies[source];
         }
     }
     outline.varies = varies;
     return outline;
 }
 
-static void drop_unread_sequences(SweepBuilder *sweep, Value *const *results, int count) {
-    Outline outline = sweep_outline(sweep);
+static void drop_unread_sequences(CountedLoop *loop, Value *const *results, int count) {
+    Outline outline = loop_outline(loop);
     const GPtrArray *nodes = find_nodes(&outline, results, count);
     g_autoptr(GHashTable) read = g_hash_table_new(NULL, NULL);
     for (int i = 0; i < count; i++)
@@ -241,39 +241,39 @@ static void drop_unread_sequences(SweepBuilder *sweep, Value *const *results, in
     for (guint i = 0; i < nodes->len; i++)
         for (int input = 0; input < ((const Node *)nodes->pdata[i])->op.input_count; input++)
             g_hash_table_add(read, ((const Node *)nodes->pdata[i])->inputs[input]);
-    for (guint i = sweep->sequences->len; i-- > 0;)
-        if (!g_hash_table_remove(read, port_at(sweep->sequences, i)->inner))
-            g_array_remove_index(sweep->sequences, i);
+    for (guint i = loop->sequences->len; i-- > 0;)
+        if (!g_hash_table_remove(read, port_at(loop->sequences, i)->inner))
+            g_array_remove_index(loop->sequences, i);
 }
 
 // The port behind one of the node's operands, or one of its results, if `after_carried` are the stacks.
-static const SweepPort *numbered_port(const SweepBuilder *sweep, const GArray *after_carried, guint number) {
-    guint carried = sweep->carried->len;
-    return number < carried ? port_at(sweep->carried, number) : port_at(after_carried, number - carried);
+static const LoopPort *numbered_port(const CountedLoop *loop, const GArray *after_carried, guint number) {
+    guint carried = loop->carried->len;
+    return number < carried ? port_at(loop->carried, number) : port_at(after_carried, number - carried);
 }
 
-void sweep_end(SweepBuilder *sweep) {
-    Builder *b = sweep->b;
-    int carried = (int)sweep->carried->len, count = carried + (int)sweep->stacks->len;
+void loop_end(CountedLoop *loop) {
+    Builder *b = loop->b;
+    int carried = (int)loop->carried->len, count = carried + (int)loop->stacks->len;
     Value **results = build_alloc(b, count, sizeof(Value *));
     for (int i = 0; i < count; i++) {
-        const SweepPort *port = numbered_port(sweep, sweep->stacks, i);
+        const LoopPort *port = numbered_port(loop, loop->stacks, i);
         results[i] = i < carried ? port->next : port->inner;
     }
-    drop_unread_sequences(sweep, results, count);
-    Outline outline = sweep_outline(sweep);
+    drop_unread_sequences(loop, results, count);
+    Outline outline = loop_outline(loop);
     const GPtrArray *nodes = find_nodes(&outline, results, count);
     ControlAttrs attrs = control_attrs(build_body(&outline, nodes, results, count), NULL);
-    attrs.rounds = sweep->rounds;
+    attrs.rounds = loop->rounds;
     attrs.carried = carried;
-    attrs.sequences = sweep->sequences->len;
+    attrs.sequences = loop->sequences->len;
     for (int i = 0; i < carried; i++)
         graph_output(attrs.bodies[0], i)->updates = i;
     for (int i = 0; i < carried + attrs.sequences; i++)
-        outline.operands->pdata[i] = numbered_port(sweep, sweep->sequences, i)->outer;
-    build_op(b, &(Op){&sweep_primitive, &attrs, (int)outline.operands->len, count}, (Value **)outline.operands->pdata,
-             results);
+        outline.operands->pdata[i] = numbered_port(loop, loop->sequences, i)->outer;
+    build_op(b, &(Op){&counted_loop_primitive, &attrs, (int)outline.operands->len, count},
+             (Value **)outline.operands->pdata, results);
     for (int i = 0; i < count; i++)
-        if (numbered_port(sweep, sweep->stacks, i)->result)
-            *numbered_port(sweep, sweep->stacks, i)->result = results[i];
+        if (numbered_port(loop, loop->stacks, i)->result)
+            *numbered_port(loop, loop->stacks, i)->result = results[i];
 }

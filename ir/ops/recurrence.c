@@ -117,37 +117,37 @@ static void read_parameters(Cell *cell, Value *const *operands) {
                                   build_cast(b, for_direction(cell, operands[RECURRENCE_ZERO_POINTS], 0), DT_I16));
 }
 
-static void sweep_direction(const Cell *cell, bool backwards, Value *const *operands, Value **results) {
+static void build_direction(const Cell *cell, bool backwards, Value *const *operands, Value **results) {
     Builder *b = cell->b;
     Value *shares = for_direction(cell, operands[RECURRENCE_SHARES], 2), *lengths = operands[RECURRENCE_LENGTHS];
     Value *memory = results[RECURRENCE_LAST_MEMORY] = for_direction(cell, operands[RECURRENCE_MEMORY], 0);
-    SweepBuilder *sweep = sweep_begin(b, dim_of(shares, 0), backwards);
-    State state = {sweep_carry(sweep, for_direction(cell, operands[RECURRENCE_HIDDEN], 0)),
-                   cell->kind == CELL_LSTM ? sweep_carry(sweep, memory) : NULL};
-    State next = steps_by_gates[cell_gates(cell->kind)](cell, sweep_row(sweep, shares), state);
+    CountedLoop *loop = loop_begin(b, dim_of(shares, 0), backwards);
+    State state = {loop_carry(loop, for_direction(cell, operands[RECURRENCE_HIDDEN], 0)),
+                   cell->kind == CELL_LSTM ? loop_carry(loop, memory) : NULL};
+    State next = steps_by_gates[cell_gates(cell->kind)](cell, loop_row(loop, shares), state);
     Value *given = next.hidden;
     double length;
     if (!constant_scalar(lengths, &length) || length < (double)dim_of(shares, 0)) {
-        Value *runs = build_binary(b, OP_LESS, sweep_index(sweep), build_unsqueeze(b, lengths, 1));
+        Value *runs = build_binary(b, OP_LESS, loop_index(loop), build_unsqueeze(b, lengths, 1));
         given = build_select(b, runs, next.hidden, build_number(b, given, 0));
         next.hidden = build_select(b, runs, next.hidden, state.hidden);
         next.memory = next.memory ? build_select(b, runs, next.memory, state.memory) : NULL;
     }
-    sweep_stack(sweep, given, &results[RECURRENCE_STEPS]);
-    sweep_next(sweep, state.hidden, next.hidden, &results[RECURRENCE_LAST_HIDDEN]);
+    loop_stack(loop, given, &results[RECURRENCE_STEPS]);
+    loop_next(loop, state.hidden, next.hidden, &results[RECURRENCE_LAST_HIDDEN]);
     if (state.memory)
-        sweep_next(sweep, state.memory, next.memory, &results[RECURRENCE_LAST_MEMORY]);
-    sweep_end(sweep);
+        loop_next(loop, state.memory, next.memory, &results[RECURRENCE_LAST_MEMORY]);
+    loop_end(loop);
 }
 
-static void build_sweeps(Builder *b, const RecurrenceAttrs *attrs, const CellVariation *variation,
-                         Value *const *operands, Value **results) {
+static void build_loops(Builder *b, const RecurrenceAttrs *attrs, const CellVariation *variation,
+                        Value *const *operands, Value **results) {
     int directions = (int)dim_of(operands[RECURRENCE_HIDDEN], 0);
     Value *each[2][RECURRENCE_RESULTS];
     for (int direction = 0; direction < directions; direction++) {
         Cell cell = {b, attrs->cell, variation, direction, dim_of(operands[RECURRENCE_HIDDEN], 2)};
         read_parameters(&cell, operands);
-        sweep_direction(&cell, attrs->backwards || direction == 1, operands, each[direction]);
+        build_direction(&cell, attrs->backwards || direction == 1, operands, each[direction]);
     }
     for (int result = 0; result < RECURRENCE_RESULTS; result++) {
         int axis = result == RECURRENCE_STEPS;
@@ -162,7 +162,7 @@ void build_recurrence(Builder *b, const RecurrenceAttrs *attrs, const CellVariat
                       Value **results) {
     int count = operands[RECURRENCE_SCALES] ? RECURRENCE_OPERANDS : RECURRENCE_SCALES;
     if (variation)
-        build_sweeps(b, attrs, variation, operands, results);
+        build_loops(b, attrs, variation, operands, results);
     else
         build_op(b, &(Op){&recurrence_primitive, attrs, count, RECURRENCE_RESULTS}, operands, results);
 }
@@ -173,7 +173,7 @@ static void expand(Builder *b, const Op *op, Value *const *inputs, Value **outpu
     Value *operands[RECURRENCE_OPERANDS] = {0};
     for (int i = 0; i < op->input_count; i++)
         operands[i] = inputs[i];
-    build_sweeps(b, op->attrs, &(CellVariation){0}, operands, outputs);
+    build_loops(b, op->attrs, &(CellVariation){0}, operands, outputs);
 }
 
 static Value *expand_node(Builder *b, Node *node, G_GNUC_UNUSED void *data) {

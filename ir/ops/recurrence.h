@@ -1,7 +1,7 @@
 // The sequential part of a recurrent layer: all but the input's share of the gates, which is one matmul before it.
 //
-// The primitive is a name for a sweep in each direction over one of the usual cells. The host has a codelet for the
-// whole of it; tiles, gradients and the reference evaluation take the sweeps.
+// The primitive is a name for a counted loop in each direction over one of the usual cells. The host has a codelet for
+// the whole of it; tiles, gradients and the reference evaluation take the counted loops.
 #pragma once
 
 #include "ir/builder.h"
@@ -50,8 +50,8 @@ typedef struct {
     void *data;
 } CellVariation;
 
-// The primitive if `variation` is NULL, and otherwise sweeps. The last two operands may be NULL.
+// The primitive if `variation` is NULL, and otherwise counted loops. The last two operands may be NULL.
 void build_recurrence(Builder *b, const RecurrenceAttrs *attrs, const CellVariation *variation, Value *const *operands,
                       Value **results);
-// Replaces each recurrence of a graph by its sweeps.
+// Replaces each recurrence of a graph by its counted loops.
 bool expand_recurrences(Graph *graph, GError **error);

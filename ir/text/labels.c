@@ -16,7 +16,7 @@ const char *node_operation(const Node *node) {
 
 const Field *node_fields(const Node *node) {
     if (node_control(node))
-        return node->op.primitive == &sweep_primitive ? sweep_fields : NULL;
+        return node->op.primitive == &counted_loop_primitive ? counted_loop_fields : NULL;
     return node->op.primitive == &map_primitive ? map_fields : node->op.primitive->fields;
 }
 

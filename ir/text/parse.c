@@ -253,7 +253,7 @@ static Node *parse_control(Parser *p, const Primitive *primitive) {
     parse_operands(p);
     ControlAttrs attrs = control_attrs(NULL, NULL);
     GError *error = NULL;
-    if (primitive == &sweep_primitive && !fields_parse(sweep_fields, &attrs, &p->s.at, &error))
+    if (primitive == &counted_loop_primitive && !fields_parse(counted_loop_fields, &attrs, &p->s.at, &error))
         build_throw(p->b, error);
     attrs.bodies[0] = parse_body(p);
     if (primitive == &if_primitive) {
@@ -299,12 +299,12 @@ static void parse_after(Parser *p, Node *node) {
 static void parse_node(Parser *p) {
     parse_results(p);
     scan_expect(&p->s, "=");
-    Node *node = scan_accept(&p->s, "input")      ? parse_input(p)
-                 : scan_accept(&p->s, "constant") ? parse_constant(p)
-                 : scan_accept(&p->s, "if")       ? parse_control(p, &if_primitive)
-                 : scan_accept(&p->s, "loop")     ? parse_control(p, &loop_primitive)
-                 : scan_accept(&p->s, "sweep")    ? parse_control(p, &sweep_primitive)
-                                                  : parse_operation(p);
+    Node *node = scan_accept(&p->s, "input")          ? parse_input(p)
+                 : scan_accept(&p->s, "constant")     ? parse_constant(p)
+                 : scan_accept(&p->s, "if")           ? parse_control(p, &if_primitive)
+                 : scan_accept(&p->s, "loop")         ? parse_control(p, &loop_primitive)
+                 : scan_accept(&p->s, "counted_loop") ? parse_control(p, &counted_loop_primitive)
+                                                      : parse_operation(p);
     node->display = scan_accept(&p->s, "as") ? g_intern_string(scan_name(&p->s)) : NULL;
     node->origin = scan_accept(&p->s, "from") ? scan_name(&p->s) : NULL;
     if (scan_accept(&p->s, "inplace"))

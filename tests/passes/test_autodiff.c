@@ -209,3 +209,36 @@ REPEATED_TEST(a_refusal_names_its_cause, G_N_ELEMENTS(refusals)) {
     ck_assert(!differentiate(graph, refusals[_i][0], NULL, &error));
     assert_error_matches(error, refusals[_i][1]);
 }
+
+#define COUNTED_LOOP(first, step)                                                                                   \
+    "%h: f64[2,3] = input  %xs: f64[5,2,3] = input  %w: f64[3,3] = input  %k: f64[3] = input"                       \
+    "%first: i64[] = constant " first " %n, %last, %all = counted_loop(%first, %h, %xs, %w, %k)"                    \
+    "rounds=5 carried=2 sequences=1 { %i: i64[] = input  %s: f64[2,3] = input  %x: f64[2,3] = input"                \
+    "%m: f64[3,3] = input  %c: f64[3] = input  %j = add(%i, " step ")  %p = matmul(%s, %m)  %q = mul(%x, %c)"       \
+    "%r = add(%p, %q)  %t = tanh(%r)  output %j updates %i  output %t updates %s  output %r } output %last output " \
+    "%all"
+
+// It has 11 rounds, so some checkpoints are filled again.
+#define OPEN_LOOP                                                                                                 \
+    "%h: f64[3] = input  %k: f64[3] = input  %yes: bool[] = constant 1  %zero: i64[] = constant 0"                \
+    "%on, %n, %last = loop(%yes, %zero, %h, %k) { %go: bool[] = input  %i: i64[] = input  %s: f64[3] = input"     \
+    "%c: f64[3] = input  %j = add(%i, 1)  %more = less(%j, 11)  %p = mul(%s, %c)  %q = sin(%p)  %t = add(%q, %s)" \
+    "output %more updates %go  output %j updates %i  output %t updates %s } output %last"
+
+#define BRANCHES(comparison)                                                                     \
+    "%x: f64[] = input  %k: f64[3] = input  %c = " comparison " %y = if(%c, %k, %k) {"           \
+    "%a: f64[3] = input  %b: f64[3] = input  %e = exp(%b)  %p = mul(%a, %e)  output %p } else {" \
+    "%a: f64[3] = input  %b: f64[3] = input  %p = sin(%a)  output %p } output %y"
+
+static const char *const control_flow[] = {
+    COUNTED_LOOP("0", "1"), COUNTED_LOOP("4", "-1"), OPEN_LOOP, BRANCHES("less(%x, 5)"), BRANCHES("less(5, %x)"),
+};
+
+REPEATED_TEST(control_flow_matches_central_differences, G_N_ELEMENTS(control_flow)) {
+    g_autoptr(Graph) graph = parsed("%s", control_flow[_i]);
+    g_autoptr(GPtrArray) inputs = random_inputs(graph, _i);
+    assert_matches_differences(graph, inputs);
+    g_autofree char *text = graph_to_text(graph);
+    assert_runs_like_reference(text, "host", 0, 1e-12);
+    assert_runs_like_reference(text, "mk2", 5, 1e-12);
+}

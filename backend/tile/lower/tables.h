@@ -1,5 +1,5 @@
-// A sweep's sequences and stacks on tiles. Each is a table [1, rounds, columns] that stays where it is, while one row a
-// round is sent from it or to it. What these functions return lasts until the current group is lowered.
+// A counted loop's sequences and stacks on tiles. Each is a table [1, rounds, columns] that stays where it is, while
+// one row a round is sent from it or to it. What these functions return lasts until the current group is lowered.
 #pragma once
 
 #include "backend/tile/lower/mapper.h"

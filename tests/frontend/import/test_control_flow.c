@@ -73,3 +73,114 @@ TEST(an_endless_loop_ends_with_an_error) {
         "(x: f32[]) -> (y) { yes = bool[] {1}; y = Loop(_, yes, x) body=(i, c, v) -> (c, w) { w = Neg(v); }; }", NULL,
         "f32[] {1}", "limit on a loop's iterations");
 }
+
+// ---- Long loops. Ramps are made in the models, and sums of them are known.
+
+#define RAMP(length)                                                                         \
+    "zero = f32[] {0}; one = f32[] {1}; end = f32[] {" #length "}; n = i64[] {" #length "};" \
+    "ramp = Range(zero, end, one); rows = Mul(ramp, x); picks = i64[3] {0, 1, -1};"
+
+static guint step_count(const char *model, const char *device) {
+    CompileOptions options = test_options(device);
+    options.static_only = true;
+    g_autoptr(Session) session = session_of(model, &options);
+    ck_assert(session_compile(session, NULL));
+    g_autoptr(GPtrArray) programs = session_programs(session);
+    return ((const Program *)programs->pdata[0])->steps->len;
+}
+
+static const struct {
+    const char *statements, *outputs;
+} long_loops[] = {
+    {"last, all = Scan(zero, rows) num_scan_inputs=1 body=(s, r) -> (t, t) { t = Add(s, r); };",
+     "f32[3] {0, 2, 8997000}; f32[] {8997000}"},
+    {"last, all = Scan(zero, rows) num_scan_inputs=1 scan_input_directions=[1] scan_output_directions=[1]"
+     "body=(s, r) -> (t, s) { t = Add(s, r); };",
+     "f32[3] {8997000, 8996998, 0}; f32[] {8997000}"},
+    {"last, all = Loop(n, _, zero) body=(i, c, s) -> (c, t, t) { r = Gather(rows, i); t = Add(s, r); };",
+     "f32[3] {0, 2, 8997000}; f32[] {8997000}"},
+    // The two carried values change places.
+    {"last, other, all = Loop(n, _, x, one) body=(i, c, a, b) -> (c, b, a, a) {};", "f32[3] {2, 1, 1}; f32[] {2}"},
+    {"none = SequenceEmpty(); last, list = Loop(n, _, zero, none) body=(i, c, s, old) -> (c, t, new) {"
+     "r = Gather(rows, i); t = Add(s, r); new = SequenceInsert(old, t); };"
+     "all = ConcatFromSequence(list) axis=0 new_axis=1;",
+     "f32[3] {0, 2, 8997000}; f32[] {8997000}"},
+    {"twenty = i64[] {20}; last, all = Scan(zero, rows) num_scan_inputs=1 body=(s, r) -> (t, t) {"
+     "t = Loop(twenty, _, r) body=(i, c, v) -> (c, w) { w = Add(v, x); }; };",
+     "f32[3] {40, 42, 6038}; f32[] {6038}"},
+};
+
+REPEATED_TEST(a_long_loop_is_one_short_program, G_N_ELEMENTS(long_loops)) {
+    g_autofree char *model = g_strdup_printf("(x: f32[]) -> (y, last) { " RAMP(3000) "%s y = Gather(all, picks); }",
+                                             long_loops[_i].statements);
+    assert_model_gives(model, "f32[] {2}", long_loops[_i].outputs);
+    ck_assert_uint_lt(step_count(model, "host"), 30);
+    ck_assert_uint_lt(step_count(model, "mk2"), 70);
+}
+
+TEST(a_sequence_that_outgrows_a_tile_is_cut_between_its_rounds) {
+    assert_model_gives("(x: f32[]) -> (y) { " RAMP(40000) "all = Scan(rows) num_scan_inputs=1 body=(r) -> (t) {"
+                                                          "t = Sub(r, one); }; y = Gather(all, picks); }",
+                       "f32[] {2}", "f32[3] {-1, 1, 79997}");
+}
+
+TEST(a_counted_loop_has_no_limit_but_memory) {
+    g_autoptr(Session) session =
+        session_of("(x: f32[]) -> (y) { " RAMP(4200000) "all = Scan(rows) num_scan_inputs=1 body=(r) -> (r) {};"
+                                                        "y = Gather(all, picks); }",
+                   NULL);
+    assert_run_gives(session, "f32[] {2}", "f32[3] {0, 2, 8399998}");
+}
+
+// Each item is the one before, plus x.
+TEST(a_sequence_that_is_read_as_it_grows_is_not_compiled_for_each_length) {
+    g_autoptr(Session) session =
+        session_of("(x: f32[1], n: i64[]) -> (y, count) { start = SequenceConstruct(x); end = i64[] {-1};"
+                   "list = Loop(n, _, start) body=(i, c, old) -> (c, new) {"
+                   "  a = SequenceAt(old, end); b = Add(a, x); new = SequenceInsert(old, b); };"
+                   "count = SequenceLength(list); all = ConcatFromSequence(list) axis=0; y = ReduceSum(all); }",
+                   NULL);
+    assert_run_gives(session, "f32[1] {2}; i64[] {2999}", "f32[1] {9003000}; i64[] {3000}");
+    ck_assert_int_lt(program_count(session), 30);
+    assert_run_gives(session, "f32[1] {1}; i64[] {3}", "f32[1] {10}; i64[] {4}");
+}
+
+TEST(two_appends_to_one_long_sequence_do_not_see_each_other) {
+    assert_model_gives("(x: f32[], n: i64[]) -> (p, q, count) { none = SequenceEmpty(); end = i64[] {-1};"
+                       "list = Loop(n, _, none) body=(i, c, old) -> (c, new) { new = SequenceInsert(old, x); };"
+                       "a = Neg(x); b = Add(x, x); first = SequenceInsert(list, a); second = SequenceInsert(list, b);"
+                       "p = SequenceAt(first, end); q = SequenceAt(second, end); count = SequenceLength(list); }",
+                       "f32[] {3}; i64[] {40}", "f32[] {-3}; f32[] {6}; i64[] {40}");
+}
+
+// ---- Gradients
+
+static Session *differentiated(const char *model, const char *device) {
+    CompileOptions options = test_options(device);
+    options.passes.grad = (char *[]){"x", NULL};
+    return session_of(model, &options);
+}
+
+// With n rounds, y is x (x + x + ... + x) = n x^2 and the gradient 2 n x, until the sum passes 100.
+REPEATED_TEST(one_program_differentiates_whatever_the_data_decides, 2) {
+    g_autoptr(Session) session = differentiated(
+        "(x: f32[]) -> (y) { zero = f32[] {0}; limit = f32[] {100}; positive = Less(zero, x);"
+        "y = If(positive) else_branch=() -> (a) { a = Neg(x); } then_branch=() -> (b) {"
+        "  s = Loop(_, positive, zero) body=(i, c, v) -> (more, w) { w = Add(v, x); more = Less(w, limit); };"
+        "  b = Mul(s, x); }; }",
+        _i ? "mk2" : "host");
+    ck_assert(session_compile(session, NULL) && !session_stage_break(session));
+    assert_run_gives(session, "f32[] {3}", "f32[] {306}; f32[] {204}");
+    assert_run_gives(session, "f32[] {0.125}", "f32[] {12.5}; f32[] {200}");
+    assert_run_gives(session, "f32[] {200}", "f32[] {40000}; f32[] {400}");
+    assert_run_gives(session, "f32[] {-2}", "f32[] {2}; f32[] {-1}");
+}
+
+TEST(a_scan_output_whose_length_depends_on_data_has_a_gradient) {
+    g_autoptr(Session) session = differentiated(
+        "(x: f32[]) -> (y) { limit = f32[] {20}; last, y = Loop(_, _, x) body=(i, c, v) -> (more, w, w) {"
+        "w = Mul(v, x); more = Less(w, limit); }; }",
+        "host");
+    assert_run_gives(session, "f32[] {3}", "f32[2] {9, 27}; f32[] {33}");
+    assert_run_gives(session, "f32[] {2}", "f32[4] {4, 8, 16, 32}; f32[] {128}");
+}

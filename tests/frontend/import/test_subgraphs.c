@@ -137,7 +137,7 @@ TEST(scan_follows_its_axes_and_directions) {
                        "f32[2] {6, 115}; f32[2,3] {6, 5, 3, 115, 111, 106}");
 }
 
-TEST(a_long_scan_is_driven) {
+TEST(a_long_scan_takes_any_axis) {
     assert_model_gives(
         "(k: i64[2,1]) -> (t, picked) { zero = i64[] {0}; one = i64[] {1}; n = i64[] {6000}; s = i64[2] {0, 0};"
         "r = Range(zero, n, one); x = Mul(k, r); t, y = Scan(s, x) num_scan_inputs=1 scan_input_axes=[1]"

@@ -79,6 +79,9 @@ static const struct {
     {"%y = if(%c) { %a: f32[] = constant 1  output %a } else { %a: i8[] = constant 1  output %a }", "in the other"},
     {"%y = loop(%c) { %a: bool[] = input  output %a }", "must update input 0"},
     {"%y = loop(%c, %x) { %a: bool[] = input  output %a updates %a }", "1 inputs and 1 outputs, expected 2 and 1"},
+    {"%y = counted_loop(%c) carried=1 { %a: bool[] = input  output %a updates %a }", "needs a round"},
+    {"%y = counted_loop(%c) rounds=1 carried=1 { %a: bool[] = input  output %a updates %a }", "the index"},
+    {"%y = counted_loop(%c, %x) rounds=3 carried=1 sequences=1 {}", "a row for each round"},
     {"%y = loop(%c) { %a: bool[] = input", "the end of the text"},
 };
 
