@@ -151,7 +151,10 @@ static bool set_precision(TesseraOptions *options, const char *value, GError **e
 }
 
 static bool set_keep_fp32(TesseraOptions *options, const char *value, GError **error) {
-    return append_names(&options->compile.passes.keep_fp32, value, error);
+    // An overflow's message lists nodes with spaces between them, and is meant to be pasted.
+    g_autoptr(GString) names = g_string_new(value);
+    g_string_replace(names, ", ", ",", 0);
+    return append_names(&options->compile.passes.keep_fp32, names->str, error);
 }
 
 static bool set_disable_pass(TesseraOptions *options, const char *value, GError **error) {

@@ -138,10 +138,28 @@ static bool lower_stage(const StageCompiler *compiler, Specialisation *specialis
             lower(specialisation->imported->graph, &options->device, &lowering, compiler->weights->store, error);
         if (!specialisation->program)
             return false;
+        specialisation->program->traps_overflow = options->passes.stores_halves;
     }
     // A program's copies of string constants are bare numbers, so the graph stays to hold their texts.
     if (!graph_has_strings(specialisation->imported->graph))
         g_clear_pointer(&specialisation->imported->graph, graph_free);
+    return true;
+}
+
+static bool has_node_like(const OnnxModel *model, const char *pattern) {
+    for (guint i = 0; i < model->graphs->len; i++) {
+        const ModelGraph *graph = model->graphs->pdata[i];
+        for (int position = 0; position < (int)graph->nodes->len; position++)
+            if (g_pattern_match_simple(pattern, model_node(graph, position)->name))
+                return true;
+    }
+    return false;
+}
+
+static bool check_kept_nodes(const OnnxModel *model, char *const *patterns, GError **error) {
+    for (; patterns && *patterns; patterns++)
+        if (!has_node_like(model, *patterns))
+            return fail(error, "--keep-fp32: the model has no node \"%s\"", *patterns);
     return true;
 }
 
@@ -153,6 +171,9 @@ Specialisation *specialisation_compile(const StageCompiler *compiler, ImportedSt
     specialisation->storable = specialisation->whole && is_self_contained(imported);
 
     PassOptions passes = compiler->options->passes;
+    if (!check_kept_nodes(compiler->signature->env->model, passes.keep_fp32, error))
+        return NULL;
+    passes.feeds_later_stage = !imported->last;
     if (compiler->reference)
         passes = (PassOptions){.grad = passes.grad};
     int imported_inputs = (int)imported->graph->inputs->len;

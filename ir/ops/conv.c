@@ -4,7 +4,8 @@
 #include "ir/ops/walk.h"
 #include "ir/ops/window.h"
 
-static const Field conv_fields[] = {WINDOW_FIELDS(ConvAttrs), FIELD(ConvAttrs, groups, INT), {0}};
+static const Field conv_fields[] = {
+    WINDOW_FIELDS(ConvAttrs), FIELD(ConvAttrs, groups, INT), FIELD(ConvAttrs, widen, BOOL), {0}};
 
 typedef enum { IMAGE, WEIGHTS, WINDOWS, ROLE_COUNT } Role;
 
@@ -25,7 +26,9 @@ static Roles roles_of(const Op *op) {
 
 static bool expect_operands(const Op *op, const Type *inputs, DType *dtype, GError **error) {
     const ConvAttrs *conv = op->attrs;
-    if (!expect_factors(&inputs[0], &inputs[1], false, dtype, error) ||
+    if (conv->widen && inputs[0].dtype != DT_F16)
+        return fail(error, "only a convolution of f16 can widen");
+    if (!expect_factors(&inputs[0], &inputs[1], conv->widen, dtype, error) ||
         !expect_rank(&inputs[0], 3, MAX_RANK, "the input", error) ||
         !expect_rank(&inputs[1], inputs[0].rank, inputs[0].rank, "the second operand", error))
         return false;

@@ -54,6 +54,7 @@ Type image_type(DType dtype, int64_t batch, int64_t channels, Dims spatial);
 typedef struct {
     Window window;
     int64_t groups;
+    bool widen; // f16 operands give an f32 result: a form that only tiles take, and that has no gradient
 } ConvAttrs;
 
 // add_bias is (data [N, C, ...], bias [C]), with no attributes.

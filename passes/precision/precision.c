@@ -43,6 +43,14 @@ static Value *operand_for(Builder *b, const Rewrite *r, const Node *node, int in
     return converted(b, r, x, r->widths[node->outputs->id].reads_wide ? DT_F32 : narrow_type(old), 0);
 }
 
+static Value *build_widening(Builder *b, const Node *contraction, Value **inputs) {
+    if (contraction->op.primitive == &matmul_primitive)
+        return build_like(b, contraction, &(MatmulAttrs){.widen = true}, inputs);
+    ConvAttrs attrs = *(const ConvAttrs *)contraction->op.attrs;
+    attrs.widen = true;
+    return build_like(b, contraction, &attrs, inputs);
+}
+
 static Value *build_retyped(Builder *b, const Rewrite *r, const Node *node, Value **inputs) {
     const Value *result = node->outputs;
     Width width = r->widths[result->id];
@@ -53,7 +61,7 @@ static Value *build_retyped(Builder *b, const Rewrite *r, const Node *node, Valu
     }
     if (op == OP_CAST && dtype_of(inputs[0]) == dtype_of(result))
         return inputs[0];
-    return build_like(b, node, width.widens ? &(MatmulAttrs){.widen = true} : NULL, inputs);
+    return width.widens ? build_widening(b, node, inputs) : build_like(b, node, NULL, inputs);
 }
 
 static bool touches_flexible(const Node *node, const PassOptions *options) {

@@ -39,7 +39,7 @@ bool is_kept_fp32(const Node *node, const PassOptions *options) {
 
 // A widening product has no gradient.
 static bool can_widen(const Planner *p, const Node *product) {
-    return !p->options->training && dtype_of(product->outputs) != DT_BF16 && product->op.primitive == &matmul_primitive;
+    return !p->options->training && dtype_of(product->outputs) != DT_BF16;
 }
 
 static bool fuses_into_product(const Node *node) {

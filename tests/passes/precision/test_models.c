@@ -14,6 +14,11 @@ static const struct {
     {"opset 17 opset com.microsoft 1 (a: f16[1,1], b: f16[1,1]) -> (y) { y = com.microsoft::FusedMatMul(a, b) "
      "alpha=0.00000001; }",
      "f16[1,1] {10000}; f16[1,1] {10000}", "f16[1,1] {1}"},
+    // Convolutions before a root.
+    {"(x: f16[1,1,1], w: f16[1,1,1]) -> (y) { c = Conv(x, w); y = Sqrt(c); }", "f16[1,1,1] {512}; f16[1,1,1] {512}",
+     "f16[1,1,1] {512}"},
+    {"(x: f16[1,1,1,1,1,1], w: f16[1,1,1,1,1,1]) -> (y) { c = ConvTranspose(x, w); y = Sqrt(c); }",
+     "f16[1,1,1,1,1,1] {512}; f16[1,1,1,1,1,1] {512}", "f16[1,1,1,1,1,1] {512}"},
     // Two masks.
     {"(x: f16[2], m: f16[2]) -> (y) { a = Add(x, m); b = Add(a, m); y = Softmax(b); }",
      "f16[2] {0, 0}; f16[2] {-65504, -65504}", "f16[2] {0.5, 0.5}"},
@@ -37,4 +42,31 @@ REPEATED_TEST(an_epsilon_survives_the_flag, 2) {
     g_autoptr(Session) session = session_of(
         "(x: f32[2]) -> (y) { n = ReduceL2(x); e = f32[] {1e-12}; c = Clip(n, e); y = Div(x, c); }", &options);
     assert_run_gives(session, "f32[2] {0, 0}", "f32[2] {0, 0}");
+}
+
+// The second has an open shape, so that its executable holds the options in place of a program.
+REPEATED_TEST(an_overflow_on_tiles_names_a_node_that_can_be_kept, 2) {
+    g_autofree char *text = g_strdup_printf("(x: f16[%s,1]) -> (y) { w = f16[1,1] {512}; v = f16[1,1] {0.125};"
+                                            "large = MatMul(x, w); y = MatMul(large, v); }",
+                                            _i ? "rows" : "1");
+    const char *input = "f16[1,1] {256}", *output = "f16[1,1] {16384}";
+    g_autoptr(Session) on_host = session_of(text, NULL);
+    assert_run_gives(on_host, input, output);
+
+    CompileOptions options = test_options("mk2");
+    g_autoptr(Session) narrow = session_of(text, &options), stored = saved_and_reopened(narrow);
+    g_autoptr(GError) error = NULL;
+    ck_assert(!try_run(stored, input, &error));
+    assert_error_matches(error, "node large: .*overflows float16.*--keep-fp32");
+    assert_run_gives(stored, "f16[1,1] {1}", "f16[1,1] {64}");
+
+    options.passes.keep_fp32 = (char *[]){"large", NULL};
+    g_autoptr(Session) kept = session_of(text, &options), kept_and_stored = saved_and_reopened(kept);
+    assert_run_gives(kept_and_stored, input, output);
+}
+
+TEST(a_kept_node_must_exist) {
+    CompileOptions options = test_options("mk2");
+    options.passes.keep_fp32 = (char *[]){"y", "z*", NULL};
+    assert_model_refused("(x: f16[1]) -> (y) { y = Neg(x); }", &options, "f16[1] {1}", "no node \"z\\*\"");
 }
