@@ -50,7 +50,15 @@ TesseraOptions *tessera_options_new_host(void) {
 bool tessera_options_set(TesseraOptions *options, const char *name, const char *value) {
     ENTER_LIBRARY;
     GError *error = NULL;
-    return options_set(options, name, value, &error) || library_set_error(error);
+    if (!options_set(options, name, value, &error)) {
+        options->compiler_option = NULL;
+        return library_set_error(error);
+    }
+    const char **slot = options->compiler_flags;
+    while (*slot && *slot != options->compiler_option)
+        slot++;
+    *slot = options->compiler_option;
+    return true;
 }
 
 const ValueInfo *assigned_input(const GArray *inputs, const char *assignment) {
@@ -159,12 +167,11 @@ static bool apply_options(TesseraSession *session, const char *path, const Tesse
     add_sources(session, session_files(session->session));
     add_sources(session, options->run.plugins);
     bool compiled = session_is_executable(session->session);
-    if (compiled && options->compiler_option)
-        return usage_error(error, "%s is already compiled, so it cannot take the compiler's flag %s%s", path,
-                           g_ascii_isupper(options->compiler_option[0]) ? "-" : "--", options->compiler_option);
-    if (!compiled && !library_configure(session, options, error))
+    if (compiled ? !library_check_repeated_flags(session, options, error) : !library_configure(session, options, error))
         return false;
     list_positional_inputs(session);
+    if (compiled)
+        return true;
     for (char **assignment = options->constants; assignment && *assignment; assignment++) {
         if (!load_constant(session, *assignment, error)) {
             g_prefix_error(error, "--const %s: ", *assignment);

@@ -46,6 +46,8 @@ bool library_compile_options(const TesseraSession *session, const TesseraOptions
 // Applies the options again, once they have gained shapes. Nothing may have been compiled or bound.
 bool library_configure(TesseraSession *session, const TesseraOptions *options, GError **error);
 
+// For an executable: refuses a compiler flag, unless it repeats what the executable was compiled with.
+bool library_check_repeated_flags(TesseraSession *handle, const TesseraOptions *options, GError **error);
 // Refuses to write over one of the session's sources.
 bool library_check_output_path(const TesseraSession *session, const char *path, GError **error);
 

@@ -10,6 +10,7 @@ sources += files(
   'plugin/cube.c',
   'plugin/custom.c',
   'plugin/loader.c',
+  'repeated_flags.c',
   'session/cache.c',
   'session/compile_options.c',
   'session/file.c',

@@ -4,13 +4,16 @@
 #include "api/session/session.h"
 #include "api/tessera.h"
 
+enum { MAX_OPTIONS = 64 };
+
 struct TesseraOptions {
     CompileOptions compile; // with no constants, and the device as it is before `tiles` and `chips`
     RunOptions run;
-    int tiles, chips;            // 0 for the device's own
-    char *device_file;           // or NULL
-    char **constants;            // "NAME=FILE", or NULL
-    const char *compiler_option; // the name of one that was set and that an executable cannot take, or NULL
+    int tiles, chips;                            // 0 for the device's own
+    char *device_file;                           // or NULL
+    char **constants;                            // "NAME=FILE", or NULL
+    const char *compiler_option;                 // the name of the last that was set and is not for run time, or NULL
+    const char *compiler_flags[MAX_OPTIONS + 1]; // every such name, once, and then NULL
 };
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(TesseraOptions, tessera_options_free)

@@ -41,7 +41,8 @@ bool tessera_options_set(TesseraOptions *options, const char *name, const char *
 typedef struct TesseraSession TesseraSession;
 
 // Opens an .onnx or a .tsx file, which must stay unchanged while it is open. `options` may be NULL, and may be freed
-// afterwards. A .tsx file takes only the run-time options: "threads", "seed", "plugin" and "check-memory".
+// afterwards. A .tsx file takes the run-time options, "threads", "seed", "plugin" and "check-memory", and any other
+// that repeats what it was compiled with.
 TesseraSession *tessera_open(const char *path, const TesseraOptions *options);
 // The same for a file's contents, which are copied. `path` names them in messages, and says where external data lies;
 // if it is NULL, a model with external data is refused.

@@ -49,7 +49,8 @@ static void print_reference(const Markup *markup) {
 
 static const char conventions[] =
     "MODEL is an .onnx or a .tsx file. Given an .onnx file, a command compiles it first and takes the compiler's "
-    "flags; with a .tsx file they are a usage error. Results go to standard output; progress, notes and errors go to "
+    "flags; a .tsx file takes only those that repeat what it was compiled with. Results go to standard output; "
+    "progress, notes and errors go to "
     "standard "
     "error. Every file is written atomically, and no output replaces an input.";
 static const char exit_statuses[] =

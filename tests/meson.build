@@ -10,6 +10,7 @@ test_sources = files(
   'api/session/test_stages.c',
   'api/session/test_warm_runs.c',
   'api/test_library.c',
+  'api/test_repeated_flags.c',
   'api/test_servers.c',
   'api/test_stored_files.c',
   'api/test_values.c',

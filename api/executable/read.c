@@ -321,6 +321,7 @@ static Executable *executable_new(const Tsx__Executable *message) {
     executable->defaults = g_ptr_array_new_with_free_func(clear_tensor);
     executable->tensors = g_ptr_array_new_with_free_func(clear_tensor);
     executable->plugins = get_strings(message->plugins, message->n_plugins);
+    executable->record = get_strings(message->record, message->n_record);
     const Tsx__Summary *summary = message->summary;
     executable->summary = (ModelSummary){.producer = g_strdup(summary->producer),
                                          .opsets = g_strdup(summary->opsets),
@@ -362,6 +363,7 @@ void executable_free(Executable *executable) {
     g_ptr_array_unref(executable->defaults);
     g_ptr_array_unref(executable->tensors);
     g_strfreev(executable->plugins);
+    g_strfreev(executable->record);
     model_summary_clear(&executable->summary);
     program_unref(executable->program);
     g_bytes_unref(executable->model);

@@ -59,13 +59,13 @@ TEST(wrong_usage_has_status_2_and_offers_the_nearest_name) {
     assert_shell(1, "nowhere.onnx", "tessera run nowhere.onnx");
 }
 
-TEST(an_executable_takes_only_run_time_flags) {
+TEST(an_executable_takes_run_time_flags_and_no_new_ones) {
     enter_scratch_folder();
     assert_shell(0, "\\[64, ",
                  "tessera compile " DEMO
                  " -O0 -o m.tsx && tessera run m.tsx -i image=$(seq -s, 16) --threads 1 --seed 3");
-    assert_shell(2, "already compiled.* --device", "tessera run m.tsx --device mk2");
-    assert_shell(2, "already compiled.* -O0", "tessera bench m.tsx -O0");
+    assert_shell(2, "already compiled.* --device", "tessera run m.tsx --device mk1");
+    assert_shell(2, "already compiled.* --precision", "tessera bench m.tsx --precision fp16");
 }
 
 TEST(a_closed_pipe_is_quiet_and_a_full_disk_is_not) {
