@@ -23,6 +23,7 @@ sources += files(
   'ops/normalize.c',
   'ops/outline.c',
   'ops/pool.c',
+  'ops/quantize.c',
   'ops/recurrence.c',
   'ops/reduce.c',
   'ops/reduce_runs.c',

@@ -129,7 +129,6 @@ void lower_matmul(Lowering *l, const Group *group) {
     int64_t rows = a.view.type.dims[a.view.type.rank - 2];
     Panels panels = {0};
     Batched right = right_operand(l, w, rows, &panels);
-    panels.byte_activations &= !node->exact;
     if (l->error)
         return;
     EpilogueOperands tail = begin_contraction(l, group, swap ? -2 : -1, (BufferId[]){a.buffer, right.matrix.buffer}),

@@ -127,8 +127,8 @@ static bool is_large_and_misaligned(const Type *type, GBytes *raw) {
     enum { LARGE = 64 << 10 };
     size_t size;
     uintptr_t address = (uintptr_t)g_bytes_get_data(raw, &size);
-    return type->dtype != DT_STRING && size >= LARGE && size <= MAX_ELEMENTS && (int64_t)size == type_bytes(type) &&
-           address % MIN(dtype_size(type->dtype), 8) != 0;
+    return type->dtype != DT_STRING && size >= LARGE && size <= MAX_ELEMENTS && (int64_t)size == packed_bytes(type) &&
+           (dtype_bits(type->dtype) == 4 || address % MIN(dtype_size(type->dtype), 8) != 0);
 }
 
 Tensor *model_misaligned_bytes(OnnxModel *model, const Onnx__TensorProto *proto, Type *type) {
@@ -138,7 +138,7 @@ Tensor *model_misaligned_bytes(OnnxModel *model, const Onnx__TensorProto *proto,
         !is_large_and_misaligned(type, raw))
         return NULL;
     Tensor *bytes = g_hash_table_lookup(model->tensors, raw);
-    if (!bytes && (bytes = tensor_from_bytes(&(Type){DT_U8, 1, {type_bytes(type)}}, raw, NULL)))
+    if (!bytes && (bytes = tensor_from_bytes(&(Type){DT_U8, 1, {packed_bytes(type)}}, raw, NULL)))
         g_hash_table_insert(model->tensors, raw, bytes);
     return bytes;
 }

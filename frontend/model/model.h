@@ -83,8 +83,8 @@ OnnxModel *model_from_stored(GBytes *skeleton, const GPtrArray *data, GError **e
 // The contents of one of the model's messages. They are borrowed, and the same Tensor each time.
 Tensor *model_tensor(OnnxModel *model, const Onnx__TensorProto *proto, GError **error);
 Tensor *model_sparse_tensor(OnnxModel *model, const Onnx__SparseTensorProto *proto, GError **error);
-// The bytes of a large tensor that the file holds at an odd address, as a u8 tensor; NULL for any other. Unlike
-// model_tensor, this makes no aligned copy.
+// The bytes of a large tensor that the file holds at an odd address, or two elements to a byte, as a u8 tensor;
+// NULL for any other. Unlike model_tensor, this makes no copy.
 Tensor *model_misaligned_bytes(OnnxModel *model, const Onnx__TensorProto *proto, Type *type);
 Tensor *model_initializer(OnnxModel *model, Slot slot, GError **error);
 

@@ -1,4 +1,6 @@
+// The lazy forms that read a tensor out of a model's file.
 #include "ir/constant.h"
+#include "ir/ops/dequantize.h"
 
 #include <string.h>
 
@@ -14,10 +16,24 @@ static bool evaluate_align(G_GNUC_UNUSED const Op *op, const View *inputs, const
     return true;
 }
 
+static bool evaluate_nibbles(G_GNUC_UNUSED const Op *op, const View *inputs, const View *outputs,
+                             G_GNUC_UNUSED GError **error) {
+    const uint8_t *from = (const uint8_t *)inputs[0].data;
+    uint8_t *to = (uint8_t *)outputs[0].data;
+    int sign = dtype_kind(outputs[0].type.dtype) == KIND_SIGNED ? 8 : 0;
+    for (int64_t i = 0, count = type_count(&outputs[0].type); i < count; i++)
+        to[i] = ((from[i >> 1] >> 4 * (i & 1) & 15) ^ sign) - sign;
+    return true;
+}
+
+static const Field fields[] = {ENUM_FIELD(AlignAttrs, dtype, dtype_enum_name), FIELD(AlignAttrs, dims, DIMS), {0}};
+
+const Primitive nibbles_primitive = {
+    "nibbles", sizeof(AlignAttrs), fields, 1, 1, .infer = infer_align, .evaluate = evaluate_nibbles};
 const Primitive align_primitive = {
     .name = "align",
     .attrs_size = sizeof(AlignAttrs),
-    .fields = (const Field[]){ENUM_FIELD(AlignAttrs, dtype, dtype_enum_name), FIELD(AlignAttrs, dims, DIMS), {0}},
+    .fields = fields,
     .min_inputs = 1,
     .max_inputs = 1,
     .infer = infer_align,

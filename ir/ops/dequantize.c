@@ -138,8 +138,16 @@ Value *build_dequantize(Builder *b, const DequantizeAttrs *attrs, Value *codes, 
     return build_move_axis(b, build_reshape(b, y, dims_append(b, dims_remove(blocks, axis), attrs->length)), -1, axis);
 }
 
-static const Node *unfolded(const Value *value) {
-    return value->node->lazy ? value->node->lazy : value->node;
+Value *build_over(Builder *b, const Value *value, const Node *source, Value *replacement) {
+    int count = 0;
+    for (const Node *node = unfolded_node(value); node != source; node = unfolded_node(node->inputs[0]))
+        count++;
+    const Op **ops = build_alloc(b, count, sizeof(Op *));
+    for (int i = 0; i < count; i++, value = unfolded_node(value)->inputs[0])
+        ops[i] = &unfolded_node(value)->op;
+    while (count-- > 0)
+        replacement = BUILD(b, ops[count]->primitive, ops[count]->attrs, replacement);
+    return replacement;
 }
 
 static bool is_half(const Value *value) {
@@ -156,8 +164,8 @@ static bool is_float_cast(const Node *node) {
 const Node *dequantize_behind(const Value *value) {
     if (!value->is_constant)
         return NULL;
-    while (op_is_view(&unfolded(value)->op) || is_float_cast(unfolded(value)))
-        value = unfolded(value)->inputs[0];
+    while (op_is_view(&unfolded_node(value)->op) || is_float_cast(unfolded_node(value)))
+        value = unfolded_node(value)->inputs[0];
     const Node *lazy = value->node->lazy;
     return lazy && lazy->op.primitive == &dequantize_primitive ? lazy : NULL;
 }
@@ -172,7 +180,7 @@ Value *narrow_cast_source(const Value *value) {
 bool is_stored_narrow(const Value *value) {
     if (!value->is_constant)
         return false;
-    while (op_is_view(&unfolded(value)->op))
-        value = unfolded(value)->inputs[0];
+    while (op_is_view(&unfolded_node(value)->op))
+        value = unfolded_node(value)->inputs[0];
     return is_half(value) || narrow_cast_source(value) || dequantize_behind(value);
 }

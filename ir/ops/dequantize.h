@@ -27,6 +27,25 @@ static inline int64_t codes_per_element(DType dtype, int64_t bits) {
 Value *build_dequantize(Builder *b, const DequantizeAttrs *attrs, Value *codes, Value *scales, Value *zero_points,
                         int axis);
 
+// A lazy form like `align`, with its attributes: (u8 bytes) -> the elements of four bits that they hold, lowest first.
+extern const Primitive nibbles_primitive;
+
+// quantize.c: both take a constant matrix, and give lazy constants.
+
+// Rounds the matrix to codes in blocks, each symmetric about zero, and dequantises those.
+Value *build_quantized(Builder *b, Value *matrix, const DequantizeAttrs *attrs);
+// Codes of 2 or 4 bits, with `shift` added to make them unsigned, packed into u8.
+Value *build_packed_codes(Builder *b, Value *codes, int64_t shift);
+
+// ---- Finding the stored form behind a constant.
+
+// The node that computes a value, even if that is now a lazy form.
+static inline const Node *unfolded_node(const Value *value) {
+    return value->node->lazy ? value->node->lazy : value->node;
+}
+
+// `value` comes from `source` through views and casts. Builds those again, over `replacement`.
+Value *build_over(Builder *b, const Value *value, const Node *source, Value *replacement);
 // The operand of the lazy cast that makes a constant, if the constant can be kept as that operand: the cast widens 16
 // bits, or comes after a dequantize. Otherwise NULL.
 Value *narrow_cast_source(const Value *value);

@@ -43,7 +43,10 @@ def write_model(path: Path, bits: int, level: int) -> None:
         nodes += made
         tensors += [numpy_helper.from_array(array, name) for name, array in weights.items()]
         x = f"y{number}"
-    ends = [helper.make_tensor_value_info(name, TensorProto.FLOAT, ["rows", size]) for name, size in (("x", WIDTH), (x, VOCABULARY))]
+    ends = [
+        helper.make_tensor_value_info(name, TensorProto.FLOAT, ["rows", size])
+        for name, size in (("x", WIDTH), (x, VOCABULARY))
+    ]
     graph = helper.make_graph(nodes, "matmuls", ends[:1], ends[1:], tensors)
     opsets = [helper.make_opsetid("", 21), helper.make_opsetid("com.microsoft", 1)]
     onnx.save(helper.make_model(graph, opset_imports=opsets, ir_version=10), path)

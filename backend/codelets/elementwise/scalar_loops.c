@@ -218,6 +218,14 @@ static bool f32_to_f16(void *out, const void *const *in, int64_t count) {
     return true;
 }
 
+// To nearest even. A NaN is made quiet, so that dropping the rest of its fraction leaves one.
+INLINE uint16_t rounded_to_bfloat(uint32_t bits) {
+    return ((bits & INT32_MAX) > 0x7f800000 ? bits | 0x400000 : bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+}
+
+PLAIN_LOOP(bf16_to_f32, 1, uint16_t, uint32_t, (uint32_t)x << 16)
+PLAIN_LOOP(f32_to_bf16, 1, uint32_t, uint16_t, rounded_to_bfloat(x))
+
 typedef struct {
     ScalarOp op;
     DType dtype;
@@ -282,6 +290,8 @@ static const Row rows[] = {
     WRAPPING_ROWS(DT_U64, 64),
     {OP_CAST, DT_F16, f16_to_f32, DT_F32},
     {OP_CAST, DT_F32, f32_to_f16, DT_F16},
+    {OP_CAST, DT_BF16, bf16_to_f32, DT_F32},
+    {OP_CAST, DT_F32, f32_to_bf16, DT_BF16},
     {OP_CAST, DT_BOOL, bool_to_f32, DT_F32},
     {OP_CAST, DT_BOOL, bool_to_i64, DT_I64},
     {OP_CAST, DT_U8, u8_to_f32, DT_F32},

@@ -38,8 +38,8 @@ INLINE Products products_for(int bits, bool has_dot_products) {
 typedef struct {
     int8_t codes[RUN]; // in the order in which shifting and masking take them out of the weights' words
     float scale;
-    float sum;     // of the numbers that the codes stand for
-    int32_t start; // of each integer sum
+    float sum;      // of the numbers that the codes stand for
+    uint32_t start; // of each integer sum
 } Run;
 
 typedef struct {
@@ -67,39 +67,62 @@ INLINE void store_codes(int8_t *to, const IVec *codes, const uint8_t *order) {
 #endif
 }
 
-// Sizes compare as their bits do, and then a NaN is the largest.
-INLINE Vec larger_size(Vec a, Vec b) {
+typedef int32_t Four __attribute__((vector_size(16)));
+
+INLINE Four combined(Four a, Four b, bool adds) {
+    typedef uint32_t Wrapping __attribute__((vector_size(16)));
+    if (adds)
+        return (Four)((Wrapping)a + (Wrapping)b);
 #if defined(__AVX2__)
-    return (Vec)X86(max_epi32)((Native)a, (Native)b);
+    return (Four)_mm_max_epi32((__m128i)a, (__m128i)b);
 #else
-    return choose((IVec)a > (IVec)b, a, b);
+    return (a & (a > b)) | (b & (a <= b));
 #endif
 }
 
-// A run that is not finite gets a scale that is not, and so makes every result of its row NaN or infinite.
+// The sum or the largest of a run's integers. Narrow vectors move their lanes faster than wide ones.
+INLINE int32_t fold_run(const IVec *parts, bool adds) {
+    union {
+        IVec whole;
+        Four fours[LANES / 4];
+    } all = {parts[0]};
+    UNROLL for (int i = 1; i < RUN / LANES; i++) all.whole =
+        adds ? (IVec)((UVec)all.whole + (UVec)parts[i])
+             : (IVec)choose(all.whole > parts[i], (Vec)all.whole, (Vec)parts[i]);
+    Four four = all.fours[0];
+    UNROLL for (int i = 1; i < LANES / 4; i++) four = combined(four, all.fours[i], adds);
+    four = combined(four, __builtin_shufflevector(four, four, 2, 3, 0, 1), adds);
+    return combined(four, __builtin_shufflevector(four, four, 1, 0, 3, 2), adds)[0];
+}
+
+// A NaN may become any integer.
+INLINE IVec nearest_integers(Vec x) {
+#if defined(X86)
+    return (IVec)X86(cvtps_epi32)(x);
+#else
+    return __builtin_convertvector(round_to_even(choose(nan_lanes(x), splat(0), x)), IVec);
+#endif
+}
+
+// Sizes compare as their bits do, and then a NaN is the largest. So a run that is not finite gets a scale that is not,
+// and makes every result of its row NaN or infinite.
 INLINE void round_run(const BlockGemmState *s, const float *from, int64_t count, Run *run) {
-    enum { PARTS = RUN / LANES };
-    Vec x[PARTS], size = splat(0x1p-119F), sum = splat(0); // 127 over the size must be finite
-    IVec codes[PARTS];
+    enum { PARTS = RUN / LANES, LEAST_SIZE = 8 << 23 }; // 2^-119, over which 127 is finite
+    Vec x[PARTS];
+    IVec sizes[PARTS], codes[PARTS];
     UNROLL for (int i = 0; i < PARTS; i++) {
         x[i] = count > i * LANES ? load_some(from + i * LANES, count - i * LANES) : splat(0);
-        size = larger_size(size, absolute(x[i]));
+        sizes[i] = (IVec)absolute(x[i]);
     }
-    UNROLL for (int distance = LANES / 2; distance > 0; distance /= 2) size =
-        larger_size(size, swap_lanes(size, distance));
-    Vec inverse = splat(INT8_MAX / size[0]);
-    UNROLL for (int i = 0; i < PARTS; i++) {
-        Vec steps = x[i] * inverse;
-        steps = round_to_even(choose(nan_lanes(steps), splat(0), steps));
-        codes[i] = __builtin_convertvector(steps, IVec);
-        sum += steps;
-    }
+    int32_t largest = fold_run(sizes, false);
+    float size = splat_bits(&(int32_t){MAX(largest, LEAST_SIZE)})[0], scale = size * (1.0F / INT8_MAX);
+    UNROLL for (int i = 0; i < PARTS; i++) codes[i] = nearest_integers(x[i] * (INT8_MAX / size));
+    int32_t total = fold_run(codes, true);
+    uint32_t start = s->products == SIGNED_PAIRS ? 0 : -(uint32_t)total << (s->bits - 1);
     UNROLL for (int i = 0; i < RUN; i += BLOCK_GRAIN) store_codes(run->codes + i, codes + i / LANES, s->order);
-    float total = sum_of_lanes(sum);
-    int32_t start = s->products == SIGNED_PAIRS ? 0 : -middle_code(s->bits) * (int32_t)total;
-    run->scale = size[0] * (1.0F / INT8_MAX);
-    run->sum = total * run->scale;
-    run->start = s->products == SHORT_SUMS ? (int32_t)((uint16_t)(start / 2) * 0x10001U) : start;
+    run->scale = scale;
+    run->sum = (float)total * scale;
+    run->start = s->products == SHORT_SUMS ? (start >> 1 & UINT16_MAX) * 0x10001 : start;
 }
 
 // Lays a tile's rows out as [runs][rows].
