@@ -47,8 +47,8 @@ G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Slots, slots_clear)
 // session.c
 
 extern PyType_Spec session_spec;
-// Opens a path, or any buffer of contents with a path or None. `options` is as for set_each.
-TesseraSession *open_model(PyObject *path, PyObject *contents, PyObject *options);
+// Opens a path, or any buffer of contents with a path or None. `pairs` holds its options, as for set_each.
+TesseraSession *open_model(PyObject *path, PyObject *contents, PyObject *pairs);
 // Each is (name, kind, optional, has_default, element type, shape or None), where a dimension is a size, a name or
 // None.
 PyObject *list_declarations(const TesseraSession *session,
