@@ -178,7 +178,16 @@ static bool worth_folding(const Node *node) {
     return count <= (op_is_view(&node->op) ? MAX(stored, SPREAD_LIMIT) : MAX(2 * stored, FOLD_LIMIT));
 }
 
+// However few quantised weights are, what is made from them stays lazy, so that a pass can find the bytes again.
+static bool widens_bytes(const Node *node) {
+    DType from = dtype_of(node->inputs[0]), to = dtype_of(node->outputs);
+    return (from == DT_U8 || from == DT_I8) && (to == DT_F32 || to == DT_I16) && rank_of(node->outputs) > 1 &&
+           count_of(node->outputs) > 1;
+}
+
 static bool is_cheap(const Node *node) {
+    if (widens_bytes(node))
+        return false;
     for (int i = 0; i < node->op.input_count; i++) {
         const Value *root = view_root(node->inputs[i]);
         if (!root->node->tensor || (count_of(node->inputs[i]) > EAGER_LIMIT && !op_is_view(&node->op)))

@@ -16,6 +16,8 @@ sources += files(
   'ops/dequantize.c',
   'ops/fields.c',
   'ops/indexing.c',
+  'ops/integer.c',
+  'ops/integer_patches.c',
   'ops/join.c',
   'ops/map.c',
   'ops/map_gradient.c',

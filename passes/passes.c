@@ -31,6 +31,7 @@ const Pass passes[] = {
     {"trim", "compute only the part of a value that a slice keeps", false, trim_pass},
     {"exactness", "keep Winograd's methods from sums that are compared, rounded or divided by", false, exactness_pass},
     {"autodiff", "add the gradients that --grad names, or a loss and an update", true, autodiff_pass},
+    {"integer", "keep a quantised network in bytes, on the host", false, integer_pass},
     {"precision", "choose which values are stored in 16 bits, and which in 32", true, precision_pass},
     {"simplify", "the same again, on what the passes since have built", false, simplify_pass},
     {"recompute", "compute activations again for the gradients, for --recompute", true, recompute_pass},

@@ -13,6 +13,7 @@ typedef struct {
     bool stores_halves;           // the device keeps activations in 16 bits, as tiles do
     bool feeds_later_stage;       // what reads the outputs is not in the graph
     bool awaits_gradients;        // it is a body within a graph of which `grad` is asked
+    bool multiplies_bytes;        // the device has codelets for integer_conv
     bool verify;                  // run the verifier after every pass
     GPtrArray *notes;             // receives char * for the user, if not NULL
     // If not NULL, autodiff builds a whole training step: see passes/training/step.h.
@@ -49,6 +50,7 @@ bool recognise_pass(Graph *graph, const PassOptions *options, GError **error);
 bool trim_pass(Graph *graph, const PassOptions *options, GError **error);
 bool exactness_pass(Graph *graph, const PassOptions *options, GError **error);
 bool autodiff_pass(Graph *graph, const PassOptions *options, GError **error);
+bool integer_pass(Graph *graph, const PassOptions *options, GError **error);
 bool precision_pass(Graph *graph, const PassOptions *options, GError **error);
 bool simplify_pass(Graph *graph, const PassOptions *options, GError **error);
 bool recompute_pass(Graph *graph, const PassOptions *options, GError **error);

@@ -57,6 +57,7 @@ CompileOptions compile_options_copy(const CompileOptions *options) {
     copy.passes.grad = copy_list(options->passes.grad);
     copy.passes.keep_fp32 = copy_list(options->passes.keep_fp32);
     copy.passes.stores_halves = options->device.target->tiled;
+    copy.passes.multiplies_bytes = !options->device.target->tiled;
     copy.passes.notes = NULL;
     copy.lowering.cuts = copy_list(options->lowering.cuts);
     return copy;

@@ -191,6 +191,8 @@ static void lower_group(Lowering *l, const Group *group) {
         lower_concat(l, node);
     else if (node_control(node))
         lower_control(l, node);
+    else if (integer_conv_has_codelet(node))
+        lower_integer_conv(l, node);
     else if (primitive == &pad_primitive)
         lower_pad(l, node);
     else if (!contraction_has_codelet(node) || count_of(node->outputs) == 0)

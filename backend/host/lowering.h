@@ -102,6 +102,8 @@ Panels packed_weights(Lowering *l, Weights weights);
 // Both give f32, except that i16 stays i16.
 Operand packed_in_panels(Lowering *l, Weights weights);
 Operand packed_densely(Lowering *l, Weights weights);
+// For bytes, as pack_quads takes them.
+Operand packed_in_quads(Lowering *l, Weights weights, bool whole_rows);
 // For i16 [K, N]: false unless it is a constant that an integer gemm can take as bytes.
 bool packed_in_bytes(Lowering *l, Weights weights, Operand *packed);
 
@@ -135,6 +137,11 @@ void lower_matmul(Lowering *l, const Group *group);
 void lower_conv(Lowering *l, const Group *group);
 void lower_conv_transpose(Lowering *l, const Group *group);
 void lower_conv_weight_grad(Lowering *l, const Group *group);
+
+// integer_conv.c
+
+bool integer_conv_has_codelet(const Node *node);
+void lower_integer_conv(Lowering *l, const Node *node);
 
 // attention.c
 

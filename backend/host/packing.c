@@ -1,6 +1,7 @@
 // Brings weights into the form that codelets read. A constant is packed now, by the codelet that would otherwise do
 // it in a step, and is kept in the weight store under a key that needs none of its numbers.
 #include "backend/codelets/codelet.h"
+#include "backend/fused/byte_conv.h"
 #include "backend/fused/pairwise.h"
 #include "backend/host/lowering.h"
 #include "ir/constant.h"
@@ -158,18 +159,21 @@ Key packed_key(Key constant, const Operand *view, const void *form) {
     return key_derive(constant, numbers, (next - numbers) * sizeof *next);
 }
 
-static Tensor *pack_constant(Lowering *l, const Weights *weights, const Op *op, const Type *packed) {
+// The op reads the constant as `dtype`.
+static Tensor *pack_constant(Lowering *l, const Weights *weights, DType dtype, const Op *op, const Type *packed) {
     View from = weights->operand.view;
     int64_t first = weights->operand.offset / dtype_size(from.type.dtype);
     Key key = packed_key(weights->constant->key, &weights->operand, op->primitive);
+    if (op->primitive == &pack_quads_primitive)
+        key = key_derive(key, op->attrs, op->primitive->attrs_size);
     g_autoptr(Tensor) tensor = weight_store_find(l->store, key);
     if (tensor || l->error)
         return g_steal_pointer(&tensor);
-    g_autoptr(Tensor) contents = contents_as(l, weights->constant, packed->dtype);
+    g_autoptr(Tensor) contents = contents_as(l, weights->constant, dtype);
     if (!contents || !(tensor = weight_store_allocate(l->store, packed, &l->error)))
         return NULL;
-    from.type.dtype = packed->dtype;
-    from.data = (char *)contents->data + first * dtype_size(packed->dtype);
+    from.type.dtype = dtype;
+    from.data = (char *)contents->data + first * dtype_size(dtype);
     if (!run_now(l, op, from, tensor_view(tensor)))
         return NULL;
     weight_store_add(l->store, key, tensor);
@@ -178,11 +182,11 @@ static Tensor *pack_constant(Lowering *l, const Weights *weights, const Op *op, 
 
 static Operand packed_by(Lowering *l, Weights weights, const Op *op) {
     Type source = weights.operand.view.type, packed;
-    source.dtype = source.dtype == DT_I16 ? DT_I16 : DT_F32;
+    source.dtype = dtype_is_float(source.dtype) ? DT_F32 : source.dtype;
     if (!op_infer(op, &source, &packed, error_slot(l)))
         return new_operand(l, &(Type){DT_F32}, NO_DIMS);
     if (weights.constant)
-        return weight_operand(l, pack_constant(l, &weights, op, &packed), &packed);
+        return weight_operand(l, pack_constant(l, &weights, source.dtype, op, &packed), &packed);
     Operand operands[] = {converted(l, weights.operand, source.dtype), new_operand(l, &packed, NO_DIMS)};
     begin_helper_step(l, "pack");
     add_vertex(l, op->primitive, op->attrs, 1, operands);
@@ -195,6 +199,10 @@ Operand packed_in_panels(Lowering *l, Weights weights) {
 
 Operand packed_densely(Lowering *l, Weights weights) {
     return packed_by(l, weights, &(Op){&map_primitive, &(MapAttrs){OP_COPY}, 1, 1});
+}
+
+Operand packed_in_quads(Lowering *l, Weights weights, bool whole_rows) {
+    return packed_by(l, weights, &(Op){&pack_quads_primitive, &(PackQuadsAttrs){whole_rows}, 1, 1});
 }
 
 Panels packed_weights(Lowering *l, Weights weights) {

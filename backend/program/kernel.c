@@ -1,14 +1,15 @@
 #include "backend/program/kernel.h"
 
+#include "backend/fused/byte_conv.h"
 #include "backend/fused/chain.h"
 #include "backend/fused/contractions.h"
 
 #include <string.h>
 
 static const Primitive *const fused_primitives[] = {
-    &chain_primitive,         &gemm_primitive,          &direct_conv_primitive, &depthwise_conv_primitive,
-    &pack_panels_primitive,   &weight_grad_primitive,   &attention_primitive,   &sum_partials_primitive,
-    &gather_packed_primitive, &unpack_panels_primitive,
+    &byte_conv_primitive,   &pack_quads_primitive,     &chain_primitive,         &gemm_primitive,
+    &direct_conv_primitive, &depthwise_conv_primitive, &pack_panels_primitive,   &weight_grad_primitive,
+    &attention_primitive,   &sum_partials_primitive,   &gather_packed_primitive, &unpack_panels_primitive,
 };
 
 const Primitive *kernel_primitive_named(const char *name) {

@@ -28,9 +28,13 @@ static Value *with_bias(Builder *b, Value *y, Value *bias) {
     return build_add_bias(b, y, bias);
 }
 
-Value *onnx_convolve(OnnxCall *c, Value *x, Value *weights, Value *bias) {
+ConvAttrs read_conv(OnnxCall *c, Value *x, Value *weights) {
     Dims kernel = read_kernel(c, x, weights);
-    ConvAttrs attrs = {read_window(c, spatial_dims(x), kernel), read_groups(c)};
+    return (ConvAttrs){read_window(c, spatial_dims(x), kernel), read_groups(c)};
+}
+
+Value *onnx_convolve(OnnxCall *c, Value *x, Value *weights, Value *bias) {
+    ConvAttrs attrs = read_conv(c, x, weights);
     return with_bias(c->b, build_named(BUILD(c->b, &conv_primitive, &attrs, x, weights), "Conv"), bias);
 }
 

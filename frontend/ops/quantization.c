@@ -1,10 +1,9 @@
 // Quantisation, and the integer matrix products and convolutions. Less its zero point an 8-bit operand fits in i16,
-// so each of those comes down to one widening matrix product, which is exact.
+// so a matrix product is a widening one, which is exact.
 #include "frontend/ops/shared.h"
 
 #include "frontend/ops/common.h"
-
-#include <float.h>
+#include "ir/ops/integer.h"
 
 static Value *scalar_or_null(Builder *b, Value *x, const char *what) {
     return x ? as_scalar(b, x, what) : NULL;
@@ -127,12 +126,16 @@ static Value *oriented(Builder *b, Value *parameter, int axis, int rank) {
     return rank_of(parameter) == 1 ? along_axis(b, parameter, axis, rank) : parameter;
 }
 
-static Value *centred(Builder *b, Quantized x, int axis, int rank) {
+static void require_bytes(Builder *b, Quantized x) {
     DType dtype = dtype_of(x.values);
     build_require(b, dtype == DT_U8 || dtype == DT_I8, "a quantised operand must be u8 or i8, but is %s",
                   dtype_name(dtype));
     build_require(b, !x.zero_point || dtype_of(x.zero_point) == dtype, "the zero point of %s values is %s",
                   dtype_name(dtype), dtype_name(dtype_of(x.zero_point)));
+}
+
+static Value *centred(Builder *b, Quantized x, int axis, int rank) {
+    require_bytes(b, x);
     x.zero_point = oriented(b, x.zero_point, axis, rank);
     return less_zero_point(b, x, DT_I16);
 }
@@ -164,72 +167,30 @@ static void import_qlinear_matmul(OnnxCall *c) {
     c->out[0] = requantized(c, quantized_product(c->b, left, right), 6, DT_U8);
 }
 
-// From [batch, image..., groups, channels] to [batch, windows..., groups, taps * channels]: what each window reads.
-// Taking one axis at a time needs a slice for each tap of an axis, rather than for each tap of the kernel.
-static Value *patches(Builder *b, Value *x, const Window *window) {
-    int rank = rank_of(x);
-    for (int i = window->kernel.count - 1; i >= 0; i--) {
-        int64_t taps = window->kernel.at[i], dilation = window->dilations.at[i];
-        require_unrollable(b, taps, "taps");
-        int64_t reach = (window->size.at[i] - 1) * window->strides.at[i] + (taps - 1) * dilation + 1;
-        Dims before = dims_filled(rank, 0), after = before;
-        before.at[i + 1] = window->pads_begin.at[i];
-        after.at[i + 1] = reach - window->pads_begin.at[i] - dim_of(x, i + 1);
-        x = build_pad(b, x, before, after, NULL);
-
-        SliceAttrs slice = {dims_filled(rank, 0), dims_filled(rank, 1), dims_of(x)};
-        slice.step.at[i + 1] = window->strides.at[i];
-        slice.dims.at[i + 1] = window->size.at[i];
-        Value **shifted = build_alloc(b, taps, sizeof(Value *));
-        for (int64_t tap = 0; tap < taps; tap++, slice.begin.at[i + 1] += dilation)
-            shifted[tap] = build_slice(b, x, &slice);
-        x = build_concat(b, shifted, (int)taps, rank - 1);
-    }
-    return x;
-}
-
-// An i16 convolution as a widening product of patches and filters. The result is [batch, windows..., filters].
-static Value *product_of_patches(Builder *b, Value *x, Value *weights, const Window *window) {
-    int64_t channels = dim_of(weights, 1), groups = dim_of(x, 1) / channels, filters = dim_of(weights, 0);
-    int64_t depth = channels * dims_product(window->kernel);
-    Dims windows = dims_insert(b, window->size, 0, dim_of(x, 0));
-    x = build_reshape(b, build_move_axis(b, x, 1, -1),
-                      dims_join(b, dims_remove(dims_of(x), 1), DIMS(groups, channels)));
-    Value *rows = build_reshape(b, patches(b, x, window), DIMS(dims_product(windows), groups, depth));
-    weights = build_reshape(b, build_move_axis(b, weights, 1, -1), DIMS(groups, filters / groups, depth));
-    Value *sums = build_widening_matmul(b, build_move_axis(b, rows, 1, 0), last_axes_swapped(b, weights));
-    return build_reshape(b, build_move_axis(b, sums, 0, 1), dims_append(b, windows, filters));
-}
-
-// The i32 sums, with the channels last. Padding stands for real zeros, as it does once the operands are centred.
 static Value *convolved_integers(OnnxCall *c, Quantized x, Quantized weights) {
-    enum { MAX_EXACT_TERMS = (1 << FLT_MANT_DIG) / (UINT8_MAX * UINT8_MAX) };
     Builder *b = c->b;
-    x.zero_point = scalar_or_null(b, x.zero_point, "x_zero_point");
-    Value *image = centred(b, x, 0, 1), *filters = centred(b, weights, 0, rank_of(weights.values));
-    // This also checks the shapes. It is exact for a depthwise convolution, whose sums are too short to make a product.
-    Value *in_floats = build_cast(b, image, DT_F32);
-    in_floats = onnx_convolve(c, in_floats, build_cast(b, filters, DT_F32), NULL);
-    Dims kernel = spatial_dims(filters);
-    bool depthwise = dim_of(filters, 1) == 1 && dim_of(image, 1) > 1 && dims_product(kernel) <= MAX_EXACT_TERMS;
-    if (depthwise || !count_of(in_floats) || !count_of(image))
-        return build_move_axis(b, build_cast(b, in_floats, DT_I32), 1, -1);
-    Window window = read_window(c, spatial_dims(image), kernel);
-    return product_of_patches(b, image, filters, &window);
+    require_bytes(b, x);
+    require_bytes(b, weights);
+    ConvAttrs attrs = read_conv(c, x.values, weights.values);
+    Centred image = {x.values, scalar_or_null(b, x.zero_point, "x_zero_point")};
+    Centred filters = {weights.values, oriented(b, weights.zero_point, 0, 1)};
+    if (filters.zero_point)
+        filters.zero_point = broadcast_named(b, filters.zero_point, DIMS(dim_of(weights.values, 0)), "w_zero_point");
+    return build_named(build_integer_conv(b, image, filters, &attrs), "IntegerConv");
 }
 
 static void import_conv_integer(OnnxCall *c) {
-    Value *sums = convolved_integers(c, (Quantized){c->in[0], NULL, c->in[2]}, (Quantized){c->in[1], NULL, c->in[3]});
-    c->out[0] = build_move_axis(c->b, sums, -1, 1);
+    c->out[0] = convolved_integers(c, (Quantized){c->in[0], NULL, c->in[2]}, (Quantized){c->in[1], NULL, c->in[3]});
 }
 
 static void import_qlinear_conv(OnnxCall *c) {
     Builder *b = c->b;
     Quantized x = quantized_input(c, 0), weights = {c->in[3], c->in[4], c->in[5]};
     Value *sums = convolved_integers(c, x, weights);
-    sums = joined(b, OP_ADD, sums, with_dims(b, c->in[8], DIMS(dim_of(sums, -1)), "the bias"));
-    Value *y = requantized(c, (Quantized){sums, build_mul(b, x.scale, weights.scale)}, 6, DT_U8);
-    c->out[0] = build_move_axis(b, y, -1, 1);
+    if (c->in[8])
+        sums = build_add_bias(b, sums, with_dims(b, c->in[8], DIMS(dim_of(sums, 1)), "the bias"));
+    Value *scale = oriented(b, build_mul(b, x.scale, weights.scale), 1, rank_of(sums));
+    c->out[0] = requantized(c, (Quantized){sums, scale}, 6, DT_U8);
 }
 
 ONNX_OPS({"QuantizeLinear", 10, ONNX_LATEST, "x:n y_scale:n= y_zero_point:n=?", import_quantize, 0, ONNX_NO_GRADIENT},

@@ -40,6 +40,7 @@ Window read_transposed_window(OnnxCall *c, Dims windows, Dims kernel);
 // ---- ONNX's convolution, for the quantised and fused ops that contain one.
 
 // Convolves with the node's group, kernel_shape and window attributes. `bias` may be NULL.
+ConvAttrs read_conv(OnnxCall *c, Value *x, Value *weights);
 Value *onnx_convolve(OnnxCall *c, Value *x, Value *weights, Value *bias);
 
 // ---- ONNX's Gemm, for the fused ops that contain one.

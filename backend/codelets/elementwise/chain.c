@@ -2,6 +2,7 @@
 // over a whole block, so that the cost of interpreting the chain is spread over hundreds of elements.
 #include "backend/fused/chain.h"
 #include "backend/codelets/codelets.h"
+#include "backend/codelets/elementwise/quantize.h"
 #include "ir/ops/map.h"
 
 enum { BLOCK = 512, SLOT_BYTES = BLOCK * 8 + 64, MAX_SLOTS = MAX_CHAIN_INPUTS + MAX_CHAIN_OPS };
@@ -13,6 +14,7 @@ typedef struct {
     bool widens;      // `loop` is for f32 and the operands are f16
     bool checked;     // it casts f32 to f16, and may trap overflow
     int arity;
+    Shortcut shortcut; // that ends with this op
 } PreparedOp;
 
 // An operand over [outer..., rows, columns]. Steps are in bytes.
@@ -27,6 +29,7 @@ typedef struct {
 typedef struct {
     int input_count, op_count;
     PreparedOp ops[MAX_CHAIN_OPS];
+    uint32_t skipped; // a bit for each op that a shortcut stands for
     int outer_rank;
     int64_t blocks[MAX_RANK]; // the outer dimensions, then how many blocks of rows and of columns
     int64_t rows, columns, block_rows, block_count;
@@ -89,18 +92,27 @@ static void run_widened(const PreparedOp *chain_op, void *out, const void *const
     }
 }
 
+static bool run_chain_op(const ChainState *c, int i, char *const *slots, int64_t count, Worker *worker) {
+    const PreparedOp *chain_op = &c->ops[i];
+    const int *operands = chain_op->chain_op.operands;
+    const void *in[] = {slots[operands[0]], slots[operands[1]], slots[operands[2]]};
+    char *out = slots[c->input_count + i];
+    if (chain_op->checked)
+        trap_overflow(worker, in[0], count);
+    if (!chain_op->widens)
+        return (chain_op->loop && chain_op->loop(out, in, count)) || run_general(chain_op, out, in, count, worker);
+    run_widened(chain_op, out, in, count, worker);
+    return true;
+}
+
 static bool run_chain_ops(const ChainState *c, char *const *slots, int64_t count, Worker *worker) {
     for (int i = 0; i < c->op_count; i++) {
-        const PreparedOp *chain_op = &c->ops[i];
-        const int *operands = chain_op->chain_op.operands;
-        const void *in[] = {slots[operands[0]], slots[operands[1]], slots[operands[2]]};
-        char *out = slots[c->input_count + i];
-        if (chain_op->checked)
-            trap_overflow(worker, in[0], count);
-        if (chain_op->widens)
-            run_widened(chain_op, out, in, count, worker);
-        else if (!(chain_op->loop && chain_op->loop(out, in, count)) && !run_general(chain_op, out, in, count, worker))
-            return false;
+        const Shortcut *shortcut = &c->ops[i].shortcut;
+        if (c->skipped >> i & 1 || (shortcut->run && shortcut->run(shortcut, slots, slots[c->input_count + i], count)))
+            continue;
+        for (uint32_t left = shortcut->members | 1U << i; left; left &= left - 1)
+            if (!run_chain_op(c, __builtin_ctz(left), slots, count, worker))
+                return false;
     }
     return true;
 }
@@ -197,6 +209,21 @@ static void prepare_streams(ChainState *c, View *views) {
     }
 }
 
+// Last first, so that no op belongs to two.
+static void prepare_shortcuts(ChainState *c, const Chain *chain, const Kernel *kernel) {
+    DType types[MAX_CHAIN_INPUTS];
+    uint32_t numbers = 0;
+    for (int i = 0; i < c->input_count; i++) {
+        types[i] = kernel->operands[i].type.dtype;
+        numbers |= (uint32_t)c->streams[i + 1].constant << i;
+    }
+    for (int i = chain->count - 1; i >= 0; i--)
+        if (!(c->skipped >> i & 1)) {
+            c->ops[i].shortcut = find_shortcut(chain, i, c->input_count, types, numbers);
+            c->skipped |= c->ops[i].shortcut.members;
+        }
+}
+
 static bool prepare_for(const Chain *chain, const Kernel *kernel, int threads, PreparedKernel *prepared) {
     int inputs = kernel->op.input_count;
     View views[MAX_CHAIN_INPUTS + 1];
@@ -210,6 +237,7 @@ static bool prepare_for(const Chain *chain, const Kernel *kernel, int threads, P
     c->op_count = chain->count;
     double cycles = prepare_chain_ops(c, chain, kernel) * (double)type_count(&views[0].type);
     prepare_streams(c, views);
+    prepare_shortcuts(c, chain, kernel);
     prepared->state = c;
     prepared->run = run_chain;
     prepared->parts = parts_for(c->block_count, cycles, threads);

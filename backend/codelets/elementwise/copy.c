@@ -49,6 +49,35 @@ static void transpose_plane(Word *to, int64_t to_stride, const Word *from, int64
         }
 }
 
+// Four rounds of interleaving each row with the one eight further on transpose 16 rows of 16.
+INLINE void transpose_16x16(char *to, int64_t to_stride, const char *from, int64_t from_stride) {
+    typedef char Row __attribute__((vector_size(16), aligned(1), may_alias));
+    Row rows[2][16];
+    UNROLL for (int i = 0; i < 16; i++) rows[0][i] = *(const Row *)(from + i * from_stride);
+    UNROLL for (int round = 0; round < 4; round++) UNROLL for (int i = 0; i < 8; i++) {
+        Row a = rows[round % 2][i], b = rows[round % 2][i + 8], *next = &rows[!(round % 2)][2 * i];
+        next[0] = __builtin_shufflevector(a, b, 0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23);
+        next[1] = __builtin_shufflevector(a, b, 8, 24, 9, 25, 10, 26, 11, 27, 12, 28, 13, 29, 14, 30, 15, 31);
+    }
+    UNROLL for (int i = 0; i < 16; i++) * (Row *)(to + i * to_stride) = rows[0][i];
+}
+
+// As transpose_plane, for bytes.
+static void transpose_bytes(char *to, int64_t to_stride, const char *from, int64_t from_stride, int64_t rows,
+                            int64_t columns) {
+    enum { SIDE = 16, BAND = 64 };
+    for (int64_t top = 0; top < rows; top += BAND)
+        for (int64_t left = 0; left < columns; left += SIDE) {
+            int64_t bottom = MIN(top + BAND, rows), column = MIN(left, columns - SIDE), row = top;
+            for (; column >= 0 && row + SIDE <= bottom; row += SIDE)
+                transpose_16x16(to + row * to_stride + column, to_stride, from + column * from_stride + row,
+                                from_stride);
+            for (column = left; row < bottom && column < MIN(left + SIDE, columns); column++)
+                for (int64_t i = row; i < bottom; i++)
+                    to[i * to_stride + column] = from[column * from_stride + i];
+        }
+}
+
 // Copies the plane of the last axis and `axis`, where the source is a row, a transposed plane or one number.
 static void copy_plane(const View *to, const View *from, char *target, const char *source, int axis, int64_t rows) {
     int last = to->type.rank - 1, size = dtype_size(to->type.dtype);
@@ -56,6 +85,11 @@ static void copy_plane(const View *to, const View *from, char *target, const cha
     if (from->strides[last] == 1) {
         for (int64_t row = 0; row < rows; row++)
             copy_bytes(target + row * to_row, source + row * from_row, columns * size);
+    } else if (size == 1 && from->strides[last] == 0) {
+        for (int64_t row = 0; row < rows; row++)
+            memset(target + row * to_row, source[row * from_row], columns);
+    } else if (size == 1) {
+        transpose_bytes(target, to_row, source, from->strides[last], rows, columns);
     } else if (from->strides[last] == 0) {
         for (int64_t row = 0; row < rows; row++)
             for (int64_t i = 0; i < columns; i += LANES)
@@ -82,10 +116,10 @@ INLINE void prefetch_plane(const View *view, const char *plane, int outer, int a
 // The views are simplified.
 static void copy_simplified(const View *to, const View *from) {
     int last = to->type.rank - 1, axis = MAX(last - 1, 0);
-    bool words = dtype_size(to->type.dtype) == 4,
-         fast = from->strides[last] == 1 || (words && from->strides[last] == 0);
-    for (int other = 0; other < last && words && !fast; other++)
-        if (from->strides[other] == 1 || from->strides[other] == -1) {
+    bool words = dtype_size(to->type.dtype) == 4, bytes = dtype_size(to->type.dtype) == 1;
+    bool fast = from->strides[last] == 1 || ((words || bytes) && from->strides[last] == 0);
+    for (int other = 0; other < last && (words || bytes) && !fast; other++)
+        if (from->strides[other] == 1 || (words && from->strides[other] == -1)) {
             axis = other;
             fast = true;
         }

@@ -15,6 +15,8 @@ static bool has_long_rows(const Node *node, const Device *device) {
     int axis = node->op.primitive->row_axis ? node->op.primitive->row_axis(node) : -1;
     if (axis < 0 || count_of(node->outputs) == 0)
         return false;
+    if (!node->op.primitive->reads) // no region of it can be computed apart
+        return true;
     const Value *x = node->inputs[0];
     View row = {type_make(dtype_of(x), dims_filled(rank_of(x), 1))};
     row.type.dims[axis] = dim_of(x, axis);

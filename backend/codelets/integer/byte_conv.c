@@ -1,0 +1,358 @@
+// Convolution and matmul of bytes, exact whatever the weights and the zero points. Those come out of the sum:
+//
+//     sum (x - x0)(w - w0) = sum x w - x0 (sum w - K w0) - w0 sum x
+//
+// The weights' sums are packed with them. Where w0 is not zero, the sums of x are a product by a panel of ones.
+#include "backend/codelets/integer/byte_conv.h"
+
+#include "backend/codelets/taps.h"
+
+enum {
+    STAGED_BYTES = 160 << 10,      // of a block
+    DEPTHWISE_STAGED_PIXELS = 400, // whose words for one panel stay in the first-level cache
+    SUM_VECTORS = 72,              // that wait to be requantised
+    SLACK = 256,                   // after staged input: the last quad of a run reaches past it, to meet zero weights
+};
+
+typedef struct {
+    Requantizer requantizer;
+    QuadLayout layout;
+    Blocks blocks;
+    bool quads;     // otherwise pairs
+    bool direct;    // the image is read where it lies
+    int64_t panels; // of a group
+    int row_parts, column_parts;
+    int64_t step_count;
+    int64_t *steps, *x_rows, *y_rows, *residual_rows;
+    char *ones;                                       // a panel, as the microkernels take it
+    int64_t staged_at, words_at, pairs_at, x_sums_at; // in the scratch, which begins with the sums
+} ByteConvState;
+
+// One part's work on one block.
+typedef struct {
+    const ByteConvState *state;
+    const Kernel *kernel;
+    char *const *operands;
+    char *scratch;
+    Block block;
+    const char *x;
+    bool has_x_sums; // for the current group
+    Requantizer requantizer;
+    ByteStrip strip;
+} Work;
+
+// Rewrites each row of quads as two rows of pairs, and prefetches the panel after.
+static void widen_panel(char *to, const char *from, int64_t quads, int64_t ahead) {
+    for (; quads > 0; quads--, from += PANEL_ROW_BYTES, to += 2 * PANEL_ROW_BYTES) {
+        __builtin_prefetch(from + ahead, 0, 2);
+        UNROLL for (int v = 0; v < PANEL_VECTORS; v++) {
+            UVec w = (UVec)load_bytes(from + v * VECTOR_BYTES);
+            UVec even = (UVec)((Shorts)(w << 8) >> 8), odd = (UVec)((Shorts)w >> 8);
+            store_bytes(to + v * VECTOR_BYTES, (Bytes)((even & 0xffff) | odd << 16));
+            store_bytes(to + PANEL_ROW_BYTES + v * VECTOR_BYTES, (Bytes)(even >> 16 | (odd & 0xffff0000)));
+        }
+    }
+}
+
+// For a depthwise convolution: gives each of a panel's channels a word at each pixel, which holds that pixel and those
+// after it. One step then takes several taps of a row.
+INLINE void make_words(bool quads, char *words, const uint8_t *staged, int64_t channels, int64_t pixels) {
+    UNROLL for (int v = 0; v < PANEL_VECTORS; v++) {
+        const uint8_t *from = staged + v * LANES;
+        UVec byte = (UVec)load_widened(from, LANES), older = {0}, old = {0};
+        for (int64_t i = quads ? -2 : 0; i < pixels; i++) {
+            UVec next = (UVec)load_widened(from += channels, LANES), pair = byte | next << (quads ? 8 : 16);
+            store_bytes(words + i * PANEL_ROW_BYTES + v * VECTOR_BYTES, (Bytes)(quads ? older | pair << 16 : pair));
+            byte = next;
+            older = old;
+            old = pair;
+        }
+    }
+}
+
+// Some columns' entries of a vector that may repeat one number.
+INLINE Vec load_terms(const Work *w, IntegerConvInput input, int64_t first, int64_t count) {
+    int64_t stride = w->kernel->operands[input].strides[0];
+    const float *terms = (const float *)w->operands[input] + first * stride;
+    if (stride == 1 && count > 0)
+        return load_some(terms, count);
+    Vec v = stride == 0 ? splat_bits(terms) : (Vec){0};
+    for (int lane = 0; stride != 0 && lane < MIN(count, LANES); lane++)
+        memcpy((float *)&v + lane, terms + lane * stride, sizeof(float));
+    return v;
+}
+
+// Sets where the sums of a strip's columns start and how they end. Returns whether any has a zero point for w.
+static bool begin_strip(Work *w, const char *packed, int64_t column, int vectors, IVec *w_zero) {
+    const ByteConvAttrs *attrs = w->kernel->op.attrs;
+    const ByteConvState *s = w->state;
+    const View *panels = &w->kernel->operands[INTEGER_W];
+    uint32_t x_zero = *(const uint8_t *)w->operands[INTEGER_X_ZERO] - (s->quads ? QUAD_INPUT_OFFSET : 0);
+    uint32_t depth = s->layout.runs * s->layout.run_taps * s->layout.channels;
+    IVec any = {0};
+    for (int v = 0; v < vectors; v++) {
+        int64_t first = column + v * LANES, count = w->requantizer.columns - v * LANES;
+        const char *last_row = packed + ((v / PANEL_VECTORS + 1) * panels->type.dims[2] - 1) * PANEL_ROW_BYTES;
+        UVec w_sums = (UVec)load_bytes(last_row + v % PANEL_VECTORS * VECTOR_BYTES);
+        UVec zero = (UVec)load_terms(w, INTEGER_W_ZERO, first, count) - (attrs->unsigned_weights ? 128 : 0);
+        w_zero[v] = (IVec)zero & (lane_numbers() < (int32_t)count);
+        any |= w_zero[v];
+        w->strip.start[v] = (IVec)((UVec)load_terms(w, INTEGER_START, first, count) - x_zero * (w_sums - depth * zero));
+        w->requantizer.scale[v] = load_terms(w, INTEGER_SCALE, first, count);
+        w->requantizer.bias[v] = load_terms(w, INTEGER_BIAS, first, count);
+    }
+    return memcmp(&any, &(IVec){0}, sizeof any) != 0;
+}
+
+static void find_x_sums(Work *w) {
+    const ByteConvState *s = w->state;
+    ByteStrip ones = {.x = w->strip.x, .rows = s->x_rows, .steps = s->steps, .step_count = s->step_count, .w = s->ones};
+    IVec *x_sums = (IVec *)(w->scratch + s->x_sums_at);
+    for (int64_t row = 0, rows; row < w->block.pixels; row += rows) {
+        rows = MIN(most_sum_rows(1), w->block.pixels - row);
+        byte_microkernels[s->quads][!s->layout.depthwise][rows - 1](&ones, row, x_sums + row * PANEL_VECTORS);
+    }
+    w->has_x_sums = !s->layout.depthwise;
+}
+
+static void take_x_sums(const Work *w, const IVec *w_zero, int vectors, int64_t first, int64_t rows, IVec *sums) {
+    const UVec *x_sums = (const UVec *)(w->scratch + w->state->x_sums_at) + first * PANEL_VECTORS;
+    for (int64_t row = 0; row < rows; row++)
+        for (int v = 0; v < vectors; v++, sums++)
+            *sums = (IVec)((UVec)*sums - (UVec)w_zero[v] * x_sums[row * PANEL_VECTORS + v % PANEL_VECTORS]);
+}
+
+// Rows are shared evenly between register blocks, because a last one of one or two would wait on its own sums.
+static void sum_strip(Work *w, int panels, const IVec *w_zero) {
+    const ByteConvState *s = w->state;
+    int shape = s->layout.depthwise ? 0 : panels, vectors = panels * PANEL_VECTORS;
+    ByteMicrokernel *const *microkernels = byte_microkernels[s->quads][shape];
+    RequantizeRows *requantize = requantize_rows_for(&w->requantizer, panels);
+    int pixels = (int)w->block.pixels, count = (pixels - 1) / most_sum_rows(shape) + 1;
+    int low = pixels / count, tall = pixels % count;
+    w->strip.prefetch_step = count < panels ? 0 : (panels * PANEL_ROW_BYTES - 1) / count + 1;
+    IVec *sums = (IVec *)w->scratch;
+    for (int i = 0, done = 0, waiting = 0; i < count; i++) {
+        int rows = low + (i < tall);
+        microkernels[rows - 1](&w->strip, done + waiting, sums + waiting * vectors);
+        waiting += rows;
+        if ((waiting + rows) * vectors <= SUM_VECTORS && i + 1 < count)
+            continue;
+        if (w_zero)
+            take_x_sums(w, w_zero, vectors, done, waiting, sums);
+        requantize(&w->requantizer, done, waiting, sums);
+        done += waiting;
+        waiting = 0;
+    }
+}
+
+static char *pixel_in(const Work *w, int operand, int64_t column) {
+    const View *view = &w->kernel->operands[operand];
+    return w->operands[operand] + (pixel_offset(view, w->block.first) + column) * dtype_size(view->type.dtype);
+}
+
+static void run_strip(Work *w, int64_t group, int64_t panel, int panels) {
+    const ByteConvState *s = w->state;
+    const QuadLayout *layout = &s->layout;
+    int64_t quads = layout->runs * layout->run_quads, panel_bytes = (quads + 1) * PANEL_ROW_BYTES;
+    int64_t column = group * layout->columns + panel * PANEL;
+    const char *packed = w->operands[INTEGER_W] + (group * s->panels + panel) * panel_bytes;
+    w->strip.x = w->x + (group * layout->channels << !s->quads);
+    if (layout->depthwise) {
+        char *words = w->scratch + s->words_at;
+        if (s->quads)
+            make_words(true, words, (const uint8_t *)w->x + column, layout->columns, w->block.staged_pixels);
+        else
+            make_words(false, words, (const uint8_t *)w->x + column, layout->columns, w->block.staged_pixels);
+        w->strip.x = words;
+    }
+    w->strip.w = s->quads ? packed : w->scratch + s->pairs_at;
+    w->strip.panel_stride = panel_bytes << !s->quads;
+    w->strip.prefetch = packed + panels * panel_bytes;
+    for (int i = 0; !s->quads && i < panels; i++)
+        widen_panel(w->scratch + s->pairs_at + 2 * i * panel_bytes, packed + i * panel_bytes, quads,
+                    panels * panel_bytes);
+
+    int inputs = w->kernel->op.input_count;
+    w->requantizer.columns = MIN(panels * PANEL, layout->columns - panel * PANEL);
+    w->requantizer.y = pixel_in(w, inputs, column);
+    w->requantizer.residual = inputs > INTEGER_RESIDUAL ? pixel_in(w, INTEGER_RESIDUAL, column) : NULL;
+    IVec w_zero[STRIP_VECTORS];
+    bool is_asymmetric = begin_strip(w, packed, column, panels * PANEL_VECTORS, w_zero);
+    if (is_asymmetric && !w->has_x_sums)
+        find_x_sums(w);
+    sum_strip(w, panels, is_asymmetric ? w_zero : NULL);
+}
+
+static const char *input_of_block(const Work *w) {
+    const ByteConvState *s = w->state;
+    View x = w->kernel->operands[INTEGER_X];
+    x.data = w->operands[INTEGER_X];
+    if (s->direct) {
+        for (int axis = 0; axis < 4; axis++)
+            x.data += (w->block.first[axis] * s->blocks.axes[axis].stride - s->blocks.axes[axis].pad) * x.strides[axis];
+        return x.data;
+    }
+    Staging staging = s->quads ? STAGE_OFFSET_BYTES : s->layout.depthwise ? STAGE_BYTES : STAGE_SHORTS;
+    stage_block(&s->blocks, &w->block, &x, *w->operands[INTEGER_X_ZERO], staging, w->scratch + s->staged_at);
+    return w->scratch + s->staged_at;
+}
+
+// Five panels make strips of three and two, because a strip of one reads its input for too few products.
+static int next_strip_panels(const ByteConvState *s, int64_t left) {
+    return s->layout.depthwise ? 1 : (int)MIN(left == 5 || left == 6 ? 3 : left, STRIP_PANELS);
+}
+
+static void run_byte_conv(const PreparedKernel *prepared, char *const *operands, int part, Worker *worker) {
+    const ByteConvState *s = prepared->state;
+    Work w = {s,
+              prepared->kernel,
+              operands,
+              worker->scratch,
+              .requantizer = s->requantizer,
+              .strip = {.rows = s->x_rows, .steps = s->steps, .step_count = s->step_count}};
+    Range blocks = range_of_part(s->blocks.count, s->row_parts, part / s->column_parts);
+    int64_t all = s->layout.groups * s->panels, grain = all % (STRIP_PANELS * s->column_parts) == 0 ? STRIP_PANELS : 1;
+    Range panels = range_of_part(all / grain, s->column_parts, part % s->column_parts);
+    for (int64_t block = blocks.begin; block < blocks.end; block++) {
+        w.block = block_at(&s->blocks, block);
+        w.x = input_of_block(&w);
+        w.has_x_sums = false;
+        for (int64_t at = panels.begin * grain, end = panels.end * grain; at < end;) {
+            int64_t panel = at % s->panels;
+            int count = next_strip_panels(s, MIN(s->panels - panel, end - at));
+            w.has_x_sums &= panel > 0;
+            run_strip(&w, at / s->panels, panel, count);
+            at += count;
+        }
+    }
+}
+
+// ---- Preparing
+
+static bool can_read_in_place(const ByteConvState *s, const Window *window, const View *x) {
+    const QuadLayout *layout = &s->layout;
+    bool inside = true;
+    for (int axis = 0; axis < 3; axis++)
+        inside &= window->pads_begin.at[axis] <= 0 &&
+                  (window->size.at[axis] - 1) * window->strides.at[axis] - window->pads_begin.at[axis] +
+                          (window->kernel.at[axis] - 1) * window->dilations.at[axis] <
+                      x->type.dims[1 + axis];
+    return inside && s->quads && QUAD_INPUT_OFFSET == 0 && !layout->depthwise && is_contiguous(x, -1) &&
+           layout->run_taps * layout->channels % QUAD == 0 &&
+           (layout->run_taps == 1 || x->strides[3] == x->type.dims[4]);
+}
+
+// Threads take separate pixels if each gets enough to pay for reading all the weights, and otherwise separate columns.
+static int split_work(ByteConvState *s, const Kernel *kernel, int threads) {
+    enum { CACHED_WEIGHTS = 256 << 10, CYCLES_TO_END = 4 };
+    const View *x = &kernel->operands[INTEGER_X], *y = kernel_result(kernel);
+    int64_t pixels = type_count(&y->type) / y->type.dims[4], panels = s->layout.groups * s->panels;
+    double cycles =
+        (double)MAX(pixels, 8) * (double)panels * ((double)s->step_count / 2 + CYCLES_TO_END) * PANEL_VECTORS;
+    int wanted = parts_for(pixels * panels, cycles, threads);
+    bool is_cached = type_bytes(&kernel->operands[INTEGER_W].type) <= CACHED_WEIGHTS;
+    int rows = (int)CLAMP(pixels / (is_cached && !s->layout.depthwise ? 24 : 64), 1, wanted);
+    rows = rows > threads ? rows - rows % threads : rows;
+    int64_t most_staged = s->layout.depthwise ? DEPTHWISE_STAGED_PIXELS : (STAGED_BYTES >> !s->quads) / x->type.dims[4];
+    int64_t taps = s->layout.runs * s->layout.run_taps;
+    s->blocks = choose_blocks(&((const ByteConvAttrs *)kernel->op.attrs)->window, x, rows,
+                              s->direct ? INT64_MAX : MAX(most_staged, 32 * taps));
+    s->row_parts = (int)MIN(s->blocks.count % wanted == 0 ? wanted : rows, s->blocks.count);
+    int columns = (int)MIN(wanted / s->row_parts, ceil_div(panels, STRIP_PANELS));
+    while (columns > 1 && columns * s->row_parts > threads &&
+           (columns * s->row_parts % threads != 0 || panels % ((int64_t)columns * STRIP_PANELS) != 0))
+        columns--;
+    s->column_parts = MAX(columns, 1);
+    return s->row_parts * s->column_parts;
+}
+
+// The offset of each pixel of a full block, given the offsets of a step along each axis.
+static void list_rows(const Blocks *blocks, const int64_t *strides, int64_t unit, int64_t *rows) {
+    int64_t windows[4];
+    for (int axis = 0; axis < 4; axis++)
+        windows[axis] = blocks->axes[axis].windows;
+    FOR_EACH_INDEX (index, windows, 4)
+        *rows++ =
+            (index[0] * strides[0] + index[1] * strides[1] + index[2] * strides[2] + index[3] * strides[3]) * unit;
+}
+
+// Lists where in the input the rows and the steps lie, and makes the panel of ones.
+static void list_offsets(ByteConvState *s, const Window *window, const View *x) {
+    const QuadLayout *layout = &s->layout;
+    int64_t element = layout->depthwise ? PANEL_ROW_BYTES : 1 << !s->quads;
+    int64_t pixel = s->direct ? 1 : layout->depthwise ? element : x->type.dims[4] * element, windows[4], taps[4];
+    for (int axis = 0; axis < 4; axis++) {
+        const StagedAxis *a = &s->blocks.axes[axis];
+        windows[axis] = a->windows == 1 ? 0 : s->direct ? a->stride * x->strides[axis] : window_step(a);
+        taps[axis] = a->kernel == 1 ? 0 : s->direct ? a->dilation * x->strides[axis] : tap_step(a);
+    }
+    list_rows(&s->blocks, windows, pixel, s->x_rows);
+    Dims runs = window->kernel;
+    runs.at[2] /= layout->run_taps;
+    int64_t step = 0, run = layout->run_taps * layout->channels, each = s->quads ? QUAD : 2;
+    FOR_EACH_INDEX (tap, runs.at, 3)
+        for (int64_t k = 0; k < layout->run_quads * QUAD; k += each, step++) {
+            // A pair that is all filling meets zero weights, and reads the run's first.
+            s->steps[step] =
+                (tap[0] * taps[1] + tap[1] * taps[2] + tap[2] * taps[3]) * pixel + (k < run ? k : 0) * element;
+            uint8_t word[QUAD] = {0};
+            for (int64_t i = 0; i < MIN(each, run - k); i++)
+                word[i * QUAD / each] = 1;
+            for (int v = 0; v < PANEL_VECTORS; v++)
+                store((float *)(s->ones + step * PANEL_ROW_BYTES) + v * LANES, splat_bits(word));
+        }
+}
+
+static int64_t place_scratch(ByteConvState *s, int64_t channels) {
+    const QuadLayout *layout = &s->layout;
+    int64_t staged = s->direct ? 0 : (s->blocks.staged_pixels + QUAD) * channels << !s->quads;
+    s->staged_at = (int64_t)(SUM_VECTORS + 4 * STRIP_VECTORS) * PANEL_ROW_BYTES;
+    s->words_at = s->staged_at + round_up(staged, PANEL_ROW_BYTES) + SLACK;
+    s->pairs_at = s->words_at + (layout->depthwise ? s->blocks.staged_pixels * PANEL_ROW_BYTES : 0);
+    s->x_sums_at = s->pairs_at + (s->quads ? 0 : (s->step_count + 2) * STRIP_PANELS * PANEL_ROW_BYTES);
+    return s->x_sums_at + s->blocks.pixels * PANEL_ROW_BYTES;
+}
+
+static void free_state(void *data) {
+    ByteConvState *s = data;
+    g_free(s->steps);
+    g_free(s->ones);
+    g_aligned_free(s);
+}
+
+static bool prepare_byte_conv(const Kernel *kernel, int threads, PreparedKernel *prepared) {
+    const ByteConvAttrs *attrs = kernel->op.attrs;
+    const View *x = &kernel->operands[INTEGER_X], *y = kernel_result(kernel);
+    const View *residual = kernel->op.input_count > INTEGER_RESIDUAL ? &kernel->operands[INTEGER_RESIDUAL] : NULL;
+    if (!view_is_dense(&kernel->operands[INTEGER_W]) || !is_contiguous(y, -1) ||
+        (residual && !is_contiguous(residual, -1)))
+        return false;
+    ByteConvState *s = prepared->state = g_aligned_alloc0(1, sizeof *s, sizeof(Vec));
+    s->layout = quad_layout(attrs, x->type.dims[4]);
+    s->quads = has_byte_products();
+    s->direct = can_read_in_place(s, &attrs->window, x);
+    s->panels = ceil_div(s->layout.columns, PANEL);
+    s->step_count = s->layout.runs * s->layout.run_quads << !s->quads;
+    prepared->parts = split_work(s, kernel, threads);
+
+    s->steps = g_new(int64_t, s->step_count + 3 * s->blocks.pixels);
+    s->x_rows = s->steps + s->step_count;
+    s->y_rows = s->x_rows + s->blocks.pixels;
+    s->residual_rows = s->y_rows + s->blocks.pixels;
+    s->ones = g_malloc(s->step_count * PANEL_ROW_BYTES);
+    list_offsets(s, &attrs->window, x);
+    list_rows(&s->blocks, y->strides, dtype_size(y->type.dtype), s->y_rows);
+    if (residual)
+        list_rows(&s->blocks, residual->strides, dtype_size(residual->type.dtype), s->residual_rows);
+    s->requantizer = requantizer_for(&attrs->ending, residual ? residual->type.dtype : DT_NONE);
+    s->requantizer.y_rows = s->y_rows;
+    s->requantizer.residual_rows = s->residual_rows;
+
+    prepared->scratch_bytes = place_scratch(s, x->type.dims[4]);
+    prepared->free_state = free_state;
+    prepared->run = run_byte_conv;
+    return true;
+}
+
+const Codelet ISA(byte_conv_codelet) = {"byte_conv", &byte_conv_primitive, prepare_byte_conv};
