@@ -113,6 +113,13 @@ static bool is_kink(const Node *select) {
     return vanishes;
 }
 
+static bool shows_operand(const Node *node, int input) {
+    const Value *operand = node->inputs[input];
+    if (in_one_op(node, operand->node))
+        return is_map(node->outputs, OP_CAST) && dtype_of(operand) == DT_BOOL; // as in Binarizer
+    return !(input == 0 && is_map(node->outputs, OP_SELECT) && is_kink(node));
+}
+
 // Whether a value is a small constant of mostly unrelated fractions. What it is added to is then no round number.
 static bool is_trained_bias(Value *value) {
     enum { FINEST_ROUND_FRACTION = 256 };
@@ -165,13 +172,12 @@ static void mark_node(Node *node, Use *uses) {
         need = MAX(need, uses[node->outputs[i].id].need);
     node->exact |= need > NEED_NONE && is_contraction(node);
     const ControlAttrs *control = node_control(node);
-    need = control ? mark_bodies(control, node->op.primitive == &loop_primitive, need) : passed_back(node, need);
+    need = control ? mark_bodies(control, node->op.primitive != &if_primitive, need) : passed_back(node, need);
     bool is_seen = uses[node->outputs->id].is_seen;
     for (int i = 0; i < node->op.input_count; i++) {
         const Value *operand = node->inputs[i];
         Use *use = &uses[operand->id];
-        use->is_seen |=
-            !in_one_op(node, operand->node) && !(i == 0 && is_map(node->outputs, OP_SELECT) && is_kink(node));
+        use->is_seen |= shows_operand(node, i);
         if (dtype_is_float(dtype_of(operand)) && !operand->is_constant)
             use->need = magnifies(node, i, is_seen) ? NEED_ALL : MAX(use->need, need);
     }

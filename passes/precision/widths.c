@@ -131,15 +131,11 @@ static bool map_is_sensitive(const Node *node, bool result_is_sensitive) {
     }
 }
 
-// As Gemm's product is before its alpha, or attention's scores before their scale.
-static bool is_scaled_product(const Planner *p, const Node *node, int input) {
+// Whether a chain carries on from a contraction's epilogue, as with Gemm's alpha, attention's scale or a BatchNorm. It
+// runs on the tiles that hold the result, so float32 adds nothing to any exchange.
+static bool continues_epilogue(const Planner *p, const Node *node, int input) {
     const Value *operand = node->inputs[input];
-    ScalarOp op = elementwise_op(node);
-    if (!p->uses[operand->id].in_epilogue || p->uses[node->outputs->id].in_epilogue || operand->readers > 1 ||
-        role_of(node) != ROLE_ELEMENTWISE)
-        return false;
-    return in_one_op(node, operand->node) || p->ranges[node->outputs->id].risk > RISK_NONE ||
-           ((op == OP_MUL || op == OP_DIV) && node->inputs[!input]->is_constant);
+    return p->uses[operand->id].in_epilogue && !p->uses[node->outputs->id].in_epilogue && operand->readers == 1;
 }
 
 static bool is_sensitive_to(const Planner *p, const Node *node, int input) {
@@ -152,7 +148,7 @@ static bool is_sensitive_to(const Planner *p, const Node *node, int input) {
     case ROLE_CONTRACTION: return p->ranges[node->outputs->id].risk > RISK_NONE;
     case ROLE_NORM: return input == 0;
     case ROLE_SUM: return node->inputs[input]->readers == 1;
-    case ROLE_ELEMENTWISE: return map_is_sensitive(node, passed_on) || is_scaled_product(p, node, input);
+    case ROLE_ELEMENTWISE: return map_is_sensitive(node, passed_on) || continues_epilogue(p, node, input);
     default: return passed_on;
     }
 }

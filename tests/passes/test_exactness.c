@@ -1,4 +1,5 @@
 // Which contractions lose their fast methods, and that the host's sums are then exact.
+#include "backend/fused/contractions.h"
 #include "ir/ops.h"
 #include "tests/support/graphs.h"
 
@@ -23,6 +24,7 @@ static const struct {
     {"%go: bool[] = input  %y = if(%go, %p) { %a: f32[4,4] = input  %b = sign(%a)  output %b }"
      "else { %a: f32[4,4] = input  output %a }",
      2},
+    {"%c = less(0, %p) from \"b\"  %y = cast(%c) to=f32 from \"b\"", 2},
     // Nothing is exact behind a trained bias.
     {"%a = add(%p, %bias)  %y = less(%a, 0.5)", 1},
     {"%a = sigmoid(%p)  %y = less(%a, 0.5)", 1},
@@ -59,6 +61,18 @@ static Tensor *whole_numbers(Builder *b, GRand *random, Dims dims) {
     return tensor;
 }
 
+static bool uses_fast_algebra(Graph *graph, const Device *host) {
+    g_autoptr(WeightStore) store = weight_store_new();
+    g_autoptr(Program) program = lower(graph, host, &(LowerOptions){.fuse = true}, store, NULL);
+    bool found = false;
+    for (guint i = 0; i < program->kernels->len; i++) {
+        const Op *op = &program_kernel(program, i)->op;
+        found |= (op->primitive == &gemm_primitive && ((const GemmAttrs *)op->attrs)->epilogue.corrections) ||
+                 (op->primitive == &direct_conv_primitive && ((const PackedConvAttrs *)op->attrs)->winograd);
+    }
+    return found;
+}
+
 // The shapes suit Winograd's convolution and his inner product.
 REPEATED_TEST(sums_of_whole_numbers_are_whole, 2) {
     g_autoptr(Graph) graph = _i ? parsed("%s", "%x: f32[48,128] = input  %w: f32[128,128] = constant random(1)"
@@ -74,8 +88,10 @@ REPEATED_TEST(sums_of_whole_numbers_are_whole, 2) {
     g_autoptr(GPtrArray) inputs = g_ptr_array_new();
     g_ptr_array_add(inputs, whole_numbers(b, random, dims_of(contraction->inputs[0])));
     g_autoptr(GPtrArray) expected = evaluated(graph, inputs);
-    apply_passes(graph, "exactness layout", NULL);
     Device host = test_device("host", 0);
+    ck_assert(uses_fast_algebra(graph, &host));
+    apply_passes(graph, "exactness", NULL);
+    ck_assert(!uses_fast_algebra(graph, &host));
     g_autoptr(GPtrArray) actual = run_on_device(graph, &host, true, inputs, NULL);
     assert_tensors_close(expected, actual, 0);
 }

@@ -19,6 +19,10 @@ static const struct {
      "f16[1,1,1] {512}"},
     {"(x: f16[1,1,1,1,1,1], w: f16[1,1,1,1,1,1]) -> (y) { c = ConvTranspose(x, w); y = Sqrt(c); }",
      "f16[1,1,1,1,1,1] {512}; f16[1,1,1,1,1,1] {512}", "f16[1,1,1,1,1,1] {512}"},
+    // A convolution before a BatchNorm.
+    {"(x: f16[1,1,1]) -> (y) { w = f16[1,1,1] {512}; c = Conv(x, w); zero = f16[1] {0}; one = f16[1] {1};"
+     "variance = f16[1] {4096}; y = BatchNormalization(c, one, zero, zero, variance); }",
+     "f16[1,1,1] {512}", "f16[1,1,1] {4096}"},
     // Two masks.
     {"(x: f16[2], m: f16[2]) -> (y) { a = Add(x, m); b = Add(a, m); y = Softmax(b); }",
      "f16[2] {0, 0}; f16[2] {-65504, -65504}", "f16[2] {0.5, 0.5}"},
