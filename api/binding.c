@@ -1,6 +1,7 @@
 // The public calls that describe inputs and outputs, bind the caller's memory to them, and run.
 #include "api/library.h"
 
+#include "api/session/state.h"
 #include "frontend/files/tensor_file.h"
 
 #include <string.h>
@@ -160,6 +161,7 @@ bool tessera_run(TesseraSession *session) {
     for (int i = 0; i < tessera_output_count(session); i++) {
         if (session->bound_outputs[i].data && !deliver(&session->outputs[i], &session->bound_outputs[i], &error)) {
             g_prefix_error(&error, "output '%s': ", tessera_output_name(session, i));
+            states_lose(session_states(session->session));
             return library_set_error(error);
         }
     }

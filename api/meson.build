@@ -12,6 +12,7 @@ sources += files(
   'plugin/loader.c',
   'repeated_flags.c',
   'session/cache.c',
+  'session/compile.c',
   'session/compile_options.c',
   'session/file.c',
   'session/record.c',
@@ -20,7 +21,11 @@ sources += files(
   'session/session.c',
   'session/signature.c',
   'session/specialisation.c',
+  'session/stages.c',
+  'session/state.c',
+  'session/state_run.c',
   'session/text.c',
+  'state.c',
   'values.c',
 )
 

@@ -2,7 +2,7 @@
 // its executable alike.
 #include "api/library.h"
 
-#include "api/session/state.h"
+#include "api/session/internal.h"
 #include "backend/target.h"
 #include "frontend/files/tensor_file.h"
 

@@ -168,6 +168,20 @@ TesseraValue *tessera_value_item(const TesseraValue *sequence, int index);
 // success `outputs` receives a new value for each output, which the caller may write to and must free.
 bool tessera_run_values(TesseraSession *session, const TesseraValue *const *inputs, TesseraValue **outputs);
 
+// The option ("state", "IN=OUT") keeps an output in the session, as the next run's input. Neither is then among the
+// session's inputs and outputs. State starts as zeros, or empty along an open axis, and so does a clone's. A failed run
+// leaves it as it was, or else lost: then runs fail until it is reset or set.
+//
+// A state goes by the name of its input or of its output. A pattern may have * for any text, and NULL matches all.
+int tessera_state_count(const TesseraSession *session);
+const char *tessera_state_name(const TesseraSession *session, int index); // the input's; NULL past the last
+// Both copy. The caller frees the value.
+TesseraValue *tessera_state_get(TesseraSession *session, const char *name);
+bool tessera_state_set(TesseraSession *session, const char *name, const TesseraValue *value);
+bool tessera_state_reset(TesseraSession *session, const char *pattern);
+// Forgets the last `count` positions of each matching state that grows along an axis. It copies nothing.
+bool tessera_state_rewind(TesseraSession *session, const char *pattern, int64_t count);
+
 // Makes the run in progress, if there is one, fail after its current step. Any thread or signal handler may call it.
 void tessera_cancel(TesseraSession *session);
 // Has every run call `should_stop` between steps, on the caller's thread, and fail if it returns true. NULL ends that.

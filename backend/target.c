@@ -13,6 +13,10 @@ bool machine_run(Machine *machine, void *const *inputs, void *const *outputs, do
     return machine->target->run(machine, inputs, outputs, step_seconds, error);
 }
 
+bool machine_move_state(Machine *machine, int output, void *data, bool inwards) {
+    return machine->target->move_state && machine->target->move_state(machine, output, data, inwards);
+}
+
 bool check_not_cancelled(const Cancellation *cancellation, GError **error) {
     return !cancellation ||
            !(cancellation->requested || (cancellation->should_stop && cancellation->should_stop(cancellation->data))) ||

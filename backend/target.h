@@ -6,10 +6,18 @@
 #include "backend/program/machine.h"
 #include "backend/program/weights.h"
 
+// An output that becomes an input of the next run.
+typedef struct {
+    int input, output;
+    int64_t capacity; // the least, if the output is an append
+} StatePort;
+
 typedef struct {
     bool fuse;        // off at -O0
     char **cuts;      // with several chips, the values after which the next chip starts; or NULL
     ThreadPool *pool; // borrowed, to pack weights with; or NULL
+    // StatePort, borrowed; or NULL. With them, the host appends in place, and tiles keep what is updated in place.
+    const GArray *states;
 } LowerOptions;
 
 struct Target {
@@ -26,6 +34,7 @@ struct Target {
     Machine *(*load)(Program *program, ThreadPool *pool, const MachineOptions *options, GError **error);
     bool (*run)(Machine *machine, void *const *inputs, void *const *outputs, double *step_seconds, GError **error);
     void (*unload)(Machine *machine);
+    bool (*move_state)(Machine *machine, int output, void *data, bool inwards); // as machine_move_state; or NULL
 
     // An entry for each step, the setup's included, and one for each tile. Free them with g_free.
     StepCost *(*account_cycles)(const Program *program);

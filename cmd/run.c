@@ -1,4 +1,5 @@
 // tessera run: one run, or one for each of many input files.
+#include "api/session/state.h"
 #include "cmd/cli/terminal.h"
 #include "cmd/io/runner.h"
 #include "cmd/io/values.h"
@@ -9,7 +10,7 @@
 
 enum { DEFAULT_TOP = 5 };
 
-static char *out_path, *labels_path;
+static char *out_path, *labels_path, *state_path;
 static char **shown, **each;
 static int64_t top;
 
@@ -22,6 +23,8 @@ static const Flag flags[] = {
     {"each", 0, FLAG_LIST, &each, "[NAME=]FILE...",
      "run once for each of these files, or each in a folder, on one load of the model; -o DIR/ then gets an .npz named "
      "after each"},
+    {"save-state", 0, FLAG_TEXT, &state_path, "FILE.npz",
+     "write the state after the last run; -i FILE.npz goes on from it"},
     {NULL},
 };
 
@@ -38,14 +41,55 @@ static void job_clear(Job *job) {
 }
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Job, job_clear)
 
+static bool has_state(const Job *job) {
+    return tessera_state_count(job->runner->handle) > 0;
+}
+
+static bool show_states(const Job *job, GError **error) {
+    for (char **name = shown; has_state(job) && name && *name; name++) {
+        if (value_info_position(session_outputs(job->runner->session), *name) >= 0)
+            continue;
+        TesseraValue *value = tessera_state_get(job->runner->handle, *name);
+        if (!value)
+            return library_get_error(error);
+        print_value(*name, &value->run_value);
+        tessera_value_free(value);
+    }
+    return true;
+}
+
+static bool check_state_path(const Job *job, GError **error) {
+    if (!has_state(job))
+        return usage_error(error, "--save-state needs --state");
+    return runner_check_output_path(job->runner, state_path, error) && check_separate(state_path, out_path, error);
+}
+
+static bool save_state(const Job *job, GError **error) {
+    g_autoptr(GArray) arrays = named_tensors_new();
+    for (int i = 0; i < tessera_state_count(job->runner->handle); i++) {
+        const char *name = tessera_state_name(job->runner->handle, i);
+        TesseraValue *value = tessera_state_get(job->runner->handle, name);
+        if (!value)
+            return library_get_error(error);
+        named_tensors_add(arrays, name, value->run_value.tensor);
+        tessera_value_free(value);
+    }
+    g_autoptr(GBytes) file = npz_write(arrays, error);
+    return file && write_file(state_path, g_bytes_get_data(file, NULL), g_bytes_get_size(file), error);
+}
+
 // Inner values come from a session of their own, so that showing one changes neither fusion nor gradients.
 static bool open_probe(Job *job, GError **error) {
     g_auto(GStrv) inner = NULL;
+    const StateSet *states = session_states(job->runner->session);
     for (char **name = shown; name && *name; name++)
-        if (value_info_position(session_outputs(job->runner->session), *name) < 0)
+        if (value_info_position(session_outputs(job->runner->session), *name) < 0 && !state_named(states, *name, NULL))
             strv_append(&inner, *name);
     if (!inner)
         return true;
+    if (states)
+        return usage_error(error, "--show %s: with --state, it shows outputs and state; --output adds others",
+                           inner[0]);
     if (session_is_executable(job->runner->session))
         return usage_error(error, "--show %s: a compiled file has only its outputs; run the .onnx file", inner[0]);
     TesseraOptions *options = command_options(error);
@@ -91,7 +135,8 @@ static bool run_once(const Job *job, const char *path, GError **error) {
         if ((!path && !classify) || (shown && g_strv_contains((const char *const *)shown, name)))
             print_value(name, runner_result(job->runner, i));
     }
-    return (!classify || print_classes(job, error)) && (!path || outputs_write(job->runner, path, error));
+    return show_states(job, error) && (!classify || print_classes(job, error)) &&
+           (!path || outputs_write(job->runner, path, error));
 }
 
 // A pattern for the files that a word stands for, or NULL if it stands for itself. The shell does not expand
@@ -121,7 +166,8 @@ static void add_matches(GStrvBuilder *arguments, const char *prefix, const char 
 // One -i argument for each run. A NAME= holds for the files that follow it.
 static char **each_argument(const Runner *runner, char **more_files, size_t *prefix_length, GError **error) {
     g_autoptr(GStrvBuilder) given = g_strv_builder_new(), arguments = g_strv_builder_new();
-    g_strv_builder_addv(given, (const char **)each);
+    if (each)
+        g_strv_builder_addv(given, (const char **)each);
     g_strv_builder_addv(given, (const char **)more_files);
     g_auto(GStrv) words = g_strv_builder_end(given);
     const ValueInfo *input = assigned_input(session_inputs(runner->session), words[0]);
@@ -166,10 +212,14 @@ static GHashTable *names_in_use(char **arguments, size_t prefix_length) {
     return taken;
 }
 
-static bool run_file(const Job *job, const char *argument, const char *file, const char *path, GError **error) {
+static bool run_file(const Job *job, const char *argument, const char *file, const char *path, bool first,
+                     GError **error) {
     // What one file gave must not stand in for what the next one lacks.
     g_hash_table_remove_all(job->runner->given);
-    bool read = inputs_read_all(job->runner, error) && inputs_read(job->runner, argument, error);
+    bool read = inputs_read_all(job->runner, error);
+    for (int i = 0; !first && i < tessera_state_count(job->runner->handle); i++) // -i gives only its first contents
+        g_hash_table_remove(job->runner->given, tessera_state_name(job->runner->handle, i));
+    read = read && inputs_read(job->runner, argument, error);
     if (read && (!path || shown || top || job->labels))
         printf("%s%s%s\n", style(stdout, STYLE_DIM), printable(file), style(stdout, STYLE_PLAIN));
     bool ran = read && (!path || outputs_check_path(job->runner, path, error)) && run_once(job, path, error);
@@ -178,7 +228,7 @@ static bool run_file(const Job *job, const char *argument, const char *file, con
     return ran;
 }
 
-// A file that fails is reported, and the rest still run.
+// A file that fails is reported, and the rest still run, unless they would go on from its state.
 static bool run_each(const Job *job, char **more_files, GError **error) {
     if (out_path && !names_folder(out_path))
         return usage_error(error, "with --each, -o takes a folder: -o DIR/");
@@ -194,7 +244,11 @@ static bool run_each(const Job *job, char **more_files, GError **error) {
         const char *file = *argument + prefix_length;
         g_autofree char *path = out_path ? result_path(file, taken) : NULL;
         g_autoptr(GError) cause = NULL;
-        if (!run_file(job, *argument, file, path, &cause)) {
+        if (!run_file(job, *argument, file, path, argument == arguments, &cause)) {
+            if (has_state(job)) {
+                g_propagate_error(error, g_steal_pointer(&cause));
+                return false;
+            }
             print_error(cause->message);
             failures++;
         }
@@ -203,24 +257,27 @@ static bool run_each(const Job *job, char **more_files, GError **error) {
 }
 
 static bool run(char **operands, GError **error) {
-    if (operands[1] && !each)
-        return usage_error(error, "unexpected operand '%s'; give an input with -i, or several files with --each",
-                           operands[1]);
     g_auto(Job) job = {runner_open(operands[0], error)};
     if (!job.runner || !open_probe(&job, error))
+        return false;
+    if (operands[1] && !each && !has_state(&job))
+        return usage_error(error, "unexpected operand '%s'; give an input with -i, or several files with --each",
+                           operands[1]);
+    if (state_path && !check_state_path(&job, error))
         return false;
     job.labels = labels_path ? read_labels(labels_path, error) : NULL;
     if (labels_path && !job.labels)
         return false;
-    if (each)
-        return run_each(&job, operands + 1, error);
-    return profile_check_path(error) && (!out_path || outputs_check_path(job.runner, out_path, error)) &&
-           run_once(&job, out_path, error) && profile_steps(job.runner, 0, NULL, error);
+    bool ran = each || operands[1]
+                   ? run_each(&job, operands + 1, error)
+                   : profile_check_path(error) && (!out_path || outputs_check_path(job.runner, out_path, error)) &&
+                         run_once(&job, out_path, error);
+    return ran && (!state_path || save_state(&job, error)) && profile_steps(job.runner, 0, NULL, error);
 }
 
 COMMAND(.name = "run", .usage = "MODEL [-i INPUT]... [-o OUT] [--show VALUE]... [--profile]", .summary = "run a model",
         .description = "Runs an .onnx file, a .tsx file, or IR text from `dump --weights`. Without -o it prints each "
                        "output's name, type, shape and a short "
-                       "view of its values.",
+                       "view of its values. With --state, further operands are sets of inputs, to run in turn.",
         .flags = flags, .groups = {&input_flags, &profile_flags, &compiler_flags, &run_time_flags}, .min_operands = 1,
         .max_operands = -1, .run = run)

@@ -2,7 +2,7 @@
 // and an XXH3 hash of all that. It is written straight from the tensors, so saving takes no memory.
 #include "train/trainer.h"
 
-#include "api/session/state.h"
+#include "api/session/internal.h"
 #include "ir/constant.h"
 #include "ir/support/files.h"
 #include "ir/text/scanner.h"

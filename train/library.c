@@ -4,7 +4,7 @@
 // move to whichever one a batch needs.
 #include "api/library.h"
 
-#include "api/session/state.h"
+#include "api/session/internal.h"
 #include "train/trainer.h"
 
 #include <inttypes.h>

@@ -2,7 +2,7 @@
 #include "train/setup.h"
 
 #include "api/options.h"
-#include "api/session/state.h"
+#include "api/session/internal.h"
 #include "frontend/files/tensor_file.h"
 
 #include <inttypes.h>
@@ -157,6 +157,8 @@ bool training_check_session(const Session *session, GError **error) {
     if (session->is_executable || session->text)
         return usage_error(error, "training needs the .onnx file, and this is %s",
                            session->text ? "IR text" : "an executable");
+    if (session->states)
+        return usage_error(error, "--state does not go with training");
     return !session->options.passes.grad ||
            usage_error(error, "--grad does not go with training; --train names the weights");
 }
@@ -193,27 +195,43 @@ void training_setup_free(TrainingSetup *setup) {
     g_free(setup);
 }
 
-static bool make_step(TrainingSetup *setup, StepPart part, Graph *graph, PassObserver observe, void *data,
-                      GError **error) {
-    setup->training.part = part;
-    PassOptions passes = setup->compile.passes;
-    passes.training = &setup->training;
-    passes.grad = setup->variables.weights;
-    passes.half_precision = false; // see TrainingOptions
-    passes.notes = setup->noted ? NULL : setup->session->notes;
+typedef struct {
+    TrainingSetup *setup;
+    StepPart part;
+    ImportedStage *stage;
+} StepSource;
+
+static bool import_step(Compilation *c, GError **error) {
+    StepSource *source = c->source;
+    TrainingSetup *setup = source->setup;
+    if (!(source->stage = import_model(setup, error)))
+        return false;
+    c->graph = source->stage->graph;
+    setup->training.part = source->part;
+    c->options.passes.training = &setup->training;
+    c->options.passes.grad = setup->variables.weights;
+    c->options.passes.half_precision = false; // see TrainingOptions
+    c->options.passes.notes = setup->noted ? NULL : setup->session->notes;
     setup->noted = true;
-    return run_passes(graph, &passes, observe, data, error);
+    return true;
+}
+
+static bool compile_step(TrainingSetup *setup, StepPart part, Compilation *c, GError **error) {
+    StepSource source = {setup, part};
+    c->import = import_step;
+    c->source = &source;
+    c->options = setup->compile;
+    bool compiled = compile_model(c, error);
+    c->source = NULL;
+    g_clear_pointer(&source.stage, imported_stage_free);
+    return compiled;
 }
 
 bool training_setup_observe(TrainingSetup *setup, StepPart part, PassObserver observe, void *data, GError **error) {
-    g_autoptr(ImportedStage) stage = import_model(setup, error);
-    return stage && (!observe(&(Pass){"import"}, stage->graph, data) ||
-                     make_step(setup, part, stage->graph, observe, data, error));
+    return compile_step(setup, part, &(Compilation){.observe = observe, .observer_data = data}, error);
 }
 
 Program *training_setup_compile(TrainingSetup *setup, StepPart part, GError **error) {
-    g_autoptr(ImportedStage) stage = import_model(setup, error);
-    if (!stage || !make_step(setup, part, stage->graph, NULL, NULL, error))
-        return NULL;
-    return lower(stage->graph, &setup->compile.device, &setup->compile.lowering, setup->session->weights->store, error);
+    Compilation c = {.weights = setup->session->weights, .pool = setup->session->pool};
+    return compile_step(setup, part, &c, error) ? c.program : NULL;
 }

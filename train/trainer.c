@@ -2,7 +2,7 @@
 // train/loop.c then runs it.
 #include "train/trainer.h"
 
-#include "api/session/state.h"
+#include "api/session/internal.h"
 #include "frontend/model/model.h"
 
 #include <inttypes.h>

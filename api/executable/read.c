@@ -331,6 +331,7 @@ static Executable *executable_new(const Tsx__Executable *message) {
                                          .properties = get_strings(summary->properties, summary->n_properties),
                                          .metadata = get_strings(summary->metadata, summary->n_metadata)};
     compile_options_init(&executable->options);
+    executable->options.state = get_strings(message->state, message->n_state);
     return executable;
 }
 

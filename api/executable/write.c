@@ -259,6 +259,7 @@ static GBytes *describe(Writer *w, const Executable *executable) {
     PUT_LIST(w, message, defaults, defaults ? defaults->len : 0, put_tensor(w, g_ptr_array_index(defaults, i)));
     message->plugins = put_strings(executable->plugins, &message->n_plugins);
     message->record = put_strings(executable->record, &message->n_record);
+    message->state = put_strings(executable->options.state, &message->n_state);
     message->summary = put_summary(w, &executable->summary);
     if (executable->program)
         message->program = put_program(w, executable->program);

@@ -99,6 +99,15 @@ Specialisation *specialisation_cache_find(SpecialisationCache *cache, StageStart
     return NULL;
 }
 
+void specialisation_cache_drop(SpecialisationCache *cache, StageStart *stage_start) {
+    specialisation_free(g_queue_pop_head_link(&stage_start->specialisations)->data);
+    Specialisation *newest = g_queue_peek_head(&stage_start->specialisations);
+    if (newest) {
+        g_queue_unlink(&cache->spares, &newest->by_age);
+        cache->spare_bytes -= newest->working_bytes;
+    }
+}
+
 // Constants that depend on a shape, such as masks, would pile up in the store. Once the cache has turned over, what no
 // stage has asked for since is unlikely to be asked for again.
 static void prune_weights(SpecialisationCache *cache) {

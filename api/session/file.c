@@ -2,7 +2,7 @@
 // otherwise the model itself with its options, to be staged at run time.
 #include "api/executable/executable.h"
 #include "api/plugin/plugin.h"
-#include "api/session/state.h"
+#include "api/session/internal.h"
 #include "ir/text/text.h"
 
 static bool adopt_executable(Session *session, const Executable *executable, GError **error) {
@@ -16,7 +16,8 @@ static bool adopt_executable(Session *session, const Executable *executable, GEr
     session->inputs = g_array_ref(executable->inputs);
     session->outputs = g_array_ref(executable->outputs);
     session->whole = specialisation_from_program(executable->program, session->inputs, executable->defaults);
-    return true;
+    session->options.state = g_strdupv(executable->options.state);
+    return session_pair_states(session, error);
 }
 
 // NULL if the file is not the IR's text form. Some editors put a byte order mark in front.
@@ -70,8 +71,13 @@ static bool save_program(const Session *session, const char *path, GError **erro
     for (int i = 0; i < specialisation->output_count; i++)
         append_settled(outputs, &g_array_index(session->outputs, ValueInfo, i), &specialisation->output_types[i]);
     g_auto(GStrv) record = session->model ? compile_options_record(&session->options) : g_strdupv(session->record);
-    Executable executable = {
-        inputs, outputs, defaults, .summary = session->summary, .program = specialisation->program, .record = record};
+    Executable executable = {inputs,
+                             outputs,
+                             defaults,
+                             .summary = session->summary,
+                             .program = specialisation->program,
+                             .record = record,
+                             .options.state = session->options.state};
     return write_with_plugins(session, &executable, path, error);
 }
 

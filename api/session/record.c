@@ -1,5 +1,5 @@
 // Compile options as lines of text, in one spelling, so that flags can be compared with those that made an executable.
-#include "api/session/state.h"
+#include "api/session/internal.h"
 #include "ir/constant.h"
 
 #include <inttypes.h>
@@ -73,6 +73,7 @@ char **compile_options_record(const CompileOptions *options) {
     add_table(lines, "inplace-priority", options->passes.inplace_priority, priority_text);
     add_sequence(lines, "output", options->outputs);
     add_sequence(lines, "grad", options->passes.grad);
+    add_set(lines, "state", options->state);
     add_set(lines, "cut-at", options->lowering.cuts);
     add_set(lines, "disable-pass", options->passes.disabled);
     add_set(lines, "keep-fp32", options->passes.keep_fp32);

@@ -1,4 +1,4 @@
-#include "api/session/state.h"
+#include "api/session/internal.h"
 
 enum {
     RECYCLED_FROM = 16 << 10, // bytes; the heap keeps smaller blocks by itself

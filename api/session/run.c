@@ -1,7 +1,7 @@
 // Runs a model. Most models are one stage, and then a warm run only compares types and starts the machine. Any other
 // is run through its environment: find the stage that fits the values at hand, run it, store its results, run the
 // nodes that it left to the session, and go on from there. An interpreted subgraph is run in the same way.
-#include "api/session/state.h"
+#include "api/session/internal.h"
 #include "frontend/model/limits.h"
 #include "ir/constant.h"
 #include "ir/graph.h"
@@ -22,9 +22,14 @@ static bool run_profiled(Session *session, Specialisation *specialisation, GErro
     return true;
 }
 
+static bool load_machine(Session *session, Specialisation *specialisation, GError **error) {
+    if (!specialisation->machine)
+        specialisation->machine = machine_new(specialisation->program, session->pool, &session->machine_options, error);
+    return specialisation->machine != NULL;
+}
+
 static bool run_machine(Session *session, Specialisation *specialisation, GError **error) {
-    if (!specialisation->machine && !(specialisation->machine = machine_new(specialisation->program, session->pool,
-                                                                            &session->machine_options, error)))
+    if (!load_machine(session, specialisation, error))
         return false;
     if (session->times)
         return run_profiled(session, specialisation, error);
@@ -100,6 +105,8 @@ static bool run_whole(Session *session, Specialisation *specialisation, RunValue
     }
     g_autoptr(GArray) replaced = NULL; // they may be inputs too, so they must outlive the run
     for (int i = 0; i < specialisation->output_count; i++) {
+        if (session->states && g_array_index(specialisation->program->outputs, Port, i).updates >= 0)
+            continue;
         if (!is_reusable(specialisation, outputs[i].tensor, &specialisation->output_types[i])) {
             Tensor *tensor = recycler_tensor(session->results, &specialisation->output_types[i], error);
             if (!tensor)
@@ -113,7 +120,14 @@ static bool run_whole(Session *session, Specialisation *specialisation, RunValue
         }
         specialisation->addresses[specialisation->feed_count + i] = outputs[i].tensor->data;
     }
-    return run_machine(session, specialisation, error);
+    if (!session->states)
+        return run_machine(session, specialisation, error);
+    if (!load_machine(session, specialisation, error) || !states_bind(session->states, specialisation, error))
+        return false;
+    bool ran = run_machine(session, specialisation, error);
+    if (!ran)
+        states_abandon(session->states, specialisation);
+    return ran;
 }
 
 // A new array of the tensors for a stage's inputs.
@@ -296,14 +310,32 @@ static bool run_in_stages(Session *session, Specialisation *first, const RunValu
     return ran;
 }
 
+static Specialisation *specialise_first(Session *session, const RunValue *const *inputs, GError **error) {
+    return signature_bind(session->signature, inputs, error)
+               ? session_specialise(session, session_first_stage(session), error)
+               : NULL;
+}
+
+// State is left where it lies in the hope that only its type matters, and that the program has room for it.
+static Specialisation *specialise_for_state(Session *session, const RunValue *const *inputs, GError **error) {
+    states_fetch(session->states);
+    Specialisation *first = specialise_first(session, inputs, error);
+    if (states_are_hidden_from(session->states, first)) {
+        g_clear_error(error);
+        first = states_make_dense(session->states, error) ? specialise_first(session, inputs, error) : NULL;
+    }
+    if (!first || !first->whole || !states_outgrow(session->states, first))
+        return first;
+    specialisation_cache_drop(session->cache, first->stage_start);
+    return specialise_first(session, inputs, error);
+}
+
 static bool run_model(Session *session, const RunValue *const *inputs, RunValue *outputs, GError **error) {
     session->whole = NULL;
     session->interpreted_ops = 0;
     session->body_runs = 0;
     g_ptr_array_set_size(session->programs, 0);
-    StageStart *start = specialisation_cache_stage(session->cache, session->model->graph, NULL);
-    Specialisation *first =
-        signature_bind(session->signature, inputs, error) ? session_specialise(session, start, error) : NULL;
+    Specialisation *first = (session->states ? specialise_for_state : specialise_first)(session, inputs, error);
     if (!first)
         return false;
     if (!first->whole)
@@ -313,11 +345,14 @@ static bool run_model(Session *session, const RunValue *const *inputs, RunValue 
                                               : explain_misfit(first, inputs, error);
 }
 
-bool session_run(Session *session, const RunValue *const *inputs, RunValue *outputs, GError **error) {
-    if (session->text && !session_compile(session, error))
-        return false;
-    session->runs++;
-    if (session->whole && bind_whole(session, session->whole, inputs))
+static bool suits_state(const Session *session, const Specialisation *whole) {
+    return !session->states || !session->model ||
+           !(states_are_hidden_from(session->states, whole) || states_outgrow(session->states, whole));
+}
+
+// The arrays are for all of the model's inputs and outputs.
+static bool run_all(Session *session, const RunValue *const *inputs, RunValue *outputs, GError **error) {
+    if (session->whole && bind_whole(session, session->whole, inputs) && suits_state(session, session->whole))
         return run_whole(session, session->whole, outputs, error) || session_blame(session, error);
     if (!inputs_check(session->inputs, inputs, error) ||
         (!session->model && !explain_misfit(session->whole, inputs, error)))
@@ -329,4 +364,44 @@ bool session_run(Session *session, const RunValue *const *inputs, RunValue *outp
     bool ran = run_model(session, inputs, outputs, error);
     signature_unbind(session->signature);
     return ran || session_blame(session, error);
+}
+
+static bool advance_state(Session *session, bool batch_axes, GError **error) {
+    StateSet *set = session->states;
+    session->refused = false;
+    if (!states_start(set, batch_axes, error))
+        return session_blame(session, error);
+    return run_all(session, set->arguments, (RunValue *)set->results->data, error) &&
+           (states_advance(set, session->whole, session->notes, error) || session_blame(session, error));
+}
+
+static bool run_with_state(Session *session, const RunValue *const *inputs, RunValue *outputs, GError **error) {
+    StateSet *set = session->states;
+    RunValue *results = (RunValue *)set->results->data;
+    for (guint i = 0; i < set->inputs->len; i++)
+        set->arguments[set->input_at[i]] = inputs[i];
+    for (guint i = 0; i < set->outputs->len; i++)
+        results[set->output_at[i]] = outputs[i];
+    bool ran = advance_state(session, false, error);
+    // A model that refuses empty state may have left its batch open under no name.
+    if (!ran && states_unstart(set) && session->refused) {
+        if ((ran = advance_state(session, true, NULL)))
+            g_clear_error(error);
+        else
+            states_unstart(set);
+    }
+    for (guint i = 0; i < set->inputs->len; i++)
+        set->arguments[set->input_at[i]] = NULL;
+    for (guint i = 0; i < set->outputs->len; i++) {
+        outputs[i] = results[set->output_at[i]];
+        results[set->output_at[i]] = (RunValue){0};
+    }
+    return ran;
+}
+
+bool session_run(Session *session, const RunValue *const *inputs, RunValue *outputs, GError **error) {
+    if (session->text && !session_compile(session, error))
+        return false;
+    session->runs++;
+    return (session->states ? run_with_state : run_all)(session, inputs, outputs, error);
 }

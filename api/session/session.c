@@ -1,17 +1,10 @@
-// Opens, configures and compiles. A model is compiled a stage at a time, when a run first needs that stage;
-// session_compile only does the first one early.
+// Opens, configures, clones and closes a session.
 #include "api/plugin/plugin.h"
-#include "api/session/state.h"
+#include "api/session/internal.h"
 #include "frontend/model/limits.h"
 #include "ir/support/files.h"
 
 #include <inttypes.h>
-
-static void shared_weights_clear(void *data) {
-    SharedWeights *weights = data;
-    weight_store_free(weights->store);
-    g_mutex_clear(&weights->lock);
-}
 
 static Session *session_new(const char *path, const RunOptions *options, GError **error) {
     ThreadPool *pool = thread_pool_new(options->threads, error);
@@ -41,8 +34,8 @@ void session_free(Session *session) {
     g_clear_pointer(&session->inputs, g_array_unref);
     g_clear_pointer(&session->outputs, g_array_unref);
     g_clear_pointer(&session->model, model_unref);
-    if (session->weights)
-        g_atomic_rc_box_release_full(session->weights, shared_weights_clear);
+    g_clear_pointer(&session->states, state_set_free);
+    g_clear_pointer(&session->weights, shared_weights_unref);
     compile_options_clear(&session->options);
     model_summary_clear(&session->summary);
     g_ptr_array_unref(session->profiled);
@@ -67,12 +60,42 @@ bool session_blame(const Session *session, GError **error) {
 }
 
 void session_forget_specialisations(Session *session) {
+    if (session->states)
+        states_fetch(session->states);
     g_clear_pointer(&session->cache, specialisation_cache_free);
     g_clear_pointer(&session->stage_break, g_free);
     g_ptr_array_set_size(session->programs, 0);
     session->cache = specialisation_cache_new(session->weights);
     session->whole = NULL;
     session->compiled = false;
+}
+
+static Tensor *default_of(const Session *session, int input, GError **error) {
+    if (!session->model)
+        return session->whole ? session->whole->feeds[input].fallback : NULL;
+    bool has_initializer =
+        input < session->signature->first_seed && g_array_index(session->inputs, ValueInfo, input).has_default;
+    return has_initializer ? model_initializer(session->model, slot_at(session->signature->input_slots, input), error)
+                           : NULL;
+}
+
+bool session_pair_states(Session *session, GError **error) {
+    g_clear_pointer(&session->states, state_set_free);
+    if (!session->options.state)
+        return true;
+    if (session->options.passes.grad)
+        return fail(error, "--state does not go with --grad");
+    StateSet *set = session->states = state_set_new(session->options.state, session->inputs, session->outputs, error);
+    for (guint i = 0; set && i < set->states->len; i++) {
+        State *state = state_at(set, i);
+        Tensor *initial = state->declared->has_default ? default_of(session, state->input, error) : NULL;
+        if (state->declared->has_default && !initial)
+            return false;
+        state->initial = initial ? tensor_ref(initial) : NULL;
+    }
+    if (set && session->signature)
+        signature_override(session->signature, set->arguments);
+    return set != NULL;
 }
 
 static bool configure(Session *session, const CompileOptions *options, GError **error) {
@@ -93,7 +116,7 @@ static bool configure(Session *session, const CompileOptions *options, GError **
     session->inputs = g_array_ref(signature->inputs);
     session->outputs = g_array_ref(signature->outputs);
     session->ops_checked = false;
-    return true;
+    return session_pair_states(session, error);
 }
 
 bool session_configure(Session *session, const CompileOptions *options, GError **error) {
@@ -109,11 +132,8 @@ bool session_adopt_model(Session *session, OnnxModel *model, const CompileOption
     session->model = model;
     session->summary = model_summarise(model);
     session->files = model_external_paths(model);
-    if (!session->weights) {
-        session->weights = g_atomic_rc_box_new0(SharedWeights);
-        session->weights->store = weight_store_new();
-        g_mutex_init(&session->weights->lock);
-    }
+    if (!session->weights)
+        session->weights = shared_weights_new();
     if (model_opset(model) > NEWEST_OPSET)
         g_ptr_array_add(session->notes, g_strdup_printf("the model uses opset %" PRId64
                                                         "; its ops are given their meanings in opset %d",
@@ -167,110 +187,8 @@ Session *session_clone(Session *session, const RunOptions *options, GError **err
     clone->inputs = g_array_ref(session->inputs);
     clone->outputs = g_array_ref(session->outputs);
     clone->whole = specialisation_from_program(session->whole->program, clone->inputs, defaults);
-    return g_steal_pointer(&clone);
-}
-
-static ImportedStage *import_at(Session *session, const StageStart *stage_start, bool types_only, GError **error) {
-    const ModelSignature *signature = session->signature;
-    if (!session->ops_checked && !model_check_ops(session->model, signature->output_slots, error))
-        return NULL;
-    session->ops_checked = true;
-    bool is_main = stage_start->graph == session->model->graph;
-    ImportRequest request = {.env = signature->env,
-                             .graph = stage_start->graph,
-                             .outputs = is_main ? signature->output_slots : stage_start->graph->outputs,
-                             .done = stage_start->done,
-                             .inputs = is_main && !stage_start->done ? signature->variables : NULL,
-                             .types_only = types_only,
-                             .one_stage = session->options.static_only || session->options.passes.grad};
-    g_autoptr(ImportedStage) imported = import_stage(&request, error);
-    if (imported && !imported->last && !imported->needs_values && session->options.passes.grad) {
-        fail(error, "--grad needs the model to be one stage, but %s", imported->stage_break);
-        return NULL;
-    }
-    return g_steal_pointer(&imported);
-}
-
-static Specialisation *compile_at(Session *session, StageStart *stage_start, ImportedStage *imported, GError **error) {
-    StageCompiler compiler = {&session->options, session->signature, session->weights, session->pool,
-                              session->reference};
-    guint old_notes = session->notes->len;
-    Specialisation *specialisation = specialisation_compile(
-        &compiler, imported, stage_start->graph == session->model->graph && !stage_start->done, error);
-    for (guint i = session->notes->len; i-- > old_notes;)
-        if (!g_hash_table_add(session->noted, g_strdup(g_ptr_array_index(session->notes, i))))
-            g_ptr_array_remove_index(session->notes, i);
-    // A stage's later specialisations find their weights packed, and read only what the running programs read too.
-    if (stage_start->specialisations.length == 0)
-        model_release_pages(session->model);
-    if (specialisation)
-        specialisation_cache_add(session->cache, stage_start, specialisation);
-    return specialisation;
-}
-
-Specialisation *session_specialise(Session *session, StageStart *stage_start, GError **error) {
-    Specialisation *specialisation = specialisation_cache_find(session->cache, stage_start, session->signature->env);
-    ImportedStage *imported = specialisation ? NULL : import_at(session, stage_start, false, error);
-    return imported ? compile_at(session, stage_start, imported, error) : specialisation;
-}
-
-static StageStart *model_start(Session *session) {
-    return specialisation_cache_stage(session->cache, session->model->graph, NULL);
-}
-
-// Imports the first stage from the declared types, and sets the deferral. `imported` stays NULL if a type is open.
-static bool import_declared(Session *session, ImportedStage **imported, GError **error) {
-    g_clear_pointer(&session->stage_break, g_free);
-    bool sound = model_check_ops(session->model, session->signature->output_slots, error) &&
-                 signature_bind_declared(session->signature, &session->stage_break, error);
-    session->ops_checked = sound;
-    if (sound && !session->stage_break)
-        sound = (*imported = import_at(session, model_start(session), true, error));
-    signature_unbind(session->signature);
-    if (*imported)
-        session->stage_break = g_strdup((*imported)->stage_break);
-    return sound && (!session->stage_break || !session->options.static_only ||
-                     fail(error, "--static refuses a model of more than one stage: %s", session->stage_break));
-}
-
-bool session_compile(Session *session, GError **error) {
-    if (session->text && !session->whole)
-        return text_compile(session, error) || session_blame(session, error);
-    if (!session->model || session->compiled)
-        return true;
-    g_autoptr(ImportedStage) imported = NULL;
-    if (!import_declared(session, &imported, error))
-        return session_blame(session, error);
-    if (imported && !imported->needs_values) {
-        Specialisation *specialisation = compile_at(session, model_start(session), g_steal_pointer(&imported), error);
-        if (!specialisation)
-            return session_blame(session, error);
-        session->whole = specialisation->whole ? specialisation : NULL;
-        if (specialisation->program && session->runs == 0)
-            g_ptr_array_add(session->programs, program_ref(specialisation->program));
-    }
-    session->compiled = true;
-    return true;
-}
-
-bool session_observe(Session *session, PassObserver observe, void *data, GError **error) {
-    static const Pass import = {"import", "read the ONNX graph", true};
-    if (session->text)
-        return text_observe(session, observe, data, error) || session_blame(session, error);
-    if (!session->model) {
-        g_set_error(error, TESSERA_ERROR, ERROR_USAGE, "it holds a compiled program, and no longer the IR");
-        return session_blame(session, error);
-    }
-    g_autoptr(ImportedStage) imported = NULL;
-    if (!import_declared(session, &imported, error))
-        return session_blame(session, error);
-    PassOptions passes = session->options.passes;
-    if (!imported || (passes.grad && !imported->last)) {
-        fail(error, "it has no IR until it runs: %s", session->stage_break);
-        return session_blame(session, error);
-    }
-    return !observe(&import, imported->graph, data) || run_passes(imported->graph, &passes, observe, data, error) ||
-           session_blame(session, error);
+    clone->options.state = g_strdupv(session->options.state);
+    return session_pair_states(clone, error) ? g_steal_pointer(&clone) : NULL;
 }
 
 bool session_is_executable(const Session *session) {
@@ -298,20 +216,19 @@ ThreadPool *session_thread_pool(const Session *session) {
 }
 
 const GArray *session_inputs(const Session *session) {
-    return session->inputs;
+    return session->states ? session->states->inputs : session->inputs;
 }
 
 const GArray *session_outputs(const Session *session) {
-    return session->outputs;
+    return session->states ? session->states->outputs : session->outputs;
+}
+
+StateSet *session_states(const Session *session) {
+    return session->states;
 }
 
 Tensor *session_default(const Session *session, int input, GError **error) {
-    if (!session->model)
-        return session->whole ? session->whole->feeds[input].fallback : NULL;
-    bool has_initializer =
-        input < session->signature->first_seed && g_array_index(session->inputs, ValueInfo, input).has_default;
-    return has_initializer ? model_initializer(session->model, slot_at(session->signature->input_slots, input), error)
-                           : NULL;
+    return default_of(session, session->states ? session->states->input_at[input] : input, error);
 }
 
 const char *session_stage_break(const Session *session) {

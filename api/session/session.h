@@ -1,25 +1,12 @@
 // A session drives the stages below it: it holds a model, compiles what a run needs, and runs it.
 #pragma once
 
-#include "backend/program/machine.h"
-#include "backend/target.h"
+#include "api/session/compile.h"
 #include "frontend/files/run_value.h"
 #include "frontend/model/model.h"
-#include "passes/passes.h"
 
 typedef struct Session Session;
-
-// What is fixed when a model is compiled, and stored in an executable.
-typedef struct {
-    Device device;
-    GHashTable *shapes;    // input name -> Dims *; these three may be NULL
-    GHashTable *dims;      // name of an open dimension -> int64_t *
-    GHashTable *constants; // input name -> Tensor *
-    char **outputs;        // values to compute in place of the model's outputs, or NULL
-    bool static_only;
-    PassOptions passes;
-    LowerOptions lowering;
-} CompileOptions;
+typedef struct StateSet StateSet;
 
 typedef struct {
     int threads; // 0 for the cores that the process may use
@@ -27,12 +14,6 @@ typedef struct {
     char **plugins; // paths, or NULL
     MachineOptions machine;
 } RunOptions;
-
-// The defaults: mk2, optimised.
-void compile_options_init(CompileOptions *options);
-// The options own their tables, which have destroy functions, and their lists.
-void compile_options_clear(CompileOptions *options);
-CompileOptions compile_options_copy(const CompileOptions *options);
 
 // Reads an .onnx file, a .tsx file or the IR's text form, told apart by content. Nothing is compiled yet.
 Session *session_open(const char *path, const RunOptions *options, GError **error);
@@ -57,8 +38,10 @@ ThreadPool *session_thread_pool(const Session *session);
 // settles the inputs and outputs. It is cheap, and may be called again (say, once the input files have shown their
 // shapes), which drops whatever was compiled.
 bool session_configure(Session *session, const CompileOptions *options, GError **error);
-const GArray *session_inputs(const Session *session);  // ValueInfo
-const GArray *session_outputs(const Session *session); // ValueInfo
+// ValueInfo, without those that are state.
+const GArray *session_inputs(const Session *session);
+const GArray *session_outputs(const Session *session);
+StateSet *session_states(const Session *session); // NULL if there is no state: see api/session/state.h
 // The initializer behind one of the inputs, borrowed. NULL, with no error, if it has none.
 Tensor *session_default(const Session *session, int input, GError **error);
 

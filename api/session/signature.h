@@ -1,7 +1,7 @@
 // A model's inputs and outputs, as the compile options leave them.
 #pragma once
 
-#include "api/session/session.h"
+#include "api/session/compile.h"
 #include "frontend/import/environment.h"
 
 typedef struct {

@@ -1,4 +1,4 @@
-// Takes an imported stage through the passes and lowering, and works out where its inputs come from.
+// Works out where a compiled stage's inputs come from.
 #include "api/session/specialisation.h"
 
 #include <string.h>
@@ -102,7 +102,7 @@ static bool connect_variables(Specialisation *specialisation, const ModelSignatu
     return true;
 }
 
-static bool has_only_tensors(const ImportedStage *imported) {
+bool stage_has_only_tensors(const ImportedStage *imported) {
     for (guint i = 0; i < imported->assumptions->len; i++)
         if (g_array_index(imported->assumptions, Assumption, i).kind != RUN_VALUE_TENSOR)
             return false;
@@ -128,62 +128,25 @@ static bool is_self_contained(const ImportedStage *imported) {
     return imported->random_input < 0 && !graph_has_strings(imported->graph);
 }
 
-static bool lower_stage(const StageCompiler *compiler, Specialisation *specialisation, GError **error) {
-    const CompileOptions *options = compiler->options;
-    LowerOptions lowering = options->lowering;
-    lowering.pool = compiler->pool;
-    if (specialisation->output_count > 0) {
-        g_autoptr(GMutexLocker) locker G_GNUC_UNUSED = g_mutex_locker_new(&compiler->weights->lock);
-        specialisation->program =
-            lower(specialisation->imported->graph, &options->device, &lowering, compiler->weights->store, error);
-        if (!specialisation->program)
+// A port with room for appends is larger than the output that an executable would declare.
+static bool has_exact_ports(const Specialisation *specialisation) {
+    for (int i = 0; i < specialisation->feed_count; i++)
+        if (!type_equal(&specialisation->feeds[i].type, &g_array_index(specialisation->program->inputs, Port, i).type))
             return false;
-        specialisation->program->traps_overflow = options->passes.stores_halves;
-    }
-    // A program's copies of string constants are bare numbers, so the graph stays to hold their texts.
-    if (!graph_has_strings(specialisation->imported->graph))
-        g_clear_pointer(&specialisation->imported->graph, graph_free);
     return true;
 }
 
-static bool has_node_like(const OnnxModel *model, const char *pattern) {
-    for (guint i = 0; i < model->graphs->len; i++) {
-        const ModelGraph *graph = model->graphs->pdata[i];
-        for (int position = 0; position < (int)graph->nodes->len; position++)
-            if (g_pattern_match_simple(pattern, model_node(graph, position)->name))
-                return true;
-    }
-    return false;
-}
-
-static bool check_kept_nodes(const OnnxModel *model, char *const *patterns, GError **error) {
-    for (; patterns && *patterns; patterns++)
-        if (!has_node_like(model, *patterns))
-            return fail(error, "--keep-fp32: the model has no node \"%s\"", *patterns);
-    return true;
-}
-
-Specialisation *specialisation_compile(const StageCompiler *compiler, ImportedStage *imported, bool opens_model,
-                                       GError **error) {
+Specialisation *specialisation_new(ImportedStage *imported, Program *program, bool whole, int imported_inputs,
+                                   const ModelSignature *signature, GError **error) {
     g_autoptr(Specialisation) specialisation = g_new(Specialisation, 1);
-    *specialisation = (Specialisation){.imported = imported};
-    specialisation->whole = opens_model && imported->last && has_only_tensors(imported) && !compiler->reference;
-    specialisation->storable = specialisation->whole && is_self_contained(imported);
-
-    PassOptions passes = compiler->options->passes;
-    if (!check_kept_nodes(compiler->signature->env->model, passes.keep_fp32, error))
+    *specialisation = (Specialisation){.imported = imported, .program = program, .whole = whole};
+    describe_ports(specialisation, signature->env->model);
+    if (!connect_seeds(specialisation, imported_inputs, signature, error) ||
+        (whole && !connect_variables(specialisation, signature, error)))
         return NULL;
-    passes.feeds_later_stage = !imported->last;
-    if (compiler->reference)
-        passes = (PassOptions){.grad = passes.grad};
-    int imported_inputs = (int)imported->graph->inputs->len;
-    // A model that returns only empty sequences and optionals still owes its gradients.
-    bool has_outputs = imported->graph->outputs->len > 0 || (passes.grad && imported->last);
-    if (has_outputs && !run_passes(imported->graph, &passes, NULL, NULL, error))
-        return NULL;
-    describe_ports(specialisation, compiler->signature->env->model);
-    bool compiled = connect_seeds(specialisation, imported_inputs, compiler->signature, error) &&
-                    (!specialisation->whole || connect_variables(specialisation, compiler->signature, error)) &&
-                    (compiler->reference || lower_stage(compiler, specialisation, error));
-    return compiled ? g_steal_pointer(&specialisation) : NULL;
+    specialisation->storable = whole && is_self_contained(imported) && has_exact_ports(specialisation);
+    // A program's copies of string constants are bare numbers, so the graph stays to hold their texts.
+    if ((program || specialisation->output_count == 0) && !graph_has_strings(imported->graph))
+        g_clear_pointer(&imported->graph, graph_free);
+    return g_steal_pointer(&specialisation);
 }

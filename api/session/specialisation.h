@@ -33,23 +33,10 @@ typedef struct Specialisation {
     uint64_t last_run;
 } Specialisation;
 
-// What compiling needs. Sessions that are clones of each other share the store, and the lock on it.
-typedef struct {
-    WeightStore *store;
-    GMutex lock;
-} SharedWeights;
-
-typedef struct {
-    const CompileOptions *options;
-    const ModelSignature *signature;
-    SharedWeights *weights;
-    ThreadPool *pool;
-    bool reference; // stop before lowering, and leave the graph for the reference evaluation
-} StageCompiler;
-
-// Takes the imported stage. `opens_model` says that it is the first of the main graph.
-Specialisation *specialisation_compile(const StageCompiler *compiler, ImportedStage *imported, bool opens_model,
-                                       GError **error);
+// Takes a stage whose graph has been through the passes, and its program, which may be NULL. The first
+// `imported_inputs` of the graph's inputs are the importer's, and the rest are seeds.
+Specialisation *specialisation_new(ImportedStage *imported, Program *program, bool whole, int imported_inputs,
+                                   const ModelSignature *signature, GError **error);
 // `inputs` (ValueInfo) follow the program's ports, as do `defaults`, which may be NULL or shorter.
 Specialisation *specialisation_from_program(Program *program, const GArray *inputs, const GPtrArray *defaults);
 void specialisation_free(Specialisation *specialisation);
@@ -57,6 +44,7 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Specialisation, specialisation_free)
 
 // A gradient's seed that is not given: all ones.
 Tensor *default_seed(const Type *type, GError **error);
+bool stage_has_only_tensors(const ImportedStage *imported);
 bool graph_has_strings(const Graph *graph);
 
 // ---- A session's specialisations, filed under the point in a graph at which their stage begins.
@@ -78,5 +66,7 @@ void specialisation_cache_free(SpecialisationCache *cache);
 StageStart *specialisation_cache_stage(SpecialisationCache *cache, const ModelGraph *graph, const uint8_t *done);
 // One whose assumptions hold, or NULL. It stays valid until another of its stage is found or added.
 Specialisation *specialisation_cache_find(SpecialisationCache *cache, StageStart *stage_start, const Environment *env);
+// Drops the one that was last found or added.
+void specialisation_cache_drop(SpecialisationCache *cache, StageStart *stage_start);
 void specialisation_cache_add(SpecialisationCache *cache, StageStart *stage_start,
                               Specialisation *specialisation); // takes the stage

@@ -1,82 +1,98 @@
-// What a session holds, for the files that make it up: session.c opens and compiles, run.c runs, and
-// file.c reads and writes executables.
+// State: outputs that stay in the session and become the next run's inputs. docs/state.md has the rules.
+//
+// A state's elements are in one of three places, depending on the program that last wrote them:
+//   - a dense tensor, which the program updates in place, or which its output replaces;
+//   - the front of a tensor with room to spare along one axis, to which the program appends;
+//   - the tiles of that program's machine.
 #pragma once
 
+#include "api/session/session.h"
 #include "api/session/specialisation.h"
-#include "ir/tensor/tensor.h"
 
-// ---- Gives a result the memory of an earlier one that nobody holds any more. Results that grow with every run, as a
-// decoder's key-value cache does, would otherwise each get fresh pages, and a fault for every one.
+typedef struct {
+    int input, output; // among all of the model's
+    const ValueInfo *declared;
+    const char *output_name;
+    Tensor *initial; // what it starts as, or NULL for zeros
 
-typedef struct Recycler Recycler;
+    Tensor *storage; // NULL until a run or the user gives it a shape
+    // Its tensor has the state's type. The elements are the state's only if that is the storage's type too, and they
+    // are not on tiles.
+    RunValue value;
+    int axis; // along which it grows: before any run, the last that is open; or -1
+    bool has_grown;
+    bool fresh;    // the run in progress has given it its first contents
+    Machine *held; // on whose tiles it is, or NULL
+    bool lost;     // a run failed after it had begun to overwrite it
+    bool noted;    // the user has been told that it is copied
+} State;
 
-Recycler *recycler_new(void);
-// Its tensors stay valid, and may be released on any thread.
-void recycler_unref(Recycler *recycler);
-// As tensor_new, but the elements are unspecified.
-Tensor *recycler_tensor(Recycler *recycler, const Type *type, GError **error);
-
-// ---- State
-
-struct Session {
-    char *path;
-    ThreadPool *pool;
-    uint64_t seed;
-    MachineOptions machine_options;
-    WorkingMemory memory;
-    Recycler *results;
-    ModelSummary summary;
-    bool is_executable;
-    char **record;            // of the options that made a stored program, or NULL
-    GArray *inputs, *outputs; // ValueInfo
-
-    char *text;                // the IR's text form, if that is the model; otherwise NULL
-    int elided_line;           // of its first constant without numbers, or 0
-    Graph *graph_with_strings; // holds the texts of such a model's string constants
-
-    // These are NULL for the text form, and for an executable that holds only a program.
-    OnnxModel *model;
-    SharedWeights *weights; // counted
-    ModelSignature *signature;
-    SpecialisationCache *cache;
-    char **files;
-
-    CompileOptions options;
-    bool reference; // see StageCompiler
-    bool ops_checked, compiled;
-    char *stage_break;
-    GPtrArray *notes;
-    GHashTable *noted; // every note so far, so that none is given twice
-
-    // The whole stage that was used last, to be tried first. The cache owns it, if there is one.
-    Specialisation *whole;
-    GPtrArray *programs; // of the last run, if there is no whole stage
-    uint64_t runs, random_draws;
-    int interpreted_ops;
-    int64_t body_runs;
-    GArray *times;
-    GPtrArray *profiled; // the programs that `times` points into
+struct StateSet {
+    GArray *states;             // State
+    bool batch_axes;            // see states_start
+    GArray *model_inputs;       // ValueInfo: all of them
+    GArray *inputs, *outputs;   // ValueInfo: those that are not state
+    int *input_at, *output_at;  // their positions among all
+    const RunValue **arguments; // for all inputs, during a run
+    GArray *results;            // RunValue, for all outputs; a state's is memory to write its next contents to
 };
 
-// Finds or compiles the specialisation of a stage that serves the environment's values.
-Specialisation *session_specialise(Session *session, StageStart *stage_start, GError **error);
-// Drops all that has been compiled.
-void session_forget_specialisations(Session *session);
-// Puts the file's name before the error, and returns false.
-bool session_blame(const Session *session, GError **error);
+// Matches "IN=OUT" patterns against a model's inputs and outputs (ValueInfo).
+StateSet *state_set_new(char *const *pairs, GArray *inputs, const GArray *outputs, GError **error);
+void state_set_free(StateSet *set);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(StateSet, state_set_free)
 
-// The options apart from the device, as sorted lines such as "dim batch=8".
-char **compile_options_record(const CompileOptions *options);
-// How those lines give a constant, a Tensor: "TYPE#HASH".
-char *constant_record(const void *value);
+static inline State *state_at(const StateSet *set, guint index) {
+    return &g_array_index(set->states, State, index);
+}
 
-// Takes the model.
-bool session_adopt_model(Session *session, OnnxModel *model, const CompileOptions *options, GError **error);
-// Reads a model of any form into a new session.
-bool session_load(Session *session, GBytes *file, GError **error);
+// ---- What the user may do between runs. A name is that of the input or of the output, and a pattern may have * in it.
+// A NULL pattern matches all, and a NULL set has no state.
 
-// ---- What session_configure, session_observe and session_compile do for the IR's text form.
+State *state_named(const StateSet *set, const char *name, GError **error);
+// A new dense copy.
+Tensor *state_read(const StateSet *set, State *state, GError **error);
+bool state_write(State *state, const Tensor *tensor, GError **error);
+bool states_reset(StateSet *set, const char *pattern, GError **error);
+// Forgets the last `count` positions of each matching state that grows. It moves no elements.
+bool states_rewind(StateSet *set, const char *pattern, int64_t count, GError **error);
+// Marks them all as lost.
+void states_lose(StateSet *set);
 
-bool text_configure(Session *session, const CompileOptions *options, GError **error);
-bool text_observe(Session *session, PassObserver observe, void *data, GError **error);
-bool text_compile(Session *session, GError **error);
+// ---- Compiling
+
+// For a graph that is the whole model: has each output of its input's type update it. Returns a new array of StatePort.
+GArray *states_mark(const StateSet *set, Graph *graph);
+
+// ---- Running, in this order.
+
+// Gives each state that has none its first contents. An open axis that no input settles is empty or, if
+// `batch_axes`, has the size of the first input's first axis, which the run must then leave as it is.
+bool states_start(StateSet *set, bool batch_axes, GError **error);
+// Takes that back, after a run has failed. Returns whether all were fresh, and some of them empty.
+bool states_unstart(StateSet *set);
+// Brings the states back from the tiles, which must happen before their machine can be freed.
+void states_fetch(StateSet *set);
+// Whether a specialisation (or, for NULL, a failed import) goes by the elements of a value that lacks them; and the
+// cure.
+bool states_are_hidden_from(const StateSet *set, const Specialisation *specialisation);
+bool states_make_dense(StateSet *set, GError **error);
+// Whether a state has more room than a specialisation would leave it. Capacities only grow, until a reset.
+bool states_outgrow(const StateSet *set, const Specialisation *whole);
+// Gives a specialisation's machine the states' memory, laid out as its ports say.
+bool states_bind(StateSet *set, Specialisation *whole, GError **error);
+// After that machine has failed: if it has overwritten any state, all are lost.
+void states_abandon(StateSet *set, const Specialisation *whole);
+// Makes the results the states. `whole` is the specialisation that ran, or NULL if there were several.
+bool states_advance(StateSet *set, const Specialisation *whole, GPtrArray *notes, GError **error);
+
+// ---- One state's storage.
+
+// Takes a dense tensor.
+void state_adopt(State *state, Tensor *tensor);
+// Gives the state another type, over the front of the same storage.
+bool state_set_type(State *state, const Type *type, GError **error);
+// Moves its elements into storage of this type, unless they are there.
+bool state_move(State *state, const Type *storage_type, GError **error);
+void state_fetch(State *state);
+bool state_can_take(const State *state, const Type *type, const char *what, GError **error);

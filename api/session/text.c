@@ -1,7 +1,7 @@
 // A session whose model is the IR's text form. Parsing takes the place of import, and the graph is always one static
 // stage, so once it is compiled the session is like one of an executable.
 #include "ir/text/text.h"
-#include "api/session/state.h"
+#include "api/session/internal.h"
 #include "ir/ops/control.h"
 #include "ir/support/error.h"
 
@@ -50,8 +50,8 @@ static void forget_decisions(Graph *graph) {
     }
 }
 
-// The early passes know nothing of layouts and in-place variants, and the late ones choose them again. A session's
-// outputs have memory of their own, so none updates an input.
+// The early passes know nothing of layouts and in-place variants, and the late ones choose them again. Only
+// --state lets an output update an input.
 static void make_like_imported(Graph *graph) {
     g_autoptr(GPtrArray) bodies = graph_bodies(graph);
     for (guint i = 0; i < bodies->len; i++)
@@ -127,19 +127,56 @@ bool text_configure(Session *session, const CompileOptions *options, GError **er
     session->options.passes.notes = session->notes;
     session->inputs = g_steal_pointer(&inputs);
     session->outputs = g_steal_pointer(&outputs);
-    return true;
+    return session_pair_states(session, error);
 }
 
 // ---- compiling
 
+typedef struct {
+    Session *session;
+    Graph *graph;
+    GArray *state_ports;
+    PassObserver observe; // or NULL
+    void *data;
+} TextSource;
+
+static void text_source_clear(TextSource *source) {
+    g_clear_pointer(&source->graph, graph_free);
+    g_clear_pointer(&source->state_ports, g_array_unref);
+}
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(TextSource, text_source_clear)
+
+static bool parse(Compilation *c, GError **error) {
+    TextSource *source = c->source;
+    c->graph = source->graph = read_graph(source->session, &c->options, error);
+    return c->graph != NULL;
+}
+
+// An observer sees the graph as it is written, and only then is it made ready for the passes.
+static bool after_pass(const Pass *pass, const Graph *graph, void *data) {
+    Compilation *c = data;
+    TextSource *source = c->source;
+    bool goes_on = !source->observe || source->observe(pass, graph, source->data);
+    if (g_str_equal(pass->name, "import")) {
+        make_like_imported(source->graph);
+        if (source->session->states)
+            c->options.lowering.states = source->state_ports = states_mark(source->session->states, source->graph);
+    }
+    return goes_on;
+}
+
+static bool compile_text(TextSource *source, SharedWeights *weights, Program **program, GError **error) {
+    Compilation c = {parse, source, source->session->options, weights, source->session->pool, after_pass, &c};
+    bool compiled = compile_model(&c, error);
+    *program = c.program;
+    return compiled;
+}
+
 bool text_observe(Session *session, PassObserver observe, void *data, GError **error) {
-    g_autoptr(Graph) graph = read_graph(session, &session->options, error);
-    if (graph && session->elided_line)
+    if (session->elided_line)
         g_ptr_array_add(session->notes, g_strdup("the text leaves out some constants; made-up numbers stand for them"));
-    if (!graph || !observe(&(Pass){.name = "import"}, graph, data))
-        return graph != NULL;
-    make_like_imported(graph);
-    return run_passes(graph, &session->options.passes, observe, data, error);
+    g_auto(TextSource) source = {session, .observe = observe, .data = data};
+    return compile_text(&source, NULL, &(Program *){NULL}, error);
 }
 
 static GPtrArray *make_defaults(const GArray *inputs, GError **error) {
@@ -162,23 +199,17 @@ bool session_check_weights(const Session *session, GError **error) {
 }
 
 bool text_compile(Session *session, GError **error) {
-    g_autoptr(Graph) graph =
-        session_check_weights(session, error) ? read_graph(session, &session->options, error) : NULL;
-    if (!graph)
+    g_auto(TextSource) source = {session};
+    g_autoptr(SharedWeights) weights = shared_weights_new();
+    g_autoptr(Program) program = NULL;
+    if (!session_check_weights(session, error) || !compile_text(&source, weights, &program, error))
         return false;
-    make_like_imported(graph);
-    g_autoptr(WeightStore) store = weight_store_new();
-    LowerOptions lowering = session->options.lowering;
-    lowering.pool = session->pool;
-    if (!run_passes(graph, &session->options.passes, NULL, NULL, error))
-        return false;
-    g_autoptr(Program) program = lower(graph, &session->options.device, &lowering, store, error);
-    g_autoptr(GPtrArray) defaults = program ? make_defaults(session->inputs, error) : NULL;
+    g_autoptr(GPtrArray) defaults = make_defaults(session->inputs, error);
     if (!defaults)
         return false;
     session->whole = specialisation_from_program(program, session->inputs, defaults);
-    session->whole->storable = !graph_has_strings(graph);
+    session->whole->storable = !graph_has_strings(source.graph);
     if (!session->whole->storable)
-        session->graph_with_strings = g_steal_pointer(&graph);
+        session->graph_with_strings = g_steal_pointer(&source.graph);
     return true;
 }

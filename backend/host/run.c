@@ -42,7 +42,8 @@ typedef struct {
     char **pointers;          // program->addresses, resolved
     GArray *port_entries;     // guint: which of those lie in an input or output
     Worker *workers;
-    GBytes *arena, *scratch;
+    WorkingMemory own_memory, *memory;
+    int64_t scratch_bytes; // for each thread
 } HostMachine;
 
 static char *resolve(const HostMachine *machine, Address address) {
@@ -55,17 +56,46 @@ void working_memory_clear(WorkingMemory *memory) {
     g_clear_pointer(&memory->scratch, g_bytes_unref);
 }
 
-// Earlier machines keep a block that is outgrown, so each new one is larger by a good step.
-static GBytes *share_block(GBytes **block, int64_t size, GError **error) {
-    int64_t old_size = *block ? (int64_t)g_bytes_get_size(*block) : -1;
+static int64_t block_size(GBytes *block) {
+    return block ? (int64_t)g_bytes_get_size(block) : -1;
+}
+
+void working_memory_trim(WorkingMemory *memory, int64_t kept) {
+    enum { FAR_MORE = 4 };
+    if (block_size(memory->arena) + block_size(memory->scratch) > MAX(kept, FAR_MORE * memory->needed))
+        working_memory_clear(memory);
+    memory->needed = 0;
+}
+
+// A block grows by a good step, since each new one has to be faulted in.
+static char *block_of_at_least(GBytes **block, int64_t size, GError **error) {
+    int64_t old_size = block_size(*block);
     if (old_size < size) {
-        GBytes *larger = bytes_allocate_dense(MAX(size, old_size + old_size / 2), error);
-        if (!larger)
-            return NULL;
         g_bytes_unref(*block);
-        *block = larger;
+        *block = bytes_allocate_dense(MAX(size + 1, old_size + old_size / 2), error);
     }
-    return g_bytes_ref(*block);
+    return *block ? (char *)g_bytes_get_data(*block, NULL) : NULL;
+}
+
+// Points the machine into the working memory, which may have moved since its last run.
+static bool attach_memory(HostMachine *machine, GError **error) {
+    const Program *program = machine->program;
+    WorkingMemory *memory = machine->memory;
+    int threads = thread_pool_size(machine->pool);
+    int64_t arena_bytes = g_array_index(program->tile_bytes, int64_t, 0);
+    char *arena = block_of_at_least(&memory->arena, arena_bytes, error);
+    char *scratch = arena ? block_of_at_least(&memory->scratch, machine->scratch_bytes * threads, error) : NULL;
+    if (!scratch)
+        return false;
+    memory->needed = MAX(memory->needed, arena_bytes + machine->scratch_bytes * threads);
+    for (int i = 0; i < threads; i++)
+        machine->workers[i].scratch = scratch + i * machine->scratch_bytes;
+    if (arena == machine->memories[0])
+        return true;
+    machine->memories[0] = arena;
+    for (guint i = 0; i < program->addresses->len; i++)
+        machine->pointers[i] = resolve(machine, g_array_index(program->addresses, Address, i));
+    return true;
 }
 
 // Both of these raise `scratch` to what a thread needs.
@@ -94,36 +124,25 @@ static void prepare_banded_runs(HostMachine *machine, int64_t *scratch) {
     }
 }
 
-static bool prepare_work(HostMachine *machine, WorkingMemory *memory, GError **error) {
-    int threads = thread_pool_size(machine->pool);
-    int64_t scratch = 0;
-    if (!prepare_kernels(machine, &scratch, error))
+static bool prepare_work(HostMachine *machine, GError **error) {
+    if (!prepare_kernels(machine, &machine->scratch_bytes, error))
         return false;
-    prepare_banded_runs(machine, &scratch);
-    if (!(machine->scratch = share_block(&memory->scratch, scratch * threads, error)))
-        return false;
-    machine->workers = g_new0(Worker, threads);
-    for (int i = 0; i < threads && scratch > 0; i++)
-        machine->workers[i].scratch = (char *)g_bytes_get_data(machine->scratch, NULL) + i * scratch;
+    prepare_banded_runs(machine, &machine->scratch_bytes);
+    machine->workers = g_new0(Worker, thread_pool_size(machine->pool));
     return true;
 }
 
-static bool resolve_addresses(HostMachine *machine, WorkingMemory *memory, GError **error) {
+static void list_memories(HostMachine *machine) {
     const Program *program = machine->program;
-    if (!(machine->arena = share_block(&memory->arena, g_array_index(program->tile_bytes, int64_t, 0), error)))
-        return false;
     machine->memories = g_new0(char *, program_weight_memory(program, (int)program->weights->len));
-    machine->memories[0] = (char *)g_bytes_get_data(machine->arena, NULL);
     for (guint i = 0; i < program->weights->len; i++)
         machine->memories[program_weight_memory(program, (int)i)] = ((Tensor *)program->weights->pdata[i])->data;
     machine->pointers = g_new(char *, program->addresses->len + 1);
     for (guint i = 0; i < program->addresses->len; i++) {
-        Address address = g_array_index(program->addresses, Address, i);
-        machine->pointers[i] = resolve(machine, address);
-        if (address_memory(address) > 0 && address_memory(address) < program_weight_memory(program, 0))
+        uint32_t memory = address_memory(g_array_index(program->addresses, Address, i));
+        if (memory > 0 && memory < program_weight_memory(program, 0))
             g_array_append_val(machine->port_entries, i);
     }
-    return true;
 }
 
 static Job list_tasks(HostMachine *machine, const Step *step) {
@@ -166,10 +185,9 @@ Machine *host_load(Program *program, ThreadPool *pool, const MachineOptions *opt
     g_array_set_clear_func(machine->prepared_kernels, (GDestroyNotify)prepared_kernel_clear);
     machine->tasks = g_array_new(false, false, sizeof(Task));
     machine->port_entries = g_array_new(false, false, sizeof(guint));
-    WorkingMemory own = {0}, *memory = options && options->memory ? options->memory : &own;
-    bool ready =
-        resolve_addresses(machine, memory, error) && prepare_work(machine, memory, error) && list_jobs(machine, error);
-    working_memory_clear(&own);
+    machine->memory = options && options->memory ? options->memory : &machine->own_memory;
+    list_memories(machine);
+    bool ready = prepare_work(machine, error) && list_jobs(machine, error) && attach_memory(machine, error);
     return ready ? g_steal_pointer(&loaded) : NULL;
 }
 
@@ -185,8 +203,7 @@ void host_unload(Machine *loaded) {
     g_free(machine->memories);
     g_free(machine->pointers);
     g_free(machine->workers);
-    g_bytes_unref(machine->arena);
-    g_bytes_unref(machine->scratch);
+    working_memory_clear(&machine->own_memory);
     program_unref(machine->program);
     g_free(machine);
 }
@@ -251,6 +268,9 @@ static bool run_in_bands(HostMachine *machine, guint first, double *step_seconds
 
 bool host_run(Machine *loaded, void *const *inputs, void *const *outputs, double *step_seconds, GError **error) {
     HostMachine *machine = (HostMachine *)loaded;
+    loaded->steps_reached = 0;
+    if (!attach_memory(machine, error))
+        return false;
     bind_ports(machine, inputs, outputs);
     const GArray *steps = machine->program->steps;
     Loops loops = {0};
@@ -259,6 +279,8 @@ bool host_run(Machine *loaded, void *const *inputs, void *const *outputs, double
         const Step *step = &g_array_index(steps, Step, index);
         if (!check_not_cancelled(machine->cancellation, error))
             return false;
+        loaded->steps_reached =
+            MAX(loaded->steps_reached, machine->banded_runs[index].bands ? machine->banded_runs[index].end : next);
         if (machine->banded_runs[index].bands) {
             next = machine->banded_runs[index].end;
             if (!run_in_bands(machine, index, step_seconds, error))

@@ -10,12 +10,16 @@
 // Each target's own state starts with this.
 typedef struct {
     const Target *target;
+    uint32_t steps_reached; // on the host: the last run began none from this one on
 } Machine;
 
 // Working memory for host machines that never run at the same time, such as a session's. It starts zeroed.
 typedef struct {
     GBytes *arena, *scratch;
+    int64_t needed; // the most of both that a run has needed since the last trim
 } WorkingMemory;
+// Frees the memory if it is more than `kept` bytes, and far more than was needed. Machines allocate again as they run.
+void working_memory_trim(WorkingMemory *memory, int64_t kept);
 void working_memory_clear(WorkingMemory *memory);
 
 // Ways to end a run early. A machine looks at them between its steps.
@@ -41,6 +45,8 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Machine, machine_free)
 
 // The arrays follow the program's ports. If `step_seconds` is not NULL, each step's wall time is added to its entry.
 bool machine_run(Machine *machine, void *const *inputs, void *const *outputs, double *step_seconds, GError **error);
+// If the program keeps an output on its tiles from run to run, copies it there from `data`, or back, and returns true.
+bool machine_move_state(Machine *machine, int output, void *data, bool inwards);
 
 // ---- Takes a program's jumps, for the host and the simulator alike, and sees to it that every run ends.
 

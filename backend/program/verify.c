@@ -165,13 +165,19 @@ static bool check_copy(const Verifier *v, const Copy *copy, GError **error) {
     return check_access(v, copy->from, &reaches[0], false, error);
 }
 
-// The setup runs before there are any inputs or outputs.
+static bool is_state(const Program *program, uint32_t memory) {
+    uint32_t output = memory - program_output_memory(program, 0);
+    return output < program->outputs->len && g_array_index(program->outputs, Port, output).updates >= 0;
+}
+
+// The setup runs before there are any inputs or outputs, apart from state.
 static bool check_setup_step(const Program *program, const Step *step, GError **error) {
     if (step->kind != STEP_EXCHANGE)
         return fail(error, "the setup holds only exchanges");
     for (uint32_t i = step->first; i < step->first + step->count; i++) {
         const Copy *copy = program_copy(program, i);
-        bool is_right = address_memory(copy->from) >= program_weight_memory(program, 0);
+        uint32_t from = address_memory(copy->from);
+        bool is_right = from >= program_weight_memory(program, 0) || is_state(program, from);
         for (uint32_t receiver = 0; receiver < copy->receiver_count; receiver++)
             is_right &= program_is_tile(program, address_memory(copy_target(program, copy, receiver)));
         if (!is_right)

@@ -12,6 +12,7 @@ const Target tile_target = {
     .load = simulator_load,
     .run = simulator_run,
     .unload = simulator_unload,
+    .move_state = simulator_move_state,
     .account_cycles = account_cycles,
     .account_memory = account_memory,
 };

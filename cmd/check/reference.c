@@ -3,7 +3,7 @@
 // outputs, which leaves the fusion before it as it was; making every value an output would hide a fault in that.
 #include "cmd/check/check.h"
 
-#include "api/session/state.h"
+#include "api/session/internal.h"
 #include "frontend/model/model.h"
 
 #include <inttypes.h>
@@ -180,6 +180,8 @@ static bool uses_short_floats(const Session *session, const GArray *outputs) {
 
 bool reference_check(Session *session, const RunValue *const *inputs, ReferenceVerdict *verdict, GError **error) {
     *verdict = (ReferenceVerdict){0};
+    if (session->states)
+        return fail(error, "--state does not go with a comparison against the reference evaluation");
     if (!session->model) {
         g_set_error(error, TESSERA_ERROR, ERROR_USAGE, "it holds no ONNX model; check the .onnx file");
         return session_blame(session, error);

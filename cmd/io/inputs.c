@@ -9,8 +9,8 @@
 #include <string.h>
 
 static const ValueInfo *input_named(const Runner *runner, const char *name) {
-    int position = value_info_position(session_inputs(runner->session), name);
-    return position < 0 ? NULL : runner_input(runner, position);
+    int position = value_info_position(runner_assignable(runner), name);
+    return position < 0 ? NULL : &g_array_index(runner_assignable(runner), ValueInfo, position);
 }
 
 static bool is_constant(const Runner *runner, const char *name) {
@@ -75,8 +75,8 @@ static const ValueInfo *input_for_array(const Runner *runner, const char *name, 
     const ValueInfo *only = nameless ? only_input(runner, name, NULL) : NULL;
     if (only)
         return only;
-    int position = value_info_find(session_inputs(runner->session), name, "input", error);
-    return position < 0 ? NULL : runner_input(runner, position);
+    int position = value_info_find(runner_assignable(runner), name, "input", error);
+    return position < 0 ? NULL : &g_array_index(runner_assignable(runner), ValueInfo, position);
 }
 
 static bool admit_array(const char *name, const Type *type, const void *runner, GError **error) {
@@ -162,13 +162,13 @@ static bool read_folder(Runner *runner, const char *folder, GError **error) {
 }
 
 bool inputs_read(Runner *runner, const char *argument, GError **error) {
-    const ValueInfo *input = assigned_input(session_inputs(runner->session), argument);
+    const ValueInfo *input = assigned_input(runner_assignable(runner), argument);
     if (input)
         return read_assigned(runner, input, argument + strlen(input->name) + 1, error);
     if (g_file_test(argument, G_FILE_TEST_IS_DIR))
         return read_folder(runner, argument, error);
     if (strchr(argument, '=') && !g_file_test(argument, G_FILE_TEST_EXISTS))
-        return runner_finish_step(runner, unknown_assignment(session_inputs(runner->session), argument, error), error);
+        return runner_finish_step(runner, unknown_assignment(runner_assignable(runner), argument, error), error);
     g_autoptr(GBytes) file = read_file(argument, error);
     if (!file)
         return false;

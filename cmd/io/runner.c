@@ -1,5 +1,6 @@
 #include "cmd/io/runner.h"
 
+#include "api/session/state.h"
 #include "cmd/cli/terminal.h"
 #include "frontend/files/tensor_file.h"
 #include "ir/support/files.h"
@@ -91,7 +92,24 @@ bool runner_compile(Runner *runner, GError **error) {
     return runner_finish_step(runner, tessera_compile(runner->handle) || library_get_error(error), error);
 }
 
+const GArray *runner_assignable(const Runner *runner) {
+    const StateSet *states = session_states(runner->session);
+    return states ? states->model_inputs : session_inputs(runner->session);
+}
+
+static bool set_given_states(Runner *runner, GError **error) {
+    for (int i = 0; i < tessera_state_count(runner->handle); i++) {
+        const char *name = tessera_state_name(runner->handle, i);
+        const RunValue *given = g_hash_table_lookup(runner->given, name);
+        if (given && !tessera_state_set(runner->handle, name, &(TesseraValue){*given}))
+            return library_get_error(error);
+    }
+    return true;
+}
+
 bool runner_bind(Runner *runner, GError **error) {
+    if (!set_given_states(runner, error))
+        return false;
     g_autoptr(GString) missing = g_string_new(NULL);
     for (int i = 0; i < runner_input_count(runner); i++) {
         const ValueInfo *input = runner_input(runner, i);

@@ -33,7 +33,8 @@ void runner_free(Runner *runner);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Runner, runner_free)
 
 bool runner_compile(Runner *runner, GError **error);
-// Lines the given values up with the session's inputs. Fails if one is missing that the model needs.
+// Lines the given values up with the session's inputs, and sets any state that is given. Fails if one is missing that
+// the model needs.
 bool runner_bind(Runner *runner, GError **error);
 // Binds, and runs.
 bool runner_run(Runner *runner, GError **error);
@@ -57,6 +58,8 @@ static inline const ValueInfo *runner_input(const Runner *runner, int index) {
 static inline const ValueInfo *runner_output(const Runner *runner, int index) {
     return &g_array_index(session_outputs(runner->session), ValueInfo, index);
 }
+// ValueInfo: the inputs, and those that are state.
+const GArray *runner_assignable(const Runner *runner);
 static inline const RunValue *runner_result(const Runner *runner, int index) {
     return library_result(runner->handle, index);
 }

@@ -2,6 +2,7 @@
 //
 // The library's sessions are each for one thread, so this holds several, its lanes: the one that was opened, and a
 // clone for each caller who found all the others busy. The GIL guards the list, and is released while a lane works.
+// A session with state keeps to one lane, and its callers take turns.
 #include "python/binding/binding.h"
 
 #include <stdatomic.h>
@@ -14,6 +15,7 @@
 typedef struct {
     TesseraSession *session;
     bool busy;
+    pid_t process; // in which it became busy: a child does not wait for its parent's threads
     // Of the call in progress:
     PyThreadState *thread;
     PyObject *run_options; // or None
@@ -23,6 +25,7 @@ typedef struct {
 typedef struct {
     PyObject header;
     GPtrArray *lanes;
+    bool has_state;
     int input_count, output_count;
     TesseraDeclaration *inputs;
     PyObject *input_positions, *output_positions; // name -> int
@@ -121,7 +124,20 @@ static void lane_free(void *data) {
     g_free(data);
 }
 
+static Lane *wait_for(Lane *lane) {
+    while (lane->busy && lane->process == getpid()) {
+        PyThreadState *thread = PyEval_SaveThread();
+        g_usleep(100);
+        PyEval_RestoreThread(thread);
+        if (PyErr_CheckSignals() < 0)
+            return NULL;
+    }
+    return lane;
+}
+
 static Lane *idle_lane(Session *self) {
+    if (self->has_state)
+        return wait_for(g_ptr_array_index(self->lanes, 0));
     for (guint i = 0; i < self->lanes->len; i++)
         if (!((Lane *)g_ptr_array_index(self->lanes, i))->busy)
             return g_ptr_array_index(self->lanes, i);
@@ -136,6 +152,7 @@ static Lane *enter(Session *self, PyObject *run_options) {
     Lane *lane = idle_lane(self);
     if (lane) {
         *lane = (Lane){.session = lane->session, .busy = true, .run_options = run_options};
+        lane->process = self->has_state ? getpid() : 0;
         lane->thread = PyEval_SaveThread();
     }
     return lane;
@@ -178,14 +195,13 @@ static PyObject *positions_by_name(const TesseraSession *session, const char *(*
     return g_steal_pointer(&positions);
 }
 
-static PyObject *session_new(PyTypeObject *type, PyObject *arguments, G_GNUC_UNUSED PyObject *keywords) {
-    PyObject *path, *contents, *options;
-    if (!PyArg_ParseTuple(arguments, "OOO", &path, &contents, &options))
-        return NULL;
+// Takes the library's session.
+static PyObject *wrap(PyTypeObject *type, TesseraSession *session) {
     g_autoptr(PyObject) object = PyType_GenericAlloc(type, 0);
-    TesseraSession *session = object ? open_model(path, contents, options) : NULL;
-    if (!session)
+    if (!object) {
+        tessera_close(session);
         return NULL;
+    }
     Session *self = (Session *)object;
     self->lanes = g_ptr_array_new_with_free_func(lane_free);
     add_lane(self, session);
@@ -194,6 +210,7 @@ static PyObject *session_new(PyTypeObject *type, PyObject *arguments, G_GNUC_UNU
     leave(lane);
     if (!compiled)
         return raise_last_error();
+    self->has_state = tessera_state_count(session) > 0;
     self->input_count = tessera_input_count(session);
     self->output_count = tessera_output_count(session);
     self->inputs = g_new(TesseraDeclaration, self->input_count);
@@ -202,6 +219,18 @@ static PyObject *session_new(PyTypeObject *type, PyObject *arguments, G_GNUC_UNU
     bool ready = (self->input_positions = positions_by_name(session, tessera_input_name)) &&
                  (self->output_positions = positions_by_name(session, tessera_output_name));
     return ready ? g_steal_pointer(&object) : NULL;
+}
+
+static PyObject *session_new(PyTypeObject *type, PyObject *arguments, G_GNUC_UNUSED PyObject *keywords) {
+    PyObject *path, *contents, *options;
+    TesseraSession *session =
+        PyArg_ParseTuple(arguments, "OOO", &path, &contents, &options) ? open_model(path, contents, options) : NULL;
+    return session ? wrap(type, session) : NULL;
+}
+
+static PyObject *session_clone(Session *self, G_GNUC_UNUSED PyObject *none) {
+    TesseraSession *clone = tessera_clone(first_lane(self));
+    return clone ? wrap(Py_TYPE((PyObject *)self), clone) : raise_last_error();
 }
 
 static void session_free(Session *self) {
@@ -269,6 +298,10 @@ static PyObject *session_run(Session *self, PyObject *const *arguments, Py_ssize
     g_auto(Slots) inputs = slots_new(self->input_count), outputs = slots_new(self->output_count);
     if (!names || !read_feed(self, arguments[1], &inputs) || asks_to_terminate(arguments[2]))
         return NULL;
+    // A name that is wrong must not cost a step of the state.
+    for (Py_ssize_t k = 0; self->has_state && k < PyTuple_Size(names); k++)
+        if (position_of(self->output_positions, PyTuple_GetItem(names, k), "output") < 0)
+            return NULL;
     Lane *lane = enter(self, arguments[2]);
     if (!lane)
         return NULL;
@@ -335,7 +368,49 @@ static PyObject *session_notes(Session *self, G_GNUC_UNUSED PyObject *none) {
     return lane ? take_text(tessera_take_notes(lane->session)) : NULL;
 }
 
+static PyObject *session_state_names(Session *self, G_GNUC_UNUSED PyObject *none) {
+    g_autoptr(PyObject) positions = positions_by_name(first_lane(self), tessera_state_name);
+    return positions ? PyDict_Keys(positions) : NULL;
+}
+
+static PyObject *session_get_state(Session *self, PyObject *arguments) {
+    const char *name;
+    Lane *lane = PyArg_ParseTuple(arguments, "s", &name) ? idle_lane(self) : NULL;
+    TesseraValue *value = lane ? tessera_state_get(lane->session, name) : NULL;
+    return value ? value_to_python(value) : raise_last_error();
+}
+
+static PyObject *session_set_state(Session *self, PyObject *arguments) {
+    const char *name;
+    PyObject *object;
+    if (!PyArg_ParseTuple(arguments, "sO", &name, &object))
+        return NULL;
+    g_auto(Slots) given = slots_new(1);
+    given.values[0] = value_from_python(object, &(TesseraDeclaration){name, .tensor.rank = -1}, given.objects);
+    Lane *lane = given.values[0] ? idle_lane(self) : NULL;
+    return lane && tessera_state_set(lane->session, name, given.values[0]) ? Py_NewRef(Py_None) : raise_last_error();
+}
+
+static PyObject *session_reset_state(Session *self, PyObject *arguments) {
+    const char *pattern;
+    Lane *lane = PyArg_ParseTuple(arguments, "z", &pattern) ? idle_lane(self) : NULL;
+    return lane && tessera_state_reset(lane->session, pattern) ? Py_NewRef(Py_None) : raise_last_error();
+}
+
+static PyObject *session_rewind_state(Session *self, PyObject *arguments) {
+    const char *pattern;
+    long long count;
+    Lane *lane = PyArg_ParseTuple(arguments, "zL", &pattern, &count) ? idle_lane(self) : NULL;
+    return lane && tessera_state_rewind(lane->session, pattern, count) ? Py_NewRef(Py_None) : raise_last_error();
+}
+
 static PyMethodDef methods[] = {
+    {"clone", (PyCFunction)session_clone, METH_NOARGS},
+    {"state_names", (PyCFunction)session_state_names, METH_NOARGS},
+    {"get_state", (PyCFunction)session_get_state, METH_VARARGS},
+    {"set_state", (PyCFunction)session_set_state, METH_VARARGS},
+    {"reset_state", (PyCFunction)session_reset_state, METH_VARARGS},
+    {"rewind_state", (PyCFunction)session_rewind_state, METH_VARARGS},
     {"run", (PyCFunction)(void (*)(void))session_run, METH_FASTCALL},
     {"inputs", (PyCFunction)session_inputs, METH_NOARGS},
     {"outputs", (PyCFunction)session_outputs, METH_NOARGS},

@@ -1,6 +1,7 @@
 """InferenceSession, in the shape of ONNX Runtime's."""
 
 import contextlib
+import copy
 import dataclasses
 import os
 import threading
@@ -59,6 +60,8 @@ class InferenceSession:
     Keyword arguments are the command line's flags, as in `threads=4`, `dim={"batch": 8}`, `grad=["x"]` or
     `static=True`. The device is "host" unless one is given. Providers are accepted and ignored.
 
+    `state={"past.*": "present.*"}` keeps those outputs in the session, as the next run's inputs.
+
     An .onnx file is copied into memory, so it may change afterwards. `map_file=True` saves that memory and time.
     """
 
@@ -96,7 +99,7 @@ class InferenceSession:
     ) -> list[Any]:
         """The named outputs, or all of them: an array for a tensor, a list for a sequence, None for an empty optional.
 
-        Any number of threads may call this at once.
+        Any number of threads may call this at once. With state, they take turns.
         """
         return self._compiled.run(output_names, input_feed, run_options)
 
@@ -176,3 +179,28 @@ class InferenceSession:
     def notes(self) -> list[str]:
         """The compiler's remarks since the last call."""
         return self._compiled.notes().splitlines()
+
+    def clone(self) -> "InferenceSession":
+        """Another session over the same weights, with its own state, which starts afresh."""
+        clone = copy.copy(self)
+        clone._compiled = self._compiled.clone()
+        return clone
+
+    def get_state(self, name: str | None = None) -> Any:
+        """A copy of one state, by the name of its input or its output; or a dict of all, by their inputs' names."""
+        if name is None:
+            return {each: self._compiled.get_state(each) for each in self._compiled.state_names()}
+        return self._compiled.get_state(name)
+
+    def set_state(self, name: str | Mapping[str, Any], value: Any = None) -> None:
+        """Copies an array into a state, or each of a dict such as `get_state()` gives."""
+        for each, array in ({name: value} if isinstance(name, str) else name).items():
+            self._compiled.set_state(each, array)
+
+    def reset_state(self, pattern: str | None = None) -> None:
+        """Starts all state afresh, or that whose name matches."""
+        self._compiled.reset_state(pattern)
+
+    def rewind_state(self, count: int, pattern: str | None = None) -> None:
+        """Forgets the last positions of each state that grows, or of those whose names match. It copies nothing."""
+        self._compiled.rewind_state(pattern, count)

@@ -7,6 +7,7 @@
 //   contraction.c     makes a job of a matmul or convolution, with contraction_form.c and contraction_plan.c
 //   by_regions.c      makes a job of any other group, with by_regions_plan.c
 //   control.c      lowers if, loop and sweep, with tables.c
+//   state.c        keeps state on the tiles
 //   job.c          turns a job into exchanges and compute sets
 //   exchange.c      brings boxes of a tensor to tiles
 #pragma once
@@ -28,6 +29,12 @@ typedef struct {
     bool depth_first; // finish one branch of the graph before starting the next
 } Strategy;
 
+// An output that stays on the tiles.
+typedef struct {
+    Mapping *home;
+    Mapping *next; // its new contents, until they are sent there
+} ResidentState;
+
 typedef struct {
     const Device *device;
     const Strategy *strategy;
@@ -40,6 +47,10 @@ typedef struct {
     int *input_numbers;      // by value id, for graph inputs
     Mapping *const *results; // in a body, where the outputs go; otherwise NULL
     GPtrArray *scratch;      // Mapping *, freed after each group
+
+    const Graph *graph; // the model's own, even within a body
+    bool keeps_state;
+    ResidentState *states; // by its output
 
     bool fuse;
     int chip;                         // where the current group runs
@@ -70,6 +81,7 @@ Mapping *reshaped(Mapper *m, Mapping *mapping, Dims dims);
 Mapping *constant_mapping(Mapper *m, Tensor *tensor, const View *view, const char *name);
 // Memory for a value, in compact row-major blocks. Nothing is in it yet.
 Mapping *blank_mapping(Mapper *m, const Value *value);
+Mapping *compact_mapping(Mapper *m, const Value *value, BufferKind kind);
 // A value's mapping, with every piece on a tile.
 Mapping *on_chip(Mapper *m, Value *value);
 void lower_concat(Mapper *m, Node *node);
@@ -80,6 +92,12 @@ void store_output(Mapper *m, const Graph *graph, int output);
 void lower_control_flow(Mapper *m, Node *node);
 // Lowers a body on the current chip. It leaves its inputs as they are, except those that its outputs update.
 void lower_body(Mapper *outer, Graph *body, Mapping *const *inputs, Mapping *const *results);
+
+// state.c. For a port that is not kept on the tiles, the first gives NULL and the second false.
+
+Mapping *load_state(Mapper *m, int input);
+bool defer_state(Mapper *m, const Graph *graph, int output);
+void store_states(Mapper *m);
 
 // exchange.c
 

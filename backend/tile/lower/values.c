@@ -38,16 +38,20 @@ static GArray *share_out(Mapper *m, const Type *type, Dims block, bool for_weigh
     return needs;
 }
 
-Mapping *blank_mapping(Mapper *m, const Value *value) {
+Mapping *compact_mapping(Mapper *m, const Value *value, BufferKind kind) {
     const Type *type = &value->type;
     Mapping *result = mapping_new(type, tensor_name(value), last_axis(type));
-    g_autoptr(GArray) needs = share_out(m, type, compact_block_for(m, type), false);
+    g_autoptr(GArray) needs = share_out(m, type, compact_block_for(m, type), kind == BUFFER_WEIGHT);
     for (guint i = 0; i < needs->len; i++) {
         const Need *need = &g_array_index(needs, Need, i);
-        Operand memory = allocate_box(m, need->tile, type->dtype, &need->box, NO_DIMS, BUFFER_ACTIVATION, result->name);
+        Operand memory = allocate_box(m, need->tile, type->dtype, &need->box, NO_DIMS, kind, result->name);
         mapping_add(result, &need->box, need->tile, &memory);
     }
     return result;
+}
+
+Mapping *blank_mapping(Mapper *m, const Value *value) {
+    return compact_mapping(m, value, BUFFER_ACTIVATION);
 }
 
 // Copies a tensor into row-major blocks of the given shape.
@@ -78,6 +82,9 @@ static Mapping *off_chip_mapping(const Operand *operand, const char *name) {
 }
 
 static Mapping *load_input(Mapper *m, const Value *value) {
+    Mapping *resident = load_state(m, m->input_numbers[value->id]);
+    if (resident)
+        return resident;
     Operand port = {view_dense(&value->type, NULL), assembler_input(m->assembler, m->input_numbers[value->id])};
     g_autoptr(Mapping) outside = off_chip_mapping(&port, tensor_name(value));
     return bring_on_chip(m, outside, "Input");

@@ -197,6 +197,39 @@ static bool run_steps(Simulator *s, guint first, guint end, double *step_seconds
     return true;
 }
 
+// State that stays on the tiles is copied from its port by the setup, and starts as zeros.
+static bool run_setup(Simulator *s, GError **error) {
+    const Program *program = s->program;
+    int64_t largest = 0;
+    for (guint i = 0; i < program->outputs->len; i++)
+        if (g_array_index(program->outputs, Port, i).updates >= 0)
+            largest = MAX(largest, type_bytes(&g_array_index(program->outputs, Port, i).type));
+    g_autoptr(GBytes) zeros = bytes_allocate(largest + 1, error);
+    for (int i = 0; zeros && i < (int)program->outputs->len; i++)
+        s->memories[program_output_memory(program, i)] = (char *)g_bytes_get_data(zeros, NULL);
+    return zeros && run_steps(s, 0, program->setup_steps, NULL, error);
+}
+
+// Makes the setup's copies from that port again, in either direction.
+bool simulator_move_state(Machine *machine, int output, void *data, bool inwards) {
+    const Simulator *s = (const Simulator *)machine;
+    const Program *program = s->program;
+    bool is_kept = false;
+    for (const Step *step = program_step(program, 0); step < program_step(program, program->setup_steps); step++)
+        for (uint32_t i = step->first; i < step->first + step->count; i++) {
+            const Copy *copy = program_copy(program, i);
+            if (address_memory(copy->from) != program_output_memory(program, output))
+                continue;
+            const View *layouts = program_kernel(program, copy->kernel)->operands;
+            View outside = layouts[0], inside = layouts[1];
+            outside.data = (char *)data + address_offset(copy->from);
+            inside.data = resolve(s, copy_target(program, copy, 0));
+            view_copy(inwards ? &inside : &outside, inwards ? &outside : &inside);
+            is_kept = true;
+        }
+    return is_kept;
+}
+
 Machine *simulator_load(Program *program, ThreadPool *pool, const MachineOptions *options, GError **error) {
     if (!program_verify(program, error))
         return NULL;
@@ -215,7 +248,7 @@ Machine *simulator_load(Program *program, ThreadPool *pool, const MachineOptions
         return NULL;
     if (options && options->check_memory && !(s->check = memory_check_new(program, s->memories, error)))
         return NULL;
-    return run_steps(s, 0, program->setup_steps, NULL, error) ? g_steal_pointer(&machine) : NULL;
+    return run_setup(s, error) ? g_steal_pointer(&machine) : NULL;
 }
 
 void simulator_unload(Machine *machine) {

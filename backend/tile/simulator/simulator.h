@@ -7,6 +7,7 @@
 Machine *simulator_load(Program *program, ThreadPool *pool, const MachineOptions *options, GError **error);
 bool simulator_run(Machine *machine, void *const *inputs, void *const *outputs, double *step_seconds, GError **error);
 void simulator_unload(Machine *machine);
+bool simulator_move_state(Machine *machine, int output, void *data, bool inwards);
 // The bytes that the last run's exchanges wrote, counted as they were copied.
 int64_t simulator_bytes_moved(const Machine *machine);
 

@@ -1,5 +1,5 @@
 // Where stages end, what they are keyed by, and what they share.
-#include "api/session/state.h"
+#include "api/session/internal.h"
 #include "tests/support/sessions.h"
 
 // The program of a model's last run, which must be its only one. The reference keeps its address from being reused.

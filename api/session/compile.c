@@ -1,0 +1,41 @@
+// The driver. A model becomes a graph (frontend/), the passes rewrite that graph (passes/passes.c lists them), and the
+// device's target lowers it to a program (backend/).
+#include "api/session/compile.h"
+
+static bool lower_to_program(Compilation *c, GError **error) {
+    c->options.lowering.pool = c->pool;
+    g_mutex_lock(&c->weights->lock);
+    c->program = lower(c->graph, &c->options.device, &c->options.lowering, c->weights->store, error);
+    g_mutex_unlock(&c->weights->lock);
+    if (c->program)
+        c->program->traps_overflow = c->options.passes.stores_halves && !c->options.passes.training;
+    return c->program != NULL;
+}
+
+bool compile_model(Compilation *c, GError **error) {
+    static const Pass import = {"import", "read the model", true};
+    if (!c->import(c, error))
+        return false;
+    if (!c->graph || (c->observe && !c->observe(&import, c->graph, c->observer_data)))
+        return true;
+    if (!run_passes(c->graph, &c->options.passes, c->observe, c->observer_data, error))
+        return false;
+    return !c->weights || c->graph->outputs->len == 0 || lower_to_program(c, error);
+}
+
+SharedWeights *shared_weights_new(void) {
+    SharedWeights *weights = g_atomic_rc_box_new0(SharedWeights);
+    weights->store = weight_store_new();
+    g_mutex_init(&weights->lock);
+    return weights;
+}
+
+static void shared_weights_clear(void *data) {
+    SharedWeights *weights = data;
+    weight_store_free(weights->store);
+    g_mutex_clear(&weights->lock);
+}
+
+void shared_weights_unref(SharedWeights *weights) {
+    g_atomic_rc_box_release_full(weights, shared_weights_clear);
+}
