@@ -59,6 +59,7 @@ sources += files(
   'tile/lower/lower.c',
   'tile/lower/mapping.c',
   'tile/lower/mapping_views.c',
+  'tile/lower/narrow_weights.c',
   'tile/lower/order.c',
   'tile/lower/state.c',
   'tile/lower/tables.c',

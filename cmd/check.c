@@ -3,13 +3,16 @@
 #include "cmd/cli/terminal.h"
 #include "cmd/io/runner.h"
 
+#include <math.h>
+
 static bool gradients, against_reference;
 
 static const Flag flags[] = {
     {"gradients", 0, FLAG_SWITCH, &gradients, NULL,
      "compare the compiled gradients with central differences, for the names in --grad or else every floating input"},
     {"against-reference", 0, FLAG_SWITCH, &against_reference, NULL,
-     "run the compiled program beside the reference evaluation, and name the first node where they part"},
+     "run the compiled program beside the reference evaluation, and name the first node where they part; "
+     "with --weights or 8-bit activations, also say how far the outputs moved, and which layers moved them most"},
     {NULL},
 };
 
@@ -63,6 +66,35 @@ static bool check_gradients(Runner *runner, GError **error) {
     return !failed || fail(error, "%s: %u of %u gradients are wrong", runner->path, failed, verdicts->len);
 }
 
+static bool print_movement(Runner *runner, GError **error) {
+    enum { LAYERS_SHOWN = 10 };
+    progress("measuring each layer of %s", runner->path);
+    g_auto(Movement) movement = {0};
+    if (!runner_finish_step(runner, measure_movement(runner->session, runner->handle->bound_inputs, &movement, error),
+                            error))
+        return false;
+    if (movement.layers->len == 0) {
+        if (runner->options->compile.passes.lossy.weights)
+            printf("No layer has weights that --weights would shrink, so the outputs do not move.\n");
+        return true;
+    }
+    printf("That is without rounding weights or activations, which changes %u layers.\n", movement.layers->len);
+    const Distance *lost = NULL;
+    for (guint i = 0; i < movement.outputs->len; i++) {
+        const Distance *d = &g_array_index(movement.outputs, Distance, i);
+        printf("%s moved by %.3g%%: cosine similarity %.6f, largest difference %.3g\n", printable(d->name),
+               100 * d->relative, d->cosine, d->largest);
+        lost = isinf(d->largest) ? d : lost;
+    }
+    printf("The layers that moved them most, each alone (--keep-fp32 spares one):\n");
+    for (guint i = 0; i < MIN(movement.layers->len, LAYERS_SHOWN); i++) {
+        const Distance *d = &g_array_index(movement.layers, Distance, i);
+        printf("%10.3g%%  %s\n", 100 * d->relative, printable(d->name));
+    }
+    return !lost || fail(error, "%s: after rounding, '%s' has another shape, or infinities or NaNs in other places",
+                         runner->path, lost->name);
+}
+
 static bool check_against_reference(Runner *runner, GError **error) {
     if (!inputs_make_up(runner, error) || !runner_fix_shapes(runner, error) || !runner_bind(runner, error))
         return false;
@@ -78,7 +110,8 @@ static bool check_against_reference(Runner *runner, GError **error) {
                                          verdict.value, verdict.difference)
                        : g_strdup_printf("they part in '%s': %s", verdict.value, verdict.difference);
     print_verdict(verdict.agrees, runner->path, detail);
-    return verdict.agrees || fail(error, "%s: the compiled program and the reference evaluation differ", runner->path);
+    return verdict.agrees ? print_movement(runner, error)
+                          : fail(error, "%s: the compiled program and the reference evaluation differ", runner->path);
 }
 
 static bool check(char **operands, GError **error) {

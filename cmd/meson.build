@@ -33,6 +33,7 @@ command_sources = files(
 # The tests call these too.
 check_sources = files(
   'check/gradients.c',
+  'check/movement.c',
   'check/reference.c',
   'check/to_f64.c',
 )

@@ -12,6 +12,7 @@ sources += files(
   'passes.c',
   'precision/precision.c',
   'precision/ranges.c',
+  'precision/weights.c',
   'precision/widths.c',
   'recognise/activations.c',
   'recognise/quantized.c',

@@ -3,19 +3,32 @@
 
 #include "ir/graph.h"
 
+// What the weights pass may round.
+typedef struct {
+    DType weights;     // --weights: f16, bf16, i8 or i4; DT_NONE leaves them as they are
+    DType activations; // --activations, of matmuls by codes: i8 or f32; DT_NONE does as the model says
+    const char *only;  // if not NULL, no ONNX node but this one loses anything
+    GPtrArray *nodes;  // if not NULL, receives the names (char *) of those that do
+} LossyOptions;
+
+// Those types as the flags spell them: "fp16", "int4". DT_NONE, or NULL, for any other.
+DType width_named(const char *name);
+const char *width_name(DType dtype);
+
 typedef struct {
     bool optimize;                // false at -O0, where only the required passes run
     char **disabled;              // pass names, or NULL
     GHashTable *inplace_priority; // variant name -> GINT_TO_POINTER(priority), or NULL
     char **grad;                  // names of graph inputs to differentiate by, or NULL
     bool half_precision;          // --precision fp16
-    char **keep_fp32;             // names of ONNX nodes, with * for any text, or NULL
-    bool stores_halves;           // the device keeps activations in 16 bits, as tiles do
-    bool feeds_later_stage;       // what reads the outputs is not in the graph
-    bool awaits_gradients;        // it is a body within a graph of which `grad` is asked
-    bool multiplies_bytes;        // the device has codelets for integer_conv
-    bool verify;                  // run the verifier after every pass
-    GPtrArray *notes;             // receives char * for the user, if not NULL
+    LossyOptions lossy;
+    char **keep_fp32;       // names of ONNX nodes, with * for any text, or NULL
+    bool stores_halves;     // the device keeps activations in 16 bits, as tiles do
+    bool feeds_later_stage; // what reads the outputs is not in the graph
+    bool awaits_gradients;  // it is a body within a graph of which `grad` is asked
+    bool multiplies_bytes;  // the device has codelets for integer_conv
+    bool verify;            // run the verifier after every pass
+    GPtrArray *notes;       // receives char * for the user, if not NULL
     // If not NULL, autodiff builds a whole training step: see passes/training/step.h.
     const struct TrainingOptions *training;
 } PassOptions;
@@ -51,6 +64,8 @@ bool trim_pass(Graph *graph, const PassOptions *options, GError **error);
 bool exactness_pass(Graph *graph, const PassOptions *options, GError **error);
 bool autodiff_pass(Graph *graph, const PassOptions *options, GError **error);
 bool integer_pass(Graph *graph, const PassOptions *options, GError **error);
+bool weights_pass(Graph *graph, const PassOptions *options, GError **error);
+bool stored_bytes_pass(Graph *graph, const PassOptions *options, GError **error);
 bool precision_pass(Graph *graph, const PassOptions *options, GError **error);
 bool simplify_pass(Graph *graph, const PassOptions *options, GError **error);
 bool recompute_pass(Graph *graph, const PassOptions *options, GError **error);

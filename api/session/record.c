@@ -67,6 +67,10 @@ static int compare_lines(const void *a, const void *b) {
 char **compile_options_record(const CompileOptions *options) {
     GPtrArray *lines = g_ptr_array_new_null_terminated(1, NULL, true);
     add_line(lines, "precision %s", options->passes.half_precision ? "fp16" : "fp32");
+    if (options->passes.lossy.weights)
+        add_line(lines, "weights %s", width_name(options->passes.lossy.weights));
+    if (options->passes.lossy.activations)
+        add_line(lines, "activations %s", width_name(options->passes.lossy.activations));
     add_table(lines, "shape", options->shapes, shape_text);
     add_table(lines, "dim", options->dims, size_text);
     add_table(lines, "const", options->constants, constant_record);

@@ -31,6 +31,29 @@ bool reference_check(Session *session, const RunValue *const *inputs, ReferenceV
 void reference_verdict_clear(ReferenceVerdict *verdict);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(ReferenceVerdict, reference_verdict_clear)
 
+// A clone with the same threads and seed, whose options may be changed until it runs; and its outputs (RunValue).
+Session *clone_to_check(Session *session, GError **error);
+GArray *outputs_of_run(Session *session, const RunValue *const *inputs, GError **error);
+
+// ---- Measures what the options that trade accuracy for size or speed cost. reference_check leaves those off.
+
+typedef struct {
+    char *name;
+    double relative; // the norm of the change over the norm of the value
+    double cosine;   // of the angle between the two
+    double largest;  // change in one element
+} Distance;
+
+// Both are empty if no layer loses anything.
+typedef struct {
+    GArray *outputs; // Distance
+    GArray *layers;  // Distance, furthest first: that of the output which the layer alone moves most
+} Movement;
+
+bool measure_movement(Session *session, const RunValue *const *inputs, Movement *movement, GError **error);
+void movement_clear(Movement *movement);
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Movement, movement_clear)
+
 // ---- Compares a model's compiled gradients with central differences of its reference evaluation.
 
 typedef struct {

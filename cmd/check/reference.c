@@ -80,21 +80,28 @@ typedef struct {
     int *last_reader; // by slot: the position of the last node that reads it, or INT_MAX for an output
 } Search;
 
+Session *clone_to_check(Session *session, GError **error) {
+    RunOptions run = {thread_pool_size(session->pool), session->seed, .machine = session->machine_options};
+    return session_clone(session, &run, error);
+}
+
+GArray *outputs_of_run(Session *session, const RunValue *const *inputs, GError **error) {
+    g_autoptr(GArray) outputs = run_value_array_new(session->outputs->len);
+    return session_run(session, inputs, &g_array_index(outputs, RunValue, 0), error) ? g_steal_pointer(&outputs) : NULL;
+}
+
 // Runs a clone of the session, and returns its outputs (RunValue). With `slots`, those values are its only outputs.
 static GArray *run_clone(const Search *search, bool reference, const GArray *slots, GError **error) {
-    Session *session = search->session;
-    RunOptions run = {thread_pool_size(session->pool), session->seed, .machine = session->machine_options};
-    g_autoptr(Session) clone = session_clone(session, &run, error);
+    g_autoptr(Session) clone = clone_to_check(search->session, error);
     if (!clone)
         return NULL;
     clone->reference = reference;
+    clone->options.passes.lossy = (LossyOptions){.activations = DT_F32};
     if (slots) {
         g_clear_pointer(&clone->options.passes.grad, g_strfreev);
         signature_expose(clone->signature, slots);
     }
-    g_autoptr(GArray) outputs = run_value_array_new(clone->outputs->len);
-    return session_run(clone, search->inputs, &g_array_index(outputs, RunValue, 0), error) ? g_steal_pointer(&outputs)
-                                                                                           : NULL;
+    return outputs_of_run(clone, search->inputs, error);
 }
 
 static void list_values(Search *search) {

@@ -3,6 +3,8 @@
 #include "frontend/ops/shared.h"
 
 #include "frontend/ops/common.h"
+#include "ir/constant.h"
+#include "ir/ops/dequantize.h"
 #include "ir/ops/integer.h"
 
 static Value *scalar_or_null(Builder *b, Value *x, const char *what) {
@@ -90,9 +92,33 @@ static void import_quantize(OnnxCall *c) {
     c->out[0] = build_convert(b, attr_int(c, "saturate", 1) ? OP_CAST_SATURATE : OP_CAST, steps, to);
 }
 
+// Large constant codes become a dequantize, which lowering keeps narrow; otherwise NULL. Plain bytes stay arithmetic,
+// for the integer pass to find. linear_parameter has checked the shapes.
+static Value *dequantized_weights(OnnxCall *c) {
+    Builder *b = c->b;
+    Value *codes = c->in[0], *scale = c->in[1], *zero_point = c->in[2] ? c->in[2] : build_scalar(b, DT_U8, 0);
+    DequantizeAttrs attrs = {.bits = dtype_bits(dtype_of(codes))};
+    if (!codes->is_constant || !scale->is_constant || !zero_point->is_constant || count_of(codes) <= EAGER_LIMIT ||
+        dtype_is_float(dtype_of(codes)) || attrs.bits > 8 || !dtype_is_float(dtype_of(scale)) ||
+        dtype_of(scale) == DT_F64)
+        return NULL;
+    int axis = count_of(scale) == 1 && count_of(zero_point) == 1 ? -1 : attr_axis(c, "axis", 1, rank_of(codes));
+    attrs.block = axis < 0 ? 0 : attr_int(c, "block_size", 0);
+    if (!attrs.block)
+        return attrs.bits == 8 && dtype_of(scale) == DT_F32
+                   ? NULL
+                   : build_dequantize_channels(b, codes, scale, zero_point, axis);
+    attrs.length = dim_of(codes, axis);
+    attrs.block = MIN(attrs.block, attrs.length);
+    return build_dequantize(b, &attrs, codes, count_of(scale) == 1 ? build_reshape(b, scale, NO_DIMS) : scale,
+                            count_of(zero_point) == 1 ? build_reshape(b, zero_point, NO_DIMS) : zero_point, axis);
+}
+
 static void import_dequantize(OnnxCall *c) {
     Value *scale = linear_parameter(c, 1, "the scale");
-    Value *y = dequantized(c->b, (Quantized){c->in[0], scale, linear_parameter(c, 2, "the zero point")});
+    Value *zero_point = linear_parameter(c, 2, "the zero point"), *y = dequantized_weights(c);
+    if (!y)
+        y = dequantized(c->b, (Quantized){c->in[0], scale, zero_point});
     DType usual = dtype_bits(dtype_of(scale)) >= 16 ? dtype_of(scale) : DT_F32;
     c->out[0] = build_cast(c->b, y, chosen_dtype(c, "output_dtype", usual));
 }

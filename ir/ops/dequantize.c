@@ -138,6 +138,16 @@ Value *build_dequantize(Builder *b, const DequantizeAttrs *attrs, Value *codes, 
     return build_move_axis(b, build_reshape(b, y, dims_append(b, dims_remove(blocks, axis), attrs->length)), -1, axis);
 }
 
+Value *build_dequantize_channels(Builder *b, Value *codes, Value *scales, Value *zero_points, int axis) {
+    Value *moved = axis < 0 ? codes : build_move_axis(b, codes, axis, 0);
+    Value *rows = build_reshape(b, moved, DIMS(axis < 0 ? 1 : dim_of(codes, axis), -1));
+    DequantizeAttrs attrs = {dtype_bits(dtype_of(codes)), dim_of(rows, 1), dim_of(rows, 1)};
+    scales = build_reshape(b, scales, DIMS(-1, 1));
+    Value *y = build_dequantize(b, &attrs, rows, scales, build_reshape(b, zero_points, DIMS(-1, 1)), 1);
+    y = build_reshape(b, y, dims_of(moved));
+    return axis < 0 ? y : build_move_axis(b, y, 0, axis);
+}
+
 Value *build_over(Builder *b, const Value *value, const Node *source, Value *replacement) {
     int count = 0;
     for (const Node *node = unfolded_node(value); node != source; node = unfolded_node(node->inputs[0]))

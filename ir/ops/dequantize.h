@@ -27,6 +27,9 @@ static inline int64_t codes_per_element(DType dtype, int64_t bits) {
 Value *build_dequantize(Builder *b, const DequantizeAttrs *attrs, Value *codes, Value *scales, Value *zero_points,
                         int axis);
 
+// For parameters that are each one number, or a vector along `axis`, which is negative if both are the former.
+Value *build_dequantize_channels(Builder *b, Value *codes, Value *scales, Value *zero_points, int axis);
+
 // A lazy form like `align`, with its attributes: (u8 bytes) -> the elements of four bits that they hold, lowest first.
 extern const Primitive nibbles_primitive;
 

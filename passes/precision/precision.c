@@ -94,26 +94,6 @@ static Value *retype_node(Builder *b, Node *node, void *data) {
     return build_cast(b, y, dtype_of(result));
 }
 
-// All that --precision fp16 changes on the host. A weight stays a lazy constant, which packing may find the cast in.
-static Value *round_weights(Builder *b, Node *node, void *options) {
-    bool gathers = node->op.primitive == &gather_primitive;
-    if ((!gathers && role_of(node) != ROLE_CONTRACTION) || is_kept_fp32(node, options))
-        return NULL;
-    Value *inputs[] = {node->inputs[0], node->inputs[1]};
-    for (int i = 0; i < 2; i++) {
-        const Value *root = view_root(inputs[i]);
-        if (dtype_of(root) != DT_F32 || !made_by(root, &constant_primitive) || count_of(root) <= EAGER_LIMIT ||
-            constant_range(root).risk == RISK_EXTREME)
-            continue;
-        Value *halves = build_cast(b, inputs[i], DT_F16);
-        inputs[i] = gathers ? halves : build_cast(b, halves, DT_F32);
-    }
-    if (inputs[0] == node->inputs[0] && inputs[1] == node->inputs[1])
-        return NULL;
-    Value *y = build_like(b, node, NULL, inputs);
-    return build_cast(b, y, dtype_of(node->outputs));
-}
-
 static bool retype_graph(Graph *graph, const PassOptions *options, GError **error) {
     bool applies = false;
     FOR_EACH_NODE (node, graph)
@@ -135,9 +115,7 @@ static bool retype_graph(Graph *graph, const PassOptions *options, GError **erro
 
 bool apply_precision(Graph *graph, const PassOptions *options, GError **error) {
     graph->awaits_precision = false;
-    bool rounds_weights = options->half_precision && !options->stores_halves;
-    return retype_graph(graph, options, error) &&
-           (!rounds_weights || graph_rewrite(graph, round_weights, (void *)options, 0, error));
+    return retype_graph(graph, options, error);
 }
 
 bool precision_pass(Graph *graph, const PassOptions *options, GError **error) {

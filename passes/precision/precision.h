@@ -26,7 +26,8 @@ typedef enum {
 
 typedef struct {
     Risk risk;
-    bool tiny; // a constant that is too small rather than too large
+    bool tiny;           // a constant that is too small rather than too large
+    bool has_infinities; // or NaNs, in a large constant
 } FloatRange;
 
 Role role_of(const Node *node);

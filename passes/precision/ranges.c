@@ -97,6 +97,18 @@ static double largest_finite_magnitude(const Tensor *tensor) {
     return largest;
 }
 
+static bool has_infinities(const Tensor *tensor) {
+    enum { RUN = 64 }; // as above
+    int64_t count = type_count(&tensor->type), i = 0;
+    int found = 0;
+    for (; tensor->type.dtype == DT_F32 && i + RUN <= count; i += RUN)
+        for (int k = 0; k < RUN; k++)
+            found |= !(fabsf(((const float *)tensor->data)[i + k]) < INFINITY);
+    for (; i < count; i++)
+        found |= !isfinite(tensor_double(tensor, i));
+    return found;
+}
+
 static FloatRange measure(const Value *constant) {
     View view;
     Tensor *tensor = constant_view(constant, &view, NULL);
@@ -106,10 +118,14 @@ static FloatRange measure(const Value *constant) {
     }
     // A constant that cannot be computed fails again, with its reason, when it is lowered.
     double largest = tensor ? largest_finite_magnitude(tensor) : 0;
+    bool infinite = tensor && count_of(constant) > EAGER_LIMIT && has_infinities(tensor);
     tensor_unref(tensor);
     if (largest > 0 && largest < HALF_SMALLEST_NORMAL)
         return (FloatRange){RISK_EXTREME, .tiny = true};
-    return (FloatRange){largest > HALF_LARGEST ? RISK_EXTREME : largest > MASK_MAGNITUDE ? RISK_SOME : RISK_NONE};
+    return (FloatRange){largest > HALF_LARGEST     ? RISK_EXTREME
+                        : largest > MASK_MAGNITUDE ? RISK_SOME
+                                                   : RISK_NONE,
+                        .has_infinities = infinite};
 }
 
 // Keys name contents, so an answer holds for every graph. Remembering it keeps a new shape from reading the weights.

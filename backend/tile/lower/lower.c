@@ -192,10 +192,8 @@ void lower_body(Mapper *outer, Graph *body, Mapping *const *inputs, Mapping *con
     outer->error = m.error;
 }
 
-Program *lower_for_tiles(Graph *graph, const Device *device, const LowerOptions *options, WeightStore *store,
-                         GError **error) {
-    if (!device_check(device, error) || !expand_recurrences(graph, error) || !split_long_rows(graph, device, error))
-        return NULL;
+static Program *schedule_and_map(Graph *graph, const Device *device, const LowerOptions *options, WeightStore *store,
+                                 GError **error) {
     Group **groups = fuse_for_tiles(graph, options->fuse);
     Problem problem = {graph, device, store, options->fuse};
     bool scheduled = group_order_init(&problem.schedules[0], graph, groups, device, options->cuts, false, error) &&
@@ -203,5 +201,18 @@ Program *lower_for_tiles(Graph *graph, const Device *device, const LowerOptions 
     Program *program = scheduled ? try_attempts(&problem, error) : NULL;
     group_order_clear(&problem.schedules[0]);
     group_order_clear(&problem.schedules[1]);
+    return program;
+}
+
+Program *lower_for_tiles(Graph *graph, const Device *device, const LowerOptions *options, WeightStore *store,
+                         GError **error) {
+    bool narrow;
+    if (!device_check(device, error) || !expand_recurrences(graph, error) || !split_long_rows(graph, device, error) ||
+        !keep_weights_narrow(graph, &narrow, error))
+        return NULL;
+    Program *program = schedule_and_map(graph, device, options, store, narrow ? NULL : error);
+    // A widened matrix must fit the chip whole, where one that is stored as floats can be streamed in pieces.
+    if (!program && narrow && graph_rewrite(graph, NULL, NULL, REWRITE_FOLD, error))
+        program = schedule_and_map(graph, device, options, store, error);
     return program;
 }

@@ -26,6 +26,10 @@ bool group_order_init(GroupOrder *schedule, const Graph *graph, Group *const *gr
 void group_order_clear(GroupOrder *schedule);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(GroupOrder, group_order_clear)
 
+// narrow_weights.c: widens narrow weights in steps of the program, just ahead of their readers. `changed` says whether
+// there were any. Folding the graph undoes it.
+bool keep_weights_narrow(Graph *graph, bool *changed, GError **error);
+
 // Maps every node onto tiles, in that order.
 Program *lower_for_tiles(Graph *graph, const Device *device, const LowerOptions *options, WeightStore *store,
                          GError **error);

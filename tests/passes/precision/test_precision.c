@@ -8,7 +8,7 @@ static const PassOptions for_tiles = {.half_precision = true, .stores_halves = t
 static Graph *retyped(const char *text, const PassOptions *options, double tolerance) {
     Graph *graph = parsed("%s", text);
     g_autoptr(GPtrArray) inputs = random_inputs(graph, 0), expected = evaluated(graph, inputs);
-    apply_passes(graph, "precision", options);
+    apply_passes(graph, "weights precision", options);
     g_autoptr(GPtrArray) actual = evaluated(graph, inputs);
     assert_tensors_close(expected, actual, tolerance);
     return graph;
