@@ -2,8 +2,8 @@
 #include "ir/builder.h"
 
 #include "ir/constant.h"
-#include "ir/ops.h"
 #include "ir/ops/dequantize.h"
+#include "ir/ops/views.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -201,13 +201,11 @@ static bool spreads_one_number(const Node *node) {
     return op_is_view(&node->op) && count_of(view_root(node->inputs[0])) == 1 && count_of(&node->outputs[0]) > 1;
 }
 
+// Casts and lookups do not count: their last operand has another type.
 static bool computes_in_16_bits(const Node *node) {
-    const Primitive *primitive = node->op.primitive;
-    if (!dtype_is_float(dtype_of(node->outputs)) || dtype_size(dtype_of(node->outputs)) != 2)
-        return false;
-    if (primitive == &map_primitive)
-        return !scalar_op_is_cast(((const MapAttrs *)node->op.attrs)->op);
-    return primitive == &matmul_primitive || primitive == &reduce_primitive || primitive == &scan_primitive;
+    DType dtype = dtype_of(node->outputs);
+    return (node->op.primitive->work || node->op.primitive->terms) && dtype_is_float(dtype) && dtype_size(dtype) == 2 &&
+           dtype_of(node->inputs[node->op.input_count - 1]) == dtype;
 }
 
 static bool can_fold(const Builder *b, const Node *node) {

@@ -27,8 +27,8 @@ static const struct {
     {"(x: f16[2], m: f16[2]) -> (y) { a = Add(x, m); b = Add(a, m); y = Softmax(b); }",
      "f16[2] {0, 0}; f16[2] {-65504, -65504}", "f16[2] {0.5, 0.5}"},
     // Constants do not round between ops either.
-    {"(x: f16[1]) -> (y) { c = f16[1] {1024}; q = Mul(c, c); r = Sqrt(q); y = Add(x, r); }", "f16[1] {1}",
-     "f16[1] {1025}"},
+    {"(x: f16[1]) -> (y) { c = f16[1] {1024}; q = Mul(c, c); s = ReduceSum(q); r = Sqrt(s); y = Add(x, r); }",
+     "f16[1] {1}", "f16[1] {1025}"},
     // A cast rounds where the model has one, and not where an op widens its operands for itself.
     {"(x: f32[2]) -> (y) { h = Cast(x) to=10; y = Cast(h) to=1; }", "f32[2] {2049, 0.5}", "f32[2] {2048, 0.5}"},
     {"(x: f16[2]) -> (y) { s = ReduceSumSquare(x); y = Sqrt(s); }", "f16[2] {300, 400}", "f16[1] {500}"},
