@@ -27,6 +27,7 @@ sources += files(
   'host/narrow_weights.c',
   'host/operands.c',
   'host/packing.c',
+  'host/recurrence.c',
   'host/run.c',
   'host/target.c',
   'program/accounts.c',

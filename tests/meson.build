@@ -18,6 +18,7 @@ test_sources = files(
   'backend/codelets/integer/test_bytes.c',
   'backend/codelets/matmul/test_attention.c',
   'backend/codelets/matmul/test_pairwise.c',
+  'backend/codelets/matmul/test_recurrence.c',
   'backend/codelets/sweep.c',
   'backend/codelets/test_contractions.c',
   'backend/codelets/test_memory_bound.c',

@@ -11,7 +11,8 @@
     X(byte_conv) X(pack_quads) X(lookup) X(byte_pool) \
     X(chain) X(map) X(byte_gemm) X(gemm) X(winograd) X(direct_conv) X(depthwise) X(weight_grad) X(depthwise_grad) \
     X(pack) X(attention) X(pool) X(unpool) X(resample) X(reduce) X(line_reduce) X(scan) X(sort) X(softmax) \
-    X(normalize) X(gather) X(scatter) X(sum_partials) X(merge) \
+    X(normalize) X(gather) X(scatter) \
+    X(put_row) X(recurrence) X(sum_partials) X(merge) \
     X(block_gemm) X(gemv) X(unpack) X(gather_packed)
 // clang-format on
 // These come before the others on cores that add and multiply in separate units.

@@ -3,7 +3,6 @@
 // counted_loop: A: body;  jump to A, until the last round
 #include "backend/fused/control.h"
 
-#include "ir/ops.h"
 #include "ir/ops/common.h"
 #include "ir/ops/control.h"
 
@@ -62,7 +61,3 @@ const Primitive put_row_primitive = {
     .evaluate = evaluate_put_row,
     .cycles = put_row_cycles,
 };
-
-__attribute__((constructor)) static void register_put_row(void) {
-    primitive_register(&put_row_primitive);
-}

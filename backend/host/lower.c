@@ -191,6 +191,8 @@ static void lower_group(Lowering *l, const Group *group) {
         lower_concat(l, node);
     else if (node_control(node))
         lower_control(l, node);
+    else if (recurrence_has_codelet(node))
+        lower_recurrence(l, node);
     else if (integer_conv_has_codelet(node))
         lower_integer_conv(l, node);
     else if (primitive == &pad_primitive)

@@ -37,6 +37,11 @@ typedef struct {
 void lower_graph(Lowering *outer, Graph *graph, const Operand *inputs, const Operand *outputs);
 void lower_control(Lowering *l, const Node *node);
 
+// recurrence.c
+
+bool recurrence_has_codelet(const Node *node);
+void lower_recurrence(Lowering *l, const Node *node);
+
 // operands.c
 
 BufferState *buffer_state(Lowering *l, BufferId buffer);

@@ -1,250 +1,270 @@
-// RNN, GRU and LSTM. The input's share of every gate is one matrix product over all time steps; the steps are then
-// unrolled, each with the product by the hidden state.
+// RNN, GRU and LSTM. The input's share of every gate is one matmul over all time steps and directions, and the rest is
+// a recurrence: see ir/ops/recurrence.h.
 #include "frontend/ops/common.h"
 #include "frontend/ops/shared.h"
+#include "ir/ops/control.h"
+#include "ir/ops/recurrence.h"
+
+#include <string.h>
 
 enum { INPUT, WEIGHTS, RECURRENCE, BIAS, LENGTHS, INITIAL_HIDDEN, INITIAL_CELL, PEEPHOLES };
 // DynamicQuantizeLSTM goes on with a scale and a zero point for the weights, and then for the recurrence.
-enum { WEIGHT_SCALE = 8 };
+enum { WEIGHT_SCALE = 8, RECURRENCE_SCALE = 10 };
 enum { FORWARD, REVERSE, BIDIRECTIONAL };
-enum { MAX_FUNCTIONS = 3 };
+enum { RNN, GRU, LSTM }; // each has one more activation function than the last
+enum { MAX_FUNCTIONS = 3, MEMORY_FUNCTION = 2 };
+// In elements. Shares that are more than the first are computed a block of steps at a time, each about the second.
+enum { MOST_SHARES = 1 << 23, BLOCK_SHARES = 1 << 19, FEWEST_BLOCK_ROWS = 512 };
 
 typedef struct {
     const NamedActivation *activation;
     double parameters[2];
 } GateFunction;
 
-// One direction of a layer.
-typedef struct {
-    Builder *b;
-    GateFunction functions[MAX_FUNCTIONS];
-    double clip;          // of each gate's argument; 0 for none
-    Quantized recurrence; // [hidden, gates * hidden]; it has no scale unless it is quantised
-    Value *late_bias;     // a GRU's, where the reset gate applies after the product; else NULL
-    Value *peepholes;
-    bool couples_gates;
-} Cell;
-
-// Each is [batch, hidden]. Only an LSTM has a memory.
-typedef struct {
-    Value *hidden, *memory;
-} State;
-
-typedef struct {
-    int gates;
-    const char *functions[MAX_FUNCTIONS];
-    // `inputs` is [batch, gates * hidden]: the input's share of each gate, with the biases.
-    State (*step)(const Cell *cell, Value *inputs, State state);
-} CellKind;
-
-static Value *projected(Builder *b, Value *x, Quantized weights) {
-    if (!weights.scale)
-        return build_matmul(b, x, weights.values);
-    return dequantized(b, quantized_product(b, dynamically_quantized(b, x), weights));
-}
-
-static Value *applied(const Cell *cell, int function, Value *x) {
-    return activated(cell->b, cell->functions[function].activation, x, cell->functions[function].parameters);
-}
-
-static Value *gate(const Cell *cell, int function, Value *x) {
-    return applied(cell, function, cell->clip > 0 ? clamped(cell->b, x, -cell->clip, cell->clip) : x);
-}
-
-static State rnn_step(const Cell *cell, Value *inputs, State state) {
-    return (State){gate(cell, 0, build_add(cell->b, inputs, projected(cell->b, state.hidden, cell->recurrence)))};
-}
-
-static State gru_step(const Cell *cell, Value *inputs, State state) {
-    enum { UPDATE, RESET, CANDIDATE, GATES };
-    Builder *b = cell->b;
-    int64_t size = dim_of(state.hidden, 1);
-    Value *weights = cell->recurrence.values;
-    Value *recalled = build_matmul(b, state.hidden, cell->late_bias ? weights : fitted(b, weights, 1, 2 * size, NULL));
-    Value *sums = fitted(b, inputs, 1, 2 * size, NULL);
-    Value *both = gate(cell, 0, build_add(b, sums, fitted(b, recalled, 1, 2 * size, NULL)));
-    Value *update = part_of(b, both, 1, UPDATE, 2), *reset = part_of(b, both, 1, RESET, 2), *past;
-    if (cell->late_bias) {
-        past = build_mul(b, reset, build_add(b, part_of(b, recalled, 1, CANDIDATE, GATES), cell->late_bias));
-    } else {
-        past = build_mul(b, reset, state.hidden);
-        past = build_matmul(b, past, part_of(b, weights, 1, CANDIDATE, GATES));
-    }
-    Value *candidate = gate(cell, 1, build_add(b, part_of(b, inputs, 1, CANDIDATE, GATES), past));
-    return (State){build_add(b, candidate, build_mul(b, update, build_sub(b, state.hidden, candidate)))};
-}
-
-enum { INPUT_GATE, OUTPUT_GATE, FORGET_GATE, CELL_GATE, LSTM_GATES };
-
-static Value *lstm_gate(const Cell *cell, Value *sums, int which, Value *memory) {
-    Builder *b = cell->b;
-    Value *sum = part_of(b, sums, 1, which, LSTM_GATES);
-    if (cell->peepholes && which != CELL_GATE)
-        sum = build_add(b, sum, build_mul(b, memory, part_of(b, cell->peepholes, 0, which, CELL_GATE)));
-    return gate(cell, which == CELL_GATE, sum);
-}
-
-static State lstm_step(const Cell *cell, Value *inputs, State state) {
-    Builder *b = cell->b;
-    Value *sums = build_add(b, inputs, projected(b, state.hidden, cell->recurrence));
-    Value *input = lstm_gate(cell, sums, INPUT_GATE, state.memory);
-    Value *forget = cell->couples_gates ? plus(b, build_unary(b, OP_NEG, input), 1)
-                                        : lstm_gate(cell, sums, FORGET_GATE, state.memory);
-    Value *written = build_mul(b, input, lstm_gate(cell, sums, CELL_GATE, state.memory));
-    Value *memory = build_add(b, build_mul(b, forget, state.memory), written);
-    Value *output = lstm_gate(cell, sums, OUTPUT_GATE, memory);
-    return (State){build_mul(b, output, applied(cell, 2, memory)), memory};
-}
-
-enum { RNN, GRU, LSTM };
-static const CellKind cell_kinds[] = {
-    [RNN] = {1, {"Tanh"}, rnn_step},
-    [GRU] = {3, {"Sigmoid", "Tanh"}, gru_step},
-    [LSTM] = {LSTM_GATES, {"Sigmoid", "Tanh", "Tanh"}, lstm_step},
-};
-
-// The node, with its operands in time-major layout.
+// The node, or one direction of it, with its operands in time-major layout.
 typedef struct {
     OnnxCall *c;
-    const CellKind *kind;
-    int direction, directions;
-    bool batch_major;
-    int64_t steps, batch, size;
-    Value *x;             // [steps, batch, features]
-    Value *lengths;       // i64[batch, 1], or NULL
-    int64_t shared_steps; // those that every example is known to take
+    RecurrenceAttrs attrs;
+    bool batch_major, is_usual;
+    int64_t directions, units, columns; // columns are those of one direction's gates
+    GateFunction functions[2][MAX_FUNCTIONS];
+    double clip;       // of each gate's argument; 0 for none
+    Quantized x;       // [steps, batch, features]; neither has a scale unless the layer is quantised
+    Quantized weights; // [features, directions * columns]
+    Value *bias;       // [directions * columns], or NULL
+    Value *peepholes;
+    Value *operands[RECURRENCE_OPERANDS]; // but for the shares
 } Layer;
 
+static Value *activate(void *data, int direction, int function, Value *x) {
+    const Layer *layer = data;
+    const GateFunction *f = &layer->functions[direction][function];
+    bool clips = layer->clip > 0 && function != MEMORY_FUNCTION;
+    return activated(layer->c->b, f->activation, clips ? clamped(layer->c->b, x, -layer->clip, layer->clip) : x,
+                     f->parameters);
+}
+
 // The functions of all directions are listed together, and each takes the next alpha and beta if it has a use for one.
-static void read_functions(const Layer *layer, int direction, GateFunction *functions) {
+// Returns whether they are the cell's usual ones.
+static bool read_functions(Layer *layer) {
     OnnxCall *c = layer->c;
     TextList names = attr_texts(c, "activations");
     FloatList given[] = {attr_floats(c, "activation_alpha"), attr_floats(c, "activation_beta")};
-    int count = 0;
-    while (count < MAX_FUNCTIONS && layer->kind->functions[count])
-        count++;
-    onnx_require(c, !names.count || names.count >= (int64_t)count * layer->directions,
+    int count = c->op->variant + 1;
+    onnx_require(c, !names.count || names.count >= count * layer->directions,
                  "there are %" PRId64 " activations, but each direction needs %d", names.count, count);
+    if (c->op->variant == RNN && names.count && g_ascii_strcasecmp(names.at[0], "Relu") == 0)
+        layer->attrs.cell = CELL_RELU;
+    const char *first = c->op->variant != RNN ? "Sigmoid" : layer->attrs.cell == CELL_RELU ? "Relu" : "Tanh";
     int64_t used[2] = {0};
-    for (int i = 0; i < count * (direction + 1); i++) {
-        GateFunction *function = &functions[i % count];
-        function->activation = activation_named(c->b, names.count ? names.at[i] : layer->kind->functions[i % count]);
+    bool are_usual = true;
+    for (int i = 0; i < count * layer->directions; i++) {
+        GateFunction *function = &layer->functions[i / count][i % count];
+        const NamedActivation *usual = activation_named(c->b, i % count ? "Tanh" : first);
+        function->activation = names.count ? activation_named(c->b, names.at[i]) : usual;
+        are_usual &= function->activation == usual;
         for (int p = 0; p < function->activation->parameter_count; p++)
             function->parameters[p] =
                 used[p] < given[p].count ? given[p].at[used[p]++] : function->activation->defaults[p];
     }
+    return are_usual;
 }
 
-// One direction's entry of an input that is [directions, dims...]; NULL if the input is omitted.
-static Value *for_direction(const Layer *layer, int input, const char *name, Dims dims, int direction) {
+// An input that is [directions, dims...]; NULL if it is omitted.
+static Value *by_direction(const Layer *layer, int input, const char *name, Dims dims) {
     Builder *b = layer->c->b;
-    Value *all = with_dims(b, layer->c->in[input], dims_insert(b, dims, 0, layer->directions), name);
-    return all ? build_widened(b, entry_at(b, all, 0, direction)) : NULL;
+    return build_widened(b, with_dims(b, layer->c->in[input], dims_insert(b, dims, 0, layer->directions), name));
 }
 
-// [features, gates * hidden], which is how quantised weights come; others come transposed.
-static Quantized read_weights(const Layer *layer, int input, int64_t features, int direction) {
-    OnnxCall *c = layer->c;
-    const char *name = input == WEIGHTS ? "W" : "R";
-    int64_t columns = layer->kind->gates * layer->size;
-    if (!c->in[WEIGHT_SCALE])
-        return (Quantized){
-            last_axes_swapped(c->b, for_direction(layer, input, name, DIMS(columns, features), direction))};
-    int scale = WEIGHT_SCALE + 2 * (input - WEIGHTS);
-    Dims each = rank_of(c->in[scale]) == 1 ? NO_DIMS : DIMS(columns);
-    Quantized weights = {for_direction(layer, input, name, DIMS(features, columns), direction)};
-    weights.scale = for_direction(layer, scale, "a scale", each, direction);
-    weights.zero_point = for_direction(layer, scale + 1, "a zero point", each, direction);
-    return weights;
+// [directions, columns], from a scale or a zero point that is that or one number a direction.
+static Value *by_column(const Layer *layer, int scale, int input, const char *name) {
+    Builder *b = layer->c->b;
+    Value *given = by_direction(layer, input, name, rank_of(layer->c->in[scale]) == 1 ? NO_DIMS : DIMS(layer->columns));
+    given = build_reshape(b, given, DIMS(layer->directions, count_of(given) / layer->directions));
+    return build_broadcast(b, given, DIMS(layer->directions, layer->columns));
 }
 
-// [steps, batch, gates * hidden]. Both biases join the input's share, but for the one that a GRU's reset gate scales.
-static Value *projected_inputs(const Layer *layer, Cell *cell, int direction) {
-    Builder *b = cell->b;
-    int64_t columns = layer->kind->gates * layer->size;
-    Value *inputs = projected(b, layer->x, read_weights(layer, WEIGHTS, dim_of(layer->x, 2), direction));
-    Value *biases = for_direction(layer, BIAS, "B", DIMS(2 * columns), direction);
-    Value *recurrent = biases ? part_of(b, biases, 0, 1, 2) : build_zeros(b, dtype_of(inputs), DIMS(columns));
-    if (layer->kind == &cell_kinds[GRU] && attr_int(layer->c, "linear_before_reset", 0)) {
-        cell->late_bias = part_of(b, recurrent, 0, 2, 3);
-        recurrent = fitted(b, fitted(b, recurrent, 0, 2 * layer->size, NULL), 0, columns, NULL);
+// Quantised weights come as [directions, rows, columns], and others transposed.
+static void read_weights(Layer *layer) {
+    Builder *b = layer->c->b;
+    int64_t features = dim_of(layer->x.values, 2), all = layer->directions * layer->columns;
+    if (!layer->c->in[WEIGHT_SCALE]) {
+        Value *w = by_direction(layer, WEIGHTS, "W", DIMS(layer->columns, features));
+        layer->weights.values = last_axes_swapped(b, build_reshape(b, w, DIMS(all, features)));
+        layer->operands[RECURRENCE_WEIGHTS] =
+            last_axes_swapped(b, by_direction(layer, RECURRENCE, "R", DIMS(layer->columns, layer->units)));
+        return;
     }
-    return biases ? build_add(b, inputs, build_add(b, recurrent, part_of(b, biases, 0, 0, 2))) : inputs;
+    layer->x = dynamically_quantized(b, layer->x.values);
+    Value *w = build_move_axis(b, by_direction(layer, WEIGHTS, "W", DIMS(features, layer->columns)), 0, 1);
+    layer->weights = (Quantized){
+        build_reshape(b, w, DIMS(features, all)),
+        build_reshape(b, by_column(layer, WEIGHT_SCALE, WEIGHT_SCALE, "a scale"), DIMS(all)),
+        build_reshape(b, by_column(layer, WEIGHT_SCALE, WEIGHT_SCALE + 1, "a zero point"), DIMS(all)),
+    };
+    layer->operands[RECURRENCE_WEIGHTS] = by_direction(layer, RECURRENCE, "R", DIMS(layer->units, layer->columns));
+    layer->operands[RECURRENCE_SCALES] = by_column(layer, RECURRENCE_SCALE, RECURRENCE_SCALE, "a scale");
+    layer->operands[RECURRENCE_ZERO_POINTS] = by_column(layer, RECURRENCE_SCALE, RECURRENCE_SCALE + 1, "a zero point");
 }
 
-static Value *initial_state(const Layer *layer, int input, const char *name, int direction) {
+// Both biases join the input's share, but for the one that a GRU's late reset scales.
+static void read_biases(Layer *layer, DType dtype) {
     Builder *b = layer->c->b;
-    Dims dims = DIMS(layer->batch, layer->size);
+    layer->operands[RECURRENCE_LATE_BIAS] = build_zeros(b, dtype, DIMS(layer->directions, layer->units));
+    Value *biases = by_direction(layer, BIAS, "B", DIMS(2 * layer->columns));
+    if (!biases)
+        return;
+    Value *recurrent = part_of(b, biases, 1, 1, 2);
+    if (layer->attrs.cell == CELL_LATE_RESET_GRU) {
+        layer->operands[RECURRENCE_LATE_BIAS] = part_of(b, recurrent, 1, GRU_CANDIDATE, GRU_GATES);
+        recurrent = fitted(b, fitted(b, recurrent, 1, GRU_CANDIDATE * layer->units, NULL), 1, layer->columns, NULL);
+    }
+    layer->bias = build_reshape(b, build_add(b, recurrent, part_of(b, biases, 1, 0, 2)),
+                                DIMS(layer->directions * layer->columns));
+}
+
+static Value *initial_state(const Layer *layer, int input, const char *name, DType dtype) {
+    Builder *b = layer->c->b;
+    Dims dims = DIMS(dim_of(layer->x.values, 1), layer->units);
     Value *all = with_dims(b, layer->c->in[input], dims_insert(b, dims, layer->batch_major, layer->directions), name);
-    return all ? build_widened(b, entry_at(b, all, layer->batch_major, direction))
-               : build_zeros(b, dtype_of(layer->x), dims);
-}
-
-// Returns [steps, batch, hidden]. Past the end of its sequence an example keeps its state, and gives zeros.
-static Value *run_direction(const Layer *layer, int direction, State *state) {
-    OnnxCall *c = layer->c;
-    Builder *b = c->b;
-    Cell cell = {b, .clip = attr_float(c, "clip", 0), .couples_gates = attr_int(c, "input_forget", 0)};
-    read_functions(layer, direction, cell.functions);
-    cell.recurrence = read_weights(layer, RECURRENCE, layer->size, direction);
-    cell.peepholes = for_direction(layer, PEEPHOLES, "P", DIMS(3 * layer->size), direction);
-    Value *inputs = projected_inputs(layer, &cell, direction);
-    state->hidden = initial_state(layer, INITIAL_HIDDEN, "initial_h", direction);
-    state->memory = initial_state(layer, INITIAL_CELL, "initial_c", direction);
-
-    Value **outputs = build_alloc(b, layer->steps, sizeof(Value *));
-    for (int64_t i = 0; i < layer->steps; i++) {
-        int64_t time = direction == 1 || layer->direction == REVERSE ? layer->steps - 1 - i : i;
-        State next = layer->kind->step(&cell, entry_at(b, inputs, 0, time), *state);
-        outputs[time] = next.hidden;
-        if (time >= layer->shared_steps) {
-            Value *running = below(b, build_number(b, layer->lengths, (double)time), layer->lengths);
-            outputs[time] = where_else(b, running, next.hidden, 0);
-            next.hidden = build_select(b, running, next.hidden, state->hidden);
-            next.memory = next.memory ? build_select(b, running, next.memory, state->memory) : NULL;
-        }
-        *state = next;
-    }
-    return layer->steps ? stacked(b, outputs, layer->steps, 0)
-                        : build_zeros(b, dtype_of(layer->x), DIMS(0, layer->batch, layer->size));
+    return all ? build_widened(b, build_move_axis(b, all, layer->batch_major, 0))
+               : build_zeros(b, dtype, dims_insert(b, dims, 0, layer->directions));
 }
 
 static Layer read_layer(OnnxCall *c) {
+    static const CellKind cells[] = {[RNN] = CELL_TANH, [GRU] = CELL_GRU, [LSTM] = CELL_LSTM};
     Builder *b = c->b;
-    Layer layer = {c, &cell_kinds[c->op->variant], attr_choice(c, "direction", "forward|reverse|bidirectional")};
-    layer.directions = layer.direction == BIDIRECTIONAL ? 2 : 1;
-    layer.batch_major = attr_int_within(c, "layout", 0, 0, 1);
-    layer.x = build_widened(b, build_move_axis(b, c->in[INPUT], layer.batch_major, 0));
-    layer.steps = dim_of(layer.x, 0);
-    layer.batch = dim_of(layer.x, 1);
-    layer.size =
+    int direction = attr_choice(c, "direction", "forward|reverse|bidirectional");
+    Layer layer = {c, {cells[c->op->variant], direction == REVERSE}, attr_int_within(c, "layout", 0, 0, 1)};
+    if (c->op->variant == GRU && attr_int(c, "linear_before_reset", 0))
+        layer.attrs.cell = CELL_LATE_RESET_GRU;
+    layer.directions = direction == BIDIRECTIONAL ? 2 : 1;
+    layer.units =
         attr_int_within(c, "hidden_size", dim_of(c->in[RECURRENCE], c->in[WEIGHT_SCALE] ? 1 : 2), 0, INT32_MAX);
-    require_unrollable(b, layer.steps, "time steps");
-    layer.shared_steps = layer.steps;
-    if (with_dims(b, c->in[LENGTHS], DIMS(layer.batch), "sequence_lens")) {
-        layer.lengths = build_unsqueeze(b, checked_positions(b, c->in[LENGTHS], layer.steps + 1), 1);
-        Value *shortest = build_reduce(b, OP_MIN, layer.lengths, DIMS(0));
-        layer.shared_steps = shortest->is_constant ? tensor_int(build_contents(b, shortest), 0) : 0;
-    }
+    layer.columns = cell_gates(layer.attrs.cell) * layer.units;
+    layer.clip = attr_float(c, "clip", 0);
+    layer.peepholes = by_direction(&layer, PEEPHOLES, "P", DIMS(3 * layer.units));
+    layer.is_usual = read_functions(&layer) && !(layer.clip > 0) && !layer.peepholes && !attr_int(c, "input_forget", 0);
+
+    Value *x = layer.x.values = build_widened(b, build_move_axis(b, c->in[INPUT], layer.batch_major, 0));
+    read_weights(&layer);
+    read_biases(&layer, dtype_of(x));
+    layer.operands[RECURRENCE_HIDDEN] = initial_state(&layer, INITIAL_HIDDEN, "initial_h", dtype_of(x));
+    layer.operands[RECURRENCE_MEMORY] = initial_state(&layer, INITIAL_CELL, "initial_c", dtype_of(x));
+    Value *lengths = with_dims(b, c->in[LENGTHS], DIMS(dim_of(x, 1)), "sequence_lens");
+    layer.operands[RECURRENCE_LENGTHS] = lengths ? checked_positions(b, lengths, dim_of(x, 0) + 1)
+                                                 : build_filled(b, &(Type){DT_I64, 1, {dim_of(x, 1)}}, MAX_ELEMENTS);
     return layer;
+}
+
+// Runs the steps of `x`, which begin at step `first` (NULL for 0), from the state in `results`.
+static void run_steps(const Layer *layer, Value *x, Value *first, Value **results) {
+    Builder *b = layer->c->b;
+    Quantized rows = {x, layer->x.scale, layer->x.zero_point};
+    Value *shares = rows.scale ? dequantized(b, quantized_product(b, rows, layer->weights))
+                               : build_matmul(b, x, layer->weights.values);
+    Layer part = *layer;
+    part.operands[RECURRENCE_SHARES] = build_reshape(
+        b, joined(b, OP_ADD, shares, layer->bias), DIMS(dim_of(x, 0), dim_of(x, 1), layer->directions, layer->columns));
+    part.operands[RECURRENCE_HIDDEN] = results[RECURRENCE_LAST_HIDDEN];
+    part.operands[RECURRENCE_MEMORY] = results[RECURRENCE_LAST_MEMORY];
+    if (layer->c->in[LENGTHS])
+        part.operands[RECURRENCE_LENGTHS] = joined(b, OP_SUB, layer->operands[RECURRENCE_LENGTHS], first);
+    CellVariation variation = {layer->peepholes, attr_int(layer->c, "input_forget", 0), activate, &part};
+    build_recurrence(b, &layer->attrs, layer->is_usual ? NULL : &variation, part.operands, results);
+}
+
+// ---- A very long sequence, whose shares would take many times the memory of its input.
+
+// NULL passes through.
+static Value *one_of_two(Builder *b, Value *x, int axis, int direction) {
+    return x ? part_of(b, x, axis, direction, 2) : NULL;
+}
+
+static Layer one_direction(const Layer *layer, int direction) {
+    Builder *b = layer->c->b;
+    Layer one = *layer;
+    one.directions = 1;
+    one.attrs.backwards = direction == 1;
+    memcpy(one.functions[0], layer->functions[direction], sizeof one.functions[0]);
+    one.weights = (Quantized){one_of_two(b, layer->weights.values, 1, direction),
+                              one_of_two(b, layer->weights.scale, 0, direction),
+                              one_of_two(b, layer->weights.zero_point, 0, direction)};
+    one.bias = one_of_two(b, layer->bias, 0, direction);
+    one.peepholes = one_of_two(b, layer->peepholes, 0, direction);
+    for (int i = 0; i < RECURRENCE_OPERANDS; i++)
+        one.operands[i] = i == RECURRENCE_LENGTHS ? one.operands[i] : one_of_two(b, one.operands[i], 0, direction);
+    return one;
+}
+
+static Value *loop_over_blocks(const Layer *layer, int64_t count, int64_t length, Value **results) {
+    Builder *b = layer->c->b;
+    Value *x = layer->x.values, *stack, *next[RECURRENCE_RESULTS], *state[RECURRENCE_RESULTS];
+    x = build_reshape(b, build_slice_axis(b, x, 0, 0, count * length), DIMS(count, length, dim_of(x, 1), dim_of(x, 2)));
+    CountedLoop *loop = loop_begin(b, count, layer->attrs.backwards);
+    for (int i = RECURRENCE_LAST_HIDDEN; i < RECURRENCE_RESULTS; i++)
+        next[i] = state[i] = loop_carry(loop, results[i]);
+    run_steps(layer, loop_row(loop, x), times(b, loop_index(loop), (double)length), next);
+    for (int i = RECURRENCE_LAST_HIDDEN; i < RECURRENCE_RESULTS; i++)
+        loop_next(loop, state[i], next[i], &results[i]);
+    loop_stack(loop, next[RECURRENCE_STEPS], &stack);
+    loop_end(loop);
+    return build_reshape(b, stack, DIMS(count * length, 1, dim_of(x, 2), layer->units));
+}
+
+// One direction: whole blocks of steps, and the rest, which has a step at least.
+static void run_in_blocks(const Layer *layer, int64_t length, Value **results) {
+    Builder *b = layer->c->b;
+    int64_t steps = dim_of(layer->x.values, 0), count = (steps - 1) / length;
+    Value *parts[2];
+    for (int turn = 0; turn < 2; turn++) {
+        if (turn == layer->attrs.backwards) {
+            parts[0] = loop_over_blocks(layer, count, length, results);
+        } else {
+            run_steps(layer, build_slice_axis(b, layer->x.values, 0, count * length, steps),
+                      build_scalar(b, DT_I64, (double)(count * length)), results);
+            parts[1] = results[RECURRENCE_STEPS];
+        }
+    }
+    results[RECURRENCE_STEPS] = build_concat(b, parts, 2, 0);
+}
+
+static void run_layer(const Layer *layer, Value **results) {
+    Builder *b = layer->c->b;
+    Value *x = layer->x.values;
+    int64_t steps = dim_of(x, 0), batch = dim_of(x, 1);
+    results[RECURRENCE_LAST_HIDDEN] = layer->operands[RECURRENCE_HIDDEN];
+    results[RECURRENCE_LAST_MEMORY] = layer->operands[RECURRENCE_MEMORY];
+    if (steps == 0 || batch == 0 || layer->units == 0) {
+        results[RECURRENCE_STEPS] = build_zeros(b, dtype_of(results[RECURRENCE_LAST_HIDDEN]),
+                                                DIMS(steps, layer->directions, batch, layer->units));
+        return;
+    }
+    int64_t length = ceil_div(MAX(BLOCK_SHARES / layer->columns, FEWEST_BLOCK_ROWS), batch);
+    if (steps <= length || dims_product(DIMS(steps, batch, layer->directions, layer->columns)) <= MOST_SHARES) {
+        run_steps(layer, x, NULL, results);
+    } else if (layer->directions == 1) {
+        run_in_blocks(layer, length, results);
+    } else {
+        Value *each[2][RECURRENCE_RESULTS];
+        for (int direction = 0; direction < 2; direction++) {
+            Layer one = one_direction(layer, direction);
+            run_layer(&one, each[direction]);
+        }
+        for (int i = 0; i < RECURRENCE_RESULTS; i++)
+            results[i] = build_concat(b, (Value *[]){each[0][i], each[1][i]}, 2, i == RECURRENCE_STEPS);
+    }
 }
 
 static void import_recurrent(OnnxCall *c) {
     Builder *b = c->b;
     Layer layer = read_layer(c);
-    Value *outputs[2], *hiddens[2], *memories[2];
-    for (int direction = 0; direction < layer.directions; direction++) {
-        State last;
-        outputs[direction] = run_direction(&layer, direction, &last);
-        hiddens[direction] = last.hidden;
-        memories[direction] = last.memory;
+    Value *results[RECURRENCE_RESULTS];
+    run_layer(&layer, results);
+    for (int i = 0; i < (c->op->variant == LSTM ? RECURRENCE_RESULTS : RECURRENCE_LAST_MEMORY); i++) {
+        Value *result = build_cast(b, results[i], dtype_of(c->in[INPUT]));
+        c->out[i] = layer.batch_major ? build_move_axis(b, result, -2, 0) : result;
     }
-    DType dtype = dtype_of(c->in[INPUT]);
-    Value *y = build_cast(b, stacked(b, outputs, layer.directions, 1), dtype);
-    c->out[0] = layer.batch_major ? build_move_axis(b, y, 2, 0) : y;
-    c->out[1] = build_cast(b, stacked(b, hiddens, layer.directions, layer.batch_major), dtype);
-    if (c->op->variant == LSTM)
-        c->out[2] = build_cast(b, stacked(b, memories, layer.directions, layer.batch_major), dtype);
 }
 
 ONNX_OPS({"RNN", 1, ONNX_LATEST, "X:F3 W:F3 R:F3 B:F2? sequence_lens:i1? initial_h:F3?", import_recurrent, RNN},

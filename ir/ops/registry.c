@@ -2,6 +2,7 @@
 #include "ir/ops.h"
 #include "ir/ops/dequantize.h"
 #include "ir/ops/integer.h"
+#include "ir/ops/recurrence.h"
 
 static const Primitive *const built_in[] = {
     &input_primitive,      &constant_primitive,       &map_primitive,
@@ -12,7 +13,8 @@ static const Primitive *const built_in[] = {
     &conv_primitive,       &conv_transpose_primitive, &conv_weight_grad_primitive,
     &add_bias_primitive,   &pool_primitive,           &unpool_primitive,
     &resample_primitive,   &softmax_primitive,        &normalize_primitive,
-    &dequantize_primitive, &integer_conv_primitive,   &lookup_primitive,
+    &recurrence_primitive, &dequantize_primitive,     &integer_conv_primitive,
+    &lookup_primitive,
 };
 
 static GSList *registered; // const Primitive *

@@ -1,5 +1,6 @@
 // RNN, GRU and LSTM, with activations chosen so that the recurrences can be worked out by hand.
 #include "tests/frontend/ops/nodes.h"
+#include "tests/support/sessions.h"
 
 // Two examples of three steps, where each step adds its input to ten times the state.
 #define DIGITS "f32[3,2,1] 1,4,2,5,3,6; f32[1,1,1] 1; f32[1,1,1] 10"
@@ -35,9 +36,24 @@ TEST(the_output_gate_peeps_at_the_new_memory) {
                       "f32[1,1,1,1] 476; f32[1,1,1] 476; f32[1,1,1] 28");
 }
 
-TEST(an_empty_sequence_keeps_its_state_and_an_endless_one_is_refused) {
+TEST(an_empty_sequence_keeps_its_state) {
     assert_node_gives("RNN 14", "f32[0,1,1]; f32[1,1,1]; f32[1,1,1]; none; none; f32[1,1,1] 5",
                       "f32[0,1,1,1]; f32[1,1,1] 5");
-    assert_node_refused("RNN 14", "f32[1000000000,0,1]; f32[1,1,1]; f32[1,1,1]", "time steps.*limit");
+    assert_node_gives("RNN 14", "f32[1000000000,0,1]; f32[1,1,1]; f32[1,1,1]", "f32[1000000000,1,0,1]");
     assert_node_refused("LSTM 14 hidden_size=2", "f32[1,1,1]; f32[1,4,1]; f32[1,4,1]", "shape must be");
+}
+
+// Each step adds 1 to the state of its direction. The shares are too many to compute at once.
+TEST(a_very_long_sequence_is_taken_in_blocks) {
+    g_autoptr(Session) session = session_of(
+        "(x: f32[1,1,1], lengths: i32[500]) -> (picked, last) { dims = i64[3] {17000, 500, 1}; long = Expand(x, dims);"
+        "w = f32[2,1,1] {1, 1}; y, h = RNN(long, w, w, _, lengths) direction=\"bidirectional\""
+        " activations=[\"Relu\", \"Relu\"]; at = i64[4] {0, 5000, 16899, 16900}; zero = i64[] {0};"
+        "steps = Gather(y, at); picked = Gather(steps, zero) axis=2; last = Gather(h, zero) axis=1; }",
+        NULL);
+    g_autoptr(GString) inputs = g_string_new("f32[1,1,1] {1}; i32[500] {16900");
+    for (int i = 1; i < 500; i++)
+        g_string_append(inputs, ", 0");
+    assert_run_gives(session, g_string_append(inputs, "}")->str,
+                     "f32[4,2,1] {1, 16900, 5001, 11900, 16900, 1, 0, 0}; f32[2,1] {16900, 16900}");
 }
