@@ -184,12 +184,14 @@ static void import_stft(OnnxCall *c) {
     c->out[0] = packed(b, transformed(b, frames, bins), dtype_of(signal));
 }
 
-enum { HANN, HAMMING, BLACKMAN };
+enum { HANN, HAMMING_17, HAMMING, BLACKMAN };
 
 // Each window is a sum of cosines that make 0, 1 and 2 turns over its period.
 static void import_window(OnnxCall *c) {
-    static const double weights[][3] = {
-        [HANN] = {0.5, -0.5}, [HAMMING] = {25.0 / 46, -21.0 / 46}, [BLACKMAN] = {0.42, -0.5, 0.08}};
+    static const double weights[][3] = {[HANN] = {0.5, -0.5},
+                                        [HAMMING_17] = {25.0 / 46, -21.0 / 46},
+                                        [HAMMING] = {0.54, -0.46},
+                                        [BLACKMAN] = {0.42, -0.5, 0.08}};
     int64_t size = checked_length(c, input_int(c, 0, 0), 0, "size");
     int64_t period = MAX(attr_int(c, "periodic", 1) ? size : size - 1, 1);
     Tensor *window = build_tensor(c->b, DT_F64, DIMS(size));
@@ -230,7 +232,8 @@ ONNX_OPS({"DFT", 17, 19, "input:f2+ dft_length:i!?", import_dft},
          {"DFT", 20, ONNX_LATEST, "input:f2+ dft_length:i!? axis:i!?", import_dft},
          {"STFT", 17, ONNX_LATEST, "signal:F2+ frame_step:i! window:F1? frame_length:i!?", import_stft},
          {"HannWindow", 17, ONNX_LATEST, "size:i!", import_window, HANN, ONNX_NO_GRADIENT},
-         {"HammingWindow", 17, ONNX_LATEST, "size:i!", import_window, HAMMING, ONNX_NO_GRADIENT},
+         {"HammingWindow", 17, 28, "size:i!", import_window, HAMMING_17, ONNX_NO_GRADIENT},
+         {"HammingWindow", 29, ONNX_LATEST, "size:i!", import_window, HAMMING, ONNX_NO_GRADIENT},
          {"BlackmanWindow", 17, ONNX_LATEST, "size:i!", import_window, BLACKMAN, ONNX_NO_GRADIENT},
          {"MelWeightMatrix", 17, ONNX_LATEST,
           "num_mel_bins:i! dft_length:i! sample_rate:i! lower_edge_hertz:f! upper_edge_hertz:f!", import_mel_weights, 0,

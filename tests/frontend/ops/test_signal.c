@@ -36,6 +36,11 @@ TEST(frames_are_windowed_and_a_partial_one_is_dropped) {
     assert_node_refused("STFT 17", "f32[1,6,1]; i64[] 0; f32[2]", "apart");
 }
 
+TEST(hammings_coefficients_change_with_opset_29) {
+    assert_node_gives("HammingWindow 17", "i64[] 2", "f32[2] 0.08695652,1");
+    assert_node_gives("HammingWindow 29", "i64[] 2", "f32[2] 0.08,1");
+}
+
 TEST(a_periodic_window_leaves_out_its_last_point) {
     assert_node_gives("HannWindow 17", "i64[] 4", "f32[4] 0,0.5,1,0.5");
     assert_node_gives("BlackmanWindow 17 periodic=0", "i64[] 5", "f32[5] 0,0.34,1,0.34,0");
