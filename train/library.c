@@ -35,54 +35,54 @@ static void compiled_free(void *data) {
     g_free(compiled);
 }
 
-static Trainer *current(const TesseraTrainer *self) {
-    return self->compiled.head ? ((Compiled *)self->compiled.head->data)->trainer : NULL;
+static Trainer *current(const TesseraTrainer *trainer) {
+    return trainer->compiled.head ? ((Compiled *)trainer->compiled.head->data)->trainer : NULL;
 }
 
-static const GArray *state_of(const TesseraTrainer *self) {
-    return current(self) ? current(self)->state : self->loaded;
+static const GArray *state_of(const TesseraTrainer *trainer) {
+    return current(trainer) ? current(trainer)->state : trainer->loaded;
 }
 
-static const Position *position_of(const TesseraTrainer *self) {
-    return current(self) ? &current(self)->position : &self->loaded_position;
+static const Position *position_of(const TesseraTrainer *trainer) {
+    return current(trainer) ? &current(trainer)->position : &trainer->loaded_position;
 }
 
 static bool ends_at_zero(const RateSchedule *schedule) {
     return schedule->kind == SCHEDULE_LINEAR || schedule->kind == SCHEDULE_COSINE;
 }
 
-static bool read_options(TesseraTrainer *self, const TesseraSetting *settings, int count, GError **error) {
-    TrainerOptions *options = &self->options;
+static bool read_options(TesseraTrainer *trainer, const TesseraSetting *settings, int count, GError **error) {
+    TrainerOptions *options = &trainer->options;
     for (int i = 0; i < count; i++)
         if (!trainer_options_set(options, settings[i].name, settings[i].value, error))
             return false;
-    return training_check_session(self->session->session, error) && trainer_options_settle(options, error) &&
+    return training_check_session(trainer->session->session, error) && trainer_options_settle(options, error) &&
            (!ends_at_zero(&options->schedule) || options->steps >= 0 ||
             usage_error(error, "--schedule %s needs --steps N, to know where it ends", options->schedule.name));
 }
 
 TesseraTrainer *tessera_trainer_new(TesseraSession *session, const TesseraSetting *settings, int count) {
     ENTER_LIBRARY;
-    TesseraTrainer *self = g_new(TesseraTrainer, 1);
-    *self = (TesseraTrainer){session, trainer_options_new(), .loaded = named_tensors_new(),
-                             .loaded_position = first_position(session->session)};
+    TesseraTrainer *trainer = g_new(TesseraTrainer, 1);
+    *trainer = (TesseraTrainer){session, trainer_options_new(), .loaded = named_tensors_new(),
+                                .loaded_position = first_position(session->session)};
     GError *error = NULL;
-    if (read_options(self, settings, count, &error))
-        return self;
-    tessera_trainer_free(self);
+    if (read_options(trainer, settings, count, &error))
+        return trainer;
+    tessera_trainer_free(trainer);
     library_set_error(error);
     return NULL;
 }
 
-void tessera_trainer_free(TesseraTrainer *self) {
+void tessera_trainer_free(TesseraTrainer *trainer) {
     ENTER_LIBRARY;
-    if (!self)
+    if (!trainer)
         return;
-    g_queue_clear_full(&self->compiled, compiled_free);
-    g_array_unref(self->loaded);
-    trainer_options_clear(&self->options);
-    tessera_close(self->session);
-    g_free(self);
+    g_queue_clear_full(&trainer->compiled, compiled_free);
+    g_array_unref(trainer->loaded);
+    trainer_options_clear(&trainer->options);
+    tessera_close(trainer->session);
+    g_free(trainer);
 }
 
 // NamedTensor. Each has a first axis.
@@ -111,13 +111,13 @@ static char *describe_rows(const GArray *arrays) {
     return g_string_free(text, false);
 }
 
-static Trainer *compile_for(const TesseraTrainer *self, GArray *arrays, int64_t step_rows, GError **error) {
-    TrainerOptions options = self->options;
+static Trainer *compile_for(const TesseraTrainer *trainer, GArray *arrays, int64_t step_rows, GError **error) {
+    TrainerOptions options = trainer->options;
     options.step.data = "the data";
     options.step.arrays = arrays;
     if (step_rows && !options.step.batch)
         options.step.batch = MAX(step_rows / options.step.accumulate, 1);
-    g_autoptr(Trainer) t = trainer_new(self->session->session, &options, error);
+    g_autoptr(Trainer) t = trainer_new(trainer->session->session, &options, error);
     if (t && step_rows && t->step_rows != step_rows) {
         usage_error(error, "a step takes %" PRId64 " examples, and the batch has %" PRId64, t->step_rows, step_rows);
         return NULL;
@@ -125,64 +125,64 @@ static Trainer *compile_for(const TesseraTrainer *self, GArray *arrays, int64_t 
     return t && trainer_start(t, NULL, error) ? g_steal_pointer(&t) : NULL;
 }
 
-static bool hand_state_to(const TesseraTrainer *self, Trainer *t, GError **error) {
-    if (t == current(self))
+static bool hand_state_to(const TesseraTrainer *trainer, Trainer *t, GError **error) {
+    if (t == current(trainer))
         return true;
-    t->position = *position_of(self);
-    return state_of(self)->len == 0 || state_copy(t->state, state_of(self), error);
+    t->position = *position_of(trainer);
+    return state_of(trainer)->len == 0 || state_copy(t->state, state_of(trainer), error);
 }
 
 // Makes current a trainer that suits the arrays. `step_rows` is 0 where any will do.
-static Trainer *trainer_for(TesseraTrainer *self, GArray *arrays, int64_t step_rows, GError **error) {
+static Trainer *trainer_for(TesseraTrainer *trainer, GArray *arrays, int64_t step_rows, GError **error) {
     g_autofree char *row_types = describe_rows(arrays);
-    for (GList *link = self->compiled.head; link; link = link->next) {
+    for (GList *link = trainer->compiled.head; link; link = link->next) {
         Compiled *compiled = link->data;
         if (!g_str_equal(compiled->row_types, row_types) || (step_rows && compiled->trainer->step_rows != step_rows))
             continue;
-        if (!hand_state_to(self, compiled->trainer, error))
+        if (!hand_state_to(trainer, compiled->trainer, error))
             return NULL;
-        g_queue_unlink(&self->compiled, link);
-        g_queue_push_head_link(&self->compiled, link);
-        return current(self);
+        g_queue_unlink(&trainer->compiled, link);
+        g_queue_push_head_link(&trainer->compiled, link);
+        return current(trainer);
     }
-    if (self->compiled.length == KEPT_SHAPES)
-        compiled_free(g_queue_pop_tail(&self->compiled));
-    g_autoptr(Trainer) t = compile_for(self, arrays, step_rows, error);
-    if (!t || !hand_state_to(self, t, error))
+    if (trainer->compiled.length == KEPT_SHAPES)
+        compiled_free(g_queue_pop_tail(&trainer->compiled));
+    g_autoptr(Trainer) t = compile_for(trainer, arrays, step_rows, error);
+    if (!t || !hand_state_to(trainer, t, error))
         return NULL;
     Compiled compiled = {g_steal_pointer(&row_types), g_steal_pointer(&t)};
-    g_queue_push_head(&self->compiled, g_memdup2(&compiled, sizeof compiled));
-    g_array_set_size(self->loaded, 0);
-    return current(self);
+    g_queue_push_head(&trainer->compiled, g_memdup2(&compiled, sizeof compiled));
+    g_array_set_size(trainer->loaded, 0);
+    return current(trainer);
 }
 
-static Trainer *take_step(TesseraTrainer *self, GArray *arrays, GError **error) {
-    if (ends_at_zero(&self->options.schedule) && position_of(self)->step >= self->options.steps) {
-        usage_error(error, "the schedule has ended, after %" PRId64 " steps", self->options.steps);
+static Trainer *take_step(TesseraTrainer *trainer, GArray *arrays, GError **error) {
+    if (ends_at_zero(&trainer->options.schedule) && position_of(trainer)->step >= trainer->options.steps) {
+        usage_error(error, "the schedule has ended, after %" PRId64 " steps", trainer->options.steps);
         return NULL;
     }
-    Trainer *t = trainer_for(self, arrays, g_array_index(arrays, NamedTensor, 0).tensor->type.dims[0], error);
+    Trainer *t = trainer_for(trainer, arrays, g_array_index(arrays, NamedTensor, 0).tensor->type.dims[0], error);
     if (t)
-        t->options.step.optimizer.rate = self->options.step.optimizer.rate;
+        t->options.step.optimizer.rate = trainer->options.step.optimizer.rate;
     return t && trainer_step_on(t, arrays, error) ? t : NULL;
 }
 
-bool tessera_trainer_step(TesseraTrainer *self, const TesseraNamedValue *batch, int count, double *loss) {
+bool tessera_trainer_step(TesseraTrainer *trainer, const TesseraNamedValue *batch, int count, double *loss) {
     ENTER_LIBRARY;
     GError *error = NULL;
     g_autoptr(GArray) arrays = gather_arrays(batch, count, &error);
-    const Trainer *t = arrays ? take_step(self, arrays, &error) : NULL;
+    const Trainer *t = arrays ? take_step(trainer, arrays, &error) : NULL;
     if (t)
         *loss = t->loss;
     return t || library_set_error(error);
 }
 
-bool tessera_trainer_evaluate(TesseraTrainer *self, const TesseraNamedValue *data, int count, double *loss,
+bool tessera_trainer_evaluate(TesseraTrainer *trainer, const TesseraNamedValue *data, int count, double *loss,
                               double *accuracy) {
     ENTER_LIBRARY;
     GError *error = NULL;
     g_autoptr(GArray) arrays = gather_arrays(data, count, &error);
-    Trainer *t = arrays ? trainer_for(self, arrays, 0, &error) : NULL;
+    Trainer *t = arrays ? trainer_for(trainer, arrays, 0, &error) : NULL;
     Metrics metrics;
     if (!t || !trainer_validate_on(t, arrays, &metrics, &error))
         return library_set_error(error);
@@ -191,57 +191,57 @@ bool tessera_trainer_evaluate(TesseraTrainer *self, const TesseraNamedValue *dat
     return true;
 }
 
-int64_t tessera_trainer_steps(const TesseraTrainer *self) {
-    return position_of(self)->step;
+int64_t tessera_trainer_steps(const TesseraTrainer *trainer) {
+    return position_of(trainer)->step;
 }
 
-bool tessera_trainer_set_rate(TesseraTrainer *self, double rate) {
+bool tessera_trainer_set_rate(TesseraTrainer *trainer, double rate) {
     ENTER_LIBRARY;
     GError *error = NULL;
     if (!(rate >= 0 && isfinite(rate))) {
         usage_error(&error, "the learning rate must be finite and at least 0, and is %g", rate);
         return library_set_error(error);
     }
-    self->options.step.optimizer.rate = rate;
+    trainer->options.step.optimizer.rate = rate;
     return true;
 }
 
-bool tessera_trainer_save_checkpoint(TesseraTrainer *self, const char *path) {
+bool tessera_trainer_save_checkpoint(TesseraTrainer *trainer, const char *path) {
     ENTER_LIBRARY;
     GError *error = NULL;
-    g_autofree char *run = describe_run(self->session->session, &self->options.step, 0);
-    return (library_check_output_path(self->session, path, &error) &&
-            checkpoint_write(path, run, position_of(self), state_of(self), &error)) ||
+    g_autofree char *run = describe_run(trainer->session->session, &trainer->options.step, 0);
+    return (library_check_output_path(trainer->session, path, &error) &&
+            checkpoint_write(path, run, position_of(trainer), state_of(trainer), &error)) ||
            library_set_error(error);
 }
 
-bool tessera_trainer_load_checkpoint(TesseraTrainer *self, const char *path) {
+bool tessera_trainer_load_checkpoint(TesseraTrainer *trainer, const char *path) {
     ENTER_LIBRARY;
     GError *error = NULL;
     Position position;
-    g_autofree char *run = describe_run(self->session->session, &self->options.step, 0);
+    g_autofree char *run = describe_run(trainer->session->session, &trainer->options.step, 0);
     g_autoptr(GArray) state = checkpoint_new_state(path, &error);
     if (!state || !checkpoint_read(path, run, &position, state, &error))
         return library_set_error(error);
-    if (current(self) && state->len > 0) {
-        if (!state_copy(current(self)->state, state, &error))
+    if (current(trainer) && state->len > 0) {
+        if (!state_copy(current(trainer)->state, state, &error))
             return library_set_error(error);
-        current(self)->position = position;
+        current(trainer)->position = position;
         return true;
     }
-    g_queue_clear_full(&self->compiled, compiled_free);
-    g_array_unref(self->loaded);
-    self->loaded = g_steal_pointer(&state);
-    self->loaded_position = position;
+    g_queue_clear_full(&trainer->compiled, compiled_free);
+    g_array_unref(trainer->loaded);
+    trainer->loaded = g_steal_pointer(&state);
+    trainer->loaded_position = position;
     return true;
 }
 
-bool tessera_trainer_save_model(TesseraTrainer *self, const char *path) {
+bool tessera_trainer_save_model(TesseraTrainer *trainer, const char *path) {
     ENTER_LIBRARY;
     GError *error = NULL;
     // Of a checkpoint's tensors, only the weights have the names of initializers.
-    const GArray *weights = current(self) ? current(self)->trained : self->loaded;
-    return (library_check_output_path(self->session, path, &error) &&
-            model_write(self->session->session->model, weights, path, &error)) ||
+    const GArray *weights = current(trainer) ? current(trainer)->trained : trainer->loaded;
+    return (library_check_output_path(trainer->session, path, &error) &&
+            model_write(trainer->session->session->model, weights, path, &error)) ||
            library_set_error(error);
 }

@@ -11,12 +11,12 @@ SANITIZE := -fsanitize=address,undefined -fno-sanitize-recover=all
 FLAGS := -O1 -fsanitize=fuzzer-no-link
 
 GENERATED := $(OUT)/frontend/onnx.pb-c.c $(OUT)/frontend/additions.pb-c.c $(OUT)/api/executable.pb-c.c
-LIBRARY := $(patsubst %.c,$(OUT)/%.o,$(shell find ir frontend passes backend api -name '*.c')) $(GENERATED:.c=.o)
+LIBRARY := $(patsubst %.c,$(OUT)/%.o,$(shell find ir frontend passes backend api train -name '*.c' -not -name mpi.c)) $(GENERATED:.c=.o)
 
 SHARED := $(addprefix $(OUT)/tests/fuzz/,fuzz.o budget.o mutator.o)
-WRAPPED := mmap tensor_new op_evaluate plan_kernel take_jump lower_for_tiles g_intern_string \
+WRAPPED := mmap tensor_new op_evaluate prepare_kernel take_jump lower_for_tiles g_intern_string \
 	__sanitizer_cov_trace_cmp8 __sanitizer_cov_trace_const_cmp8
-LEFT_OUT := avx2 avx512 avx512_crossed avx512_wide_crossed
+LEFT_OUT := avx2 avx512 avx512_pairwise avx512_wide_pairwise
 LINK := $(foreach set,$(LEFT_OUT),-Wl,--defsym=instruction_set_$(set)=instruction_set_baseline) \
 	$(foreach name,$(WRAPPED),-Wl,--wrap=$(name))
 
@@ -24,7 +24,7 @@ $(OUT)/fuzz-%: $(OUT)/tests/fuzz/%.o $(SHARED) $(LIBRARY)
 	$(CC) $(SANITIZE) -fsanitize=fuzzer $^ $(LINK) $(LIBS) -o $@
 
 $(OUT)/fuzz-onnx: $(OUT)/tests/fuzz/onnx_mutator.o
-$(OUT)/fuzz-tensors: $(OUT)/cmd/picture.o
+$(OUT)/fuzz-tensors: $(OUT)/cmd/io/image.o
 
 $(OUT)/make-seeds: $(addprefix $(OUT)/tests/,fuzz/seeds.o harness.o support/onnx_text.o) $(SHARED) $(LIBRARY)
 	$(CC) $(SANITIZE) $^ $(LINK) -Wl,--defsym=LLVMFuzzerMutate=0 $(LIBS) $(shell pkg-config --libs check) -o $@
@@ -35,7 +35,7 @@ $(OUT)/pool-tsan: tests/backend/test_threads.c tests/harness.c backend/threads.c
 	$(CC) -O1 -fsanitize=thread $^ $(LIBS) $(shell pkg-config --libs check) -o $@
 
 $(OUT)/tests/%.o: FLAGS := -Wall -Wextra -Wno-missing-field-initializers
-$(OUT)/backend/codelets/isa/%.o: FLAGS := -O0 -DISA_NAME=baseline
+$(patsubst %.c,$(OUT)/%.o,$(wildcard backend/codelets/table.c backend/codelets/*/*.c)): FLAGS := -O0 -DISA_NAME=baseline
 
 $(OUT)/%.o: %.c | $(GENERATED) $(OUT)/api/config.h
 	@mkdir -p $(@D)
@@ -45,10 +45,9 @@ $(OUT)/%.pb-c.o: $(OUT)/%.pb-c.c | $(GENERATED)
 	$(CC) $(SANITIZE) -c $< -o $@
 
 $(OUT)/frontend/onnx.pb-c.c: $(ONNX_PROTO)
-	@mkdir -p $(@D)
-	protoc-c -I$(<D) --c_out=$(@D) $(<F)
-
-$(OUT)/%.pb-c.c: %.proto
+$(OUT)/frontend/additions.pb-c.c: frontend/model/additions.proto
+$(OUT)/api/executable.pb-c.c: api/executable/executable.proto
+$(GENERATED):
 	@mkdir -p $(@D)
 	protoc-c -I$(<D) -I$(dir $(ONNX_PROTO)) --c_out=$(@D) $(<F)
 
