@@ -8,6 +8,7 @@ test_sources = files(
   'api/plugin/test_plugins.c',
   'api/session/test_session.c',
   'api/session/test_stages.c',
+  'api/session/test_state.c',
   'api/session/test_warm_runs.c',
   'api/test_library.c',
   'api/test_repeated_flags.c',

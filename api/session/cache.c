@@ -6,30 +6,41 @@
 
 struct SpecialisationCache {
     SharedWeights *weights;
-    GHashTable *starts;       // ModelGraph * -> Frontier *
-    GHashTable *stage_starts; // the bytes of a graph's address and its done nodes -> Frontier *
+    GHashTable *starts;       // ModelGraph * -> StageStart *
+    GHashTable *stage_starts; // the bytes of a graph's address and its done nodes -> StageStart *
     GQueue spares;            // the stages that may be dropped, the most recently used first
-    int64_t spare_bytes;
-    guint drops_since_pruning;
+    int64_t spare_bytes, budget;
 };
 
-static void stage_start_free(void *data) {
-    StageStart *stage_start = data;
-    for (GList *link; (link = g_queue_pop_head_link(&stage_start->specialisations));)
-        specialisation_free(link->data);
-    g_free(stage_start);
+static void count_weights(SpecialisationCache *cache, const Specialisation *specialisation,
+                          void (*count)(WeightStore *, const GPtrArray *)) {
+    g_autoptr(GMutexLocker) locker G_GNUC_UNUSED = g_mutex_locker_new(&cache->weights->lock);
+    if (specialisation->program)
+        count(cache->weights->store, specialisation->program->weights);
 }
 
-SpecialisationCache *specialisation_cache_new(SharedWeights *weights) {
+static void drop(SpecialisationCache *cache, Specialisation *specialisation) {
+    count_weights(cache, specialisation, weight_store_release);
+    specialisation_free(specialisation);
+}
+
+static void empty_stage(G_GNUC_UNUSED void *key, void *stage_start, void *cache) {
+    for (GList *link; (link = g_queue_pop_head_link(&((StageStart *)stage_start)->specialisations));)
+        drop(cache, link->data);
+}
+
+SpecialisationCache *specialisation_cache_new(SharedWeights *weights, int64_t budget) {
     SpecialisationCache *cache = g_new0(SpecialisationCache, 1);
     cache->weights = weights;
-    cache->starts = g_hash_table_new_full(NULL, NULL, NULL, stage_start_free);
-    cache->stage_starts =
-        g_hash_table_new_full(g_bytes_hash, g_bytes_equal, (GDestroyNotify)g_bytes_unref, stage_start_free);
+    cache->budget = budget;
+    cache->starts = g_hash_table_new_full(NULL, NULL, NULL, g_free);
+    cache->stage_starts = g_hash_table_new_full(g_bytes_hash, g_bytes_equal, (GDestroyNotify)g_bytes_unref, g_free);
     return cache;
 }
 
 void specialisation_cache_free(SpecialisationCache *cache) {
+    g_hash_table_foreach(cache->starts, empty_stage, cache);
+    g_hash_table_foreach(cache->stage_starts, empty_stage, cache);
     g_hash_table_unref(cache->starts);
     g_hash_table_unref(cache->stage_starts);
     g_free(cache);
@@ -59,36 +70,78 @@ StageStart *specialisation_cache_stage(SpecialisationCache *cache, const ModelGr
     return stage_start;
 }
 
-// What a stage holds on its own. On the host, all of a session's stages work in the same memory.
-static int64_t working_bytes(const Specialisation *specialisation) {
+static int64_t array_bytes(GArray *array) {
+    return (int64_t)array->len * g_array_get_element_size(array);
+}
+
+// A program and its machine. On the host, all of a session's machines work in the same memory, which is not counted.
+static int64_t program_bytes(const Program *program) {
+    // Of a kernel, its codelet's state; of a step, its names and its tasks. The rest is doubled, for the machine.
+    enum { KERNEL_BYTES = 1024, STEP_BYTES = 512 };
+    int64_t bytes = 2 * (array_bytes(program->vertices) + array_bytes(program->addresses) +
+                         array_bytes(program->copies) + array_bytes(program->allocations)) +
+                    (int64_t)program->steps->len * STEP_BYTES;
+    for (guint i = 0; i < program->kernels->len; i++)
+        bytes += KERNEL_BYTES + kernel_operand_count(program_kernel(program, i)) * (int64_t)sizeof(View);
+    for (guint i = 0; program->device.target->tiled && i < program->tile_bytes->len; i++)
+        bytes += g_array_index(program->tile_bytes, int64_t, i);
+    return bytes;
+}
+
+static int64_t own_bytes(const Specialisation *specialisation) {
+    const ImportedStage *imported = specialisation->imported;
+    int64_t bytes = array_bytes(imported->assumptions) + array_bytes(imported->sources) +
+                    specialisation->feed_count * (int64_t)(sizeof(StageInput) + sizeof(Port)) +
+                    (specialisation->program ? program_bytes(specialisation->program) : 0);
+    for (guint i = 0; i < imported->assumptions->len; i++) {
+        const Tensor *contents = g_array_index(imported->assumptions, Assumption, i).contents;
+        bytes += contents ? type_bytes(&contents->type) : 0;
+    }
+    return bytes;
+}
+
+// The weights of `program` that `other`, which may be NULL, does not share: constants that depend on a shape, mostly.
+static int64_t unshared_bytes(const Program *program, const Program *other) {
     int64_t bytes = 0;
-    bool tiled = specialisation->program && specialisation->program->device.target->tiled;
-    for (guint i = 0; tiled && i < specialisation->program->tile_bytes->len; i++)
-        bytes += g_array_index(specialisation->program->tile_bytes, int64_t, i);
-    for (int i = 0; i < specialisation->feed_count; i++)
-        bytes += specialisation->feeds[i].contents ? type_bytes(&specialisation->feeds[i].type) : 0;
+    guint count = other ? other->weights->len : 0, next = 0; // the two list their weights in nearly the same order
+    for (guint i = 0; program && i < program->weights->len; i++) {
+        const Tensor *tensor = program->weights->pdata[i];
+        guint tried = 0;
+        while (tried < count && ((Tensor *)other->weights->pdata[(next + tried) % count])->data != tensor->data)
+            tried++;
+        if (tried == count)
+            bytes += type_bytes(&tensor->type) + (int64_t)sizeof *tensor;
+        else
+            next += tried + 1;
+    }
     return bytes;
 }
 
 static void unlink_spare(SpecialisationCache *cache, Specialisation *specialisation) {
     g_queue_unlink(&specialisation->stage_start->specialisations, &specialisation->by_stage);
     g_queue_unlink(&cache->spares, &specialisation->by_age);
-    cache->spare_bytes -= specialisation->working_bytes;
+    cache->spare_bytes -= specialisation->spare_bytes;
 }
 
 static void make_newest(SpecialisationCache *cache, Specialisation *specialisation) {
     Specialisation *previous = g_queue_peek_head(&specialisation->stage_start->specialisations);
     if (previous) {
         g_queue_push_head_link(&cache->spares, &previous->by_age);
-        cache->spare_bytes += previous->working_bytes;
+        previous->spare_bytes = previous->own_bytes + unshared_bytes(previous->program, specialisation->program);
+        cache->spare_bytes += previous->spare_bytes;
     }
     g_queue_push_head_link(&specialisation->stage_start->specialisations, &specialisation->by_stage);
+    while (cache->spares.length > MAX_SPARE_SPECIALISATIONS || cache->spare_bytes > cache->budget) {
+        Specialisation *oldest = g_queue_peek_tail(&cache->spares);
+        unlink_spare(cache, oldest);
+        drop(cache, oldest);
+    }
 }
 
 Specialisation *specialisation_cache_find(SpecialisationCache *cache, StageStart *stage_start, const Environment *env) {
     for (GList *link = stage_start->specialisations.head; link; link = link->next) {
         Specialisation *specialisation = link->data;
-        if (!assumptions_hold(specialisation->imported, env))
+        if (specialisation->obsolete || !assumptions_hold(specialisation->imported, env))
             continue;
         if (link != stage_start->specialisations.head) {
             unlink_spare(cache, specialisation);
@@ -99,38 +152,13 @@ Specialisation *specialisation_cache_find(SpecialisationCache *cache, StageStart
     return NULL;
 }
 
-void specialisation_cache_drop(SpecialisationCache *cache, StageStart *stage_start) {
-    specialisation_free(g_queue_pop_head_link(&stage_start->specialisations)->data);
-    Specialisation *newest = g_queue_peek_head(&stage_start->specialisations);
-    if (newest) {
-        g_queue_unlink(&cache->spares, &newest->by_age);
-        cache->spare_bytes -= newest->working_bytes;
-    }
-}
-
-// Constants that depend on a shape, such as masks, would pile up in the store. Once the cache has turned over, what no
-// stage has asked for since is unlikely to be asked for again.
-static void prune_weights(SpecialisationCache *cache) {
-    enum { FEWEST_DROPS = 64 };
-    if (++cache->drops_since_pruning < MAX(cache->spares.length, FEWEST_DROPS))
-        return;
-    cache->drops_since_pruning = 0;
-    g_autoptr(GMutexLocker) locker G_GNUC_UNUSED = g_mutex_locker_new(&cache->weights->lock);
-    weight_store_prune(cache->weights->store);
-}
-
 void specialisation_cache_add(SpecialisationCache *cache, StageStart *stage_start, Specialisation *specialisation) {
     specialisation->stage_start = stage_start;
     specialisation->next = specialisation->imported->last
                                ? NULL
                                : specialisation_cache_stage(cache, stage_start->graph, specialisation->imported->done);
     specialisation->by_stage.data = specialisation->by_age.data = specialisation;
-    specialisation->working_bytes = working_bytes(specialisation);
+    specialisation->own_bytes = own_bytes(specialisation);
+    count_weights(cache, specialisation, weight_store_retain);
     make_newest(cache, specialisation);
-    while (cache->spares.length > MAX_SPARE_SPECIALISATIONS || cache->spare_bytes > MAX_SPARE_BYTES) {
-        Specialisation *oldest = g_queue_peek_tail(&cache->spares);
-        unlink_spare(cache, oldest);
-        specialisation_free(oldest);
-        prune_weights(cache);
-    }
 }

@@ -1,6 +1,5 @@
 // CompileOptions as a value: its defaults, a deep copy, and freeing what it owns.
-#include "api/session/session.h"
-#include "backend/target.h"
+#include "api/session/compile.h"
 
 void compile_options_init(CompileOptions *options) {
     *options = (CompileOptions){.passes.optimize = true, .lowering.fuse = true};
@@ -12,6 +11,7 @@ void compile_options_clear(CompileOptions *options) {
     g_clear_pointer(&options->dims, g_hash_table_unref);
     g_clear_pointer(&options->constants, g_hash_table_unref);
     g_clear_pointer(&options->outputs, g_strfreev);
+    g_clear_pointer(&options->state, g_strfreev);
     g_clear_pointer(&options->passes.disabled, g_strfreev);
     g_clear_pointer(&options->passes.inplace_priority, g_hash_table_unref);
     g_clear_pointer(&options->passes.grad, g_strfreev);
@@ -52,6 +52,7 @@ CompileOptions compile_options_copy(const CompileOptions *options) {
     copy.dims = copy_table(options->dims, copy_size, g_free);
     copy.constants = copy_table(options->constants, share_tensor, (GDestroyNotify)tensor_unref);
     copy.outputs = copy_list(options->outputs);
+    copy.state = copy_list(options->state);
     copy.passes.disabled = copy_list(options->passes.disabled);
     copy.passes.inplace_priority = copy_table(options->passes.inplace_priority, NULL, NULL);
     copy.passes.grad = copy_list(options->passes.grad);

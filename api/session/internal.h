@@ -12,6 +12,8 @@ typedef struct Recycler Recycler;
 Recycler *recycler_new(void);
 // Its tensors stay valid, and may be released on any thread.
 void recycler_unref(Recycler *recycler);
+// Frees the idle memory if it is more than `kept` bytes, and far more than was asked for since the last call.
+void recycler_trim(Recycler *recycler, int64_t kept);
 // As tensor_new, but the elements are unspecified.
 Tensor *recycler_tensor(Recycler *recycler, const Type *type, GError **error);
 
@@ -22,7 +24,9 @@ struct Session {
     ThreadPool *pool;
     uint64_t seed;
     MachineOptions machine_options;
+    int64_t cache_bytes;
     WorkingMemory memory;
+    int64_t last_needed; // of that, by the run before
     Recycler *results;
     ModelSummary summary;
     bool is_executable;

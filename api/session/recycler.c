@@ -7,7 +7,8 @@ enum {
 
 struct Recycler {
     GMutex lock;
-    GQueue idle; // GBytes, the latest first
+    GQueue idle;  // GBytes, the latest first
+    int64_t lent; // in bytes, since the last trim
 };
 
 typedef struct {
@@ -43,9 +44,21 @@ static void end_loan(void *data) {
     g_free(loan);
 }
 
+void recycler_trim(Recycler *recycler, int64_t kept) {
+    enum { FAR_MORE = 4 };
+    g_autoptr(GMutexLocker) locker G_GNUC_UNUSED = g_mutex_locker_new(&recycler->lock);
+    int64_t idle = 0;
+    for (const GList *link = recycler->idle.head; link; link = link->next)
+        idle += (int64_t)g_bytes_get_size(link->data);
+    if (idle > MAX(kept, FAR_MORE * recycler->lent))
+        g_queue_clear_full(&recycler->idle, (GDestroyNotify)g_bytes_unref);
+    recycler->lent = 0;
+}
+
 // A new block replaces the oldest idle one, so there are never more than were once in use together.
 static GBytes *take_block(Recycler *recycler, int64_t size, GError **error) {
     g_autoptr(GMutexLocker) locker G_GNUC_UNUSED = g_mutex_locker_new(&recycler->lock);
+    recycler->lent += size;
     for (GList *link = recycler->idle.head; link; link = link->next) {
         GBytes *block = link->data;
         int64_t room = (int64_t)g_bytes_get_size(block);

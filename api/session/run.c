@@ -326,7 +326,7 @@ static Specialisation *specialise_for_state(Session *session, const RunValue *co
     }
     if (!first || !first->whole || !states_outgrow(session->states, first))
         return first;
-    specialisation_cache_drop(session->cache, first->stage_start);
+    first->obsolete = true;
     return specialise_first(session, inputs, error);
 }
 
@@ -399,9 +399,24 @@ static bool run_with_state(Session *session, const RunValue *const *inputs, RunV
     return ran;
 }
 
+// What a huge request needed goes back to the system after the next one that is not, or at once if the one before was
+// not.
+static void trim_memory(Session *session) {
+    enum { KEPT_BYTES = 16 << 20 };
+    int64_t needed = session->memory.needed;
+    if (session->runs > 1)
+        session->memory.needed = MIN(needed, session->last_needed);
+    session->last_needed = needed;
+    working_memory_trim(&session->memory, KEPT_BYTES);
+    recycler_trim(session->results, KEPT_BYTES);
+}
+
 bool session_run(Session *session, const RunValue *const *inputs, RunValue *outputs, GError **error) {
     if (session->text && !session_compile(session, error))
         return false;
     session->runs++;
-    return (session->states ? run_with_state : run_all)(session, inputs, outputs, error);
+    bool ran = (session->states ? run_with_state : run_all)(session, inputs, outputs, error);
+    if (session->cache)
+        trim_memory(session);
+    return ran;
 }

@@ -14,6 +14,7 @@ static Session *session_new(const char *path, const RunOptions *options, GError 
     *session = (Session){.path = g_strdup(path),
                          .pool = pool,
                          .seed = options->seed,
+                         .cache_bytes = options->cache_bytes,
                          .machine_options = options->machine,
                          .results = recycler_new(),
                          .notes = g_ptr_array_new_with_free_func(g_free),
@@ -65,7 +66,9 @@ void session_forget_specialisations(Session *session) {
     g_clear_pointer(&session->cache, specialisation_cache_free);
     g_clear_pointer(&session->stage_break, g_free);
     g_ptr_array_set_size(session->programs, 0);
-    session->cache = specialisation_cache_new(session->weights);
+    enum { HOST_CACHE_BYTES = 64 << 20, TILED_CACHE_BYTES = 256 << 20 }; // the latter counts tile memory too
+    int64_t usual = session->options.device.target->tiled ? TILED_CACHE_BYTES : HOST_CACHE_BYTES;
+    session->cache = specialisation_cache_new(session->weights, session->cache_bytes ? session->cache_bytes : usual);
     session->whole = NULL;
     session->compiled = false;
 }
@@ -105,13 +108,13 @@ static bool configure(Session *session, const CompileOptions *options, GError **
         compile_options_clear(&copy);
         return false;
     }
-    session_forget_specialisations(session);
     compile_options_clear(&session->options);
     g_clear_pointer(&session->signature, signature_free);
     g_clear_pointer(&session->inputs, g_array_unref);
     g_clear_pointer(&session->outputs, g_array_unref);
     session->options = copy;
     session->options.passes.notes = session->notes;
+    session_forget_specialisations(session);
     session->signature = signature;
     session->inputs = g_array_ref(signature->inputs);
     session->outputs = g_array_ref(signature->outputs);

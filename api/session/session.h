@@ -13,6 +13,7 @@ typedef struct {
     uint64_t seed;
     char **plugins; // paths, or NULL
     MachineOptions machine;
+    int64_t cache_bytes; // for the programs of earlier shapes; 0 for the device's default
 } RunOptions;
 
 // Reads an .onnx file, a .tsx file or the IR's text form, told apart by content. Nothing is compiled yet.

@@ -29,7 +29,8 @@ typedef struct Specialisation {
     // For the cache and the session.
     struct StageStart *stage_start, *next;
     GList by_stage, by_age;
-    int64_t working_bytes;
+    int64_t own_bytes, spare_bytes; // without its weights; and with those that the one after it lacks
+    bool obsolete;                  // it is not to be found again
     uint64_t last_run;
 } Specialisation;
 
@@ -57,16 +58,14 @@ typedef struct StageStart {
 
 typedef struct SpecialisationCache SpecialisationCache;
 
-// Besides the newest specialisation of each stage, it keeps at most so many, holding at most so much working memory.
-enum { MAX_SPARE_SPECIALISATIONS = 512, MAX_SPARE_BYTES = 256 << 20 };
+// Besides the newest specialisation of each stage, it keeps at most so many, holding at most `budget` bytes.
+enum { MAX_SPARE_SPECIALISATIONS = 512 };
 
-SpecialisationCache *specialisation_cache_new(SharedWeights *weights);
+SpecialisationCache *specialisation_cache_new(SharedWeights *weights, int64_t budget);
 void specialisation_cache_free(SpecialisationCache *cache);
 
 StageStart *specialisation_cache_stage(SpecialisationCache *cache, const ModelGraph *graph, const uint8_t *done);
 // One whose assumptions hold, or NULL. It stays valid until another of its stage is found or added.
 Specialisation *specialisation_cache_find(SpecialisationCache *cache, StageStart *stage_start, const Environment *env);
-// Drops the one that was last found or added.
-void specialisation_cache_drop(SpecialisationCache *cache, StageStart *stage_start);
 void specialisation_cache_add(SpecialisationCache *cache, StageStart *stage_start,
                               Specialisation *specialisation); // takes the stage

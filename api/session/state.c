@@ -179,7 +179,8 @@ bool state_move(State *state, const Type *storage_type, GError **error) {
     if (type_equal(&state->storage->type, storage_type))
         return true;
     state_fetch(state);
-    State moved = {.storage = tensor_new(storage_type, error)};
+    g_autoptr(GBytes) bytes = bytes_allocate(type_bytes(storage_type), error); // room costs nothing until it is used
+    State moved = {.storage = bytes ? tensor_from_bytes(storage_type, bytes, error) : NULL};
     if (!moved.storage || !state_set_type(&moved, &state->value.tensor->type, error)) {
         state_forget(&moved);
         return false;

@@ -20,7 +20,7 @@ static TileMemory *account_arena(const Program *program) {
 
 const Target host_target = {
     .alignment = 64,
-    .lower = lower_for_host,
+    .lower = host_lower,
     .before_placing = mark_banded_runs,
     .check_fit = check_arena_fits,
     .load = host_load,

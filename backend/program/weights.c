@@ -1,16 +1,20 @@
 #include "backend/program/weights.h"
 
+#include <string.h>
+
 // Each slab is larger than the last, so a small model pays for little and a large one wastes little.
 enum { FIRST_SLAB = 128 << 10, LARGEST_SLAB = 64 << 20, CACHE_LINE = 64 };
 
 typedef struct {
     Key key;
     Tensor *tensor;
-    bool used;
+    int users;
 } Entry;
 
 struct WeightStore {
-    GHashTable *entries;
+    GHashTable *entries;   // by key
+    GHashTable *by_tensor; // the same
+    bool has_forgotten, has_adopted;
     int64_t additions;
     GBytes *slab;
     int64_t slab_used;
@@ -24,6 +28,7 @@ static void entry_free(void *entry) {
 WeightStore *weight_store_new(void) {
     WeightStore *store = g_new0(WeightStore, 1);
     store->entries = g_hash_table_new_full(key_hash, key_equal, NULL, entry_free);
+    store->by_tensor = g_hash_table_new(NULL, NULL);
     return store;
 }
 
@@ -31,34 +36,90 @@ void weight_store_free(WeightStore *store) {
     if (!store)
         return;
     g_hash_table_unref(store->entries);
+    g_hash_table_unref(store->by_tensor);
     g_bytes_unref(store->slab);
     g_free(store);
 }
 
 Tensor *weight_store_find(WeightStore *store, Key key) {
     Entry *entry = g_hash_table_lookup(store->entries, &key);
-    if (!entry)
-        return NULL;
-    entry->used = true;
-    return tensor_ref(entry->tensor);
+    return entry ? tensor_ref(entry->tensor) : NULL;
+}
+
+static void forget(WeightStore *store, Entry *entry) {
+    if (g_hash_table_lookup(store->by_tensor, entry->tensor) == entry)
+        g_hash_table_remove(store->by_tensor, entry->tensor);
+    g_hash_table_remove(store->entries, &entry->key);
+}
+
+static void insert(WeightStore *store, Key key, Tensor *tensor, int users) {
+    Entry *entry = g_new(Entry, 1), *old = g_hash_table_lookup(store->entries, &key);
+    *entry = (Entry){key, tensor_ref(tensor), users};
+    if (old)
+        forget(store, old);
+    g_hash_table_insert(store->entries, &entry->key, entry);
+    g_hash_table_insert(store->by_tensor, tensor, entry);
 }
 
 void weight_store_add(WeightStore *store, Key key, Tensor *tensor) {
-    Entry *entry = g_new(Entry, 1);
-    *entry = (Entry){key, tensor_ref(tensor), true};
-    g_hash_table_replace(store->entries, &entry->key, entry);
+    insert(store, key, tensor, 0);
     store->additions++;
 }
 
-static gboolean take_unused(G_GNUC_UNUSED void *key, void *value, G_GNUC_UNUSED void *data) {
-    Entry *entry = value;
-    bool unused = !entry->used;
-    entry->used = false;
-    return unused;
+void weight_store_retain(WeightStore *store, const GPtrArray *weights) {
+    for (guint i = 0; i < weights->len; i++) {
+        Entry *entry = g_hash_table_lookup(store->by_tensor, weights->pdata[i]);
+        if (entry)
+            entry->users++;
+    }
 }
 
-void weight_store_prune(WeightStore *store) {
-    g_hash_table_foreach_remove(store->entries, take_unused, NULL);
+void weight_store_release(WeightStore *store, const GPtrArray *weights) {
+    for (guint i = 0; i < weights->len; i++) {
+        Entry *entry = g_hash_table_lookup(store->by_tensor, weights->pdata[i]);
+        if (entry && --entry->users <= 0) {
+            forget(store, entry);
+            store->has_forgotten = true;
+        }
+    }
+}
+
+static void stored_weight_clear(void *weight) {
+    tensor_unref(((StoredWeight *)weight)->tensor);
+}
+
+GArray *stored_weights_new(void) {
+    GArray *weights = g_array_new(false, false, sizeof(StoredWeight));
+    g_array_set_clear_func(weights, stored_weight_clear);
+    return weights;
+}
+
+static int compare_keys(const void *a, const void *b) {
+    return memcmp(&((const StoredWeight *)a)->key, &((const StoredWeight *)b)->key, sizeof(Key));
+}
+
+GArray *weight_store_list(const WeightStore *store) {
+    GArray *weights = stored_weights_new();
+    GHashTableIter entries;
+    g_hash_table_iter_init(&entries, store->entries);
+    for (void *value; g_hash_table_iter_next(&entries, NULL, &value);) {
+        Entry *entry = value;
+        Key own_key = tensor_key(entry->tensor);
+        if (!key_equal(&own_key, &entry->key) && entry->tensor->type.dtype != DT_STRING)
+            g_array_append_vals(weights, &(StoredWeight){entry->key, tensor_ref(entry->tensor)}, 1);
+    }
+    g_array_sort(weights, compare_keys);
+    return weights;
+}
+
+void weight_store_adopt(WeightStore *store, const GArray *weights) {
+    for (guint i = 0; i < weights->len; i++)
+        insert(store, g_array_index(weights, StoredWeight, i).key, g_array_index(weights, StoredWeight, i).tensor, 1);
+    store->has_adopted |= weights->len > 0;
+}
+
+bool weight_store_has_adopted(const WeightStore *store) {
+    return store->has_adopted;
 }
 
 int64_t weight_store_additions(const WeightStore *store) {
@@ -69,7 +130,8 @@ Tensor *weight_store_allocate(WeightStore *store, const Type *type, GError **err
     if (!type_check(type, error))
         return NULL;
     int64_t size = type_bytes(type), capacity = store->slab ? (int64_t)g_bytes_get_size(store->slab) : 0;
-    if (size == 0 || size > LARGEST_SLAB / 4)
+    // Once weights come and go with shapes, one that stayed would hold on to a whole slab.
+    if (size == 0 || size > LARGEST_SLAB / 4 || store->has_forgotten)
         return tensor_new(type, error);
     if (store->slab_used + size > capacity) {
         GBytes *slab = bytes_allocate_dense(MAX(size, CLAMP(4 * capacity, FIRST_SLAB, LARGEST_SLAB)), error);

@@ -12,10 +12,26 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(WeightStore, weight_store_free)
 // A new reference, or NULL.
 Tensor *weight_store_find(WeightStore *store, Key key);
 void weight_store_add(WeightStore *store, Key key, Tensor *tensor);
-// Forgets the weights that have been neither found nor added since the last call. Programs keep their own.
-void weight_store_prune(WeightStore *store);
+// Count the programs that use these weights (Tensor *). One that loses its last user is forgotten.
+void weight_store_retain(WeightStore *store, const GPtrArray *weights);
+void weight_store_release(WeightStore *store, const GPtrArray *weights);
 // How many tensors have been added, ever: tests use it to show that nothing is packed twice.
 int64_t weight_store_additions(const WeightStore *store);
 
 // A zeroed tensor to fill and add. Weights are cut from shared slabs so that small ones sit in huge pages too.
 Tensor *weight_store_allocate(WeightStore *store, const Type *type, GError **error);
+
+// ---- Weights in an executable.
+
+typedef struct {
+    Key key;
+    Tensor *tensor;
+} StoredWeight;
+
+// A new array of StoredWeight, which owns its tensors.
+GArray *stored_weights_new(void);
+// The same, with all that were computed and not merely noted, in the order of their keys.
+GArray *weight_store_list(const WeightStore *store);
+// Adds weights that are never forgotten. They come from a file, so from now on what is found may be of any type.
+void weight_store_adopt(WeightStore *store, const GArray *weights);
+bool weight_store_has_adopted(const WeightStore *store);

@@ -33,7 +33,7 @@ typedef struct {
     Graph *graph;
     const Device *device;
     WeightStore *store;
-    bool fuse;
+    bool fuse, keeps_state;
     GroupOrder schedules[2]; // in the graph's order, and depth first
 } Problem;
 
@@ -41,6 +41,9 @@ static void mapper_init(Mapper *m, const Problem *problem, const Strategy *strat
     const Graph *graph = problem->graph;
     *m = (Mapper){problem->device, strategy, assembler_new(problem->device, graph), problem->store};
     m->fuse = problem->fuse;
+    m->graph = graph;
+    m->keeps_state = problem->keeps_state;
+    m->states = g_new0(ResidentState, graph->outputs->len + 1);
     m->input_numbers = g_new0(int, graph->value_count + 1);
     for (int i = 0; i < (int)graph->inputs->len; i++)
         m->input_numbers[graph_input(graph, i)->id] = i;
@@ -54,6 +57,11 @@ static void mapper_init(Mapper *m, const Problem *problem, const Strategy *strat
 
 static void mapper_clear(Mapper *m) {
     assembler_free(m->assembler);
+    for (guint i = 0; i < m->graph->outputs->len; i++) {
+        mapping_free(m->states[i].home);
+        mapping_free(m->states[i].next);
+    }
+    g_free(m->states);
     g_free(m->input_numbers);
     g_free(m->weight_bytes);
     g_free(m->tile_tasks);
@@ -82,6 +90,8 @@ static void take_turn(Mapper *m, const Graph *graph, const Turn *turn, bool *exp
     lower_group(m, &turn->group);
     for (guint i = 0; turn->outputs && i < turn->outputs->len; i++) {
         int output = GPOINTER_TO_INT(turn->outputs->pdata[i]), updates = graph_output(graph, output)->updates;
+        if (defer_state(m, graph, output))
+            continue;
         // The host has one memory for both, so the old contents must be on the tiles before the new ones leave.
         if (updates >= 0 && !expired[graph_input(graph, updates)->id] && graph_input(graph, updates)->readers > 0)
             mapping_of(m, graph_input(graph, updates));
@@ -116,6 +126,8 @@ static Program *try_strategy(const Problem *problem, const Strategy *strategy, b
     Mapper m;
     mapper_init(&m, problem, strategy);
     take_turns(&m, problem->graph, problem->schedules[strategy->depth_first].turns, NULL);
+    if (!m.error)
+        store_states(&m);
     *overflowed = !m.error;
     Program *program = m.error ? NULL : assembler_finish(m.assembler, error);
     if (m.error)
@@ -195,7 +207,7 @@ void lower_body(Mapper *outer, Graph *body, Mapping *const *inputs, Mapping *con
 static Program *schedule_and_map(Graph *graph, const Device *device, const LowerOptions *options, WeightStore *store,
                                  GError **error) {
     Group **groups = fuse_for_tiles(graph, options->fuse);
-    Problem problem = {graph, device, store, options->fuse};
+    Problem problem = {graph, device, store, options->fuse, options->states != NULL};
     bool scheduled = group_order_init(&problem.schedules[0], graph, groups, device, options->cuts, false, error) &&
                      group_order_init(&problem.schedules[1], graph, groups, device, options->cuts, true, error);
     Program *program = scheduled ? try_attempts(&problem, error) : NULL;
