@@ -167,7 +167,10 @@ static bool apply_options(TesseraSession *session, const char *path, const Tesse
     add_sources(session, session_files(session->session));
     add_sources(session, options->run.plugins);
     bool compiled = session_is_executable(session->session);
-    if (compiled ? !library_check_repeated_flags(session, options, error) : !library_configure(session, options, error))
+    TesseraOptions early = *options;
+    if (options->constants)
+        early.compile.batch = 0; // which inputs hold examples is not yet known
+    if (compiled ? !library_check_repeated_flags(session, options, error) : !library_configure(session, &early, error))
         return false;
     list_positional_inputs(session);
     if (compiled)

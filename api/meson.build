@@ -11,6 +11,7 @@ sources += files(
   'plugin/custom.c',
   'plugin/loader.c',
   'repeated_flags.c',
+  'session/batch.c',
   'session/cache.c',
   'session/compile.c',
   'session/compile_options.c',

@@ -18,12 +18,25 @@ static const Flag flags[] = {
     {NULL},
 };
 
+// The first axis of the first input that must be given counts them.
+static int64_t examples_in_run(const Runner *runner) {
+    for (int i = 0; i < runner_input_count(runner); i++) {
+        const ValueInfo *input = runner_input(runner, i);
+        const RunValue *given = g_hash_table_lookup(runner->given, input->name);
+        const Type *type = given && given->tensor ? &given->tensor->type : &input->type;
+        if (!input->has_default && !input->sequence && type->rank > 0)
+            return MAX(type->dims[0], 1);
+    }
+    return 1;
+}
+
 static bool add_report(json_t *reports, const char *path, GError **error) {
     g_autoptr(Runner) runner = runner_open(path, error);
     if (!runner || (out_path && !runner_check_output_path(runner, out_path, error)))
         return false;
+    int64_t examples = 0;
     g_autoptr(GPtrArray) programs =
-        training_requested() ? training_programs(runner, error) : runner_programs(runner, error);
+        training_requested() ? training_programs(runner, &examples, error) : runner_programs(runner, error);
     if (!programs)
         return false;
     Device device;
@@ -35,7 +48,12 @@ static bool add_report(json_t *reports, const char *path, GError **error) {
         return usage_error(error, "the page shows a tiled device, and %s is for the host; `bench --profile` times that",
                            path);
     progress("adding up %s", path);
-    ReportRequest request = {path, &device, programs, session_interpreted_ops(runner->session), out_path != NULL};
+    ReportRequest request = {path,
+                             &device,
+                             programs,
+                             session_interpreted_ops(runner->session),
+                             out_path != NULL,
+                             examples ? examples : examples_in_run(runner)};
     json_array_append_new(reports, report_build(&request));
     progress_end();
     return true;

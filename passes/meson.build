@@ -1,6 +1,8 @@
 sources += files(
   'absorb.c',
   'autodiff.c',
+  'batch/batch.c',
+  'batch/rules.c',
   'exactness.c',
   'inplace.c',
   'integer/convolutions.c',

@@ -1,7 +1,8 @@
 // One step of training, and validation.
 //
 // A step takes the next rows of the epoch's order, and deals them out a batch at a time, to the ranks in turn. So any
-// way of splitting a step into batches and ranks sees the same examples, and the same random numbers.
+// way of splitting a step into batches and ranks sees the same examples, and the same random numbers. A batch here is
+// one of the model's own, of which a run may take several.
 #include "train/trainer.h"
 
 #include "frontend/import/import.h"
@@ -31,15 +32,20 @@ static const int64_t *next_rows(Trainer *t) {
     return t->order + at->row;
 }
 
-static void set_random_keys(const Trainer *t, uint64_t draw) {
+static void set_random_keys(const Trainer *t, int64_t copy, uint64_t draw) {
     Tensor *keys = workspace_find(t->workspace, RANDOM_INPUT);
     if (!keys)
         return;
-    ((uint64_t *)keys->data)[0] = key_of_bytes((uint64_t[]){draw, t->position.seed}, 2 * sizeof(uint64_t)).low;
-    ((uint64_t *)keys->data)[1] = key_of_bytes(&draw, sizeof draw).low;
+    uint64_t *pair = (uint64_t *)keys->data + 2 * copy;
+    pair[0] = key_of_bytes((uint64_t[]){draw, t->position.seed}, 2 * sizeof(uint64_t)).low;
+    pair[1] = key_of_bytes(&draw, sizeof draw).low;
 }
 
-static int64_t batches_in_step(const Trainer *t) {
+static int64_t own_batch(const Trainer *t) {
+    return t->setup->batch / t->setup->copies;
+}
+
+static int64_t runs_in_step(const Trainer *t) {
     return t->step_rows / t->setup->batch;
 }
 
@@ -51,7 +57,7 @@ static void set_scalars(Trainer *t) {
     workspace_set(t->workspace, MEAN_GAIN_INPUT, 1 / (1 - pow(optimizer->beta1, step)));
     workspace_set(t->workspace, ROOT_GAIN_INPUT, 1 / sqrt(1 - pow(optimizer->beta2, step)));
     workspace_set(t->workspace, SCALE_INPUT, scale);
-    workspace_set(t->workspace, UNSCALE_INPUT, 1 / (scale * (double)batches_in_step(t)));
+    workspace_set(t->workspace, UNSCALE_INPUT, 1 / (scale * (double)runs_in_step(t)));
 }
 
 static void copy_tensors(const GPtrArray *to, const GPtrArray *from) {
@@ -78,10 +84,15 @@ static bool attempt_step(Trainer *t, const int64_t *rows, GError **error) {
     const Ranks *ranks = &t->options.ranks;
     set_scalars(t);
     t->loss = 0;
-    for (int64_t batch = ranks->rank; batch < batches_in_step(t); batch += ranks->count) {
-        dataset_fill(t->setup->data, rows + batch * t->setup->batch);
-        set_random_keys(t, t->position.draws + batch);
-        workspace_set(t->workspace, ADDS_INPUT, batch != ranks->rank);
+    int64_t size = own_batch(t), batch = ranks->rank;
+    g_autofree int64_t *dealt = g_new(int64_t, t->setup->batch);
+    for (int64_t run = 0; run < t->setup->accumulate; run++) {
+        for (int64_t copy = 0; copy < t->setup->copies; copy++, batch += ranks->count) {
+            memcpy(dealt + copy * size, rows + batch * size, size * sizeof *rows);
+            set_random_keys(t, copy, t->position.draws + batch);
+        }
+        dataset_fill(t->setup->data, dealt);
+        workspace_set(t->workspace, ADDS_INPUT, run > 0);
         if (!bound_program_run(t->first, error))
             return false;
         t->loss += tensor_double(workspace_find(t->workspace, LOSS_OUTPUT_NAME), 0);
@@ -89,7 +100,7 @@ static bool attempt_step(Trainer *t, const int64_t *rows, GError **error) {
     if (!sum_over_ranks(t, (const Summand *)t->summands->data, (int)t->summands->len, error))
         return false;
     average_statistics(t);
-    t->loss /= (double)batches_in_step(t);
+    t->loss /= (double)runs_in_step(t);
     return !t->update || !isfinite(t->loss) || bound_program_run(t->update, error);
 }
 
@@ -120,7 +131,7 @@ static bool report_divergence(Trainer *t, const int64_t *rows, GError **error) {
 static void advance(Trainer *t) {
     Position *at = &t->position;
     at->step++;
-    at->draws += batches_in_step(t);
+    at->draws += t->step_rows / own_batch(t);
     at->row += t->step_rows;
     if (at->row + t->step_rows > dataset_rows(t->setup->data)) {
         at->epoch++;
@@ -154,33 +165,40 @@ bool trainer_step(Trainer *t, GError **error) {
     return true;
 }
 
-// The sum over a batch's first `used` examples. An output that is not by example counts its mean for each.
-static double sum_of_examples(const Tensor *values, int64_t used, int64_t batch) {
-    int64_t count = type_count(&values->type) == batch ? used : type_count(&values->type);
+// The sum over the first `used` examples of one batch in a run. An output that is not by example counts its mean for
+// each.
+static double sum_of_examples(const Trainer *t, const Tensor *values, int64_t copy, int64_t used) {
+    int64_t length = type_count(&values->type) / t->setup->copies, count = length == own_batch(t) ? used : length;
     double sum = 0;
     for (int64_t i = 0; i < count; i++)
-        sum += tensor_double(values, i);
+        sum += tensor_double(values, copy * length + i);
     return sum * (double)used / (double)count;
 }
 
-// The last batch is filled up by repeating its examples, which do not count again.
+// The last batch is filled up by repeating its examples, and the last run by repeating its first batch. They do not
+// count again.
 bool trainer_validate(Trainer *t, Metrics *metrics, GError **error) {
-    int64_t count = dataset_rows(t->validation_data), batch = t->setup->batch;
+    int64_t count = dataset_rows(t->validation_data), size = own_batch(t), run = t->setup->batch;
     const Tensor *accuracies = workspace_find(t->workspace, ACCURACIES_OUTPUT);
-    g_autofree int64_t *rows = g_new(int64_t, batch);
+    g_autofree int64_t *rows = g_new(int64_t, run);
     double sums[2] = {0};
-    for (int64_t first = t->options.ranks.rank * batch; first < count; first += t->options.ranks.count * batch) {
-        int64_t used = MIN(batch, count - first);
-        for (int64_t i = 0; i < batch; i++)
-            rows[i] = first + i % used;
+    for (int64_t first = t->options.ranks.rank * run; first < count; first += t->options.ranks.count * run) {
+        for (int64_t copy = 0; copy < t->setup->copies; copy++) {
+            int64_t start = first + copy * size < count ? first + copy * size : first;
+            for (int64_t i = 0; i < size; i++)
+                rows[copy * size + i] = start + i % MIN(size, count - start);
+            set_random_keys(t, copy, ~(uint64_t)start);
+        }
         dataset_fill(t->validation_data, rows);
-        set_random_keys(t, ~(uint64_t)first);
         if (!bound_program_run(t->validation, error)) {
             g_prefix_error(error, "%s: ", t->options.validation);
             return false;
         }
-        sums[0] += sum_of_examples(workspace_find(t->workspace, LOSSES_OUTPUT), used, batch);
-        sums[1] += accuracies ? sum_of_examples(accuracies, used, batch) : 0;
+        for (int64_t copy = 0; copy < t->setup->copies && first + copy * size < count; copy++) {
+            int64_t used = MIN(size, count - first - copy * size);
+            sums[0] += sum_of_examples(t, workspace_find(t->workspace, LOSSES_OUTPUT), copy, used);
+            sums[1] += accuracies ? sum_of_examples(t, accuracies, copy, used) : 0;
+        }
     }
     if (!sum_over_ranks(t, &(Summand){sums, 2, true}, 1, error))
         return false;

@@ -9,6 +9,9 @@
 #include <string.h>
 
 enum { DEFAULT_BATCH = 32 };
+// The working memory beyond which a run on the host takes fewer batches at once. It is not the machine's, so that the
+// rounding is the same on all.
+#define HOST_RUN_BYTES ((int64_t)2 << 30)
 
 #define add_note(setup, ...) g_ptr_array_add((setup)->session->notes, g_strdup_printf(__VA_ARGS__))
 
@@ -18,6 +21,8 @@ static const ValueInfo *input_at(const TrainingSetup *setup, guint index) {
 
 // The size that the model's first input gives its first axis, or 0.
 static int64_t fixed_batch(const TrainingSetup *setup) {
+    if (setup->compile.batch)
+        return setup->session->signature->own_batch;
     for (guint i = 0; i < session_inputs(setup->session)->len; i++) {
         const ValueInfo *input = input_at(setup, i);
         if (!input->has_default && input->type.rank > 0 && input->type.dims[0] > 0)
@@ -27,22 +32,15 @@ static int64_t fixed_batch(const TrainingSetup *setup) {
 }
 
 static bool choose_batch(TrainingSetup *setup, const StepOptions *options, GError **error) {
-    int64_t fixed = fixed_batch(setup);
-    setup->batch = fixed ? fixed : options->batch;
+    int64_t fixed = fixed_batch(setup), asked = options->batch ? options->batch : setup->compile.batch;
+    setup->batch = asked ? asked : fixed;
     setup->accumulate = options->accumulate;
     if (!setup->batch) {
         setup->batch = setup->data ? MIN(DEFAULT_BATCH, dataset_rows(setup->data)) : DEFAULT_BATCH;
         add_note(setup, "the model leaves its batch size open, so it is %" PRId64 "; --batch sets it", setup->batch);
     }
-    if (!options->batch || options->batch == setup->batch)
-        return true;
-    if (options->batch % fixed != 0)
-        return fail(error, "--batch %" PRId64 " is not a multiple of the model's fixed batch size, %" PRId64,
-                    options->batch, fixed);
-    setup->accumulate *= options->batch / fixed;
-    add_note(setup, "the model's batch size is fixed at %" PRId64 ", so each step adds up %" PRId64 " such batches",
-             fixed, setup->accumulate);
-    return true;
+    setup->copies = fixed ? setup->batch / fixed : 1;
+    return !fixed || check_batch(setup->batch, fixed, error);
 }
 
 static bool list_inputs(TrainingSetup *setup, GError **error) {
@@ -76,7 +74,7 @@ static bool fix_shape(TrainingSetup *setup, const ValueInfo *input, const char *
                     input->name, dims_text(dims).text, type);
     if (open)
         return fail(error, "the input '%s' is %s; --data, --shape or --dim would fix its shape", input->name, type);
-    dims.at[0] = setup->batch;
+    dims.at[0] = setup->batch / setup->copies;
     g_hash_table_insert(setup->compile.shapes, g_strdup(input->name), g_memdup2(&dims, sizeof dims));
     return true;
 }
@@ -111,8 +109,9 @@ static void choose_variables(TrainingSetup *setup) {
     setup->compile.passes.grad = g_strv_builder_end(names);
 }
 
-static ImportedStage *import_model(const TrainingSetup *setup, GError **error) {
+static ImportedStage *import_model(TrainingSetup *setup, GPtrArray *notes, GError **error) {
     OnnxModel *model = setup->session->model;
+    setup->compile.batch = setup->copies > 1 ? setup->batch : 0;
     g_autoptr(ModelSignature) signature = signature_new(model, &setup->compile, error);
     g_autofree char *open = NULL;
     if (!signature || !model_check_ops(model, signature->output_slots, error) ||
@@ -121,7 +120,8 @@ static ImportedStage *import_model(const TrainingSetup *setup, GError **error) {
     ImportRequest request = {signature->env,          model->graph,
                              signature->output_slots, .inputs = signature->variables,
                              .types_only = true,      .one_stage = true};
-    g_autoptr(ImportedStage) stage = open ? NULL : import_stage(&request, error);
+    PassOptions options = {.training = &setup->training, .notes = notes};
+    g_autoptr(ImportedStage) stage = open ? NULL : signature_import(signature, &request, &options, error);
     if (open || (stage && !stage->last)) {
         fail(error, "training needs the model to be one stage, but %s", open ? open : stage->stage_break);
         return NULL;
@@ -137,12 +137,16 @@ static bool computes_in_half_precision(const Graph *graph) {
     return false;
 }
 
-static bool fit_loss(TrainingSetup *setup, GError **error) {
-    g_autoptr(ImportedStage) stage = import_model(setup, error);
-    if (!stage)
-        return false;
-    setup->training.scales_loss = setup->training.half_precision || computes_in_half_precision(stage->graph);
-    const Type *prediction = &graph_output(stage->graph, 0)->value->type;
+// Keeps the examples in a step.
+static void set_copies(TrainingSetup *setup, int64_t copies) {
+    setup->accumulate = setup->accumulate * setup->copies / copies;
+    setup->batch = setup->batch / setup->copies * copies;
+    setup->copies = copies;
+}
+
+static bool fit_loss(TrainingSetup *setup, const Graph *graph, GError **error) {
+    setup->training.scales_loss = setup->training.half_precision || computes_in_half_precision(graph);
+    const Type *prediction = &graph_output(graph, 0)->value->type;
     if (!setup->data || setup->training.loss.kind == LOSS_OUTPUT)
         return loss_fit(&setup->training.loss, prediction, NULL, error);
     const Tensor *target = dataset_array(setup->data, TARGET_ARRAY, error);
@@ -151,6 +155,16 @@ static bool fit_loss(TrainingSetup *setup, GError **error) {
     Type batch = target->type;
     batch.dims[0] = setup->batch;
     return loss_fit(&setup->training.loss, prediction, &batch, error);
+}
+
+// What is wrong with the model or the data is said of one of the model's own batches.
+static bool check_model(TrainingSetup *setup, GError **error) {
+    int64_t copies = setup->copies;
+    set_copies(setup, 1);
+    g_autoptr(ImportedStage) stage = import_model(setup, NULL, error);
+    bool sound = stage && fit_loss(setup, stage->graph, error);
+    set_copies(setup, copies);
+    return sound;
 }
 
 bool training_check_session(const Session *session, GError **error) {
@@ -184,7 +198,7 @@ TrainingSetup *training_setup_new(Session *session, const StepOptions *options, 
     setup->training.statistics = setup->variables.statistics;
     choose_outputs(setup, options->loss);
     choose_variables(setup);
-    return fit_loss(setup, error) ? g_steal_pointer(&setup) : NULL;
+    return check_model(setup, error) ? g_steal_pointer(&setup) : NULL;
 }
 
 void training_setup_free(TrainingSetup *setup) {
@@ -204,14 +218,15 @@ typedef struct {
 static bool import_step(Compilation *c, GError **error) {
     StepSource *source = c->source;
     TrainingSetup *setup = source->setup;
-    if (!(source->stage = import_model(setup, error)))
+    c->options.passes.notes = setup->noted ? NULL : setup->session->notes;
+    if (!(source->stage = import_model(setup, c->options.passes.notes, error)) ||
+        !fit_loss(setup, source->stage->graph, error))
         return false;
     c->graph = source->stage->graph;
     setup->training.part = source->part;
     c->options.passes.training = &setup->training;
     c->options.passes.grad = setup->variables.weights;
     c->options.passes.half_precision = false; // see TrainingOptions
-    c->options.passes.notes = setup->noted ? NULL : setup->session->notes;
     setup->noted = true;
     return true;
 }
@@ -234,4 +249,31 @@ bool training_setup_observe(TrainingSetup *setup, StepPart part, PassObserver ob
 Program *training_setup_compile(TrainingSetup *setup, StepPart part, GError **error) {
     Compilation c = {.weights = setup->session->weights, .pool = setup->session->pool};
     return compile_step(setup, part, &c, error) ? c.program : NULL;
+}
+
+static bool fits_host(const Program *program) {
+    return program->device.target->tiled || g_array_index(program->tile_bytes, int64_t, 0) <= HOST_RUN_BYTES;
+}
+
+Program *training_setup_compile_step(TrainingSetup *setup, bool shared, Program **update, GError **error) {
+    int64_t asked = setup->copies;
+    g_autoptr(Program) program = NULL;
+    for (int64_t copies = asked; !program; copies /= 2) {
+        while (asked % copies != 0)
+            copies--;
+        set_copies(setup, copies);
+        StepPart part = shared || setup->accumulate > 1 ? PART_GRADIENTS : PART_WHOLE;
+        program = training_setup_compile(setup, part, copies == 1 ? error : NULL);
+        if (!program && copies == 1)
+            return NULL;
+        if (program && copies > 1 && !fits_host(program))
+            g_clear_pointer(&program, program_unref);
+    }
+    if (setup->copies < asked)
+        add_note(setup, "a batch of %" PRId64 " does not fit at once, so each step adds up %" PRId64 " of %" PRId64,
+                 setup->batch / setup->copies * asked, setup->accumulate, setup->batch);
+    *update = NULL;
+    if ((shared || setup->accumulate > 1) && !(*update = training_setup_compile(setup, PART_UPDATE, error)))
+        return NULL;
+    return g_steal_pointer(&program);
 }

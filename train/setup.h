@@ -41,6 +41,8 @@ typedef struct {
     Variables variables;
     char **inputs;             // the model's, which the data feeds
     int64_t batch, accumulate; // the examples in one run of the graph, and the runs in one step
+    // A run is so many of the model's own batches, each with its own statistics and random numbers.
+    int64_t copies;
     CompileOptions compile;
     TrainingOptions training;
     bool noted; // the passes have given their notes, which are the same for each part
@@ -55,3 +57,6 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(TrainingSetup, training_setup_free)
 // As session_observe.
 bool training_setup_observe(TrainingSetup *setup, StepPart part, PassObserver observe, void *data, GError **error);
 Program *training_setup_compile(TrainingSetup *setup, StepPart part, GError **error);
+// Compiles what runs for each batch. If several of the model's own batches do not fit at once, it settles on fewer,
+// and more runs. `update` is set to the second half of a step that has several runs, or is `shared` among ranks.
+Program *training_setup_compile_step(TrainingSetup *setup, bool shared, Program **update, GError **error);

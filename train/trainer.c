@@ -10,16 +10,20 @@
 
 #define FIRST_LOSS_SCALE 65536.0
 
-static BoundProgram *compile_part(Trainer *t, StepPart part, GError **error) {
+static BoundProgram *bind_program(Trainer *t, Program *program, GError **error) {
     const Session *session = t->setup->session;
-    g_autoptr(Program) program = training_setup_compile(t->setup, part, error);
     return program ? workspace_bind(t->workspace, program, session->pool, &session->machine_options, error) : NULL;
 }
 
+static BoundProgram *compile_part(Trainer *t, StepPart part, GError **error) {
+    g_autoptr(Program) program = training_setup_compile(t->setup, part, error);
+    return bind_program(t, program, error);
+}
+
 static bool compile(Trainer *t, GError **error) {
-    bool split = t->setup->accumulate > 1 || t->options.ranks.count > 1;
-    return (t->first = compile_part(t, split ? PART_GRADIENTS : PART_WHOLE, error)) &&
-           (!split || (t->update = compile_part(t, PART_UPDATE, error))) &&
+    g_autoptr(Program) update = NULL;
+    g_autoptr(Program) first = training_setup_compile_step(t->setup, t->options.ranks.count > 1, &update, error);
+    return (t->first = bind_program(t, first, error)) && (!update || (t->update = bind_program(t, update, error))) &&
            (!t->validation_data || (t->validation = compile_part(t, PART_VALIDATION, error)));
 }
 

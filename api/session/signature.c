@@ -1,5 +1,5 @@
-// Applies --const, --shape, --dim, --output and --grad to what the model declares, and checks inputs against the
-// result.
+// Applies --const, --shape, --dim, --batch, --output and --grad to what the model declares, and checks inputs against
+// the result.
 #include "api/session/signature.h"
 
 #include "frontend/files/tensor_file.h"
@@ -30,6 +30,7 @@ void signature_free(ModelSignature *signature) {
     g_array_unref(signature->variables);
     g_array_unref(signature->outputs);
     g_array_unref(signature->output_slots);
+    g_hash_table_unref(signature->batched);
     g_free(signature);
 }
 
@@ -128,15 +129,13 @@ static bool add_input(ModelSignature *signature, Slot slot, const CompileOptions
         return false;
     apply_dims(input, options->dims, symbols);
     const Dims *shape = option_for(options->shapes, input->name);
-    if (shape && !apply_shape(input, shape, error))
-        return false;
     Tensor *constant = option_for(options->constants, input->name);
     signature->env->at[slot].constant = constant || (input->has_default && !shape);
     if (!constant)
         return true;
     RunValue run_value = run_value_of_tensor(tensor_ref(constant));
     environment_set(signature->env, slot, run_value, false);
-    bool fits = check_input(input, &run_value, error);
+    bool fits = (!shape || apply_shape(input, shape, error)) && check_input(input, &run_value, error);
     g_array_set_size(signature->inputs, signature->inputs->len - 1);
     g_array_set_size(signature->input_slots, signature->input_slots->len - 1);
     return fits;
@@ -153,6 +152,22 @@ static bool add_inputs(ModelSignature *signature, const CompileOptions *options,
     }
     return check_names(options->dims, symbols, "--dim", "an open dimension", error) &&
            check_names(options->constants, names, "--const", "an input", error);
+}
+
+// With --batch, a shape may be that of one of the model's own batches, or of them all.
+static bool apply_shapes(ModelSignature *signature, const CompileOptions *options, GError **error) {
+    for (int i = 0; i < (int)signature->inputs->len; i++) {
+        ValueInfo *input = &g_array_index(signature->inputs, ValueInfo, i);
+        const Dims *given = option_for(options->shapes, input->name);
+        if (!given)
+            continue;
+        Dims shape = *given;
+        if (signature_is_batched(signature, slot_at(signature->input_slots, i)) && shape.at[0] == signature->own_batch)
+            shape.at[0] = options->batch;
+        if (!apply_shape(input, &shape, error))
+            return false;
+    }
+    return true;
 }
 
 static bool refuse_value_name(const OnnxModel *model, const char *name, GError **error) {
@@ -254,9 +269,12 @@ ModelSignature *signature_new(OnnxModel *model, const CompileOptions *options, G
                                   .input_slots = g_array_new(false, false, sizeof(Slot)),
                                   .variables = g_array_new(false, false, sizeof(Slot)),
                                   .outputs = value_info_array_new(),
-                                  .output_slots = g_array_new(false, false, sizeof(Slot))};
+                                  .output_slots = g_array_new(false, false, sizeof(Slot)),
+                                  .copies = 1,
+                                  .batched = g_hash_table_new(NULL, NULL)};
     g_autoptr(GHashTable) input_names = g_hash_table_new(g_str_hash, g_str_equal);
-    if (!add_inputs(signature, options, input_names, error) || !add_outputs(signature, options, error))
+    if (!add_inputs(signature, options, input_names, error) || !add_outputs(signature, options, error) ||
+        !signature_apply_batch(signature, options, error) || !apply_shapes(signature, options, error))
         return NULL;
     for (char **name = options->passes.grad; name && *name; name++)
         if (!add_gradient(signature, *name, input_names, error))

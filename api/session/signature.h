@@ -2,7 +2,7 @@
 #pragma once
 
 #include "api/session/compile.h"
-#include "frontend/import/environment.h"
+#include "frontend/import/import.h"
 
 typedef struct {
     Environment *env;
@@ -14,6 +14,9 @@ typedef struct {
     // The outputs are values of the model, then gradients.
     GArray *outputs;      // ValueInfo
     GArray *output_slots; // Slot, for each value
+    int64_t own_batch;    // with --batch, the size at which the model fixes its first axis, or 0
+    int64_t copies;       // how many such batches --batch asks for; 1 without it
+    GHashTable *batched;  // the slots of the inputs that hold them
 } ModelSignature;
 
 ModelSignature *signature_new(OnnxModel *model, const CompileOptions *options, GError **error);
@@ -30,6 +33,20 @@ bool signature_bind_declared(ModelSignature *signature, char **open, GError **er
 void signature_unbind(ModelSignature *signature);
 // Makes any values of the main graph the only outputs, with nothing declared of them. For before anything is compiled.
 void signature_expose(ModelSignature *signature, const GArray *slots);
+
+// ---- From batch.c.
+
+// Whether a model whose first axis has `own` elements, or 0 if it has none, can be given this batch.
+bool check_batch(int64_t batch, int64_t own, GError **error);
+// Gives the inputs and outputs the size that --batch asks for.
+bool signature_apply_batch(ModelSignature *signature, const CompileOptions *options, GError **error);
+// Whether an input holds several of the model's own batches.
+bool signature_is_batched(const ModelSignature *signature, Slot slot);
+// As import_stage, but the graph computes all of those batches.
+ImportedStage *signature_import(const ModelSignature *signature, const ImportRequest *request,
+                                const PassOptions *options, GError **error);
+
+// ---- Lists of declarations and of values.
 
 // These arrays own their elements' contents. The second starts with `count` empty ones.
 GArray *value_info_array_new(void);

@@ -38,7 +38,7 @@ static ImportedStage *import_at(Session *session, const StageStart *stage_start,
                              .inputs = is_main && !stage_start->done ? signature->variables : NULL,
                              .types_only = types_only,
                              .one_stage = session->options.static_only || session->options.passes.grad};
-    g_autoptr(ImportedStage) imported = import_stage(&request, error);
+    g_autoptr(ImportedStage) imported = signature_import(signature, &request, &session->options.passes, error);
     if (imported && !imported->last && !imported->needs_values && session->options.passes.grad) {
         fail(error, "--grad needs the model to be one stage, but %s", imported->stage_break);
         return NULL;

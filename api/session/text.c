@@ -4,6 +4,7 @@
 #include "api/session/internal.h"
 #include "ir/ops/control.h"
 #include "ir/support/error.h"
+#include "passes/batch/batch.h"
 
 static Value *value_named(const Graph *graph, const char *name) {
     for (int i = 0; i < (int)graph->outputs->len; i++)
@@ -29,6 +30,18 @@ static bool choose_outputs(Graph *graph, char *const *names, GError **error) {
     return true;
 }
 
+static bool apply_batch(Graph *graph, int64_t batch, GError **error) {
+    g_autofree InputRole *roles = g_new0(InputRole, graph->inputs->len);
+    int64_t own = 0;
+    for (int i = 0; i < (int)graph->inputs->len; i++) {
+        const Value *input = graph_input(graph, i);
+        own = own == 0 && rank_of(input) > 0 ? dim_of(input, 0) : own;
+        roles[i] = rank_of(input) > 0 && dim_of(input, 0) == own ? INPUT_JOINED : INPUT_SHARED;
+    }
+    return check_batch(batch, own, error) &&
+           (batch == own || graph_batch(graph, &(Batching){batch / own, own, roles}, error));
+}
+
 static Graph *read_graph(Session *session, const CompileOptions *options, GError **error) {
     g_autoptr(Graph) graph = graph_parse_model(session->text, options->constants, &session->elided_line, error);
     if (!graph || !graph_verify(graph, error) || (options->outputs && !choose_outputs(graph, options->outputs, error)))
@@ -37,7 +50,7 @@ static Graph *read_graph(Session *session, const CompileOptions *options, GError
         fail(error, "the model has no outputs; --output names values to compute");
         return NULL;
     }
-    return g_steal_pointer(&graph);
+    return !options->batch || apply_batch(graph, options->batch, error) ? g_steal_pointer(&graph) : NULL;
 }
 
 static void forget_decisions(Graph *graph) {

@@ -11,7 +11,8 @@ typedef struct {
     const Device *device;
     const GPtrArray *programs; // Program *, in the order that they run; one may be there several times
     int interpreted_ops;
-    bool with_maps; // add each tile's memory by use and each tensor's bytes by tile, which are long
+    bool with_maps;   // add each tile's memory by use and each tensor's bytes by tile, which are long
+    int64_t examples; // that all the programs take together
 } ReportRequest;
 
 json_t *report_build(const ReportRequest *request);

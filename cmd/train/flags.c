@@ -59,21 +59,18 @@ bool training_observe(Runner *runner, PassObserver observe, void *data, GError *
            training_setup_observe(setup, setup->accumulate > 1 ? PART_GRADIENTS : PART_WHOLE, observe, data, error);
 }
 
-static bool add_program(GPtrArray *programs, TrainingSetup *setup, StepPart part, GError **error) {
-    Program *program = training_setup_compile(setup, part, error);
-    if (program)
-        g_ptr_array_add(programs, program);
-    return program != NULL;
-}
-
-GPtrArray *training_programs(Runner *runner, GError **error) {
-    g_autoptr(GPtrArray) programs = g_ptr_array_new_with_free_func((GDestroyNotify)program_unref);
+GPtrArray *training_programs(Runner *runner, int64_t *examples, GError **error) {
     progress("compiling %s", runner->path);
     g_autoptr(TrainingSetup) setup = plan_step(runner, error);
-    bool split = setup && setup->accumulate > 1;
-    if (split)
-        note("this counts one batch, and the update");
-    bool compiled = setup && add_program(programs, setup, split ? PART_GRADIENTS : PART_WHOLE, error) &&
-                    (!split || add_program(programs, setup, PART_UPDATE, error));
-    return runner_finish_step(runner, compiled, error) ? g_steal_pointer(&programs) : NULL;
+    Program *update = NULL;
+    g_autoptr(Program) first = setup ? training_setup_compile_step(setup, false, &update, error) : NULL;
+    if (!runner_finish_step(runner, first, error))
+        return NULL;
+    GPtrArray *programs = g_ptr_array_new_with_free_func((GDestroyNotify)program_unref);
+    for (int64_t run = 0; run < setup->accumulate; run++)
+        g_ptr_array_add(programs, program_ref(first));
+    if (update)
+        g_ptr_array_add(programs, update);
+    *examples = setup->batch * setup->accumulate;
+    return programs;
 }
