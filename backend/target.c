@@ -6,10 +6,17 @@ Program *lower(Graph *graph, const Device *device, const LowerOptions *options, 
 }
 
 Machine *machine_new(Program *program, ThreadPool *pool, const MachineOptions *options, GError **error) {
-    return program->device.target->load(program, pool, options, error);
+    Machine *machine = program->device.target->load(program, pool, options, error);
+    if (machine && options && options->jump_counts) {
+        machine->jump_counts = jump_counts_of(options->jump_counts, program);
+        machine->run_count = &machine->jump_counts[program->steps->len];
+    }
+    return machine;
 }
 
 bool machine_run(Machine *machine, void *const *inputs, void *const *outputs, double *step_seconds, GError **error) {
+    if (machine->jump_counts)
+        ++*machine->run_count;
     return machine->target->run(machine, inputs, outputs, step_seconds, error);
 }
 
@@ -30,8 +37,9 @@ void machine_free(Machine *machine) {
 
 int64_t program_cycles(const Program *program) {
     g_autofree StepCost *costs = program->device.target->account_cycles(program);
-    int64_t total = 0;
+    g_autofree int64_t *runs = count_step_runs(program, NULL);
+    StepCost total = {0};
     for (guint i = program->setup_steps; i < program->steps->len; i++)
-        total += step_cost_total(&costs[i]);
-    return total;
+        step_cost_add(&total, &costs[i], runs[i]);
+    return step_cost_total(&total);
 }

@@ -273,7 +273,7 @@ bool host_run(Machine *loaded, void *const *inputs, void *const *outputs, double
         return false;
     bind_ports(machine, inputs, outputs);
     const GArray *steps = machine->program->steps;
-    Loops loops = {0};
+    Loops loops = {loaded->jump_counts};
     for (guint next = 0; next < steps->len;) {
         guint index = next++;
         const Step *step = &g_array_index(steps, Step, index);

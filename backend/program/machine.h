@@ -11,6 +11,7 @@
 typedef struct {
     const Target *target;
     uint32_t steps_reached; // on the host: the last run began none from this one on
+    int64_t *jump_counts, *run_count; // or NULL: see MachineOptions
 } Machine;
 
 // Working memory for host machines that never run at the same time, such as a session's. It starts zeroed.
@@ -36,6 +37,7 @@ typedef struct {
     bool check_memory;     // the simulator poisons tile memory, and fails on a read of bytes that nobody wrote
     WorkingMemory *memory; // or NULL, for memory of the machine's own
     const Cancellation *cancellation; // or NULL
+    GHashTable *jump_counts; // NULL, or a table from jump_counts_new, to which every run adds
 } MachineOptions;
 
 // Keeps a reference to the program and borrows the pool. Several machines may share one program. `options` may be NULL.
@@ -52,6 +54,7 @@ bool machine_move_state(Machine *machine, int output, void *data, bool inwards);
 
 // The loops that a run is in, outermost first. It starts with a depth of 0.
 typedef struct {
+    int64_t *jump_counts; // the machine's
     int depth;
     struct {
         uint32_t end; // the step of its backward jump
@@ -62,3 +65,10 @@ typedef struct {
 // Sets `*next` to the target of the jump at step `index`, unless it has counted its last round.
 // Fails if that sends a loop round too many times.
 bool take_jump(Loops *loops, const Program *program, uint32_t index, uint32_t *next, GError **error);
+
+// A table from Program * to int64_t *: how often each step has jumped, and last, how often the program has run.
+GHashTable *jump_counts_new(void);
+int64_t *jump_counts_of(GHashTable *table, Program *program); // zeros, at first
+// How often each step has run, from the program's entry in such a table. Without that, it is for one run in which
+// every branch is taken, and each loop goes round once unless it counts its rounds. Free it with g_free.
+int64_t *count_step_runs(const Program *program, const int64_t *jump_counts);

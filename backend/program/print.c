@@ -218,6 +218,8 @@ static void print_heading(GString *out, const Program *program, guint index) {
         g_string_append_printf(out, "jump to %u", step->first);
         if (step->count)
             print_address(g_string_append(out, " if false at "), program, step->condition);
+        if (step->rounds)
+            g_string_append_printf(out, " for %" G_GINT64_FORMAT " rounds", step->rounds);
     }
     append_printable(g_string_append(out, ": "), step->name ? step->name : "");
     if (step->feeds_next)

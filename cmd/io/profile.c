@@ -2,6 +2,7 @@
 #include "cmd/io/runner.h"
 
 #include "backend/codelets/codelet.h"
+#include "backend/program/machine.h"
 #include "cmd/cli/terminal.h"
 #include "ir/support/files.h"
 
@@ -130,13 +131,18 @@ static Profile profile_of(const GArray *times, int threads) {
     Profile profile = {.steps = g_array_new(FALSE, FALSE, sizeof(Row)),
                        .kinds = g_array_new(FALSE, FALSE, sizeof(Row)),
                        .peak = isa_peak_gflops() * threads};
+    g_autofree int64_t *runs = NULL; // a step's time is that of all its rounds
     for (guint i = 0; i < times->len; i++) {
         const StepTime *time = time_at(times, i);
+        if (i == 0 || time->program != time[-1].program) {
+            g_free(runs);
+            runs = count_step_runs(time->program, NULL);
+        }
         Row row = {.name = printable(time->step->name),
                    .kind = kind_of(time->step),
                    .origin = printable(time->step->origin),
                    .seconds = time->seconds,
-                   .flops = time->step->flops,
+                   .flops = time->step->flops * (double)runs[time->step - program_step(time->program, 0)],
                    .steps = 1};
         find_codelets(&row, time, time->program->device.target->tiled ? 1 : threads);
         g_array_append_val(profile.steps, row);

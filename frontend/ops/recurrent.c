@@ -62,10 +62,15 @@ static bool read_functions(Layer *layer) {
         GateFunction *function = &layer->functions[i / count][i % count];
         const NamedActivation *usual = activation_named(c->b, i % count ? "Tanh" : first);
         function->activation = names.count ? activation_named(c->b, names.at[i]) : usual;
-        are_usual &= function->activation == usual;
         for (int p = 0; p < function->activation->parameter_count; p++)
             function->parameters[p] =
                 used[p] < given[p].count ? given[p].at[used[p]++] : function->activation->defaults[p];
+        bool is_gate = c->op->variant != RNN && i % count == 0;
+        bool is_hard = is_gate && function->activation == activation_named(c->b, "HardSigmoid") &&
+                       function->parameters[0] > 0 && function->parameters[1] == 0.5;
+        double slope = is_hard ? function->parameters[0] : 0;
+        layer->attrs.hard_slope = i == 0 ? slope : layer->attrs.hard_slope;
+        are_usual &= (is_hard || function->activation == usual) && (!is_gate || slope == layer->attrs.hard_slope);
     }
     return are_usual;
 }

@@ -13,6 +13,7 @@ typedef struct {
     const CellVariation *variation;
     int direction;
     int64_t units;
+    double hard_slope;
     Value *weights, *scales, *late_bias, *peepholes;
 } Cell;
 
@@ -25,8 +26,13 @@ enum { GATE_FUNCTION, CANDIDATE_FUNCTION, MEMORY_FUNCTION };
 
 static Value *activated(const Cell *cell, int function, ScalarOp usual, Value *x) {
     const CellVariation *variation = cell->variation;
-    return variation->activate ? variation->activate(variation->data, cell->direction, function, x)
-                               : build_unary(cell->b, usual, x);
+    Builder *b = cell->b;
+    if (variation->activate)
+        return variation->activate(variation->data, cell->direction, function, x);
+    if (usual != OP_SIGMOID || cell->hard_slope == 0)
+        return build_unary(b, usual, x);
+    Value *line = build_binary_number(b, OP_ADD, build_binary_number(b, OP_MUL, x, cell->hard_slope), 0.5);
+    return build_clamp(b, line, build_number(b, x, 0), build_number(b, x, 1));
 }
 
 // The columns of gates [first, end).
@@ -145,7 +151,7 @@ static void build_loops(Builder *b, const RecurrenceAttrs *attrs, const CellVari
     int directions = (int)dim_of(operands[RECURRENCE_HIDDEN], 0);
     Value *each[2][RECURRENCE_RESULTS];
     for (int direction = 0; direction < directions; direction++) {
-        Cell cell = {b, attrs->cell, variation, direction, dim_of(operands[RECURRENCE_HIDDEN], 2)};
+        Cell cell = {b, attrs->cell, variation, direction, dim_of(operands[RECURRENCE_HIDDEN], 2), attrs->hard_slope};
         read_parameters(&cell, operands);
         build_direction(&cell, attrs->backwards || direction == 1, operands, each[direction]);
     }
@@ -271,7 +277,7 @@ static const char *cell_name(int cell) {
 }
 
 const Field recurrence_fields[] = {
-    ENUM_FIELD(RecurrenceAttrs, cell, cell_name), FIELD(RecurrenceAttrs, backwards, BOOL), {NULL}};
+    ENUM_FIELD(RecurrenceAttrs, cell, cell_name), FIELD(RecurrenceAttrs, backwards, BOOL), FIELD(RecurrenceAttrs, hard_slope, FLOAT), {NULL}};
 
 const Primitive recurrence_primitive = {
     .name = "recurrence",

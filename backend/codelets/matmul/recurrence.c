@@ -22,6 +22,7 @@ enum {
 typedef struct {
     CellKind cell;
     bool backwards, quantised;
+    float hard_slope;
     int directions, gates;
     int64_t steps, batch, units;
     int64_t panels, panel_floats; // of one gate; and the size of one
@@ -214,6 +215,7 @@ typedef struct {
     const float *shares, *sums, *late_bias;
     float *memory;
     int64_t units, width, left; // between the gates of `shares` and of `sums`; and the lanes that exist
+    float hard_slope;
 } Units;
 
 INLINE Vec gate_share(const Units *u, int gate) {
@@ -229,14 +231,22 @@ INLINE Vec tanh_of(Vec x) {
     return x;
 }
 
-INLINE Vec sigmoid_of(Vec x) {
-    vector_sigmoid(&x, 1);
+INLINE void open_gates(const Units *u, Vec *x, int count) {
+    if (u->hard_slope == 0)
+        vector_sigmoid(x, count);
+    else
+        EACH x[v] = at_most(splat(1), at_least(splat(0), x[v] * u->hard_slope + 0.5F));
+}
+
+INLINE Vec gate_value(const Units *u, int gate) {
+    Vec x = gate_sum(u, gate);
+    open_gates(u, &x, 1);
     return x;
 }
 
 INLINE Vec lstm_cell(const Units *u) {
     Vec gates[] = {gate_sum(u, LSTM_INPUT), gate_sum(u, LSTM_OUTPUT), gate_sum(u, LSTM_FORGET)};
-    vector_sigmoid(gates, 3);
+    open_gates(u, gates, 3);
     Vec memory = gates[LSTM_FORGET] * load(u->memory) + gates[LSTM_INPUT] * tanh_of(gate_sum(u, LSTM_CANDIDATE));
     store(u->memory, memory);
     return gates[LSTM_OUTPUT] * tanh_of(memory);
@@ -245,9 +255,9 @@ INLINE Vec lstm_cell(const Units *u) {
 INLINE Vec gru_cell(const Units *u, Vec hidden, bool is_late) {
     Vec past = load(u->sums + GRU_CANDIDATE * u->width);
     if (is_late)
-        past = sigmoid_of(gate_sum(u, GRU_RESET)) * (past + load(u->late_bias));
+        past = gate_value(u, GRU_RESET) * (past + load(u->late_bias));
     Vec candidate = tanh_of(gate_share(u, GRU_CANDIDATE) + past);
-    return candidate + sigmoid_of(gate_sum(u, GRU_UPDATE)) * (hidden - candidate);
+    return candidate + gate_value(u, GRU_UPDATE) * (hidden - candidate);
 }
 
 INLINE Vec next_hidden(const Units *u, Vec hidden, CellKind cell) {
@@ -269,7 +279,7 @@ INLINE Units units_at(const Share *s, int64_t row, int64_t unit) {
                    s->working.memory + row * layer->state_stride + unit,
                    layer->units,
                    layer->panels * PANEL,
-                   layer->units - unit};
+                   layer->units - unit, layer->hard_slope};
 }
 
 INLINE void update_as(const Share *s, CellKind cell) {
@@ -301,7 +311,7 @@ static void reset_state(const Share *s) {
         for (int64_t unit = s->panels.begin * PANEL; unit < MIN(s->panels.end * PANEL, s->layer->units);
              unit += LANES) {
             Units u = units_at(s, row, unit);
-            store(u.memory, sigmoid_of(gate_sum(&u, GRU_RESET)) * load(hidden + row * s->layer->state_stride + unit));
+            store(u.memory, gate_value(&u, GRU_RESET) * load(hidden + row * s->layer->state_stride + unit));
         }
 }
 
@@ -446,6 +456,7 @@ static bool prepare_recurrence(const Kernel *kernel, int threads, PreparedKernel
     Layer *layer = prepared->state = g_new(Layer, 1);
     *layer = (Layer){.cell = attrs->cell,
                      .backwards = attrs->backwards,
+.hard_slope = (float)attrs->hard_slope,
                      .quantised = w->type.dtype == DT_I8,
                      .directions = (int)y->type.dims[1],
                      .gates = cell_gates(attrs->cell),

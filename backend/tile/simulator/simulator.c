@@ -174,7 +174,7 @@ static bool run_round(Simulator *s, guint index, bool joined, GError **error) {
 }
 
 static bool run_steps(Simulator *s, guint first, guint end, double *step_seconds, GError **error) {
-    Loops loops = {0};
+    Loops loops = {((Machine *)s)->jump_counts};
     for (guint next = first; next < end;) {
         guint index = next++;
         const Step *step = program_step(s->program, index);

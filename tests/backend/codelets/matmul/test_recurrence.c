@@ -41,7 +41,9 @@ static Value *build_layer(Sweep *s, CellKind cell, bool quantised, int steps) {
         operands[RECURRENCE_SCALES] = small(s, any_weights(s, DT_F32, columns), 0.002);
         operands[RECURRENCE_ZERO_POINTS] = any_bytes(s, stored, columns);
     }
-    build_recurrence(b, &(RecurrenceAttrs){cell, between(s, 0, 1)}, NULL, operands, results);
+    RecurrenceAttrs attrs = {cell, between(s, 0, 1)};
+    attrs.hard_slope = between(s, 0, 2) ? 0 : 0.75;
+    build_recurrence(b, &attrs, NULL, operands, results);
     for (int i = RECURRENCE_LAST_HIDDEN; i < RECURRENCE_RESULTS; i++)
         results[i] = build_unsqueeze(b, results[i], 0);
     return build_concat(b, results, RECURRENCE_RESULTS, 0);
