@@ -2,6 +2,7 @@
 // that copy, so a gradient's size does not depend on how often the body runs.
 #include "ir/ops/control.h"
 
+#include "ir/constant.h"
 #include "ir/ops.h"
 
 static Value **new_values(Builder *b, int64_t count) {
@@ -181,28 +182,68 @@ static Value **record_rounds(Builder *b, const Node *node, bool backwards) {
     return tape;
 }
 
-// The sum over the rounds of one operand's gradient. A sum of matmuls is one matmul, after the counted loop, of the
-// stacks of their factors.
-typedef struct {
-    Value *sum, *left, *right;
+// One part of the sum over the rounds of an operand's gradient. A sum of matmuls, or of the scatters that a gather
+// gives back, is one such op after the loop, on the stacks of their operands. Otherwise every round would write the
+// whole of a weight, or of the sequence that it takes one row from.
+typedef struct Total {
+    const Node *deferred; // or NULL for a plain sum
+    Value *sum, *stacks[2];
+    struct Total *next;
 } Total;
 
-static void total_over_rounds(Builder *b, CountedLoop *loop, Value *term, Total *total) {
-    if (made_by(term, &matmul_primitive) && rank_of(term) == 2 && count_of(term->node->inputs[0]) > 0 &&
-        count_of(term) > 0) {
-        loop_stack(loop, build_transpose(b, term->node->inputs[0], DIMS(1, 0)), &total->left);
-        loop_stack(loop, term->node->inputs[1], &total->right);
-        return;
-    }
+static bool can_defer(const Value *term) {
+    Value *const *in = term->node->inputs;
+    double start;
+    if (made_by(term, &matmul_primitive))
+        return rank_of(term) == 2 && count_of(in[0]) > 0 && count_of(term) > 0;
+    return made_by(term, &scatter_primitive) && ((const ScatterAttrs *)term->node->op.attrs)->combine == OP_ADD &&
+           constant_scalar(in[0], &start) && start == 0 && count_of(in[2]) > 0;
+}
+
+static void add_plain_total(Builder *b, CountedLoop *loop, Value *term, Total *total) {
     Value *sum = loop_carry(loop, empty_sum(b, term));
     loop_next(loop, sum, build_add(b, sum, build_widened(b, term)), &total->sum);
 }
 
-static Value *total_of(Builder *b, const Total *total, const Value *x) {
-    if (total->sum)
-        return build_cast(b, total->sum, dtype_of(x));
-    Value *left = build_transpose(b, build_reshape(b, total->left, DIMS(-1, dim_of(x, 0))), DIMS(1, 0));
-    return build_matmul(b, left, build_reshape(b, total->right, DIMS(-1, dim_of(x, 1))));
+// Autodiff adds each new term on the right.
+static Total *total_over_rounds(Builder *b, CountedLoop *loop, Value *terms) {
+    Total *totals = NULL;
+    while (terms) {
+        bool splits = is_map(terms, OP_ADD) && can_defer(terms->node->inputs[1]);
+        Value *term = splits ? terms->node->inputs[1] : terms, **in = term->node->inputs;
+        terms = splits ? terms->node->inputs[0] : NULL;
+        Total *total = build_alloc(b, 1, sizeof *total);
+        *total = (Total){can_defer(term) ? term->node : NULL, .next = totals};
+        totals = total;
+        if (!total->deferred) {
+            add_plain_total(b, loop, term, total);
+            continue;
+        }
+        bool multiplies = made_by(term, &matmul_primitive);
+        loop_stack(loop, multiplies ? build_transpose(b, in[0], DIMS(1, 0)) : in[1], &total->stacks[0]);
+        loop_stack(loop, in[multiplies ? 1 : 2], &total->stacks[1]);
+    }
+    return totals;
+}
+
+static Value *deferred_sum(Builder *b, const Total *total) {
+    const Value *term = total->deferred->outputs;
+    if (made_by(term, &matmul_primitive)) {
+        Value *left = build_transpose(b, build_reshape(b, total->stacks[0], DIMS(-1, dim_of(term, 0))), DIMS(1, 0));
+        return build_matmul(b, left, build_reshape(b, total->stacks[1], DIMS(-1, dim_of(term, 1))));
+    }
+    Value *indices = build_reshape(b, build_move_axis(b, total->stacks[0], 0, 1), DIMS(dim_of(term, 0), -1));
+    Value *rows = build_reshape(b, build_move_axis(b, total->stacks[1], 0, 1), DIMS(dim_of(term, 0), -1, dim_of(term, 2)));
+    return BUILD(b, &scatter_primitive, total->deferred->op.attrs, zeros_like(b, term), indices, rows);
+}
+
+static Value *total_of(Builder *b, const Total *totals, const Value *x) {
+    Value *sum = NULL;
+    for (const Total *total = totals; total; total = total->next) {
+        Value *part = total->deferred ? deferred_sum(b, total) : build_cast(b, total->sum, dtype_of(x));
+        sum = sum ? build_add(b, sum, part) : part;
+    }
+    return sum;
 }
 
 static bool runs_backwards(Builder *b, const Node *loop) {
@@ -234,7 +275,7 @@ void counted_loop_gradients(Builder *b, Node *node, Value *const *output_grads, 
             loop_recall(loop, r.copies[inner->outputs->id], tape[inner->outputs->id]);
 
     Value **terms = pull_back(b, inputs, active, count, r.outputs, seeds, node->op.output_count);
-    Total *totals = build_alloc(b, count, sizeof *totals);
+    Total **totals = build_alloc(b, count, sizeof(Total *));
     for (int i = 0; i < count; i++) {
         if (!active[i])
             continue;
@@ -243,11 +284,11 @@ void counted_loop_gradients(Builder *b, Node *node, Value *const *output_grads, 
         else if (i < varying)
             loop_stack(loop, terms[i], &grads[i]);
         else
-            total_over_rounds(b, loop, terms[i], &totals[i]);
+            totals[i] = total_over_rounds(b, loop, terms[i]);
     }
     loop_end(loop);
     for (int i = varying; i < count; i++)
-        grads[i] = active[i] ? total_of(b, &totals[i], node->inputs[i]) : NULL;
+        grads[i] = total_of(b, totals[i], node->inputs[i]);
 }
 
 // ---- loop: its rounds are not known in advance, so they cannot all be recorded. Instead the state before round i goes
