@@ -10,7 +10,7 @@
 // Each target's own state starts with this.
 typedef struct {
     const Target *target;
-    uint32_t steps_reached; // on the host: the last run began none from this one on
+    uint32_t steps_reached;           // on the host: the last run began none from this one on
     int64_t *jump_counts, *run_count; // or NULL: see MachineOptions
 } Machine;
 
@@ -37,7 +37,7 @@ typedef struct {
     bool check_memory;     // the simulator poisons tile memory, and fails on a read of bytes that nobody wrote
     WorkingMemory *memory; // or NULL, for memory of the machine's own
     const Cancellation *cancellation; // or NULL
-    GHashTable *jump_counts; // NULL, or a table from jump_counts_new, to which every run adds
+    GHashTable *jump_counts;          // NULL, or a table from jump_counts_new, to which every run adds
 } MachineOptions;
 
 // Keeps a reference to the program and borrows the pool. Several machines may share one program. `options` may be NULL.

@@ -12,7 +12,7 @@ enum { INPUT, WEIGHTS, RECURRENCE, BIAS, LENGTHS, INITIAL_HIDDEN, INITIAL_CELL, 
 enum { WEIGHT_SCALE = 8, RECURRENCE_SCALE = 10 };
 enum { FORWARD, REVERSE, BIDIRECTIONAL };
 enum { RNN, GRU, LSTM }; // each has one more activation function than the last
-enum { MAX_FUNCTIONS = 3, MEMORY_FUNCTION = 2 };
+enum { MAX_FUNCTIONS = 3 };
 // In elements. Shares that are more than the first are computed a block of steps at a time, each about the second.
 enum { MOST_SHARES = 1 << 23, BLOCK_SHARES = 1 << 19, FEWEST_BLOCK_ROWS = 512 };
 
@@ -28,7 +28,6 @@ typedef struct {
     bool batch_major, is_usual;
     int64_t directions, units, columns; // columns are those of one direction's gates
     GateFunction functions[2][MAX_FUNCTIONS];
-    double clip;       // of each gate's argument; 0 for none
     Quantized x;       // [steps, batch, features]; neither has a scale unless the layer is quantised
     Quantized weights; // [features, directions * columns]
     Value *bias;       // [directions * columns], or NULL
@@ -39,9 +38,7 @@ typedef struct {
 static Value *activate(void *data, int direction, int function, Value *x) {
     const Layer *layer = data;
     const GateFunction *f = &layer->functions[direction][function];
-    bool clips = layer->clip > 0 && function != MEMORY_FUNCTION;
-    return activated(layer->c->b, f->activation, clips ? clamped(layer->c->b, x, -layer->clip, layer->clip) : x,
-                     f->parameters);
+    return activated(layer->c->b, f->activation, x, f->parameters);
 }
 
 // The functions of all directions are listed together, and each takes the next alpha and beta if it has a use for one.
@@ -147,9 +144,9 @@ static Layer read_layer(OnnxCall *c) {
     layer.units =
         attr_int_within(c, "hidden_size", dim_of(c->in[RECURRENCE], c->in[WEIGHT_SCALE] ? 1 : 2), 0, INT32_MAX);
     layer.columns = cell_gates(layer.attrs.cell) * layer.units;
-    layer.clip = attr_float(c, "clip", 0);
+    layer.attrs.clip = attr_float(c, "clip", 0);
     layer.peepholes = by_direction(&layer, PEEPHOLES, "P", DIMS(3 * layer.units));
-    layer.is_usual = read_functions(&layer) && !(layer.clip > 0) && !layer.peepholes && !attr_int(c, "input_forget", 0);
+    layer.is_usual = read_functions(&layer) && !layer.peepholes && !attr_int(c, "input_forget", 0);
 
     Value *x = layer.x.values = build_widened(b, build_move_axis(b, c->in[INPUT], layer.batch_major, 0));
     read_weights(&layer);

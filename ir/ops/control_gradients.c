@@ -233,7 +233,8 @@ static Value *deferred_sum(Builder *b, const Total *total) {
         return build_matmul(b, left, build_reshape(b, total->stacks[1], DIMS(-1, dim_of(term, 1))));
     }
     Value *indices = build_reshape(b, build_move_axis(b, total->stacks[0], 0, 1), DIMS(dim_of(term, 0), -1));
-    Value *rows = build_reshape(b, build_move_axis(b, total->stacks[1], 0, 1), DIMS(dim_of(term, 0), -1, dim_of(term, 2)));
+    Value *rows =
+        build_reshape(b, build_move_axis(b, total->stacks[1], 0, 1), DIMS(dim_of(term, 0), -1, dim_of(term, 2)));
     return BUILD(b, &scatter_primitive, total->deferred->op.attrs, zeros_like(b, term), indices, rows);
 }
 

@@ -13,7 +13,7 @@ typedef struct {
     const CellVariation *variation;
     int direction;
     int64_t units;
-    double hard_slope;
+    double hard_slope, clip;
     Value *weights, *scales, *late_bias, *peepholes;
 } Cell;
 
@@ -27,6 +27,8 @@ enum { GATE_FUNCTION, CANDIDATE_FUNCTION, MEMORY_FUNCTION };
 static Value *activated(const Cell *cell, int function, ScalarOp usual, Value *x) {
     const CellVariation *variation = cell->variation;
     Builder *b = cell->b;
+    if (cell->clip > 0 && function != MEMORY_FUNCTION)
+        x = build_clamp(b, x, build_number(b, x, -cell->clip), build_number(b, x, cell->clip));
     if (variation->activate)
         return variation->activate(variation->data, cell->direction, function, x);
     if (usual != OP_SIGMOID || cell->hard_slope == 0)
@@ -151,7 +153,9 @@ static void build_loops(Builder *b, const RecurrenceAttrs *attrs, const CellVari
     int directions = (int)dim_of(operands[RECURRENCE_HIDDEN], 0);
     Value *each[2][RECURRENCE_RESULTS];
     for (int direction = 0; direction < directions; direction++) {
-        Cell cell = {b, attrs->cell, variation, direction, dim_of(operands[RECURRENCE_HIDDEN], 2), attrs->hard_slope};
+        Cell cell = {
+            b,          attrs->cell, variation, direction, dim_of(operands[RECURRENCE_HIDDEN], 2), attrs->hard_slope,
+            attrs->clip};
         read_parameters(&cell, operands);
         build_direction(&cell, attrs->backwards || direction == 1, operands, each[direction]);
     }
@@ -276,8 +280,11 @@ static const char *cell_name(int cell) {
     return cell >= 0 && cell <= CELL_LSTM ? names[cell] : NULL;
 }
 
-const Field recurrence_fields[] = {
-    ENUM_FIELD(RecurrenceAttrs, cell, cell_name), FIELD(RecurrenceAttrs, backwards, BOOL), FIELD(RecurrenceAttrs, hard_slope, FLOAT), {NULL}};
+const Field recurrence_fields[] = {ENUM_FIELD(RecurrenceAttrs, cell, cell_name),
+                                   FIELD(RecurrenceAttrs, backwards, BOOL),
+                                   FIELD(RecurrenceAttrs, hard_slope, FLOAT),
+                                   FIELD(RecurrenceAttrs, clip, FLOAT),
+                                   {NULL}};
 
 const Primitive recurrence_primitive = {
     .name = "recurrence",

@@ -19,8 +19,9 @@ static inline int cell_gates(CellKind cell) {
 
 typedef struct {
     CellKind cell;
-    bool backwards; // the first direction; a second always is
+    bool backwards;    // the first direction; a second always is
     double hard_slope; // if not 0, a GRU's or an LSTM's gates are clamp(hard_slope x + 1/2, 0, 1) and not sigmoids
+    double clip;       // if positive, it bounds the size of each gate's and candidate's argument
 } RecurrenceAttrs;
 
 // For T steps, B examples, D directions, G gates and H units, in f32 or f64.

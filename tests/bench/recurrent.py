@@ -97,7 +97,7 @@ JOBS = {
     "int8-128": (lambda: layer("DynamicQuantizeLSTM", 128, 128), 500, 1, 128),
     "int8-512": (lambda: layer("DynamicQuantizeLSTM", 512, 512, 2), 100, 1, 512),
     "int8-256-batch": (lambda: layer("DynamicQuantizeLSTM", 256, 256), 50, 16, 256),
-    "clipped-64": (lambda: layer("LSTM", 64, 64, clip=3.0), 500, 1, 64),
+    "softsign-64": (lambda: layer("LSTM", 64, 64, activations=["Sigmoid", "Softsign", "Softsign"]), 500, 1, 64),
     "hard-gates-64": (lambda: layer("LSTM", 64, 64, activations=["HardSigmoid", "Tanh", "Tanh"]), 500, 1, 64),
     "scan": (lambda: control_flow(SCAN, 32), 500, 1, 32),
     "loop": (lambda: control_flow(LOOP, 32), 500, 1, 32),

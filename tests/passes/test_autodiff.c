@@ -231,16 +231,16 @@ REPEATED_TEST(a_refusal_names_its_cause, G_N_ELEMENTS(refusals)) {
     "%a: f64[3] = input  %b: f64[3] = input  %p = sin(%a)  output %p } output %y"
 
 // Each round reads two rows of the table: its own, and the first.
-#define GATHERING_LOOP \
-    "%h: f64[2,1,3] = input  %table: f64[2,5,3] = input  %first: i64[] = constant 0" \
+#define GATHERING_LOOP                                                                                            \
+    "%h: f64[2,1,3] = input  %table: f64[2,5,3] = input  %first: i64[] = constant 0"                              \
     "%n, %last = counted_loop(%first, %h, %table) rounds=5 carried=2 { %i: i64[] = input  %s: f64[2,1,3] = input" \
-    "%rows: f64[2,5,3] = input  %j = add(%i, 1)  %zeros: i64[2,1] = constant 0  %at = add(%zeros, %i)" \
-    "%x = gather(%rows, %at)  %y = gather(%rows, %zeros)  %p = mul(%s, %y)  %q = add(%p, %x)  %t = sin(%q)" \
+    "%rows: f64[2,5,3] = input  %j = add(%i, 1)  %zeros: i64[2,1] = constant 0  %at = add(%zeros, %i)"            \
+    "%x = gather(%rows, %at)  %y = gather(%rows, %zeros)  %p = mul(%s, %y)  %q = add(%p, %x)  %t = sin(%q)"       \
     "output %j updates %i  output %t updates %s } output %last"
 
 static const char *const control_flow[] = {
-    GATHERING_LOOP,
-    COUNTED_LOOP("0", "1"), COUNTED_LOOP("4", "-1"), OPEN_LOOP, BRANCHES("less(%x, 5)"), BRANCHES("less(5, %x)"),
+    GATHERING_LOOP, COUNTED_LOOP("0", "1"),  COUNTED_LOOP("4", "-1"),
+    OPEN_LOOP,      BRANCHES("less(%x, 5)"), BRANCHES("less(5, %x)"),
 };
 
 REPEATED_TEST(control_flow_matches_central_differences, G_N_ELEMENTS(control_flow)) {

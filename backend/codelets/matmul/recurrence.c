@@ -22,7 +22,7 @@ enum {
 typedef struct {
     CellKind cell;
     bool backwards, quantised;
-    float hard_slope;
+    float hard_slope, clip;
     int directions, gates;
     int64_t steps, batch, units;
     int64_t panels, panel_floats; // of one gate; and the size of one
@@ -215,15 +215,19 @@ typedef struct {
     const float *shares, *sums, *late_bias;
     float *memory;
     int64_t units, width, left; // between the gates of `shares` and of `sums`; and the lanes that exist
-    float hard_slope;
+    float hard_slope, clip;
 } Units;
 
 INLINE Vec gate_share(const Units *u, int gate) {
     return load_some(u->shares + gate * u->units, u->left);
 }
 
+INLINE Vec clipped(const Units *u, Vec x) {
+    return u->clip > 0 ? at_most(splat(u->clip), at_least(splat(-u->clip), x)) : x;
+}
+
 INLINE Vec gate_sum(const Units *u, int gate) {
-    return gate_share(u, gate) + load(u->sums + gate * u->width);
+    return clipped(u, gate_share(u, gate) + load(u->sums + gate * u->width));
 }
 
 INLINE Vec tanh_of(Vec x) {
@@ -256,7 +260,7 @@ INLINE Vec gru_cell(const Units *u, Vec hidden, bool is_late) {
     Vec past = load(u->sums + GRU_CANDIDATE * u->width);
     if (is_late)
         past = gate_value(u, GRU_RESET) * (past + load(u->late_bias));
-    Vec candidate = tanh_of(gate_share(u, GRU_CANDIDATE) + past);
+    Vec candidate = tanh_of(clipped(u, gate_share(u, GRU_CANDIDATE) + past));
     return candidate + gate_value(u, GRU_UPDATE) * (hidden - candidate);
 }
 
@@ -279,7 +283,9 @@ INLINE Units units_at(const Share *s, int64_t row, int64_t unit) {
                    s->working.memory + row * layer->state_stride + unit,
                    layer->units,
                    layer->panels * PANEL,
-                   layer->units - unit, layer->hard_slope};
+                   layer->units - unit,
+                   layer->hard_slope,
+                   layer->clip};
 }
 
 INLINE void update_as(const Share *s, CellKind cell) {
@@ -456,7 +462,8 @@ static bool prepare_recurrence(const Kernel *kernel, int threads, PreparedKernel
     Layer *layer = prepared->state = g_new(Layer, 1);
     *layer = (Layer){.cell = attrs->cell,
                      .backwards = attrs->backwards,
-.hard_slope = (float)attrs->hard_slope,
+                     .hard_slope = (float)attrs->hard_slope,
+                     .clip = (float)attrs->clip,
                      .quantised = w->type.dtype == DT_I8,
                      .directions = (int)y->type.dims[1],
                      .gates = cell_gates(attrs->cell),

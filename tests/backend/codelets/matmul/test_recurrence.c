@@ -43,6 +43,7 @@ static Value *build_layer(Sweep *s, CellKind cell, bool quantised, int steps) {
     }
     RecurrenceAttrs attrs = {cell, between(s, 0, 1)};
     attrs.hard_slope = between(s, 0, 2) ? 0 : 0.75;
+    attrs.clip = between(s, 0, 2) ? 0 : 0.5;
     build_recurrence(b, &attrs, NULL, operands, results);
     for (int i = RECURRENCE_LAST_HIDDEN; i < RECURRENCE_RESULTS; i++)
         results[i] = build_unsqueeze(b, results[i], 0);
