@@ -135,8 +135,10 @@ bool session_adopt_model(Session *session, OnnxModel *model, const CompileOption
     session->model = model;
     session->summary = model_summarise(model);
     session->files = model_external_paths(model);
-    if (!session->weights)
+    if (!session->weights) { // every session that shares them holds the model
         session->weights = shared_weights_new();
+        weight_store_on_growth(session->weights->store, (void (*)(void *))model_release_pages, model);
+    }
     if (model_opset(model) > NEWEST_OPSET)
         g_ptr_array_add(session->notes, g_strdup_printf("the model uses opset %" PRId64
                                                         "; its ops are given their meanings in opset %d",

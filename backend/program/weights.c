@@ -4,6 +4,7 @@
 
 // Each slab is larger than the last, so a small model pays for little and a large one wastes little.
 enum { FIRST_SLAB = 128 << 10, LARGEST_SLAB = 64 << 20, CACHE_LINE = 64 };
+enum { GROWTH_PER_RELEASE = 4 << 20 };
 
 typedef struct {
     Key key;
@@ -18,6 +19,9 @@ struct WeightStore {
     int64_t additions;
     GBytes *slab;
     int64_t slab_used;
+    void (*release)(void *data);
+    void *release_data;
+    int64_t growth; // in bytes, since it was last called
 };
 
 static void entry_free(void *entry) {
@@ -126,12 +130,26 @@ int64_t weight_store_additions(const WeightStore *store) {
     return store->additions;
 }
 
+void weight_store_on_growth(WeightStore *store, void (*release)(void *data), void *data) {
+    store->release = release;
+    store->release_data = data;
+}
+
 Tensor *weight_store_allocate(WeightStore *store, const Type *type, GError **error) {
     if (!type_check(type, error))
         return NULL;
     int64_t size = type_bytes(type), capacity = store->slab ? (int64_t)g_bytes_get_size(store->slab) : 0;
+    store->growth += size;
+    if (store->release && store->growth >= GROWTH_PER_RELEASE) {
+        store->growth = 0;
+        store->release(store->release_data);
+    }
+    if (size > LARGEST_SLAB / 4) {
+        g_autoptr(GBytes) own = bytes_allocate_dense(size, error);
+        return own ? tensor_from_bytes(type, own, error) : NULL;
+    }
     // Once weights come and go with shapes, one that stayed would hold on to a whole slab.
-    if (size == 0 || size > LARGEST_SLAB / 4 || store->has_forgotten)
+    if (size == 0 || store->has_forgotten)
         return tensor_new(type, error);
     if (store->slab_used + size > capacity) {
         GBytes *slab = bytes_allocate_dense(MAX(size, CLAMP(4 * capacity, FIRST_SLAB, LARGEST_SLAB)), error);

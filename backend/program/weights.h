@@ -18,6 +18,9 @@ void weight_store_release(WeightStore *store, const GPtrArray *weights);
 // How many tensors have been added, ever: tests use it to show that nothing is packed twice.
 int64_t weight_store_additions(const WeightStore *store);
 
+// Has the store call `release` each time that it has handed out a few more megabytes. The weights that were packed into
+// those can then leave memory as the packed ones arrive, and not only at the end.
+void weight_store_on_growth(WeightStore *store, void (*release)(void *data), void *data);
 // A zeroed tensor to fill and add. Weights are cut from shared slabs so that small ones sit in huge pages too.
 Tensor *weight_store_allocate(WeightStore *store, const Type *type, GError **error);
 

@@ -3,6 +3,7 @@
 //
 // The codes are the unsigned operand of the processor's byte products, as they lie in the panel. That they count from
 // the middle of their range is made good by where each sum starts, which depends on the row alone.
+#include "backend/codelets/integer/bytes.h"
 #include "backend/codelets/weights/strips.h"
 
 enum {
@@ -17,8 +18,9 @@ enum {
 
 // How four products of bytes are added to a lane.
 typedef enum {
-    QUADS,        // by mul_add_quads
-    DOT_PRODUCTS, // in one instruction
+    QUADS,               // by mul_add_quads
+    DOT_PRODUCTS,        // in one instruction
+    SIGNED_DOT_PRODUCTS, // Arm's takes no unsigned bytes, so codes of eight bits are centred for it
     // AVX2 adds products in pairs, saturating at 16 bits. Codes of four bits cannot reach that in a whole run, so a
     // lane holds two sums of 16 bits until then. Codes of eight are centred, and hand their signs to the row.
     SHORT_SUMS,
@@ -29,7 +31,7 @@ INLINE Products products_for(int bits, bool has_dot_products) {
 #if defined(__AVX2__)
     return has_dot_products ? DOT_PRODUCTS : bits < 8 ? SHORT_SUMS : SIGNED_PAIRS;
 #else
-    return has_dot_products && bits ? DOT_PRODUCTS : QUADS;
+    return !has_dot_products ? QUADS : bits < 8 ? DOT_PRODUCTS : SIGNED_DOT_PRODUCTS;
 #endif
 }
 
@@ -118,7 +120,8 @@ INLINE void round_run(const BlockGemmState *s, const float *from, int64_t count,
     float size = splat_bits(&(int32_t){MAX(largest, LEAST_SIZE)})[0], scale = size * (1.0F / INT8_MAX);
     UNROLL for (int i = 0; i < PARTS; i++) codes[i] = nearest_integers(x[i] * (INT8_MAX / size));
     int32_t total = fold_run(codes, true);
-    uint32_t start = s->products == SIGNED_PAIRS ? 0 : -(uint32_t)total << (s->bits - 1);
+    uint32_t start =
+        s->products == SIGNED_PAIRS || s->products == SIGNED_DOT_PRODUCTS ? 0 : -(uint32_t)total << (s->bits - 1);
     UNROLL for (int i = 0; i < RUN; i += BLOCK_GRAIN) store_codes(run->codes + i, codes + i / LANES, s->order);
     run->scale = scale;
     run->sum = (float)total * scale;
@@ -159,10 +162,10 @@ typedef struct {
 #define SUM(array) array[r * VECTORS + v]
 
 INLINE Vec add_products(Shape t, Vec codes, Vec x, Vec sum) {
-    if (t.products == DOT_PRODUCTS) {
-        DOT_PRODUCT("vpdpbusd", codes, x, sum);
-        return sum;
-    }
+    if (t.products == DOT_PRODUCTS)
+        return add_byte_products(codes, x, sum);
+    if (t.products == SIGNED_DOT_PRODUCTS)
+        return add_byte_products((Vec)((UVec)codes ^ 0x80808080), x, sum);
 #if defined(__AVX2__)
     if (t.products == SIGNED_PAIRS) {
         Native centred = (Native)((UVec)codes ^ 0x80808080);
@@ -263,7 +266,7 @@ INLINE void run_tile(Shape t, Tile *tile) {
 // clang-format off
 #define DEFINE(rows, bits) \
     static void tile_##rows##_##bits(Tile *tile) { \
-        if (HAS_DOT_PRODUCTS) \
+        if (has_byte_products()) \
             run_tile((Shape){rows, bits, products_for(bits, true)}, tile); \
         else \
             run_tile((Shape){rows, bits, products_for(bits, false)}, tile); \
@@ -332,7 +335,7 @@ static bool prepare_block_gemm(const Kernel *kernel, int threads, PreparedKernel
                           narrow_gemm_for(kernel),
                           .bits = weight_formats[attrs->layout.format].bits,
                           .run_length = attrs->layout.block % RUN == 0 ? RUN : BLOCK_GRAIN};
-    s->products = products_for(s->bits, HAS_DOT_PRODUCTS);
+    s->products = products_for(s->bits, has_byte_products());
     s->runs = ceil_div(dims[2], s->run_length);
     int64_t row_bytes = MAX(s->runs, 1) * (int64_t)sizeof(Run);
     s->block_rows = MIN(dims[1], MAX(ROW_BLOCK_BYTES / row_bytes, 4 * TILE_ROWS));
