@@ -10,7 +10,7 @@
 #include <math.h>
 
 enum {
-    LEAST_SHARE_CYCLES = 3000, // of a step, for a thread to take a share of it
+    LEAST_SHARE_CYCLES = 2000, // of a step, for a thread to take a share of it
     LEAST_PART_CYCLES = 16000, // of a whole sequence, likewise
     CACHED_BYTES = 640 << 10,  // of weights, that stay in a core's cache from one step to the next
     RUN_BYTES = 96 << 10,      // of weights, in one call of the matmul
