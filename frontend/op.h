@@ -119,6 +119,9 @@ IntList input_ints(OnnxCall *c, int input);
 FloatList input_floats(OnnxCall *c, int input);
 Dims input_dims(OnnxCall *c, int input, Dims fallback);
 
+// If the input is state, whose memory is its next value's too, the input as it is stored. Otherwise NULL.
+Value *input_state(const OnnxCall *c, int input);
+
 // Whether the node gives output `output` a name.
 bool output_wanted(const OnnxCall *c, int output);
 // A u64 scalar for a random op to hash with element numbers. It differs by node, by run, and by --seed, or by the

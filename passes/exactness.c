@@ -5,6 +5,7 @@
 // each such op and marks the contractions that it reaches. It stops where nothing can be exact anyway, which leaves
 // ordinary networks their fast methods.
 #include "ir/constant.h"
+#include "ir/ops/composites.h"
 #include "ir/ops/control.h"
 #include "passes/match.h"
 #include "passes/passes.h"
@@ -141,7 +142,8 @@ static bool is_contraction(const Node *node) {
 
 // What a node asks of its operands, so that its result is as exact as `need` says.
 static Need passed_back(const Node *node, Need need) {
-    if (need == NEED_NONE || node->op.primitive == &softmax_primitive || node->op.primitive == &normalize_primitive)
+    if (need == NEED_NONE || node->op.primitive == &softmax_primitive || node->op.primitive == &normalize_primitive ||
+        node->op.primitive == &attention_primitive)
         return NEED_NONE;
     if (need == NEED_NEAREST)
         return is_contraction(node) ? NEED_NONE : NEED_NEAREST;

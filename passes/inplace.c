@@ -55,13 +55,19 @@ static const Value *sole_successor(const Planner *p, const Value *value) {
     return use_is_in_step(use, &(InplaceVariant){.input = use->index}) ? use->reader->outputs : NULL;
 }
 
+static const Value *before_reshapes(const Value *value) {
+    while (made_by(value, &reshape_primitive))
+        value = value->node->inputs[0];
+    return value;
+}
+
 // An updated input's memory is promised to its new value, so only steps on the way there may use it.
 static bool leads_to_update(const Planner *p, const Value *target, const Value *result) {
     const GraphOutput *update = alias_updated_by(p->aliases, target);
-    if (!update || alias_root(p->aliases, target) != target)
+    if (!update || alias_root(p->aliases, target) != before_reshapes(target))
         return false;
     for (int step = 0; result && step < MAX_UPDATE_CHAIN; step++, result = sole_successor(p, result))
-        if (result == update->value)
+        if (result == before_reshapes(update->value))
             return true;
     return false;
 }

@@ -57,13 +57,30 @@ static bool can_follow(const Node *node, Dims natural, Dims wished) {
     return node->op.primitive->order == ORDER_MATRICES && axis == rank_of(value) - 2 && !node->inputs[1]->is_constant;
 }
 
+// A reshape that only drops leading axes of one element passes its wish on.
+static void wish_before_reshape(const Value *value, Dims *wishes) {
+    if (!made_by(value, &reshape_primitive))
+        return;
+    const Value *source = value->node->inputs[0];
+    int dropped = rank_of(source) - rank_of(value);
+    if (dropped <= 0 || source->readers != 1 ||
+        !dims_equal(dims_range(dims_of(source), dropped, rank_of(source)), dims_of(value)))
+        return;
+    wishes[source->id] = dims_iota(rank_of(source));
+    for (int i = 0; i < wishes[value->id].count; i++)
+        wishes[source->id].at[dropped + i] = dropped + wishes[value->id].at[i];
+}
+
 // The order that makes a value's only reader, a transposition, row-major. A matmul takes either order as it comes.
 static Dims *find_wishes(Graph *graph) {
     Dims *wishes = g_new0(Dims, graph->value_count + 1);
     graph_count_readers(graph);
     FOR_EACH_NODE (node, graph) {
-        if (node->op.primitive == &transpose_primitive && node->inputs[0]->readers == 1)
+        if (node->op.primitive == &transpose_primitive && node->inputs[0]->readers == 1) {
             wishes[node->inputs[0]->id] = ((const TransposeAttrs *)node->op.attrs)->permutation;
+            if (view_root(node->inputs[0])->node->op.primitive->order == ORDER_ROW_MAJOR)
+                wish_before_reshape(node->inputs[0], wishes);
+        }
         for (int i = 0; node->op.primitive->order == ORDER_MATRICES && i < 2; i++)
             if (made_by(node->inputs[i], &transpose_primitive))
                 wishes[node->inputs[i]->node->inputs[0]->id] = NO_DIMS;

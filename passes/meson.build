@@ -17,6 +17,7 @@ sources += files(
   'precision/weights.c',
   'precision/widths.c',
   'recognise/activations.c',
+  'recognise/attention.c',
   'recognise/quantized.c',
   'recognise/recognise.c',
   'recognise/statistics.c',

@@ -2,6 +2,7 @@
 #include "passes/passes.h"
 #include "ir/builder.h"
 #include "ir/graph.h"
+#include "ir/ops/composites.h"
 #include "ir/ops/control.h"
 
 // Constant folding: a node whose inputs are all known becomes a constant. The builder does the work, as it does
@@ -21,10 +22,16 @@ bool common_subexpressions_pass(Graph *graph, G_GNUC_UNUSED const PassOptions *o
     return graph_rewrite(graph, NULL, NULL, REWRITE_MERGE, error);
 }
 
+static bool decompose_pass(Graph *graph, const PassOptions *options, GError **error) {
+    bool has_gradients = options->training || options->awaits_gradients || (options->grad && options->grad[0]);
+    return !(options->stores_halves || has_gradients) || decompose_composites(graph, error);
+}
+
 const Pass passes[] = {
     {"fold", "compute what depends on constants alone", false, fold_pass},
     {"dce", "drop what no output depends on", false, dead_code_pass},
     {"cse", "merge equal nodes", false, common_subexpressions_pass},
+    {"decompose", "write attention and other composites in pieces, for tiles and gradients", true, decompose_pass},
     {"simplify", "apply algebraic identities and collapse chains of views", false, simplify_forward_pass},
     {"absorb", "move padding, BatchNorm and other constant scales into products", false, absorb_pass},
     {"recognise", "find softmax, normalisations and activations written in pieces", false, recognise_pass},
@@ -37,6 +44,7 @@ const Pass passes[] = {
     {"precision", "choose which values are stored in 16 bits, and which in 32", true, precision_pass},
     {"simplify", "the same again, on what the passes since have built", false, simplify_pass},
     {"recompute", "compute activations again for the gradients, for --recompute", true, recompute_pass},
+    {"attention", "make one node of scores, softmax and weighted sum, on the host", false, attention_pass},
     {"layout", "choose the order of each value's axes in memory", false, layout_pass},
     {"inplace", "let nodes write over operands that are no longer needed", false, inplace_pass},
     {"schedule", "order the nodes to keep live memory low", false, schedule_pass},

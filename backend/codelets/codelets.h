@@ -10,10 +10,11 @@
 #define FOR_EACH_CODELET(X) \
     X(byte_conv) X(pack_quads) X(lookup) X(byte_pool) \
     X(chain) X(map) X(byte_gemm) X(gemm) X(winograd) X(direct_conv) X(depthwise) X(weight_grad) X(depthwise_grad) \
-    X(pack) X(attention) X(pool) X(unpool) X(resample) X(reduce) X(line_reduce) X(scan) X(sort) X(softmax) \
+    X(pack) X(pool) X(unpool) X(resample) X(reduce) X(line_reduce) X(scan) X(sort) X(softmax) \
     X(normalize) X(gather) X(scatter) \
     X(put_row) X(recurrence) X(sum_partials) X(merge) \
-    X(block_gemm) X(gemv) X(unpack) X(gather_packed)
+    X(block_gemm) X(gemv) X(unpack) X(gather_packed) \
+    X(few_queries) X(attention) X(rotary) X(routed_gemm)
 // clang-format on
 // These come before the others on cores that add and multiply in separate units.
 #define FOR_EACH_PAIRWISE_CODELET(X) X(pairwise_gemm) X(unpaired_winograd) X(pairwise_conv)
@@ -27,23 +28,11 @@ FOR_EACH_WIDE_PAIRWISE_CODELET(DECLARE_CODELET)
 
 #define prepare_copy ISA(prepare_copy)
 #define copy_strided ISA(copy_strided)
-#define exponentiate_rows ISA(exponentiate_rows)
 
 // For a kernel that copies its one input to its output.
 bool prepare_copy(const Kernel *kernel, int threads, PreparedKernel *prepared);
 // As view_copy, with transpositions done in registers.
 void copy_strided(const View *to, const View *from);
-
-typedef struct {
-    float *values;
-    int64_t rows, columns, stride; // each row has room for whole vectors
-    float scale;
-    const float *mask; // or NULL
-    int64_t mask_stride;
-} Scores;
-
-// Turns each row into softmax(scale * row + mask) but for the division, and gives the sum to divide it by.
-void exponentiate_rows(const Scores *scores, float *sums);
 
 // ---- Loops that apply one scalar op to contiguous arrays: the ops of a chain, and the activations of an epilogue.
 

@@ -11,6 +11,9 @@ endif
 # scalar. Floating-point traps are never enabled, and allowing for them keeps comparisons from being vectorised.
 tuning = cc.get_supported_arguments('-fno-tree-ter', '-fvect-cost-model=dynamic', '-fno-trapping-math')
 codelet_sources = files(
+  'attention/few_queries.c',
+  'attention/many_queries.c',
+  'attention/rotary.c',
   'conv/depthwise.c',
   'conv/direct.c',
   'conv/pool.c',
@@ -32,7 +35,6 @@ codelet_sources = files(
   'integer/microkernels.c',
   'integer/pack_quads.c',
   'integer/requantize.c',
-  'matmul/attention.c',
   'matmul/byte_gemm.c',
   'matmul/gemm.c',
   'matmul/microkernels.c',
@@ -40,6 +42,7 @@ codelet_sources = files(
   'matmul/pairwise.c',
   'matmul/partials.c',
   'matmul/recurrence.c',
+  'matmul/routed_gemm.c',
   'reduce/reduce.c',
   'reduce/scan_sort.c',
   'reduce/softmax_norm.c',

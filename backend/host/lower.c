@@ -3,6 +3,7 @@
 #include "backend/host/lowering.h"
 #include "ir/graph.h"
 #include "ir/ops.h"
+#include "ir/ops/composites.h"
 #include "ir/ops/control.h"
 
 static Operand concat_slot(Operand whole, const Node *concat, int input, int64_t *at) {
@@ -195,6 +196,9 @@ static void lower_group(Lowering *l, const Group *group) {
         lower_recurrence(l, node);
     else if (integer_conv_has_codelet(node))
         lower_integer_conv(l, node);
+    else if (primitive == &routed_matmul_primitive && dtype_of(node->outputs) == DT_F32 &&
+             count_of(node->inputs[1]) > 0)
+        lower_routed_matmul(l, node);
     else if (primitive == &pad_primitive)
         lower_pad(l, node);
     else if (!contraction_has_codelet(node) || count_of(node->outputs) == 0)
@@ -221,16 +225,10 @@ static void find_last_reads(Lowering *l, const int *runs_at) {
 
 static void lower_nodes(Lowering *l) {
     int count = (int)l->graph->nodes->len;
-    AttentionMatch **attentions =
-        l->options->fuse ? find_attentions(l->graph) : graph_alloc(l->graph, count * sizeof(AttentionMatch *));
-    g_autofree bool *reserved = g_new(bool, count + 1);
     g_autofree int *runs_at = g_new(int, count + 1);
-    for (int position = 0; position < count; position++)
-        reserved[position] = attentions[position] != NULL;
-    Group **groups = fuse_graph_except(l->graph, l->options->fuse, reserved);
+    Group **groups = fuse_graph(l->graph, l->options->fuse);
     for (int position = count - 1; position >= 0; position--) {
-        runs_at[position] =
-            (reserved[position] ? attention_last_node(attentions[position]) : groups[position]->last)->position;
+        runs_at[position] = groups[position]->last->position;
         pass_destination_up(l, graph_node(l->graph, position));
     }
     find_last_reads(l, runs_at);
@@ -248,9 +246,7 @@ static void lower_nodes(Lowering *l) {
             continue;
         l->name = group->name;
         l->origin = group->origin;
-        if (reserved[l->position])
-            lower_attention(l, attentions[l->position]);
-        else if (!op_is_view(&node->op))
+        if (!op_is_view(&node->op))
             lower_group(l, group);
         else if (!made_by(view_root(node->outputs), &constant_primitive))
             operand_for(l, node->outputs);

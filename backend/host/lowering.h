@@ -139,6 +139,7 @@ void end_contraction(Lowering *l, const Group *group, const EpilogueOperands *ta
 
 // For nodes that contraction_has_codelet accepts.
 void lower_matmul(Lowering *l, const Group *group);
+void lower_routed_matmul(Lowering *l, const Node *node);
 void lower_conv(Lowering *l, const Group *group);
 void lower_conv_transpose(Lowering *l, const Group *group);
 void lower_conv_weight_grad(Lowering *l, const Group *group);
@@ -147,11 +148,3 @@ void lower_conv_weight_grad(Lowering *l, const Group *group);
 
 bool integer_conv_has_codelet(const Node *node);
 void lower_integer_conv(Lowering *l, const Node *node);
-
-// attention.c
-
-typedef struct AttentionMatch AttentionMatch;
-// Finds matmul, softmax, matmul. Returns the attention that each node, by position, belongs to, or NULL.
-AttentionMatch **find_attentions(Graph *graph);
-const Node *attention_last_node(const AttentionMatch *attention);
-void lower_attention(Lowering *l, const AttentionMatch *attention);

@@ -2,6 +2,7 @@
 #include "ir/ops.h"
 
 #include "backend/codelets/parts.h"
+#include "backend/fused/routed_gemm.h"
 #include "backend/host/lowering.h"
 #include "ir/graph.h"
 
@@ -139,4 +140,18 @@ void lower_matmul(Lowering *l, const Group *group) {
     begin_step(l, node_flops(node));
     add_gemms(l, split_batch(a, 2), right, &panels, oriented);
     end_contraction(l, group, &tail);
+}
+
+void lower_routed_matmul(Lowering *l, const Node *node) {
+    Operand x = contiguous_along(l, operand_for(l, node->inputs[0]), -1), experts = operand_for(l, node->inputs[2]);
+    Weights w = weights_of(l, node->inputs[1]);
+    w.operand = transposed(w.operand);
+    Panels panels = packed_weights(l, w);
+    if (l->error)
+        return;
+    Operand y = place_value(l, node->outputs, NO_DIMS);
+    GemmAttrs attrs = {dim_of(node->outputs, 2), .layout = panels.layout, .byte_activations = panels.byte_activations};
+    begin_step(l, node_flops(node));
+    add_vertex(l, &routed_gemm_primitive, &attrs, 3, (Operand[]){x, panels.operand, experts, y});
+    set_operand(l, l->operands, node->outputs, y);
 }

@@ -72,3 +72,9 @@ Dims input_dims(OnnxCall *c, int input, Dims fallback) {
         dims.at[i] = list.at[i];
     return dims;
 }
+
+Value *input_state(const OnnxCall *c, int input) {
+    if (!c->in[input] || !c->state->importer->env->at[c->state->node->reads[input]].is_state)
+        return NULL;
+    return is_map(c->in[input], OP_CAST) ? c->in[input]->node->inputs[0] : c->in[input];
+}

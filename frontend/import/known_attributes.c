@@ -201,6 +201,10 @@ static const struct {
      "softcap v_quant_type"},
     {"com.microsoft::MatMulBnb4", "K N block_size quant_type training_mode transB"},
     {"com.microsoft::MatMulNBits", "K N accuracy_level bits block_size weight_prepacked"},
+    {"com.microsoft::MoE QMoE",
+     "accuracy_level activation_alpha activation_beta activation_type block_size expert_weight_bits "
+     "fc1_expert_weight_bits fc2_expert_weight_bits fc3_expert_weight_bits k normalize_routing_weights quant_type "
+     "swiglu_fusion swiglu_limit swiglu_limit_after_activation use_sparse_mixer weights_prepacked"},
     {"com.microsoft::MultiHeadAttention", "mask_filter_value num_heads scale unidirectional"},
     {"com.microsoft::NhwcConv", "auto_pad dilations group kernel_shape pads strides"},
     {"com.microsoft::NhwcMaxPool", "auto_pad ceil_mode dilations kernel_shape pads strides"},

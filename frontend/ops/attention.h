@@ -2,23 +2,10 @@
 #pragma once
 
 #include "frontend/op.h"
+#include "ir/ops/composites.h"
 
-// Tensors are [batch, heads, length, size], in at least 32 bits. The query's heads are a multiple of the key's.
-typedef struct {
-    Value *query, *key, *value;
-    double scale;
-    double softcap; // scores become softcap * tanh(scores / softcap); 0 for none
-    Value *bias;    // added to the scores, [batch, heads, queries, keys], to which it broadcasts; or NULL
-    Value *sink;    // [heads]: a score that takes its share of the softmax but has no value; or NULL
-} Attention;
-
-// The first four are [batch, heads, queries, keys].
-typedef struct {
-    Value *scaled, *capped, *biased, *probabilities;
-    Value *output; // [batch, heads, queries, size]
-} AttentionStages;
-
-AttentionStages attend(Builder *b, const Attention *attention);
+// Tensors are [batch, heads, length, size], in at least 32 bits. Names the one whose shape does not fit, if any.
+const Attention *checked_attention(Builder *b, const Attention *attention);
 // The node's `scale`, or else 1 / sqrt(the size of a head).
 double attention_scale(OnnxCall *c, const Value *query);
 
@@ -28,9 +15,10 @@ Value *merge_heads(Builder *b, Value *x);
 // `fresh` after `past` along the length, or alone if there is no past.
 Value *after_past(Builder *b, Value *past, Value *fresh);
 
-// Whether each query may see each key: query i stands at position i + offset, and sees from `left` keys before it to
-// `right` after it, where a negative reach has no bound. `offset` is i64 and broadcasts. NULL if all are visible.
-Value *visible_keys(Builder *b, int64_t queries, int64_t keys, Value *offset, int64_t left, int64_t right);
+// The keys that each query may see. Query i stands at position i + offset, and sees from `left` keys before it to
+// `right` after it, where a negative reach has no bound, but none from `limit` on. `offset` and `limit` are i64, with
+// one number or one for each example.
+Value *key_spans(Builder *b, int64_t queries, Value *offset, int64_t left, int64_t right, Value *limit);
 // Zero where `allowed`, and `blocked` elsewhere. NULL passes through.
 Value *mask_bias(Builder *b, Value *allowed, DType dtype, double blocked);
 

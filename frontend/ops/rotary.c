@@ -8,21 +8,10 @@ Value *rotated(Builder *b, Value *x, Value *cosines, Value *sines, bool interlea
     build_require(b, 2 * pairs <= size, "%" PRId64 " features are to be rotated, but a head has %" PRId64, 2 * pairs,
                   size);
     Dims angles = DIMS(dim_of(x, 0), dim_of(x, 2), pairs);
-    cosines = build_unsqueeze(b, broadcast_named(b, build_widened(b, cosines), angles, "cos_cache"), 1);
-    sines = build_unsqueeze(b, broadcast_named(b, build_widened(b, sines), angles, "sin_cache"), 1);
-
-    int pair_axis = interleaved ? 4 : 3;
-    Value *front = build_slice_axis(b, x, 3, 0, 2 * pairs);
-    Dims paired = dims_insert(b, DIMS(dim_of(x, 0), dim_of(x, 1), dim_of(x, 2), pairs), pair_axis, 2);
-    Value *complex = build_reshape(b, build_widened(b, front), paired);
-    Value *real = entry_at(b, complex, pair_axis, 0), *imaginary = entry_at(b, complex, pair_axis, 1);
-    Value *turned[2];
-    turned[0] = build_sub(b, build_mul(b, real, cosines), build_mul(b, imaginary, sines));
-    turned[1] = build_add(b, build_mul(b, real, sines), build_mul(b, imaginary, cosines));
-    front = build_cast(b, build_reshape(b, stacked(b, turned, 2, pair_axis), dims_of(front)), dtype_of(x));
-    if (2 * pairs == size)
-        return front;
-    return build_concat(b, (Value *[]){front, build_slice_axis(b, x, 3, 2 * pairs, size)}, 2, 3);
+    Value *wide = build_widened(b, x);
+    cosines = broadcast_named(b, build_cast(b, cosines, dtype_of(wide)), angles, "cos_cache");
+    sines = broadcast_named(b, build_cast(b, sines, dtype_of(wide)), angles, "sin_cache");
+    return build_cast(b, BUILD(b, &rotary_primitive, &(RotaryAttrs){interleaved}, wide, cosines, sines), dtype_of(x));
 }
 
 Value *angles_at(Builder *b, Value *table, Value *positions) {

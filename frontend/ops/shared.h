@@ -86,3 +86,7 @@ Value *requantized(OnnxCall *c, Quantized product, int scale, DType fallback);
 
 // Gives each element along `axis`, of which there are `length`, the parameter of its block. NULL passes through.
 Value *spread_over_blocks(Builder *b, Value *parameters, int axis, int64_t block, int64_t length);
+// Splits each byte into fields of `bits` bits, lowest first, and keeps `count` of them along the last axis, as f32.
+Value *unpacked_fields(Builder *b, Value *bytes, int64_t bits, int64_t count);
+// The zero point of unsigned fields that have none of their own.
+Value *middle_of_range(Builder *b, int64_t bits);

@@ -1,19 +1,21 @@
 // The primitives by name, for the text form and for executables.
 #include "ir/ops.h"
+#include "ir/ops/composites.h"
 #include "ir/ops/dequantize.h"
 #include "ir/ops/integer.h"
 #include "ir/ops/recurrence.h"
 
 static const Primitive *const built_in[] = {
-    &input_primitive,      &constant_primitive,       &map_primitive,
-    &reshape_primitive,    &transpose_primitive,      &slice_primitive,
-    &broadcast_primitive,  &concat_primitive,         &pad_primitive,
-    &gather_primitive,     &scatter_primitive,        &reduce_primitive,
-    &scan_primitive,       &sort_primitive,           &matmul_primitive,
-    &conv_primitive,       &conv_transpose_primitive, &conv_weight_grad_primitive,
-    &add_bias_primitive,   &pool_primitive,           &unpool_primitive,
-    &resample_primitive,   &softmax_primitive,        &normalize_primitive,
-    &recurrence_primitive, &dequantize_primitive,     &integer_conv_primitive,
+    &input_primitive,         &constant_primitive,       &map_primitive,
+    &reshape_primitive,       &transpose_primitive,      &slice_primitive,
+    &broadcast_primitive,     &concat_primitive,         &pad_primitive,
+    &gather_primitive,        &scatter_primitive,        &reduce_primitive,
+    &scan_primitive,          &sort_primitive,           &matmul_primitive,
+    &conv_primitive,          &conv_transpose_primitive, &conv_weight_grad_primitive,
+    &add_bias_primitive,      &pool_primitive,           &unpool_primitive,
+    &resample_primitive,      &softmax_primitive,        &normalize_primitive,
+    &recurrence_primitive,    &attention_primitive,      &rotary_primitive,
+    &routed_matmul_primitive, &dequantize_primitive,     &integer_conv_primitive,
     &lookup_primitive,
 };
 

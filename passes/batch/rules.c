@@ -3,6 +3,7 @@
 // rule, or whose rule declines, is built once for each copy.
 #include "passes/batch/rules.h"
 
+#include "ir/ops/composites.h"
 #include "ir/ops/control.h"
 #include "ir/ops/integer.h"
 #include "ir/ops/recurrence.h"
@@ -159,6 +160,11 @@ static bool batch_all(const Call *c) {
     return apply_in_form(c, c->node->op.input_count, false);
 }
 
+// Sinks belong to heads, and have no batch axis.
+static bool batch_attention(const Call *c) {
+    return apply_in_form(c, c->node->op.input_count - (attention_options(&c->node->op).sinks >= 0), false);
+}
+
 static bool batch_matmul(const Call *c) {
     Batched x = c->in[0], y = c->in[1];
     if (x.dims.count == 2 && !y.varies)
@@ -302,6 +308,8 @@ static const struct {
     {&resample_primitive, batch_resample},
     {&softmax_primitive, batch_softmax},
     {&normalize_primitive, batch_rows},
+    {&attention_primitive, batch_attention},
+    {&rotary_primitive, batch_all},
     {&lookup_primitive, batch_rows},
     {&recurrence_primitive, batch_recurrence},
     {&counted_loop_primitive, batch_counted_loop},

@@ -44,13 +44,21 @@ static bool prepare_gather(const Kernel *kernel, int threads, PreparedKernel *pr
     return is_contiguous(&kernel->operands[0], 2) && is_contiguous(y, 2);
 }
 
+typedef struct {
+    const Kernel *kernel;
+    char *const *operands;
+    int parts;
+} Scatter;
+
 // A part owns a range of the table's rows, and applies the updates that fall in it, in order.
-static void run_scatter(const PreparedKernel *prepared, char *const *operands, int part, G_GNUC_UNUSED Worker *worker) {
-    const ScatterAttrs *attrs = prepared->kernel->op.attrs;
-    const View *table = &prepared->kernel->operands[0], *indices = table + 1, *updates = table + 2, *y = table + 3;
+static void scatter_part(void *data, int part, G_GNUC_UNUSED int thread) {
+    const Scatter *s = data;
+    char *const *operands = s->operands;
+    const ScatterAttrs *attrs = s->kernel->op.attrs;
+    const View *table = &s->kernel->operands[0], *indices = table + 1, *updates = table + 2, *y = table + 3;
     ScalarLoop *combine = find_scalar_loop(attrs->combine, y->type.dtype, y->type.dtype);
     int64_t size = dtype_size(y->type.dtype), width = y->type.dims[2];
-    Range range = range_of_part(y->type.dims[1], prepared->parts, part);
+    Range range = range_of_part(y->type.dims[1], s->parts, part);
     if (operands[0] != operands[3]) {
         View from = *table, to = *y;
         from.data = operands[0] + range.begin * table->strides[1] * size;
@@ -74,10 +82,17 @@ static void run_scatter(const PreparedKernel *prepared, char *const *operands, i
         }
 }
 
-static bool prepare_scatter(const Kernel *kernel, int threads, PreparedKernel *prepared) {
+// In place, as in a decoder's cache, the work is that of the updates, however long the table is.
+static void run_scatter(const PreparedKernel *prepared, char *const *operands, G_GNUC_UNUSED int part, Worker *worker) {
+    const View *y = kernel_result(prepared->kernel);
+    int64_t bytes = type_bytes(&y[-1].type) + (operands[0] == operands[3] ? 0 : type_bytes(&y->type));
+    int parts = parts_for(y->type.dims[1], (double)bytes / 8, worker->pool ? thread_pool_size(worker->pool) : 1);
+    thread_pool_run(worker->pool, parts, scatter_part, &(Scatter){prepared->kernel, operands, parts});
+}
+
+static bool prepare_scatter(const Kernel *kernel, G_GNUC_UNUSED int threads, PreparedKernel *prepared) {
     const View *y = kernel_result(kernel);
     ScalarOp combine = ((const ScatterAttrs *)kernel->op.attrs)->combine;
-    prepared->parts = parts_for(y->type.dims[1], (double)type_bytes(&y->type) / 8, threads);
     prepared->run = run_scatter;
     return is_contiguous(&kernel->operands[2], 2) && is_contiguous(y, 2) &&
            (combine == OP_COPY || find_scalar_loop(combine, y->type.dtype, y->type.dtype));

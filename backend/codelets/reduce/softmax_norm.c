@@ -55,33 +55,6 @@ INLINE float largest(const float *x, int64_t count) {
     return maximum_of_lanes(top);
 }
 
-// The same for scale * x + mask, which it leaves in x, filled up to whole vectors with scores that count for nothing.
-INLINE float scale_row(float *x, float scale, const float *mask, int64_t count) {
-    Vec top = splat(-INFINITY);
-    FOR_EACH_VECTOR(0, count, {
-        Vec score = load(x + i) * scale;
-        if (mask)
-            score += load_some(mask + i, lanes);
-        if (lanes < LANES)
-            score = choose(lane_numbers() < (int32_t)lanes, score, splat(-INFINITY));
-        store(x + i, score);
-        top = at_least(score, top);
-    });
-    return maximum_of_lanes(top);
-}
-
-// Each pass goes over all the rows before the next begins, so that no row waits for its own maximum.
-void exponentiate_rows(const Scores *s, float *sums) {
-    for (int64_t row = 0; row < s->rows; row++) {
-        float *x = s->values + row * s->stride;
-        sums[row] = s->mask ? scale_row(x, s->scale, s->mask + row * s->mask_stride, s->columns)
-                            : scale_row(x, s->scale, NULL, s->columns);
-    }
-    for (int64_t row = 0; row < s->rows; row++)
-        sums[row] = (float)sum_of_exps(s->values + row * s->stride, s->values + row * s->stride, sums[row],
-                                       round_up(s->columns, LANES));
-}
-
 static void softmax_row(float *y, const float *x, int64_t count) {
     float factor = 1 / (float)sum_of_exps(y, x, largest(x, count), count);
     FOR_EACH_VECTOR(0, count, store_some(y + i, load_some(y + i, lanes) * factor, lanes));

@@ -24,20 +24,19 @@ static Value *unpadded_keys(Builder *b, Value *mask, int64_t batch, int64_t keys
     return below(b, build_number(b, mask, 0), build_reshape(b, mask, dims));
 }
 
-// Attention over operands that are split by head. `past` is how many keys came before the first query.
-static AttentionStages attend_masked(OnnxCall *c, Attention a, int64_t past, Value *mask) {
+// Completes an attention whose operands are split by head. `past` is how many keys came before the first query.
+static Attention masked_attention(OnnxCall *c, Attention a, int64_t past, Value *padding) {
     Builder *b = c->b;
     a = (Attention){build_widened(b, a.query), build_widened(b, a.key), build_widened(b, a.value),
-                    attention_scale(c, a.query), .bias = build_widened(b, a.bias)};
-    DType dtype = dtype_of(a.query);
+                    build_widened(b, a.mask), .scale = attention_scale(c, a.query)};
     int64_t queries = dim_of(a.query, 2), keys = dim_of(a.key, 2);
-    Value *real = unpadded_keys(b, mask, dim_of(a.query, 0), keys);
-    a.bias = joined(b, OP_ADD, a.bias, mask_bias(b, real, dtype, attr_float(c, "mask_filter_value", -10000)));
-    if (attr_int(c, "unidirectional", 0) && queries > 1) {
-        Value *earlier = visible_keys(b, queries, keys, build_scalar(b, DT_I64, (double)past), -1, 0);
-        a.bias = joined(b, OP_ADD, a.bias, mask_bias(b, earlier, dtype, -INFINITY));
-    }
-    return attend(b, &a);
+    Value *real = unpadded_keys(b, padding, dim_of(a.query, 0), keys);
+    Value *bias = mask_bias(b, real, dtype_of(a.query), attr_float(c, "mask_filter_value", -10000));
+    a.mask = joined(b, OP_ADD, a.mask, bias);
+    if (attr_int(c, "unidirectional", 0) && queries > 1)
+        a.spans =
+            key_spans(b, queries, build_scalar(b, DT_I64, (double)past), -1, 0, build_scalar(b, DT_I64, (double)keys));
+    return *checked_attention(b, &a);
 }
 
 // Cuts the last axis into a query, a key and a value of the given widths.
@@ -69,9 +68,9 @@ static void attend_projected(OnnxCall *c, Value *projected, Value *mask, Value *
         if (past && i > 0)
             parts[i] = after_past(b, entry_at(b, past, 0, i - 1), parts[i]);
     }
-    Attention a = {parts[0], parts[1], parts[2], .bias = bias};
-    Value *y = attend_masked(c, a, past ? dim_of(past, 3) : 0, mask).output;
-    c->out[0] = merge_heads(b, build_cast(b, y, dtype_of(projected)));
+    Attention a = {parts[0], parts[1], parts[2], .mask = bias};
+    a = masked_attention(c, a, past ? dim_of(past, 3) : 0, mask);
+    c->out[0] = merge_heads(b, build_cast(b, build_attention(b, &a), dtype_of(projected)));
     if (output_wanted(c, 1))
         c->out[1] = stacked(b, parts + 1, 2, 0);
 }
@@ -122,132 +121,11 @@ static void import_multi_head_attention(OnnxCall *c) {
             parts[i] = build_add(b, parts[i], build_reshape(b, biases[i], DIMS(heads, 1, dim_of(parts[i], 3))));
     c->out[1] = after_past(b, c->in[PAST_KEY], parts[1]);
     c->out[2] = after_past(b, c->in[PAST_VALUE], parts[2]);
-    Attention a = {parts[0], c->out[1], c->out[2], .bias = c->in[SCORE_BIAS]};
-    AttentionStages stages = attend_masked(c, a, dim_of(a.key, 2) - dim_of(parts[1], 2), c->in[MASK]);
-    c->out[0] = merge_heads(b, build_cast(b, stages.output, dtype_of(c->in[0])));
-    c->out[3] = build_cast(b, stages.biased, dtype_of(c->in[0]));
-}
-
-enum {
-    QUERY,
-    KEY,
-    VALUE,
-    CACHED_KEY,
-    CACHED_VALUE,
-    LAST_POSITIONS,
-    TOTAL_LENGTH,
-    COSINES,
-    SINES,
-    POSITIONS,
-    ADDED_SCORES,
-    HEAD_SINK,
-    FIRST_UNSUPPORTED,
-};
-
-// The lengths in a GroupQueryAttention node. The values are i64[batch, 1, 1, 1].
-typedef struct {
-    int64_t total;         // of the longest example, once the new tokens are in
-    int64_t capacity;      // of the cache
-    Value *before, *after; // of each example: the position of its first query, and its keys
-} CacheLengths;
-
-// A layer that shares another's cache has an empty key and value: its tokens are in the past already.
-static bool shares_cache(const OnnxCall *c) {
-    return c->in[KEY] && c->in[CACHED_KEY] && dim_of(c->in[KEY], 1) == 0;
-}
-
-// A prompt, which is as long as the total, starts the cache whatever its padding. Other tokens end it.
-static CacheLengths cache_lengths(OnnxCall *c) {
-    Builder *b = c->b;
-    int64_t batch = dim_of(c->in[QUERY], 0), fresh = dim_of(c->in[QUERY], 1), total = input_int(c, TOTAL_LENGTH, 0);
-    int64_t cached = c->in[CACHED_KEY] ? dim_of(c->in[CACHED_KEY], 2) : 0;
-    onnx_require(c, total >= fresh && total <= cached + (shares_cache(c) ? 0 : fresh),
-                 "total_sequence_length is %" PRId64 ", with %" PRId64 " new tokens and room for %" PRId64 " past ones",
-                 total, fresh, cached);
-    Value *last = checked_positions(b, build_reshape(b, c->in[LAST_POSITIONS], DIMS(batch, 1, 1, 1)), total);
-    CacheLengths lengths = {total, MAX(total, cached), .after = plus(b, last, 1)};
-    lengths.before = total == fresh ? build_zeros(b, DT_I64, dims_of(last))
-                                    : build_binary_number(b, OP_MAX, plus(b, lengths.after, (double)-fresh), 0);
-    return lengths;
-}
-
-// Each example's past entries, then its fresh ones, then zeros.
-static Value *updated_cache(Builder *b, Value *past, Value *fresh, const CacheLengths *lengths) {
-    int64_t batch = dim_of(fresh, 0), heads = dim_of(fresh, 1), count = dim_of(fresh, 2), size = dim_of(fresh, 3);
-    if (lengths->total == count)
-        return fitted(b, fresh, 2, lengths->capacity, NULL);
-    build_require(b, past, "past_key and past_value must be given together");
-    with_dims(b, past, DIMS(batch, heads, dim_of(past, 2), size), "the past state");
-    if (count == 0)
-        return where_else(b, below(b, build_iota(b, DT_I64, DIMS(dim_of(past, 2), 1), 0), lengths->after), past, 0);
-    Value *is_past = below(b, build_iota(b, DT_I64, DIMS(dim_of(past, 2), 1), 0), lengths->before);
-    Value *cache = fitted(b, where_else(b, is_past, past, 0), 2, lengths->capacity, NULL);
-    Value *slots = build_add(b, lengths->before, build_iota(b, DT_I64, DIMS(heads, count, 1), 1));
-    Value *rows = build_reshape(b, cache, DIMS(batch * heads, lengths->capacity, size));
-    slots = build_reshape(b, slots, DIMS(batch * heads, count));
-    rows = BUILD(b, &scatter_primitive, &(ScatterAttrs){OP_COPY}, rows, slots,
-                 build_reshape(b, fresh, DIMS(batch * heads, count, size)));
-    return build_reshape(b, rows, dims_of(cache));
-}
-
-static void read_grouped_operands(OnnxCall *c, const CacheLengths *lengths, Value **parts) {
-    Builder *b = c->b;
-    int64_t heads = attr_positive(c, "num_heads"), shared = attr_positive(c, "kv_num_heads");
-    onnx_require(c, !c->in[KEY] == !c->in[VALUE], "the key and the value must be given together");
-    if (!c->in[KEY]) {
-        int64_t size = dim_of(c->in[QUERY], 2) / (heads + 2 * shared);
-        unpack_widths(b, c->in[QUERY], DIMS(heads * size, shared * size, shared * size), parts);
-    }
-    for (int i = 0; i < 3; i++) {
-        parts[i] = split_heads(b, c->in[KEY] ? c->in[i] : parts[i], i == QUERY ? heads : shared, "an operand");
-        onnx_require(c, dim_of(parts[i], 2) == (i != QUERY && shares_cache(c) ? 0 : dim_of(c->in[QUERY], 1)),
-                     "the query and the key differ in length");
-    }
-    if (!attr_int(c, "do_rotary", 0))
-        return;
-    onnx_require(c, c->in[COSINES] && c->in[SINES], "do_rotary needs cos_cache and sin_cache");
-    Value *positions = build_reshape(b, lengths->before, DIMS(dim_of(parts[QUERY], 0), 1));
-    positions = build_add(b, positions, build_iota(b, DT_I64, DIMS(dim_of(parts[QUERY], 2)), 0));
-    positions = c->in[POSITIONS] ? c->in[POSITIONS] : positions;
-    Value *cosines = angles_at(b, c->in[COSINES], positions), *sines = angles_at(b, c->in[SINES], positions);
-    for (int i = QUERY; i <= (shares_cache(c) ? QUERY : KEY); i++)
-        parts[i] = rotated(b, parts[i], cosines, sines, attr_int(c, "rotary_interleaved", 0));
-}
-
-// A padding token of a prompt may have no key in its window, so blocked scores are very low rather than infinite.
-static Value *grouped_bias(OnnxCall *c, const Attention *a, const CacheLengths *lengths) {
-    Builder *b = c->b;
-    int64_t window = attr_int_within(c, "local_window_size", -1, -1, INT64_MAX), keys = lengths->total;
-    Value *allowed = below(b, build_iota(b, DT_I64, DIMS(keys), 0), lengths->after);
-    if (attr_int(c, "causal", 1))
-        allowed = build_binary(b, OP_AND, allowed,
-                               visible_keys(b, dim_of(a->query, 2), keys, lengths->before, window - 1, 0));
-    Value *added = c->in[ADDED_SCORES] ? fitted(b, build_widened(b, c->in[ADDED_SCORES]), 3, keys, NULL) : NULL;
-    return joined(b, OP_ADD, added, mask_bias(b, allowed, dtype_of(a->query), dtype_lowest(DT_F32).f / 2));
-}
-
-static void import_group_query_attention(OnnxCall *c) {
-    Builder *b = c->b;
-    refuse_attribute(c, "sliding_window_cache");
-    refuse_attribute(c, "kv_cache_bit_width");
-    for (int i = FIRST_UNSUPPORTED; i < c->input_count; i++)
-        refuse_input(c, i, "after head_sink");
-    CacheLengths lengths = cache_lengths(c);
-    Value *parts[3];
-    read_grouped_operands(c, &lengths, parts);
-    c->out[1] = updated_cache(b, c->in[CACHED_KEY], parts[KEY], &lengths);
-    c->out[2] = updated_cache(b, c->in[CACHED_VALUE], parts[VALUE], &lengths);
-
-    Attention a = {build_widened(b, parts[QUERY]), .scale = attention_scale(c, parts[QUERY]),
-                   .softcap = attr_float(c, "softcap", 0)};
-    a.key = build_widened(b, build_slice_axis(b, c->out[1], 2, 0, lengths.total));
-    a.value = build_widened(b, build_slice_axis(b, c->out[2], 2, 0, lengths.total));
-    a.bias = grouped_bias(c, &a, &lengths);
-    a.sink = build_widened(b, with_dims(b, c->in[HEAD_SINK], DIMS(dim_of(a.query, 1)), "head_sink"));
-    if (!a.sink && attr_int(c, "smooth_softmax", 0) == 1)
-        a.sink = build_zeros(b, dtype_of(a.query), DIMS(dim_of(a.query, 1)));
-    onnx_require(c, !output_wanted(c, 3), "the output output_qk is not supported");
-    c->out[0] = merge_heads(b, build_cast(b, attend(b, &a).output, dtype_of(c->in[QUERY])));
+    Attention a = {parts[0], c->out[1], c->out[2], .mask = c->in[SCORE_BIAS]};
+    a = masked_attention(c, a, dim_of(a.key, 2) - dim_of(parts[1], 2), c->in[MASK]);
+    c->out[0] = merge_heads(b, build_cast(b, build_attention(b, &a), dtype_of(c->in[0])));
+    if (output_wanted(c, 3))
+        c->out[3] = build_cast(b, build_attention_stages(b, &a).masked, dtype_of(c->in[0]));
 }
 
 ONNX_OPS({"com.microsoft::Attention", 1, ONNX_LATEST,
@@ -260,9 +138,4 @@ ONNX_OPS({"com.microsoft::Attention", 1, ONNX_LATEST,
          {"com.microsoft::MultiHeadAttention", 1, ONNX_LATEST,
           "query:F3+ key:F3+? value:F3+? bias:F1? key_padding_mask:i? attention_bias:F4? past_key:F4? past_value:F4? "
           "past_sequence_length:i? cache_indirection:i?",
-          import_multi_head_attention},
-         {"com.microsoft::GroupQueryAttention", 1, ONNX_LATEST,
-          "query:F3 key:F3? value:F3? past_key:F4? past_value:F4? seqlens_k:i total_sequence_length:i! cos_cache:F2=? "
-          "sin_cache:F2=? position_ids:i2? attention_bias:F4? head_sink:F1? k_scale:a=? v_scale:a=? q_norm_weight:a? "
-          "k_norm_weight:a?",
-          import_group_query_attention})
+          import_multi_head_attention})

@@ -86,8 +86,7 @@ static void import_wrapped(OnnxCall *c) {
     output_quantized(c, channels_last ? build_move_axis(b, out[0], 1, -1) : out[0], 3, 0);
 }
 
-// Splits each byte into fields of `bits` bits, lowest first, and keeps `count` of them along the last axis, as f32.
-static Value *unpacked_fields(Builder *b, Value *bytes, int64_t bits, int64_t count) {
+Value *unpacked_fields(Builder *b, Value *bytes, int64_t bits, int64_t count) {
     build_require(b, dtype_of(bytes) == DT_U8, "packed numbers must be u8, but are %s", dtype_name(dtype_of(bytes)));
     return build_dequantize(b, &(DequantizeAttrs){bits, MAX(count, 1), count}, bytes, build_scalar(b, DT_F32, 1),
                             build_scalar(b, DT_U8, 0), rank_of(bytes) - 1);
@@ -99,8 +98,7 @@ static int64_t read_bits(OnnxCall *c) {
     return bits;
 }
 
-// Unsigned fields without a zero point are centred on the middle of their range.
-static Value *middle_of_range(Builder *b, int64_t bits) {
+Value *middle_of_range(Builder *b, int64_t bits) {
     return build_scalar(b, DT_U8, 1 << (bits - 1));
 }
 

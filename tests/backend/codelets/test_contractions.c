@@ -241,21 +241,3 @@ REPEATED_TEST(pool, 60) {
 REPEATED_TEST(unpool, 30) {
     sweep(_i, unpooling, "unpool", 1e-6);
 }
-
-static Value *attention(Sweep *s) {
-    Builder *b = s->b;
-    int64_t batch = between(s, 1, 2), heads = between(s, 1, 3), queries = ONE_OF(s, 1, 2, 5, 49, 100);
-    int64_t keys = ONE_OF(s, 2, 16, 37, 70), depth = ONE_OF(s, 4, 16, 21), width = ONE_OF(s, 5, 16, 32);
-    Value *k = build_move_axis(b, any_input(s, DT_F32, DIMS(batch, heads, keys, depth)), 2, 3);
-    Value *scores = build_binary_number(
-        b, ONE_OF(s, OP_MUL, OP_DIV), build_matmul(b, any_input(s, DT_F32, DIMS(batch, heads, queries, depth)), k), 3);
-    if (between(s, 0, 1))
-        scores = build_add(b, scores, any_input(s, DT_F32, DIMS(batch, 1, ONE_OF(s, 1, queries), keys)));
-    Value *y =
-        build_matmul(b, build_softmax(b, scores, 3, false), any_input(s, DT_F32, DIMS(batch, heads, keys, width)));
-    return build_move_axis(b, y, 1, 2);
-}
-
-REPEATED_TEST(fused_attention, 40) {
-    sweep(_i, attention, "attention", 1e-5);
-}

@@ -1,0 +1,141 @@
+// The attention pass finds softmax(scale q k' + mask) v among the primitives, and makes it one node. It runs after
+// autodiff, and takes only pieces that nobody else reads: a gradient that needs the weights keeps them.
+#include "ir/constant.h"
+#include "ir/ops/composites.h"
+#include "passes/match.h"
+#include "passes/passes.h"
+
+typedef struct {
+    Value *query, *transposed_key, *mask;
+    double scale;
+} Scores;
+
+static bool is_private(const Value *value, const Primitive *primitive) {
+    return made_by(value, primitive) && has_one_reader(value);
+}
+
+// Looks through a reshape that only regroups the batch, as between [B, H, S, T] and [B * H, S, T].
+static Value *before_regrouping(Value *value) {
+    if (!is_private(value, &reshape_primitive))
+        return value;
+    Value *source = value->node->inputs[0];
+    bool same_matrices = MIN(rank_of(source), rank_of(value)) >= 2 && dim_of(source, -1) == dim_of(value, -1) &&
+                         dim_of(source, -2) == dim_of(value, -2);
+    return same_matrices ? source : value;
+}
+
+// What `value` is a constant multiple of, or the value itself.
+static Value *before_scale(Value *value, double *scale) {
+    bool divides = is_map(value, OP_DIV);
+    if ((!divides && !is_map(value, OP_MUL)) || !has_one_reader(value))
+        return value;
+    Value **in = value->node->inputs;
+    double number;
+    int side = constant_scalar(in[1], &number) ? 0 : !divides && constant_scalar(in[0], &number) ? 1 : -1;
+    if (side < 0 || !(number > 1e-6 && number < 1e6))
+        return value;
+    *scale *= divides ? 1 / number : number;
+    return in[side];
+}
+
+static bool match_product(Value *value, Scores *scores) {
+    scores->scale = 1;
+    value = before_regrouping(before_scale(before_regrouping(value), &scores->scale));
+    if (!is_private(value, &matmul_primitive))
+        return false;
+    scores->query = before_scale(value->node->inputs[0], &scores->scale);
+    scores->transposed_key = before_scale(value->node->inputs[1], &scores->scale);
+    return true;
+}
+
+static bool match_scores(Value *value, Scores *scores) {
+    if (!is_map(value, OP_ADD))
+        return match_product(value, scores);
+    for (int side = 0; side < 2 && has_one_reader(value); side++) {
+        scores->mask = value->node->inputs[1 - side];
+        if (match_product(value->node->inputs[side], scores))
+            return true;
+    }
+    return false;
+}
+
+// select(is_nan(p), 0, p), where those are p's only readers, gives p.
+static Value *before_nan_guard(const Value *value) {
+    Value *p = map_operand(value, OP_SELECT, 2);
+    bool guards = p && has_one_reader(value) && p->readers == 2 && is_number(value->node->inputs[1], 0) &&
+                  map_operand(value->node->inputs[0], OP_IS_NAN, 0) == p && has_one_reader(value->node->inputs[0]);
+    return guards ? p : NULL;
+}
+
+// `value` with the batch that `batched` has, in two axes. A mask's repeats may not regroup, so it has the last word.
+static Value *by_head(Builder *b, Value *value, const Value *batched) {
+    int64_t batch = dims_product(dims_range(dims_of(batched), 0, MAX(rank_of(batched) - 3, 0)));
+    return build_reshape(b, value, DIMS(batch, dim_of(batched, -3), dim_of(value, -2), dim_of(value, -1)));
+}
+
+// Applies the views between two values to a dense `from`. False if strides cannot express them.
+static bool follow_views(const Value *from, const Value *to, View *view) {
+    int64_t offset = 0;
+    if (from == to) {
+        *view = view_dense(&from->type, NULL);
+        return true;
+    }
+    return follow_views(from, to->node->inputs[0], view) &&
+           to->node->op.primitive->restride(&to->node->op, view, &offset);
+}
+
+// Exporters copy each key head for the query heads that share it. Returns the heads before that, or NULL.
+static Value *before_repeating(Builder *b, Value *x) {
+    enum { MAX_VIEWS = 8 };
+    Value *repeated = x;
+    for (int views = 0;
+         views < MAX_VIEWS && (made_by(repeated, &reshape_primitive) || made_by(repeated, &transpose_primitive));
+         views++)
+        repeated = repeated->node->inputs[0];
+    Value *source = unbroadcast(repeated);
+    Dims heads = DIMS(dim_of(x, 0), dim_of(source, 1), dim_of(x, 2), dim_of(x, 3));
+    View view;
+    if (source == repeated || !dims_equal(dims_of(source), dims_insert(b, heads, 2, 1)) ||
+        count_of(source) * dim_of(repeated, 2) != count_of(x) || !follow_views(repeated, x, &view) ||
+        !view_is_dense(&view))
+        return NULL;
+    return build_reshape(b, source, heads);
+}
+
+static Value *recognise_attention(Builder *b, Node *node, G_GNUC_UNUSED void *data) {
+    if (node->op.primitive != &matmul_primitive || dtype_of(node->inputs[0]) != DT_F32 || count_of(node->outputs) == 0)
+        return NULL;
+    Value *read = before_regrouping(node->inputs[0]), *guarded = before_nan_guard(read);
+    const Value *weights = guarded ? guarded : read;
+    if (!made_by(weights, &softmax_primitive) || (!guarded && !has_one_reader(weights)) || count_of(weights) == 0)
+        return NULL;
+    const SoftmaxAttrs *softmax = weights->node->op.attrs;
+    Scores scores = {0};
+    if (softmax->log || softmax->axis != rank_of(weights) - 1 ||
+        !match_scores(before_regrouping(weights->node->inputs[0]), &scores) || dtype_of(scores.query) != DT_F32 ||
+        scores.transposed_key->is_constant || node->inputs[1]->is_constant) // weights are better packed once, by gemm
+        return NULL;
+
+    const Value *batched = scores.mask ? scores.mask : node->outputs;
+    if (rank_of(batched) > 4)
+        return NULL;
+    Attention a = {.query = by_head(b, scores.query, batched),
+                   .key = build_move_axis(b, by_head(b, scores.transposed_key, batched), 2, 3),
+                   .value = by_head(b, node->inputs[1], batched),
+                   .mask = scores.mask ? by_head(b, scores.mask, batched) : NULL,
+                   .scale = scores.scale,
+                   .nan_to_zero = guarded != NULL};
+    Value *key = before_repeating(b, a.key), *value = key ? before_repeating(b, a.value) : NULL;
+    if (value && dim_of(key, 1) == dim_of(value, 1)) {
+        a.key = key;
+        a.value = value;
+    }
+    return build_reshape(b, build_attention(b, &a), dims_of(node->outputs));
+}
+
+bool attention_pass(Graph *graph, const PassOptions *options, GError **error) {
+    FOR_EACH_NODE (node, graph)
+        if (node->op.primitive == &softmax_primitive && !options->stores_halves)
+            return graph_rewrite(graph, recognise_attention, NULL, 0, error);
+    return true;
+}
