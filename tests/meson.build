@@ -88,6 +88,7 @@ test_sources = files(
   'passes/integer/test_integer.c',
   'passes/precision/test_models.c',
   'passes/precision/test_precision.c',
+  'passes/precision/test_weights.c',
   'passes/recognise/test_attention.c',
   'passes/recognise/test_recognise.c',
   'passes/simplify/test_simplify.c',

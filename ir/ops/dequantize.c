@@ -47,10 +47,13 @@ static bool dequantize_evaluate(const Op *op, const View *inputs, const View *ou
     return true;
 }
 
-// In codes: a region starts where both a block and an element of the codes do.
+// In codes: a region starts where both a block and an element of the codes do. In a row of one block, any element will
+// do.
 static int64_t codes_in_grain(const Node *node) {
     const DequantizeAttrs *attrs = node->op.attrs;
     int64_t together = codes_per_element(dtype_of(node->inputs[DEQUANTIZE_CODES]), attrs->bits);
+    if (attrs->block >= attrs->length)
+        return together;
     return attrs->block / greatest_common_divisor(attrs->block, together) * together;
 }
 

@@ -43,6 +43,7 @@ static bool infer_scales(const Op *op, const Type *inputs, Type *outputs, G_GNUC
 }
 
 // Codes reach one step further below their zero point than above it, so the scale's sign puts the largest number there.
+// That clips the other side, so with eight bits, where a step more gains little, it is not used.
 // bfloat16 holds a scale of any size, and its coarseness costs nothing, since the codes are chosen afterwards.
 static bool evaluate_scales(const Op *op, const View *inputs, const View *outputs, G_GNUC_UNUSED GError **error) {
     const QuantizeAttrs *attrs = op->attrs;
@@ -55,7 +56,7 @@ static bool evaluate_scales(const Op *op, const View *inputs, const View *output
             greatest = MAX(greatest, x);
         }
         double largest = -least > greatest ? least : greatest;
-        view_store(outputs, block.index, (Scalar){.f = largest / (double)-attrs->zero_point});
+        view_store(outputs, block.index, (Scalar){.f = largest / (double)((attrs->bits == 8) - attrs->zero_point)});
     }
     return true;
 }

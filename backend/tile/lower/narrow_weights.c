@@ -13,6 +13,15 @@ static Value *resident(Builder *b, Value *constant) {
                       BUILD(b, &reshape_primitive, &(ShapeAttrs){dims_of(root)}, root));
 }
 
+// Whether a constant is only the fields of packed bytes, as MatMulNBits' zero points are.
+static bool is_unpacked_fields(const Value *value) {
+    const Node *node = dequantize_behind(value);
+    double scale, zero_point;
+    return node && dtype_of(node->inputs[DEQUANTIZE_CODES]) == DT_U8 &&
+           constant_scalar(node->inputs[DEQUANTIZE_SCALES], &scale) && scale == 1 &&
+           constant_scalar(node->inputs[DEQUANTIZE_ZERO_POINTS], &zero_point) && zero_point == 0;
+}
+
 // Codes of fewer bits than their elements are packed into bytes, which makes them unsigned.
 static void take_operands(Builder *b, const Node *dequantize, Value **operands) {
     Value *const *in = dequantize->inputs, *codes = in[DEQUANTIZE_CODES], *zero_points = in[DEQUANTIZE_ZERO_POINTS];
@@ -26,6 +35,8 @@ static void take_operands(Builder *b, const Node *dequantize, Value **operands) 
         zero_points = build_binary_number(
             b, OP_ADD, build_cast(b, zero_points, dtype_is_float(dtype_of(zero_points)) ? DT_F32 : DT_I16),
             (double)shift);
+    else if (is_unpacked_fields(zero_points))
+        zero_points = build_cast(b, zero_points, DT_U8);
     else
         zero_points = resident(b, zero_points);
     operands[DEQUANTIZE_CODES] = repacks ? build_packed_codes(b, codes, shift) : resident(b, codes);
