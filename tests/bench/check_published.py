@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """Check published ONNX files against ONNX Runtime. Each is compiled once, with its shapes left open, and that one
-executable is run at three lengths. The models are left as cases in the given folder.
+executable is run at several lengths. The models are left as cases in the given folder.
 
-Needs numpy, onnx, onnxruntime and huggingface_hub. Flags after the folder go to the compiler.
+Needs numpy, onnx, onnxruntime, tokenizers and huggingface_hub. Flags after the folder go to the compiler.
 """
 
 import argparse
@@ -17,12 +17,22 @@ import onnx
 from cases import write_runtime_case
 from huggingface_hub import hf_hub_download
 from onnx import numpy_helper
+from tokenizers import Tokenizer
 
-LENGTHS = (7, 32, 101)
+LENGTHS = (7, 14, 20, 32, 48, 64, 80, 101)
+PROSE = """The ferry left before dawn, and by the time the fog lifted we could no longer see the harbour. My aunt, who had
+made the crossing every spring for forty years, unpacked bread and cheese and asked whether I had remembered to pay the
+electricity bill. I had not. Prices had doubled since the winter, she said, and the council still refused to mend the
+road to the school. Two students beside us argued about a chemistry exam, while a dog slept under the bench. Around noon
+the engine stopped, and the captain announced that we would wait for the tide."""
 
 
 def sentence(rng, length):
-    ids = rng.integers(1000, 30000, (1, length))
+    tokenizer = Tokenizer.from_file(hf_hub_download("Xenova/all-MiniLM-L6-v2", "tokenizer.json"))
+    tokenizer.no_padding()
+    first, *words, last = tokenizer.encode(PROSE).ids
+    start = rng.integers(len(words) - length + 3)
+    ids = np.array([[first, *words[start : start + length - 2], last]])
     return {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
 
 

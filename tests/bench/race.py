@@ -17,7 +17,8 @@ from peers import PEERS, peer_ms, tessera_ms
 ZOO = "small-cnn resnet18 resnet50 mobilenet-v2 unet minilm bert-base distilgpt2 vit-b16"
 OTHERS = "densenet121 efficientnet-b0 googlenet albert llama vgg11 inception-v3 r2plus1d-18 maxvit-t mobilebert"
 UNTUNED = "alexnet mnasnet fcn-resnet50 mc3-18 electra"
-GROUPS = {"zoo": ZOO.split(), "others": OTHERS.split(), "untuned": UNTUNED.split()}
+PRETRAINED = "resnet50-pretrained minilm-pretrained"
+GROUPS = {"zoo": ZOO.split(), "others": OTHERS.split(), "untuned": UNTUNED.split(), "pretrained": PRETRAINED.split()}
 
 
 def data_set_for(model, folder):
