@@ -18,6 +18,7 @@ sources += files(
   'session/file.c',
   'session/record.c',
   'session/recycler.c',
+  'session/remedies.c',
   'session/run.c',
   'session/session.c',
   'session/signature.c',

@@ -7,7 +7,7 @@
 #include <math.h>
 #include <string.h>
 
-enum { MAX_THREADS = 1024 };
+enum { MAX_THREADS = 1024, MAX_BATCH = 1 << 24 };
 
 bool usage_error(GError **error, const char *format, ...) {
     va_list arguments;
@@ -97,6 +97,10 @@ static bool set_dim(TesseraOptions *options, const char *text, GError **error) {
         return false;
     table_set(&options->compile.dims, name, g_memdup2(&size, sizeof size), g_free);
     return true;
+}
+
+static bool set_batch(TesseraOptions *options, const char *value, GError **error) {
+    return parse_integer(value, 1, MAX_BATCH, &options->compile.batch, error);
 }
 
 static bool set_inplace_priority(TesseraOptions *options, const char *text, GError **error) {
@@ -215,6 +219,7 @@ static const Option known_options[] = {
     {"cut-at", set_cut_at},
     {"shape", set_shape},
     {"dim", set_dim},
+    {"batch", set_batch},
     {"const", set_const},
     {"output", set_output},
     {"grad", set_grad},

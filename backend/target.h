@@ -12,12 +12,21 @@ typedef struct {
     int64_t capacity; // the least, if the output is an append
 } StatePort;
 
+// Why a model did not fit, for whoever knows which flags could change that.
+typedef struct {
+    bool no_room;       // false if lowering failed for another reason
+    int64_t live_bytes; // that the fullest chip must hold at once, at the least
+    int64_t largest_tensor;
+} Shortfall;
+
 typedef struct {
     bool fuse;        // off at -O0
     char **cuts;      // with several chips, the values after which the next chip starts; or NULL
     ThreadPool *pool; // borrowed, to pack weights with; or NULL
     // StatePort, borrowed; or NULL. With them, the host appends in place, and tiles keep what is updated in place.
     const GArray *states;
+    Shortfall *shortfall;                 // set by a failure, if not NULL
+    void (*progress)(const char *status); // or NULL: hears of each plan that is tried after the first has overflowed
 } LowerOptions;
 
 struct Target {

@@ -1,6 +1,7 @@
 // tessera report: does a model fit, where do its cycles go, and what might change that.
 #include "cmd/report/report.h"
 
+#include "api/session/internal.h"
 #include "backend/report/report.h"
 #include "cmd/cli/terminal.h"
 #include "cmd/io/runner.h"
@@ -8,6 +9,8 @@
 #include "ir/support/files.h"
 
 #include <string.h>
+
+enum { LARGEST_TRIED = 3000000 }; // vertices and copies: about two seconds of planning
 
 static bool as_json;
 static char *out_path;
@@ -30,33 +33,82 @@ static int64_t examples_in_run(const Runner *runner) {
     return 1;
 }
 
-static bool add_report(json_t *reports, const char *path, GError **error) {
-    g_autoptr(Runner) runner = runner_open(path, error);
-    if (!runner || (out_path && !runner_check_output_path(runner, out_path, error)))
-        return false;
+// An executable's flags are those that it records.
+static GivenFlags given_flags(const Runner *runner, int64_t examples) {
+    const Session *session = runner->session;
+    g_auto(GStrv) record = session->record ? g_strdupv(session->record) : compile_options_record(&session->options);
+    GivenFlags given = {.training = training_requested(), .batch = session_stage_break(session) ? 0 : examples};
+    for (char **line = record; *line; line++) {
+        given.half_precision |= g_str_equal(*line, "precision fp16");
+        given.cuts |= g_str_has_prefix(*line, "cut-at ");
+        given.batch_can_halve |= g_str_has_prefix(*line, "batch ") && given.batch > 0 && given.batch % 2 == 0;
+    }
+    return given;
+}
+
+// Trying a flag takes as long as compiling did, so it is for small programs; and not for scripts, which can try their
+// own.
+static bool can_try_flags(const Runner *runner, const GPtrArray *programs) {
+    int64_t size = 0;
+    for (guint i = 0; i < programs->len; i++) {
+        const Program *program = programs->pdata[i];
+        size += i > 0 && program == programs->pdata[i - 1] ? 0 : program->vertices->len + program->copies->len;
+    }
+    return size <= LARGEST_TRIED && !as_json && !given_inputs.arguments && !session_is_executable(runner->session) &&
+           !session_stage_break(runner->session);
+}
+
+static double try_flag(const char *path, const char *flag, const char *value);
+
+static json_t *build_report(Runner *runner, bool is_trial, GError **error) {
     int64_t examples = 0;
     g_autoptr(GPtrArray) programs =
         training_requested() ? training_programs(runner, &examples, error) : runner_programs(runner, error);
     if (!programs)
-        return false;
+        return NULL;
     Device device;
     if (programs->len)
         device = ((const Program *)programs->pdata[0])->device;
     else if (!options_device(runner->options, &device, error))
-        return false;
-    if (out_path && !device.target->tiled)
-        return usage_error(error, "the page shows a tiled device, and %s is for the host; `bench --profile` times that",
-                           path);
-    progress("adding up %s", path);
-    ReportRequest request = {path,
+        return NULL;
+    if (out_path && !device.target->tiled) {
+        usage_error(error, "the page shows a tiled device, and %s is for the host; `bench --profile` times that",
+                    runner->path);
+        return NULL;
+    }
+    progress("adding up %s", runner->path);
+    // A step of training lists its first program once for each batch, and then the update.
+    int64_t batch = examples ? examples / MAX(programs->len - 1, 1) : examples_in_run(runner);
+    ReportRequest request = {runner->path,
                              &device,
                              programs,
                              session_interpreted_ops(runner->session),
-                             out_path != NULL,
-                             examples ? examples : examples_in_run(runner)};
-    json_array_append_new(reports, report_build(&request));
+                             .with_maps = out_path && !is_trial,
+                             .examples = examples ? examples : batch,
+                             .given = given_flags(runner, batch),
+                             .try_flag = !is_trial && can_try_flags(runner, programs) ? try_flag : NULL};
+    json_t *report = report_build(&request);
     progress_end();
-    return true;
+    return report;
+}
+
+static double try_flag(const char *path, const char *flag, const char *value) {
+    g_autoptr(TesseraOptions) options = command_options(NULL);
+    g_autoptr(GError) ignored = NULL;
+    mute_notes(true);
+    g_autoptr(Runner) runner =
+        tessera_options_set(options, flag, value) ? runner_open_with(path, g_steal_pointer(&options), &ignored) : NULL;
+    json_auto_t *report = runner ? build_report(runner, true, &ignored) : NULL;
+    mute_notes(false);
+    return json_number_value(json_object_get(report, "examples_per_s"));
+}
+
+static bool add_report(json_t *reports, const char *path, GError **error) {
+    g_autoptr(Runner) runner = runner_open(path, error);
+    if (!runner || (out_path && !runner_check_output_path(runner, out_path, error)))
+        return false;
+    json_t *report = build_report(runner, false, error);
+    return report && json_array_append_new(reports, report) == 0;
 }
 
 static bool report(char **operands, GError **error) {

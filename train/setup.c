@@ -39,6 +39,7 @@ static bool choose_batch(TrainingSetup *setup, const StepOptions *options, GErro
         setup->batch = setup->data ? MIN(DEFAULT_BATCH, dataset_rows(setup->data)) : DEFAULT_BATCH;
         add_note(setup, "the model leaves its batch size open, so it is %" PRId64 "; --batch sets it", setup->batch);
     }
+    setup->open_batch = !fixed;
     setup->copies = fixed ? setup->batch / fixed : 1;
     return !fixed || check_batch(setup->batch, fixed, error);
 }
@@ -111,7 +112,7 @@ static void choose_variables(TrainingSetup *setup) {
 
 static ImportedStage *import_model(TrainingSetup *setup, GPtrArray *notes, GError **error) {
     OnnxModel *model = setup->session->model;
-    setup->compile.batch = setup->copies > 1 ? setup->batch : 0;
+    setup->compile.batch = setup->copies > 1 || setup->open_batch ? setup->batch : 0;
     g_autoptr(ModelSignature) signature = signature_new(model, &setup->compile, error);
     g_autofree char *open = NULL;
     if (!signature || !model_check_ops(model, signature->output_slots, error) ||
@@ -224,6 +225,7 @@ static bool import_step(Compilation *c, GError **error) {
         return false;
     c->graph = source->stage->graph;
     setup->training.part = source->part;
+    c->options.batch = setup->compile.batch;
     c->options.passes.training = &setup->training;
     c->options.passes.grad = setup->variables.weights;
     c->options.passes.half_precision = false; // see TrainingOptions

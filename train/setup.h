@@ -43,6 +43,7 @@ typedef struct {
     int64_t batch, accumulate; // the examples in one run of the graph, and the runs in one step
     // A run is so many of the model's own batches, each with its own statistics and random numbers.
     int64_t copies;
+    bool open_batch; // the model leaves the size open
     CompileOptions compile;
     TrainingOptions training;
     bool noted; // the passes have given their notes, which are the same for each part

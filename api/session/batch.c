@@ -146,8 +146,11 @@ ImportedStage *signature_import(const ModelSignature *signature, const ImportReq
     // Training draws keys for each of the model's own batches, so that it does not matter how many run at once.
     if (stage->random_input >= 0)
         roles[stage->random_input] = options->training ? INPUT_JOINED : INPUT_KEYS;
-    Batching batching = {signature->copies, signature->own_batch, roles,
+    Batching batching = {signature->copies,
+                         signature->own_batch,
+                         roles,
                          .running_averages = options->training ? (int)stage->graph->outputs->len - 1 : 0,
+                         .multiplies_bytes = options->multiplies_bytes && !options->grad,
                          .notes = options->notes};
     return graph_batch(stage->graph, &batching, error) ? g_steal_pointer(&stage) : NULL;
 }

@@ -4,9 +4,14 @@
 
 static bool lower_to_program(Compilation *c, GError **error) {
     c->options.lowering.pool = c->pool;
+    Shortfall shortfall = {0};
+    LowerOptions options = c->options.lowering;
+    options.shortfall = &shortfall;
     g_mutex_lock(&c->weights->lock);
-    c->program = lower(c->graph, &c->options.device, &c->options.lowering, c->weights->store, error);
+    c->program = lower(c->graph, &c->options.device, &options, c->weights->store, error);
     g_mutex_unlock(&c->weights->lock);
+    if (!c->program && shortfall.no_room && error)
+        add_remedies(&c->options, c->graph, &shortfall, error);
     if (c->program)
         c->program->traps_overflow = c->options.passes.stores_halves && !c->options.passes.training;
     return c->program != NULL;

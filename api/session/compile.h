@@ -55,3 +55,5 @@ struct Compilation {
 };
 
 bool compile_model(Compilation *compilation, GError **error);
+// Adds to the error of a model that does not fit the flags that could help.
+void add_remedies(const CompileOptions *options, const Graph *graph, const Shortfall *shortfall, GError **error);

@@ -71,6 +71,8 @@ char **compile_options_record(const CompileOptions *options) {
         add_line(lines, "weights %s", width_name(options->passes.lossy.weights));
     if (options->passes.lossy.activations)
         add_line(lines, "activations %s", width_name(options->passes.lossy.activations));
+    if (options->batch)
+        add_line(lines, "batch %" PRId64, options->batch);
     add_table(lines, "shape", options->shapes, shape_text);
     add_table(lines, "dim", options->dims, size_text);
     add_table(lines, "const", options->constants, constant_record);

@@ -11,8 +11,16 @@ typedef struct {
     StepCost total, setup;
     double flops, half_flops, single_flops; // all of them, and those in f16 and in f32
     int64_t vertices, copies, weight_bytes;
+    double streamed_cycles;
     bool has_jumps;
 } Collector;
+
+const json_t *report_member(const json_t *object, const char *path) {
+    g_auto(GStrv) keys = g_strsplit(path, ".", -1);
+    for (char **key = keys; *key; key++)
+        object = json_object_get(object, *key);
+    return object;
+}
 
 static json_t *cycles_json(const StepCost *cost) {
     return json_pack("{sI sI sI sI sI sI}", "total", (json_int_t)step_cost_total(cost), "compute",
@@ -35,6 +43,8 @@ static void add_step(Collector *c, const Program *program, guint index, const St
     step_cost_add(is_setup ? &c->setup : &c->total, cost, is_setup ? 1 : runs);
     const Vertex *vertex = first_vertex(program, step);
     c->has_jumps |= step->kind == STEP_JUMP;
+    if (!is_setup && cost->streamed_bytes > 0)
+        c->streamed_cycles += (double)(cost->host * runs) * (double)cost->streamed_bytes / (double)cost->host_bytes;
     c->flops += step->flops * (double)runs;
     DType dtype = vertex ? program_kernel(program, vertex->kernel)->operands[0].type.dtype : DT_NONE;
     c->half_flops += dtype == DT_F16 ? step->flops * (double)runs : 0;
@@ -130,61 +140,6 @@ static double share_of_peak(const Collector *c) {
     return ideal / device_tile_count(device) / (double)cycles;
 }
 
-static G_GNUC_PRINTF(2, 3) void advise(json_t *advice, const char *format, ...) {
-    va_list arguments;
-    va_start(arguments, format);
-    json_array_append_new(advice, json_vsprintf(format, arguments));
-    va_end(arguments);
-}
-
-static int count_serial_ops(const Collector *c) {
-    int count = 0;
-    for (size_t i = 0; i < json_array_size(c->ops); i++)
-        count += g_str_has_suffix(json_string_value(json_object_get(json_array_get(c->ops, i), "name")), SERIAL_SUFFIX);
-    return count;
-}
-
-// What to change, where the accounts point to something.
-static json_t *list_advice(const Collector *c) {
-    json_t *advice = json_array();
-    const StepCost *cost = &c->total;
-    double total = (double)step_cost_total(cost);
-    if (total == 0)
-        return advice;
-    const char *halve = c->single_flops * 2 > c->flops ? "--precision fp16, " : "";
-    if (c->has_jumps)
-        advise(advice,
-               "The model has If or Loop on the device. Each branch and body is counted once, however often it runs.");
-    if (cost->streamed_bytes > 0)
-        advise(advice,
-               "%.1f MB of weights are streamed from the host in every run. To keep them on the tiles, try %smore "
-               "--chips or more --tiles.",
-               (double)cost->streamed_bytes / 1e6, halve);
-    else if ((double)cost->host > total / 4)
-        advise(
-            advice,
-            "Host transfers take %.0f%% of the cycles. Smaller inputs and outputs (--output, --const) would save most.",
-            100 * (double)cost->host / total);
-    int serial = count_serial_ops(c), interpreted_ops = c->request->interpreted_ops;
-    if (serial > 0)
-        advise(advice, "%d %s in serial phases to save memory. Try %sa smaller batch or more --tiles.", serial,
-               serial == 1 ? "op runs" : "ops run", halve);
-    if ((double)cost->link > total / 10)
-        advise(advice, "Links between chips take %.0f%% of the cycles. Cut where tensors are small, with --cut-at.",
-               100 * (double)cost->link / total);
-    if (cost->exchange + cost->sync > cost->compute)
-        advise(advice,
-               "Tiles spend longer exchanging than computing. A larger batch gives them more work for each byte.");
-    if (*halve && (double)(cost->compute + cost->exchange) > total / 2)
-        advise(advice,
-               "Most arithmetic is in float32. --precision fp16 halves the operands and multiplies %.3g times as fast.",
-               (double)c->request->device->fp16_macs / c->request->device->fp32_macs);
-    if (interpreted_ops > 0)
-        advise(advice, "%d %s on the host, whose time is not counted. Fixing shapes (--shape, --const) may help.",
-               interpreted_ops, interpreted_ops == 1 ? "step runs" : "steps run");
-    return advice;
-}
-
 static json_t *summary(const Collector *c, int stages) {
     const Device *device = c->request->device;
     bool tiled = device->target->tiled;
@@ -201,7 +156,10 @@ static json_t *summary(const Collector *c, int stages) {
                   (json_int_t)c->total.bytes_moved, "host_bytes", (json_int_t)c->total.host_bytes, "streamed_bytes",
                   (json_int_t)c->total.streamed_bytes, "link_bytes", (json_int_t)c->total.link_bytes, "weight_bytes",
                   (json_int_t)c->weight_bytes, "vertices", (json_int_t)c->vertices, "copies", (json_int_t)c->copies));
-    json_object_set_new(report, "advice", list_advice(c));
+    double seconds = tiled ? (double)step_cost_total(&c->total) / device->ghz / 1e9 : 0;
+    json_object_set_new(report, "streamed_cycles", json_integer((json_int_t)c->streamed_cycles));
+    json_object_set_new(report, "examples", json_integer(c->request->examples));
+    json_object_set_new(report, "examples_per_s", json_real(seconds > 0 ? (double)c->request->examples / seconds : 0));
     return report;
 }
 
@@ -215,5 +173,8 @@ json_t *report_build(const ReportRequest *request) {
     json_object_set_new(report, "ops", c.ops);
     json_object_set_new(report, "steps", c.steps);
     json_object_set_new(report, "tensors", c.tensors);
+    report_totals(report);
+    Arithmetic arithmetic = {c.half_flops, c.single_flops, request->device->fp16_macs, c.has_jumps};
+    json_object_set_new(report, "advice", report_advice(report, request, &arithmetic));
     return report;
 }

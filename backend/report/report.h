@@ -6,6 +6,13 @@
 
 #include <jansson.h>
 
+// What advice must know of the flags.
+typedef struct {
+    bool half_precision, cuts, training;
+    int64_t batch; // the examples in a run, or 0 if --batch cannot change them
+    bool batch_can_halve;
+} GivenFlags;
+
 typedef struct {
     const char *model; // what to call it
     const Device *device;
@@ -13,9 +20,28 @@ typedef struct {
     int interpreted_ops;
     bool with_maps;   // add each tile's memory by use and each tensor's bytes by tile, which are long
     int64_t examples; // that all the programs take together
+    GivenFlags given;
+    // Compiles the model with one more flag, and returns its examples a second, or 0 if that fails. May be NULL.
+    double (*try_flag)(const char *model, const char *flag, const char *value);
 } ReportRequest;
 
 json_t *report_build(const ReportRequest *request);
+
+// Follows a path such as "cycles.total".
+const json_t *report_member(const json_t *object, const char *path);
+
+// ---- The parts that are worked out from the rest.
+
+// Gives each op a "kind" and a "layer", and adds "by_kind" and "by_layer".
+void report_totals(json_t *report);
+
+typedef struct {
+    double half_flops, single_flops; // in f16 and in f32
+    int half_macs;                   // a cycle a tile, with the partial sums that the programs use
+    bool has_jumps;
+} Arithmetic;
+
+json_t *report_advice(const json_t *report, const ReportRequest *request, const Arithmetic *arithmetic);
 
 // ---- The report's parts that are about memory.
 

@@ -28,6 +28,8 @@ const FlagGroup compiler_flags = {
         OPTION("cut-at", "VALUE,...", "with --chips, start the next chip after each of these values"),
         OPTION("shape", "NAME=1x3x224x224", "fix an input's shape"),
         OPTION("dim", "NAME=N", "fix a named open dimension, as in batch=8"),
+        OPTION("batch", "N",
+               "the examples in a batch, be the model's first axis open or fixed (training's default: 32)"),
         OPTION("const", "NAME=FILE", "turn an input into a constant"),
         OPTION("output", "NAME,...", "compute these values, inner ones too, in place of the model's outputs"),
         OPTION("static", NULL, "refuse a model that needs more than one stage"),

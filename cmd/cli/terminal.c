@@ -7,7 +7,7 @@
 #include <time.h>
 #include <unistd.h>
 
-enum { PROGRESS_DELAY_US = 500000, PROGRESS_PERIOD_US = 100000 };
+enum { PROGRESS_DELAY_US = 500000, PROGRESS_PERIOD_US = 100000, SILENT_SECONDS = 3 };
 
 const char *printable(const char *text) {
     g_autoptr(GString) out = g_string_new(NULL);
@@ -48,7 +48,15 @@ static void print_message(Style emphasis, const char *kind, const char *message)
             printable(message));
 }
 
+static bool notes_muted;
+
+void mute_notes(bool muted) {
+    notes_muted = muted;
+}
+
 void note(const char *format, ...) {
+    if (notes_muted)
+        return;
     va_list arguments;
     va_start(arguments, format);
     g_autofree char *message = g_strdup_vprintf(format, arguments);
@@ -118,6 +126,13 @@ void progress(const char *format, ...) {
     set_status(g_string_free(line, FALSE));
     if (!status.thread)
         status.thread = g_thread_try_new("progress", draw_progress, NULL, NULL);
+}
+
+void progress_detail(const char *detail) {
+    if (takes_escapes(stderr))
+        progress("%s", detail);
+    else if (clock() > SILENT_SECONDS * CLOCKS_PER_SEC)
+        note("%s", detail);
 }
 
 void progress_end(void) {

@@ -26,3 +26,7 @@ void add_postscript(const char *format, ...) G_GNUC_PRINTF(1, 2);
 // progress_end. The seconds spent count up beside it. Call progress_end before printing results.
 void progress(const char *format, ...) G_GNUC_PRINTF(1, 2);
 void progress_end(void);
+// Says why work is taking long. Where that line cannot be shown, it is a note, once the program has run a few seconds.
+void progress_detail(const char *detail);
+// While they are muted, notes are dropped.
+void mute_notes(bool muted);

@@ -39,6 +39,7 @@ Runner *runner_open_with(const char *path, TesseraOptions *options, GError **err
     g_autoptr(Runner) runner = g_new0(Runner, 1);
     runner->path = path;
     runner->options = options;
+    options->compile.lowering.progress = progress_detail;
     runner->given = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, run_value_free);
     progress("reading %s", path);
     runner->handle = tessera_open(path, options);

@@ -1,39 +1,31 @@
 // The report in a terminal.
+#include "backend/report/report.h"
 #include "cmd/cli/terminal.h"
 #include "cmd/report/report.h"
 
-enum { TOP_OPS = 8, NAME_WIDTH = 28, NODES_WIDTH = 34 };
+#include <math.h>
 
-// Follows a path such as "cycles.total".
-static const json_t *member(const json_t *object, const char *path) {
-    g_auto(GStrv) keys = g_strsplit(path, ".", -1);
-    for (char **key = keys; *key; key++)
-        object = json_object_get(object, *key);
-    return object;
-}
+enum { NAME_WIDTH = 42 };
 
 static double number(const json_t *object, const char *path) {
-    return json_number_value(member(object, path));
+    return json_number_value(report_member(object, path));
 }
 
 static const char *text(const json_t *object, const char *path) {
-    return printable(json_string_value(member(object, path)));
+    return printable(json_string_value(report_member(object, path)));
 }
 
 static double percent(double part, double whole) {
     return whole > 0 ? 100 * part / whole : 0;
 }
 
-// Pads or shortens text to a number of characters.
-static void print_cell(const char *cell, long width) {
-    long length = g_utf8_strlen(cell, -1), shown = length > width ? width - 3 : length;
-    printf("%.*s%s%*s", (int)(g_utf8_offset_to_pointer(cell, shown) - cell), cell, length > width ? "..." : "",
-           (int)MAX(width - length, 0), "");
-}
-
 static void print_verdict(const json_t *report) {
-    printf("%s%s fits %s%s: ", style(stdout, STYLE_GOOD), text(report, "model"), text(report, "device.name"),
-           style(stdout, STYLE_PLAIN));
+    bool streams = number(report, "streamed_bytes") > 0;
+    printf("%s%s %s %s%s: ", style(stdout, streams ? STYLE_BAD : STYLE_GOOD), text(report, "model"),
+           streams ? "streams its weights on" : "fits", text(report, "device.name"), style(stdout, STYLE_PLAIN));
+    if (streams)
+        printf("%s in every run, for %.0f%% of the cycles\nDevice   ", bytes_text(number(report, "streamed_bytes")),
+               percent(number(report, "streamed_cycles"), number(report, "cycles.total")));
     if (number(report, "device.chips") > 1)
         printf("%.0f chips, each of ", number(report, "device.chips"));
     printf("%.0f tiles of %s; %.0f host steps\n\n", number(report, "device.tiles"),
@@ -47,7 +39,7 @@ static void print_memory(const json_t *report) {
            bytes_text(number(report, "memory.total")));
     const char *use, *separator = "";
     json_t *bytes;
-    json_object_foreach((json_t *)member(report, "memory.by_use"), use, bytes) {
+    json_object_foreach((json_t *)report_member(report, "memory.by_use"), use, bytes) {
         double share = percent(json_number_value(bytes), number(report, "memory.total"));
         if (share >= 0.5) {
             printf("%s %s %.0f%%", separator, use, share);
@@ -59,8 +51,9 @@ static void print_memory(const json_t *report) {
 
 static void print_cycles(const json_t *report) {
     double total = number(report, "cycles.total");
-    printf("Cycles   %.0f modelled: %.3g ms at %g GHz, and %.1f%% of the peak without host transfers\n", total,
-           number(report, "modelled_ms"), number(report, "device.ghz"), 100 * number(report, "share_of_peak"));
+    printf("Cycles   %.0f modelled: %.3g ms at %g GHz, %.0f examples/s; %.1f%% of the peak without host transfers\n",
+           total, number(report, "modelled_ms"), number(report, "device.ghz"), number(report, "examples_per_s"),
+           100 * number(report, "share_of_peak"));
     printf("         compute %.0f%%, exchange %.0f%%, sync %.0f%%, host %.0f%%; %s moved",
            percent(number(report, "cycles.compute"), total), percent(number(report, "cycles.exchange"), total),
            percent(number(report, "cycles.sync"), total), percent(number(report, "cycles.host"), total),
@@ -70,45 +63,106 @@ static void print_cycles(const json_t *report) {
     puts("\n");
 }
 
-static int by_cost(const void *left, const void *right, void *path) {
-    double a = number(*(json_t *const *)left, path), b = number(*(json_t *const *)right, path);
+// Ops or layers that differ only in their numbers and cost about the same, as a transformer's do, make one row.
+typedef struct {
+    const json_t *first;
+    char *pattern;
+    int count;
+    double cost, exchange;
+} Row;
+
+typedef struct {
+    const char *list, *title;
+    guint rows;
+} Table;
+
+static void row_clear(void *row) {
+    g_free(((Row *)row)->pattern);
+}
+
+static char *without_digits(const json_t *entry) {
+    char *pattern = g_strconcat(text(entry, "name"), text(entry, "nodes"), NULL), *end = pattern;
+    for (const char *c = pattern; *c; c++)
+        if (!g_ascii_isdigit(*c))
+            *end++ = *c;
+    *end = '\0';
+    return pattern;
+}
+
+static int by_cost(const void *left, const void *right) {
+    double a = ((const Row *)left)->cost, b = ((const Row *)right)->cost;
     return (a < b) - (a > b);
 }
 
-static GPtrArray *top_ops(const json_t *report, const char *path) {
-    const json_t *ops = member(report, "ops");
-    GPtrArray *sorted = g_ptr_array_new();
-    for (size_t i = 0; i < json_array_size(ops); i++)
-        g_ptr_array_add(sorted, json_array_get(ops, i));
-    g_ptr_array_sort_with_data(sorted, by_cost, (void *)path);
-    g_ptr_array_set_size(sorted, (int)MIN(sorted->len, TOP_OPS));
-    return sorted;
+static GArray *dearest_rows(const json_t *entries, const char *cost_path) {
+    GArray *rows = g_array_new(false, false, sizeof(Row));
+    g_array_set_clear_func(rows, row_clear);
+    g_autoptr(GHashTable) latest = g_hash_table_new(g_str_hash, g_str_equal); // pattern -> its last row, from 1
+    for (size_t i = 0; i < json_array_size(entries); i++) {
+        const json_t *entry = json_array_get(entries, i);
+        g_autofree char *pattern = without_digits(entry);
+        double cost = number(entry, cost_path);
+        guint found = GPOINTER_TO_UINT(g_hash_table_lookup(latest, pattern));
+        if (!found || fabs(number(g_array_index(rows, Row, found - 1).first, cost_path) - cost) > cost / 10) {
+            found = g_array_append_vals(rows, &(Row){entry, g_strdup(pattern)}, 1)->len;
+            g_hash_table_insert(latest, g_array_index(rows, Row, found - 1).pattern, GUINT_TO_POINTER(found));
+        }
+        Row *row = &g_array_index(rows, Row, found - 1);
+        row->count++;
+        row->cost += cost;
+        row->exchange += number(entry, "cycles.exchange");
+    }
+    g_array_sort(rows, by_cost);
+    return rows;
 }
 
-static void print_op(const json_t *op) {
-    print_cell(text(op, "name"), NAME_WIDTH);
-    putchar(' ');
-    const char *nodes = text(op, "nodes");
-    print_cell(nodes, MIN(g_utf8_strlen(nodes, -1), NODES_WIDTH));
+// The end of a long name tells more than its start.
+static void print_name(const char *before, const char *name) {
+    long excess = g_utf8_strlen(name, -1) - NAME_WIDTH;
+    printf("%s%s%s", before, excess > 0 ? "..." : "", g_utf8_offset_to_pointer(name, excess > 0 ? excess + 3 : 0));
+}
+
+static void print_label(const Row *row) {
+    g_auto(GStrv) nodes = g_strsplit(text(row->first, "nodes"), ", ", 2);
+    print_name("", text(row->first, "name"));
+    if (nodes[0])
+        print_name(": ", nodes[0]);
+    if (row->count > 1)
+        printf(" and %d like it", row->count - 1);
     putchar('\n');
+}
+
+static void print_table(const json_t *report, const Table *table) {
+    bool tiled = json_is_true(report_member(report, "modelled"));
+    const char *cost_path = tiled ? "cycles.total" : "flops";
+    printf("%s%10s %6s %s%5s  %s%s\n", style(stdout, STYLE_BOLD), tiled ? "cycles" : "MFLOP", "share",
+           tiled ? "exchange " : "", "ops", table->title, style(stdout, STYLE_PLAIN));
+    g_autoptr(GArray) rows = dearest_rows(report_member(report, table->list), cost_path);
+    for (guint i = 0; i < MIN(rows->len, table->rows); i++) {
+        const Row *row = &g_array_index(rows, Row, i);
+        printf("%10.*f %5.1f%% ", !tiled, tiled ? row->cost : row->cost / 1e6,
+               percent(row->cost, number(report, cost_path)));
+        if (tiled)
+            printf("%7.0f%% ", percent(row->exchange, row->cost));
+        printf("%5.0f  ", row->count * MAX(number(row->first, "ops"), 1));
+        print_label(row);
+    }
+}
+
+static void print_tables(const json_t *report) {
+    static const Table tables[] = {{"by_kind", "kind", 5}, {"by_layer", "layer", 3}, {"ops", "op", 3}};
+    for (size_t i = 0; i < G_N_ELEMENTS(tables); i++)
+        print_table(report, &tables[i]);
 }
 
 static void print_tiled(const json_t *report) {
     print_verdict(report);
     print_memory(report);
     print_cycles(report);
-    printf("%s%10s %6s %8s %6s  %-*s %s%s\n", style(stdout, STYLE_BOLD), "cycles", "share", "exchange", "tiles",
-           NAME_WIDTH, "op", "ONNX nodes", style(stdout, STYLE_PLAIN));
-    g_autoptr(GPtrArray) ops = top_ops(report, "cycles.total");
-    for (guint i = 0; i < ops->len; i++) {
-        double cycles = number(ops->pdata[i], "cycles.total");
-        printf("%10.0f %5.1f%% %7.0f%% %6.0f  ", cycles, percent(cycles, number(report, "cycles.total")),
-               percent(number(ops->pdata[i], "cycles.exchange"), cycles), number(ops->pdata[i], "tiles"));
-        print_op(ops->pdata[i]);
-    }
-    const json_t *advice = member(report, "advice");
+    print_tables(report);
+    const json_t *advice = report_member(report, "advice");
     for (size_t i = 0; i < json_array_size(advice); i++)
-        printf("%s- %s\n", i ? "" : "\n", json_string_value(json_array_get(advice, i)));
+        printf("- %s\n", json_string_value(json_array_get(advice, i)));
 }
 
 static void print_host(const json_t *report) {
@@ -116,14 +170,7 @@ static void print_host(const json_t *report) {
            bytes_text(number(report, "memory.total")), bytes_text(number(report, "weight_bytes")),
            number(report, "flops") / 1e9);
     printf("The host's cycles are not modelled; `tessera bench --profile` times each step.\n\n");
-    printf("%s%10s %6s  %-*s %s%s\n", style(stdout, STYLE_BOLD), "MFLOP", "share", NAME_WIDTH, "op", "ONNX nodes",
-           style(stdout, STYLE_PLAIN));
-    g_autoptr(GPtrArray) ops = top_ops(report, "flops");
-    for (guint i = 0; i < ops->len; i++) {
-        double flops = number(ops->pdata[i], "flops");
-        printf("%10.1f %5.1f%%  ", flops / 1e6, percent(flops, number(report, "flops")));
-        print_op(ops->pdata[i]);
-    }
+    print_tables(report);
 }
 
 static void print_comparison(const json_t *first, const json_t *second) {
@@ -134,6 +181,7 @@ static void print_comparison(const json_t *first, const json_t *second) {
         {"tiles", "tiles"},
         {"fullest tile", "memory.fullest", bytes_text},
         {"mean tile", "memory.mean", bytes_text},
+        {"examples/s", "examples_per_s"},
         {"modelled ms", "modelled_ms"},
         {"modelled cycles", "cycles.total"},
         {"  compute", "cycles.compute"},
@@ -155,7 +203,7 @@ static void print_comparison(const json_t *first, const json_t *second) {
             if (rows[row].format)
                 printf(" %14s", rows[row].format(values[i]));
             else
-                printf(" %14.*f", json_is_real(member(both[i], rows[row].path)) ? 3 : 0, values[i]);
+                printf(" %14.*f", json_is_real(report_member(both[i], rows[row].path)) ? 3 : 0, values[i]);
         if (values[0] > 0)
             printf(" %8.2f", values[1] / values[0]);
         putchar('\n');
@@ -166,7 +214,7 @@ void report_print(const json_t *reports) {
     const json_t *first = json_array_get(reports, 0), *second = json_array_get(reports, 1);
     if (second)
         print_comparison(first, second);
-    else if (json_is_true(member(first, "modelled")))
+    else if (json_is_true(report_member(first, "modelled")))
         print_tiled(first);
     else
         print_host(first);

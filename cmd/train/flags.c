@@ -20,7 +20,6 @@ const FlagGroup training_flags = {
         TRAINING_OPTION("beta2", "X", "the same for its square; rmsprop's alpha, and adadelta's rho"),
         TRAINING_OPTION("epsilon", "X", "keeps the optimiser's divisor from zero"),
         TRAINING_OPTION("clip-norm", "X", "shorten the whole gradient to this length at most"),
-        TRAINING_OPTION("batch", "N", "the examples in a batch (default: the model's, or 32)"),
         TRAINING_OPTION("accumulate", "N", "the batches in a step"),
         TRAINING_OPTION("train", "PATTERN,...", "train only these weights; * and ? are wildcards"),
         TRAINING_OPTION("freeze", "PATTERN,...", "leave these weights as they are"),

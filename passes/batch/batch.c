@@ -1,6 +1,8 @@
 // The sweep: builds the graph again, in its own arena, with a rule for each node that reads a batched input.
 #include "passes/batch/batch.h"
 
+#include "ir/ops/control.h"
+#include "ir/ops/integer.h"
 #include "passes/batch/rules.h"
 #include "passes/match.h"
 
@@ -105,6 +107,39 @@ static Value *running_average(const Batcher *batcher, const Batched *values, con
     return build_reshape(b, build_cast(b, build_add(b, old, fresh), dtype_of(output)), dims_of(output));
 }
 
+// Whether a product of bytes has a zero point that is computed at run time, as by DynamicQuantizeLinear.
+static bool quantizes_dynamically(const Graph *graph) {
+    FOR_EACH_NODE (node, graph) {
+        const Value *zero_point = NULL;
+        if (node->op.primitive == &integer_conv_primitive)
+            zero_point = node->inputs[INTEGER_X_ZERO];
+        else if (node->op.primitive == &matmul_primitive && ((const MatmulAttrs *)node->op.attrs)->widen)
+            zero_point = map_operand(view_root(node->inputs[0]), OP_SUB, 1);
+        if (zero_point && !zero_point->is_constant)
+            return true;
+    }
+    return false;
+}
+
+// As batch_nodes, but the whole graph becomes the body of a loop over the copies. Only the outputs are given.
+static Batched *loop_over_copies(Batcher *batcher, const Graph *graph, const Batched *inputs) {
+    CountedLoop *loop = loop_begin(batcher->b, batcher->copies, false);
+    Batched *rows = build_alloc(batcher->b, graph->inputs->len, sizeof(Batched));
+    for (guint i = 0; i < graph->inputs->len; i++)
+        rows[i] =
+            inputs[i].varies ? (Batched){loop_row(loop, as_stacked(batcher, inputs[i])), inputs[i].dims} : inputs[i];
+    Batched *values = batch_nodes(batcher, graph, rows);
+    for (int i = 0; i < (int)graph->outputs->len; i++) {
+        Batched *output = &values[graph_output(graph, i)->value->id];
+        if (!output->varies)
+            loop_stack(loop, output->value, &output->value);
+        output->varies = true;
+    }
+    batcher->b->origin = NULL;
+    loop_end(loop);
+    return values;
+}
+
 typedef struct {
     const Batching *batching;
     Graph old; // the lists of nodes and inputs as they were
@@ -118,7 +153,9 @@ static void build_batched(Builder *b, void *data) {
     Batched *inputs = build_alloc(b, sweep->old.inputs->len, sizeof(Batched));
     for (int i = 0; i < (int)sweep->old.inputs->len; i++)
         inputs[i] = batched_input(batcher, graph_input(&sweep->old, i), batching->roles[i]);
-    const Batched *values = batch_nodes(batcher, &sweep->old, inputs);
+    // Each copy would have a zero point of its own, and the products of bytes, which are twice as fast, take only one.
+    bool loops = batching->multiplies_bytes && quantizes_dynamically(&sweep->old);
+    const Batched *values = (loops ? loop_over_copies : batch_nodes)(batcher, &sweep->old, inputs);
     for (int i = 0, count = (int)b->graph->outputs->len; i < count; i++) {
         GraphOutput *output = graph_output(b->graph, i);
         const Value *old = output->value;

@@ -15,6 +15,7 @@ typedef struct {
     int64_t copies, examples;
     const InputRole *roles; // for each input
     int running_averages;   // so many of the last outputs are such averages, which take in the copies one by one
+    bool multiplies_bytes;  // as in PassOptions
     GPtrArray *notes;       // receives char *, if not NULL
 } Batching;
 

@@ -23,6 +23,11 @@ try {
     expect(pixels.filter((value, i) => i % 4 === 3 && value).length > pixels.length / 200, `${id} is blank`);
   }
   expect(cycles()[0] === Math.max(...reports[0].ops.map((op) => op.cycles.total)), "the dearest op is not first");
+  const kind = document.querySelector("#by-kind tbody tr");
+  kind.click();
+  expect(column(1).length && column(1).every((name) => name.startsWith(kind.cells[0].textContent)), "no ops by kind");
+  document.querySelector("#by-kind tbody tr").click();
+  expect(document.querySelector("#by-layer tbody tr"), "there are no layers");
   document.querySelectorAll("#ops th button")[3].click();
   expect(cycles().every((value, i, all) => !i || all[i - 1] <= value), "sorting failed");
   const nodes = column(2).at(-1);

@@ -1,6 +1,7 @@
 #include "tests/support/shell.h"
 
 #include <jansson.h>
+#include <string.h>
 
 #define DEMO BUILD_ROOT "/examples/demo.onnx"
 
@@ -43,6 +44,62 @@ TEST(the_figures_add_up) {
         bytes -= json_integer_value(part);
     }
     ck_assert_int_eq(bytes, 0);
+}
+
+TEST(ops_are_totalled_by_kind_and_by_layer) {
+    enter_scratch_folder();
+    const char *layer = "%%%s = matmul(%%%s, %%w) from \"/net/block.%d/dense/MatMul\"  "
+                        "%%%ss = softmax(%%%s) axis=1 from \"/net/block.%d/Softmax\"\n";
+    g_autoptr(GString) text = g_string_new("%x: f32[8,16] = input  %w: f32[16,16] = constant random(1)\n");
+    g_string_append_printf(text, layer, "a", "x", 0, "a", "a", 0);
+    g_string_append_printf(text, layer, "b", "as", 1, "b", "b", 1);
+    g_string_append(text, "%y = scan(%bs) op=add axis=1 from \"/net/head/CumSum\"  output %y");
+    ck_assert(g_file_set_contents("m.txt", text->str, -1, NULL));
+    json_auto_t *report = report_of("m.txt --tiles 1");
+    const json_t *layers = json_object_get(report, "by_layer"), *kinds = json_object_get(report, "by_kind");
+    const char *const names[] = {"(outside the layers)", "/net/block.0", "/net/block.1", "/net/head"};
+    ck_assert_int_eq(json_array_size(layers), G_N_ELEMENTS(names));
+    for (size_t i = 0; i < G_N_ELEMENTS(names); i++)
+        ck_assert_str_eq(json_string_value(json_object_get(json_array_get(layers, i), "name")), names[i]);
+    ck_assert_str_eq(json_string_value(json_object_get(json_array_get(kinds, 1), "name")), "matmul");
+    ck_assert_int_eq(integer(json_array_get(kinds, 1), "ops"), 2);
+    ck_assert_int_eq(sum_of_cycles(layers), integer(json_object_get(report, "cycles"), "total"));
+    ck_assert_int_eq(sum_of_cycles(kinds), sum_of_cycles(layers));
+    assert_shell(0, "/net/block.0 and 1 like it", "tessera report m.txt --tiles 1");
+}
+
+static void write_product(int rows, int size) {
+    enter_scratch_folder();
+    g_autofree char *text = g_strdup_printf(
+        "%%x: f32[%d,%d] = input  %%w: f32[%d,%d] = constant random(1)  %%y = matmul(%%x, %%w)  output %%y", rows, size,
+        size, size);
+    ck_assert(g_file_set_contents("m.txt", text, -1, NULL));
+}
+
+TEST(streaming_is_said_first_and_advice_has_the_rate_that_it_reaches) {
+    write_product(8, 640);
+    Outcome outcome =
+        assert_shell(0, "^m.txt streams its weights on mk2: [0-9.]+ [KM]iB in every run, for \\d+% of the",
+                     "tessera report m.txt --tiles 2");
+    json_auto_t *halved = report_of("m.txt --tiles 2 --precision fp16");
+    g_autofree char *advice = g_strdup_printf("--precision fp16 reaches %.0f examples/s",
+                                              json_number_value(json_object_get(halved, "examples_per_s")));
+    assert_matches(outcome.out, advice);
+    ck_assert(!strstr(shell("tessera report m.txt --tiles 1 --precision fp16").out, "--precision"));
+}
+
+TEST(what_plainly_cannot_fit_is_refused_with_flags_that_are_not_yet_given) {
+    write_product(4096, 64);
+    assert_shell(1,
+                 "the tensor x, f32\\[4096,64\\], takes 1.0 MB.*Try --precision fp16, --tiles 3 or more, or --device",
+                 "tessera report m.txt --tiles 1");
+    ck_assert(g_file_set_contents("m.txt",
+                                  "%x: f16[1,64,512] = input  %a = softmax(%x) axis=2  %b = softmax(%a) axis=2 "
+                                  "%c = softmax(%b) axis=2  %y = concat(%x, %a, %b, %c) axis=1  output %y",
+                                  -1, NULL));
+    assert_shell(1,
+                 "at least 1.0 MB of tensors are live at once.*Try a smaller --batch, --chips 3 or more, or --device",
+                 "tessera report m.txt --tiles 1 --precision fp16 --batch 4");
 }
 
 TEST(an_executable_has_the_report_of_its_model) {

@@ -66,7 +66,7 @@ static char *agrees_with_reference(const LazyConstant *lazy, const Setting *sett
         return g_strdup(error->message);
     g_autoptr(GPtrArray) inputs = random_inputs(plain, lazy->seed), expected = evaluated(plain, inputs);
     g_autoptr(GPtrArray) actual = run(graph, setting, inputs, &error);
-    if (!actual && setting->cramped && strstr(error->message, "Try --precision fp16"))
+    if (!actual && setting->cramped && strstr(error->message, "out of tile memory"))
         return NULL; // it does not fit, and says so
     DType dtype = setting->half_precision ? DT_F16 : lazy->dtype;
     double tolerance = dtype == DT_F64 ? 1e-9 : dtype == DT_F32 ? 2e-4 : 4e-2;

@@ -285,3 +285,10 @@ def test_io_binding(scaler, package):
     scaler.run_with_iobinding(binding)
     assert binding.get_outputs()[0].shape() == [1, 2]
     assert_array_equal(binding.copy_outputs_to_cpu()[0], Y[:1])
+
+
+def test_batch_enlarges_a_model_with_a_baked_batch_of_one():
+    model = "baked (float[1,2] x) => (float[1,2] y) <int64[2] s = {1, 2}> { r = Reshape(x, s)  y = Add(r, r) }"
+    session = tessera.InferenceSession(serialised(model), batch=3)
+    assert session.get_inputs()[0].shape == session.get_outputs()[0].shape == [3, 2]
+    assert_array_equal(session.run(None, {"x": X})[0], 2 * X)

@@ -9,8 +9,7 @@
 #include "ir/ops/control.h"
 #include "ir/ops/recurrence.h"
 
-// Of one op, over all its phases; and the same when the program is wanted only for the figures of a refusal.
-enum { MAX_TASKS = 1 << 17, FEW_TASKS = 1 << 11 };
+enum { MAX_TASKS = 1 << 17 }; // of one op, over all its phases
 
 // Shares of a tile's memory: for resident weights, and of what those leave, for one task.
 typedef struct {
@@ -136,7 +135,7 @@ static Program *try_strategy(const Problem *problem, const Strategy *strategy, b
     return program;
 }
 
-static Strategy make_strategy(const Problem *problem, const Attempt *attempt, bool hopeless) {
+static Strategy make_strategy(const Problem *problem, const Attempt *attempt) {
     const Device *device = problem->device;
     double usable = (double)(device->bytes_per_tile - device_code_bytes(device));
     double weights = (double)problem->schedules[attempt->depth_first].weight_bytes / device->tiles;
@@ -144,21 +143,51 @@ static Strategy make_strategy(const Problem *problem, const Attempt *attempt, bo
     return (Strategy){.working_bytes = (int64_t)working,
                       .resident_bytes = (int64_t)resident,
                       .pinned_bytes = (int64_t)(PINNED_AND_WORKING * usable - working),
-                      .max_phases = MAX((hopeless ? FEW_TASKS : MAX_TASKS) / device->tiles, 1),
+                      .max_phases = MAX(MAX_TASKS / device->tiles, 1),
                       .streams = weights > resident,
                       .depth_first = attempt->depth_first};
 }
 
-static Program *try_attempts(const Problem *problem, GError **error) {
+static bool is_hopeless(const GroupOrder *schedule, const Device *device) {
+    return MAX(schedule->peak_bytes, largest_tensor_bytes(schedule)) > device->tiles * device->bytes_per_tile;
+}
+
+static void refuse_at_once(const GroupOrder *schedule, const Device *device, GError **error) {
+    int64_t chip_bytes = device->tiles * device->bytes_per_tile;
+    const Value *largest = schedule->largest_tensor;
+    g_autofree char *need = NULL;
+    if (type_bytes(&largest->type) > chip_bytes) {
+        need = g_strdup_printf("the tensor %s, %s, takes %.1f MB", tensor_name(largest), type_text(&largest->type).text,
+                               (double)type_bytes(&largest->type) / 1e6);
+    } else {
+        const Node *node = g_array_index(schedule->turns, Turn, schedule->peak_turn).group.head;
+        need =
+            g_strdup_printf("at least %.1f MB of tensors are live at once, after node %s",
+                            (double)schedule->peak_bytes / 1e6, node->origin ? node->origin : node->op.primitive->name);
+    }
+    fail(error, "out of tile memory on %s: %s, and a whole chip has %.1f MB", device->name, need,
+         (double)chip_bytes / 1e6);
+}
+
+static void announce(const LowerOptions *options, size_t attempt, const Strategy *strategy) {
+    g_autofree char *status =
+        g_strdup_printf("a tile overflowed; trying plan %zu of %zu, with smaller tasks%s", attempt + 1,
+                        G_N_ELEMENTS(attempts), strategy->streams ? " and streamed weights" : "");
+    if (options->progress)
+        options->progress(status);
+}
+
+static Program *try_attempts(const Problem *problem, const LowerOptions *options, GError **error) {
     const Device *device = problem->device;
-    // No plan holds a tensor that is larger than the chip. One attempt is still made, for the figures.
-    bool hopeless = problem->schedules[0].largest_tensor > device->tiles * device->bytes_per_tile;
     g_autoptr(GError) failure = NULL;
     bool overflowed = true;
     for (size_t i = 0; i < G_N_ELEMENTS(attempts) && overflowed; i++) {
-        Strategy strategy = make_strategy(problem, &attempts[i], hopeless);
-        if (hopeless ? i != REPORTED_ATTEMPT : strategy.streams && i < FIRST_STREAMING_ATTEMPT)
+        Strategy strategy = make_strategy(problem, &attempts[i]);
+        if (is_hopeless(&problem->schedules[strategy.depth_first], device) ||
+            (strategy.streams && i < FIRST_STREAMING_ATTEMPT))
             continue;
+        if (failure)
+            announce(options, i, &strategy);
         g_autoptr(GError) found = NULL;
         Program *program = try_strategy(problem, &strategy, &overflowed, &found);
         if (program)
@@ -168,14 +197,13 @@ static Program *try_attempts(const Problem *problem, GError **error) {
             failure = g_steal_pointer(&found);
         }
     }
-    if (!overflowed)
+    const GroupOrder *leaner = &problem->schedules[problem->schedules[1].peak_bytes < problem->schedules[0].peak_bytes];
+    if (options->shortfall)
+        *options->shortfall = (Shortfall){overflowed, leaner->peak_bytes, largest_tensor_bytes(leaner)};
+    if (failure)
         g_propagate_error(error, g_steal_pointer(&failure));
     else
-        fail(error,
-             "%s. %s Try --precision fp16, more --tiles or --chips, a smaller batch (--dim, --shape), or --device host",
-             failure->message,
-             hopeless ? "One tensor is larger than a whole chip's memory."
-                      : "That is with serial phases, another schedule and streamed weights.");
+        refuse_at_once(is_hopeless(leaner, device) ? leaner : &problem->schedules[1], device, error);
     return NULL;
 }
 
@@ -210,7 +238,7 @@ static Program *schedule_and_map(Graph *graph, const Device *device, const Lower
     Problem problem = {graph, device, store, options->fuse, options->states != NULL};
     bool scheduled = group_order_init(&problem.schedules[0], graph, groups, device, options->cuts, false, error) &&
                      group_order_init(&problem.schedules[1], graph, groups, device, options->cuts, true, error);
-    Program *program = scheduled ? try_attempts(&problem, error) : NULL;
+    Program *program = scheduled ? try_attempts(&problem, options, error) : NULL;
     group_order_clear(&problem.schedules[0]);
     group_order_clear(&problem.schedules[1]);
     return program;

@@ -11,6 +11,7 @@ typedef struct {
     Group *const *groups;
     Value **roots;    // by value id: what a chain of views starts from
     bool *repeats;    // by value id: there is a broadcast in that chain
+    bool *partial;    // by value id: there is a slice in it
     bool *shared;     // by the id of a root: it is, or is part of, a concat
     int *last_turn;   // by the id of a root
     GPtrArray *reads; // Value *: what list_reads found
@@ -33,6 +34,11 @@ static const GPtrArray *list_reads(const Scheduler *s, const Group *group) {
     return s->reads;
 }
 
+// Constants can be streamed, and a concat shares its parts' memory.
+static bool takes_memory(const Value *root) {
+    return !root->is_constant && !made_by(root, &concat_primitive);
+}
+
 static void find_roots(Scheduler *s) {
     FOR_EACH_NODE (node, s->graph) {
         const Group *group = s->groups[node->position];
@@ -41,8 +47,9 @@ static void find_roots(Scheduler *s) {
             s->roots[value->id] = is_view ? s->roots[node->inputs[0]->id] : value;
             s->repeats[value->id] =
                 is_view && (s->repeats[node->inputs[0]->id] || made_by(value, &broadcast_primitive));
-            if (!is_view && !value->is_constant && node->op.primitive != &concat_primitive)
-                s->schedule->largest_tensor = MAX(s->schedule->largest_tensor, type_bytes(&value->type));
+            s->partial[value->id] = is_view && (s->partial[node->inputs[0]->id] || made_by(value, &slice_primitive));
+            if (!is_view && takes_memory(value) && type_bytes(&value->type) > largest_tensor_bytes(s->schedule))
+                s->schedule->largest_tensor = value;
         }
         if (node->op.primitive != &concat_primitive)
             continue;
@@ -220,6 +227,51 @@ static bool share_among_chips(const Scheduler *s, int chips, char **cuts, GError
     return true;
 }
 
+typedef struct {
+    int first, last; // turns, counted from 1
+    int chip;
+} Lifetime;
+
+// A tensor counts from when it is made or loaded until it is last read whole, since parts of it may then be freed.
+static Lifetime *find_lifetimes(const Scheduler *s) {
+    Lifetime *lives = g_new0(Lifetime, s->graph->value_count + 1);
+    for (int i = 0; i < (int)s->schedule->turns->len; i++) {
+        const Turn *turn = turn_at(s, i);
+        const GPtrArray *reads = list_reads(s, &turn->group);
+        for (guint k = 0; !group_is_lazy(&turn->group) && k < reads->len; k++) {
+            const Value *read = reads->pdata[k];
+            Lifetime *life = &lives[s->roots[read->id]->id];
+            if (!life->first)
+                *life = (Lifetime){i + 1, i + 1, turn->chip};
+            life->last = s->partial[read->id] ? life->last : i + 1;
+        }
+        int chip = turn->group.overwrites ? lives[s->roots[turn->group.overwrites->id]->id].chip : turn->chip;
+        for (int k = 0; !group_is_lazy(&turn->group) && k < turn->group.last->op.output_count; k++)
+            lives[turn->group.last->outputs[k].id] = (Lifetime){i + 1, i + 1, chip};
+    }
+    return lives;
+}
+
+static void find_peak(const Scheduler *s, int chips) {
+    GroupOrder *schedule = s->schedule;
+    size_t turns = schedule->turns->len + 1;
+    g_autofree Lifetime *lives = find_lifetimes(s);
+    g_autofree int64_t *changes = g_new0(int64_t, chips * turns);
+    FOR_EACH_NODE (node, s->graph)
+        for (const Value *value = node->outputs; value < node->outputs + node->op.output_count; value++) {
+            const Lifetime *life = &lives[value->id];
+            int64_t bytes = takes_memory(value) ? type_bytes(&value->type) : 0;
+            changes[life->chip * turns + life->first] += bytes;
+            changes[life->chip * turns + life->last] -= bytes;
+        }
+    int64_t live = 0; // each chip's changes add up to nothing
+    for (size_t i = 0; i < chips * turns; i++)
+        if ((live += changes[i]) > schedule->peak_bytes) {
+            schedule->peak_bytes = live;
+            schedule->peak_turn = (int)(i % turns) - 1;
+        }
+}
+
 static void clear_turn(void *data) {
     Turn *turn = data;
     g_clear_pointer(&turn->outputs, g_ptr_array_unref);
@@ -232,17 +284,20 @@ bool group_order_init(GroupOrder *schedule, const Graph *graph, Group *const *gr
     g_array_set_clear_func(schedule->turns, clear_turn);
     size_t values = graph->value_count + 1;
     g_autofree Value **roots = g_new0(Value *, values);
-    g_autofree bool *repeats = g_new0(bool, values), *shared = g_new0(bool, values);
+    g_autofree bool *repeats = g_new0(bool, values), *partial = g_new0(bool, values), *shared = g_new0(bool, values);
     g_autofree int *last_turn = g_new0(int, values); // counted from 1
     g_autoptr(GPtrArray) reads = g_ptr_array_new();
-    Scheduler s = {schedule, graph, groups, roots, repeats, shared, last_turn, reads};
+    Scheduler s = {schedule, graph, groups, roots, repeats, partial, shared, last_turn, reads};
     find_roots(&s);
     list_turns(&s, depth_first);
     find_last_turns(&s);
     for (int i = 0; i < (int)schedule->turns->len; i++)
         if (turn_at(&s, i)->group.overwrites && !may_overwrite(&s, i))
             turn_at(&s, i)->group.overwrites = NULL;
-    return share_among_chips(&s, device->chips, cuts, error);
+    if (!share_among_chips(&s, device->chips, cuts, error))
+        return false;
+    find_peak(&s, device->chips);
+    return true;
 }
 
 void group_order_clear(GroupOrder *schedule) {

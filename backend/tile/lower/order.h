@@ -12,10 +12,17 @@ typedef struct {
 } Turn;
 
 typedef struct {
-    GArray *turns;        // Turn. A lazy group has one only if it is a graph output.
-    int64_t weight_bytes; // on the chip that has the most
-    int64_t largest_tensor;
+    GArray *turns;               // Turn. A lazy group has one only if it is a graph output.
+    int64_t weight_bytes;        // on the chip that has the most
+    const Value *largest_tensor; // or NULL
+    // The most that one chip holds between two turns, whatever the plan; and the turn after which it does.
+    int64_t peak_bytes;
+    int peak_turn;
 } GroupOrder;
+
+static inline int64_t largest_tensor_bytes(const GroupOrder *schedule) {
+    return schedule->largest_tensor ? type_bytes(&schedule->largest_tensor->type) : 0;
+}
 
 // Views, inputs and constants emit nothing of their own: they are worked out when something reads them.
 bool group_is_lazy(const Group *group);

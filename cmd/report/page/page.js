@@ -22,9 +22,13 @@ function showVerdict() {
   const { model, device, memory, cycles, advice, ...report } = view.report;
   document.title = `${model}: Tessera report`;
   const chips = device.chips > 1 ? `${device.chips} chips, each of ` : "";
-  byId("verdict").textContent =
-    `${model} fits ${device.name}: ${chips}${whole(device.tiles)} tiles of ${bytes(device.bytes_per_tile)}`;
+  const size = `${chips}${whole(device.tiles)} tiles of ${bytes(device.bytes_per_tile)}`;
+  const streamed = `${bytes(report.streamed_bytes)} in every run, for ${percent(report.streamed_cycles, cycles.total)}`;
+  byId("verdict").textContent = report.streamed_bytes
+    ? `${model} streams its weights on ${device.name} (${size}): ${streamed} of the cycles`
+    : `${model} fits ${device.name}: ${size}`;
   const figures = [
+    [whole(Math.round(report.examples_per_s)), "examples a second, modelled"],
     [bytes(memory.fullest), `fullest tile, ${percent(memory.fullest, device.bytes_per_tile)} of the limit`],
     [(memory.mean ? memory.fullest / memory.mean : 1).toFixed(2), "fullest over mean"],
     [whole(cycles.total), `modelled cycles, ${report.modelled_ms.toPrecision(3)} ms`],
@@ -72,6 +76,8 @@ function showTimeline() {
     choose: ({ step }) => {
       view.op = view.report.ops[view.report.steps[step].op];
       byId("op-filter").value = view.op.nodes || view.op.name;
+      view.total = undefined;
+      showTotals();
       showOps();
     },
     zoom: (range) => {
@@ -93,6 +99,25 @@ function chooseOp(op) {
   showMap();
 }
 
+// Choosing a total lists the ops behind it.
+function showTotals() {
+  for (const key of ["kind", "layer"]) {
+    const columns = [
+      { title: key, value: (total) => total.name, text: true },
+      { title: "ops", value: (total) => total.ops, show: whole },
+      { title: "cycles", value: (total) => total.cycles.total, show: whole },
+      { title: "share", value: (total) => total.cycles.total, show: (part) => percent(part, view.report.cycles.total) },
+      { title: "exchange", value: ({ cycles }) => cycles.exchange / (cycles.total || 1), show: (x) => percent(x, 1) },
+    ];
+    const choose = (total) => {
+      view.total = view.total?.chosen === total ? undefined : { key, chosen: total };
+      showTotals();
+      showOps();
+    };
+    table(byId(`by-${key}`), columns, view.report[`by_${key}`], { sortBy: 2, choose, chosen: view.total?.chosen });
+  }
+}
+
 function showOps() {
   const { ops, cycles, device } = view.report;
   const columns = [
@@ -106,7 +131,8 @@ function showOps() {
     { title: "moved", value: (op) => op.bytes_moved, show: bytes },
     ...(device.chips > 1 ? [{ title: "chip", value: (op) => op.chip }] : []),
   ];
-  const rows = ops.filter((op) => matches("op-filter", opText(op)));
+  const inTotal = (op) => !view.total || op[view.total.key] === view.total.chosen.name;
+  const rows = ops.filter((op) => inTotal(op) && matches("op-filter", opText(op)));
   table(byId("ops"), columns, rows, { sortBy: 3, choose: chooseOp, chosen: view.op });
 }
 
@@ -142,7 +168,7 @@ function showReport(report) {
   const tensor = report.tensors.reduce((a, b) => (b.bytes > a.bytes ? b : a), report.tensors[0]);
   view = { report, tensor, spans: listSpans(report) };
   [...byId("tabs").children].forEach((tab, i) => tab.setAttribute("aria-pressed", reports[i] === report));
-  [showVerdict, showOps, showTensors, showCharts].forEach((show) => show());
+  [showVerdict, showTotals, showOps, showTensors, showCharts].forEach((show) => show());
 }
 
 // Ops are matched by the first ONNX node that they come from, which fusion leaves alone.
@@ -170,6 +196,7 @@ function showComparison() {
     ["tiles", (r) => r.tiles, whole],
     ["fullest tile", (r) => r.memory.fullest, bytes],
     ["mean tile", (r) => r.memory.mean, bytes],
+    ["examples a second", (r) => Math.round(r.examples_per_s), whole],
     ["modelled ms", (r) => r.modelled_ms, (ms) => ms.toPrecision(3)],
     ["modelled cycles", (r) => r.cycles.total, whole],
     ...Object.keys(PHASES).map((phase) => [`${phase} cycles`, (r) => r.cycles[phase], whole]),

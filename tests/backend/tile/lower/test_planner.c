@@ -214,11 +214,10 @@ TEST(a_row_is_split_where_it_would_not_fit_or_would_leave_tiles_idle) {
     ck_assert_int_eq(cost_of(many, "normalize").compute, cost_of(many, NULL).compute);
 }
 
-TEST(a_refusal_gives_the_figures_and_the_flags) {
+TEST(a_refusal_gives_the_figures) {
     Device device = test_device("mk2", 2);
     g_autoptr(GError) error = NULL;
     ck_assert(
         !try_planning("%x: f32[200000] = input  %big = scan(%x) op=mul axis=0  output %big", &device, NULL, &error));
-    assert_error_matches(error,
-                         "tile \\d needs \\d+ bytes of its 638976 at step \\d+, scan.*big \\(800000 bytes\\).*--tiles");
+    assert_error_matches(error, "tile \\d needs \\d+ bytes of its 638976 at step \\d+, scan.*big \\(800000 bytes\\)");
 }
