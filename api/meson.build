@@ -26,6 +26,7 @@ sources += files(
   'session/stages.c',
   'session/state.c',
   'session/state_run.c',
+  'session/templates.c',
   'session/text.c',
   'state.c',
   'values.c',

@@ -15,6 +15,7 @@ sources += files(
   'import/onnx_values.c',
   'import/op_signature.c',
   'import/registry.c',
+  'import/shape_values.c',
   'import/stage.c',
   'import/subgraph.c',
   'model/external.c',

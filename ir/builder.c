@@ -155,8 +155,12 @@ static bool reads_only_known(const Node *node) {
 
 // The outputs' keys follow from the op and the inputs' keys.
 static void derive_keys(Builder *b, Node *node) {
+    if (node->op.primitive == &align_primitive) {
+        node->outputs->key = aligned_key(node->inputs[0]->key, &node->outputs->type);
+        return;
+    }
     GByteArray *bytes = g_byte_array_set_size(b->key_bytes, 0);
-    g_byte_array_append(bytes, (const guint8 *)&node->op.primitive, sizeof(Primitive *));
+    g_byte_array_append(bytes, (const guint8 *)node->op.primitive->name, strlen(node->op.primitive->name) + 1);
     fields_serialize(node->op.primitive->fields, node->op.attrs, bytes);
     for (int i = 0; i < node->op.input_count; i++)
         g_byte_array_append(bytes, (const guint8 *)&node->inputs[i]->key, sizeof(Key));
@@ -167,12 +171,20 @@ static void derive_keys(Builder *b, Node *node) {
 
 static bool worth_folding(const Node *node) {
     int64_t stored = 0, count = count_of(&node->outputs[0]);
+    bool masked = false;
     for (int i = 0; i < node->op.input_count; i++) {
         const Value *root = view_root(node->inputs[i]);
-        if (!made_by(root, &constant_primitive))
+        if (made_by(root, &constant_primitive))
+            stored += count_of(root);
+        else if (dtype_of(root) == DT_BOOL)
+            masked = true;
+        else
             return false;
-        stored += count_of(root);
     }
+    // A mask that is made from lengths is quick to compute, and would be stored for each. What it cuts from weights is
+    // kept.
+    if (masked || (dtype_of(node->outputs) == DT_BOOL && count > EAGER_LIMIT && !op_is_view(&node->op)))
+        return count <= 2 * stored;
     if (node->op.primitive == &dequantize_primitive) // it bloats nothing, since lowering keeps the codes
         return true;
     return count <= (op_is_view(&node->op) ? MAX(stored, SPREAD_LIMIT) : MAX(2 * stored, FOLD_LIMIT));

@@ -21,11 +21,31 @@ gboolean key_equal(gconstpointer a, gconstpointer b) {
     return memcmp(a, b, sizeof(Key)) == 0;
 }
 
+// What tells this process's serial numbers from another's.
+static uint64_t process_salt(void) {
+    static gsize salt;
+    if (g_once_init_enter(&salt)) {
+        g_autoptr(GRand) random = g_rand_new();
+        g_once_init_leave(&salt, (gsize)g_rand_int(random) << 32 | g_rand_int(random) | 1);
+    }
+    return salt;
+}
+
+Key key_unique(void) {
+    static _Atomic uint64_t count;
+    return (Key){++count, ~process_salt()};
+}
+
+Key aligned_key(Key bytes, const Type *type) {
+    Type clean = type_make(type->dtype, type_dims(type));
+    return key_derive(bytes, &clean, sizeof clean);
+}
+
 Key tensor_key(const Tensor *tensor) {
     if (tensor->key.low || tensor->key.high)
         return tensor->key;
     if (type_count(&tensor->type) > EAGER_LIMIT)
-        return (Key){tensor->serial, 0};
+        return (Key){tensor->serial, process_salt()};
     return key_derive(key_of_bytes(&tensor->type, sizeof tensor->type), tensor->data, type_bytes(&tensor->type));
 }
 

@@ -17,6 +17,9 @@ bool constant_scalar(const Value *value, double *number);
 // In elements: up to this many, a constant is computed at once and named by its contents.
 enum { EAGER_LIMIT = 4096 };
 
+// Keys are the same in every process, since executables hold weights by them. The exceptions are these two: a large
+// tensor that is not a model's has a key like no other.
+Key key_unique(void);
 Key tensor_key(const Tensor *tensor);
 // Works out the key once and for all, for a tensor that will never change and that no other thread has yet.
 void tensor_freeze(Tensor *tensor);
@@ -37,3 +40,5 @@ typedef struct {
 } AlignAttrs;
 
 extern const Primitive align_primitive;
+// The key of its result, which a model's tensor also has where it needs no aligning.
+Key aligned_key(Key bytes, const Type *type);

@@ -47,6 +47,7 @@ sources += files(
   'support/error.c',
   'support/files.c',
   'support/suggest.c',
+  'template.c',
   'tensor/box.c',
   'tensor/dtype.c',
   'tensor/minifloat.c',

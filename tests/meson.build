@@ -6,9 +6,11 @@ endif
 test_sources = files(
   'api/executable/test_executable.c',
   'api/plugin/test_plugins.c',
+  'api/session/test_memory.c',
   'api/session/test_session.c',
   'api/session/test_stages.c',
   'api/session/test_state.c',
+  'api/session/test_templates.c',
   'api/session/test_warm_runs.c',
   'api/test_library.c',
   'api/test_repeated_flags.c',

@@ -27,6 +27,7 @@ static void drop(SpecialisationCache *cache, Specialisation *specialisation) {
 static void empty_stage(G_GNUC_UNUSED void *key, void *stage_start, void *cache) {
     for (GList *link; (link = g_queue_pop_head_link(&((StageStart *)stage_start)->specialisations));)
         drop(cache, link->data);
+    g_clear_pointer(&((StageStart *)stage_start)->templates, templates_free);
 }
 
 SpecialisationCache *specialisation_cache_new(SharedWeights *weights, int64_t budget) {

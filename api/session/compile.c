@@ -2,7 +2,7 @@
 // device's target lowers it to a program (backend/).
 #include "api/session/compile.h"
 
-static bool lower_to_program(Compilation *c, GError **error) {
+bool compile_lower(Compilation *c, GError **error) {
     c->options.lowering.pool = c->pool;
     Shortfall shortfall = {0};
     LowerOptions options = c->options.lowering;
@@ -12,6 +12,9 @@ static bool lower_to_program(Compilation *c, GError **error) {
     g_mutex_unlock(&c->weights->lock);
     if (!c->program && shortfall.no_room && error)
         add_remedies(&c->options, c->graph, &shortfall, error);
+    // Weights from a file are not trusted to be of the types that their keys promise.
+    if (c->program && weight_store_has_adopted(c->weights->store) && !program_verify(c->program, error))
+        g_clear_pointer(&c->program, program_unref);
     if (c->program)
         c->program->traps_overflow = c->options.passes.stores_halves && !c->options.passes.training;
     return c->program != NULL;
@@ -25,7 +28,7 @@ bool compile_model(Compilation *c, GError **error) {
         return true;
     if (!run_passes(c->graph, &c->options.passes, c->observe, c->observer_data, error))
         return false;
-    return !c->weights || c->graph->outputs->len == 0 || lower_to_program(c, error);
+    return !c->weights || c->graph->outputs->len == 0 || compile_lower(c, error);
 }
 
 SharedWeights *shared_weights_new(void) {

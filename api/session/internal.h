@@ -17,6 +17,13 @@ void recycler_trim(Recycler *recycler, int64_t kept);
 // As tensor_new, but the elements are unspecified.
 Tensor *recycler_tensor(Recycler *recycler, const Type *type, GError **error);
 
+// ---- Graphs for any size of the axes that vary: see templates.c.
+
+// Adds to the cache a whole specialisation for the environment's inputs, if a template gives one. Otherwise NULL.
+Specialisation *session_instantiate(Session *session);
+// The driver's last step alone.
+bool compile_lower(Compilation *compilation, GError **error);
+
 // ---- Session
 
 struct Session {
@@ -43,6 +50,7 @@ struct Session {
     SharedWeights *weights; // counted
     ModelSignature *signature;
     SpecialisationCache *cache;
+    int64_t instances; // the specialisations that templates have given
     char **files;
 
     CompileOptions options;

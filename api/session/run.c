@@ -311,9 +311,12 @@ static bool run_in_stages(Session *session, Specialisation *first, const RunValu
 }
 
 static Specialisation *specialise_first(Session *session, const RunValue *const *inputs, GError **error) {
-    return signature_bind(session->signature, inputs, error)
-               ? session_specialise(session, session_first_stage(session), error)
-               : NULL;
+    if (!signature_bind(session->signature, inputs, error))
+        return NULL;
+    StageStart *start = session_first_stage(session);
+    Specialisation *first = specialisation_cache_find(session->cache, start, session->signature->env);
+    first = first ? first : session_instantiate(session);
+    return first ? first : session_specialise(session, start, error);
 }
 
 // State is left where it lies in the hope that only its type matters, and that the program has room for it.

@@ -52,9 +52,12 @@ bool graph_has_strings(const Graph *graph);
 
 typedef struct StageStart {
     const ModelGraph *graph;
-    const uint8_t *done;    // the nodes that have run by then; NULL at the start
-    GQueue specialisations; // the most recently used first
+    const uint8_t *done;         // the nodes that have run by then; NULL at the start
+    GQueue specialisations;      // the most recently used first
+    struct Templates *templates; // for the first stage, once it has run: see templates.c
 } StageStart;
+
+void templates_free(struct Templates *templates);
 
 typedef struct SpecialisationCache SpecialisationCache;
 

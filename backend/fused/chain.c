@@ -2,14 +2,20 @@
 
 #include <string.h>
 
+G_STATIC_ASSERT(MAX_CHAIN_INPUTS + MAX_CHAIN_OPS < 100);
+
 ChainAttrs chain_encode(const Chain *chain) {
     g_autoptr(GString) text = g_string_sized_new(128);
     for (int i = 0; i < chain->count; i++) {
         const ChainOp *chain_op = &chain->ops[i];
         g_string_append(g_string_append(text, i ? ";" : ""), scalar_op_name(chain_op->op));
         g_string_append(g_string_append_c(text, ' '), dtype_name(chain_op->dtype));
-        for (int k = 0; k < scalar_op_arity(chain_op->op); k++)
-            g_string_append_printf(text, " %d", chain_op->operands[k]);
+        for (int k = 0; k < scalar_op_arity(chain_op->op); k++) { // printf would take half of the time
+            g_string_append_c(text, ' ');
+            if (chain_op->operands[k] >= 10)
+                g_string_append_c(text, '0' + chain_op->operands[k] / 10);
+            g_string_append_c(text, '0' + chain_op->operands[k] % 10);
+        }
     }
     return (ChainAttrs){g_intern_string(text->str)};
 }

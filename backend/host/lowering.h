@@ -96,7 +96,7 @@ Operand operand_to_move(Lowering *l, Value *value);
 // For a copy or a packing to read: the result may be misaligned, and then has another type.
 Tensor *contents_as(Lowering *l, const Value *constant, DType dtype);
 // Names a view of a constant in the weight store. `form` tells apart the ways in which it may be packed.
-Key packed_key(Key constant, const Operand *view, const void *form);
+Key packed_key(Key constant, const Operand *view, const char *form);
 
 // A constant, as a view of the narrowest one that it is made from, whose element type may be another.
 Weights stored_weights(Value *constant);

@@ -171,7 +171,7 @@ static Tensor *pack_narrow(Lowering *l, const Weights *weights, WeightLayout *la
 static Key narrow_key(const Weights *weights) {
     const Node *dequantize = dequantize_of(weights);
     if (!dequantize)
-        return packed_key(weights->constant->key, &weights->operand, weight_formats);
+        return packed_key(weights->constant->key, &weights->operand, "narrow");
     const DequantizeAttrs *attrs = dequantize->op.attrs;
     Key key = key_of_bytes((int64_t[]){attrs->bits, attrs->block, attrs->length}, 3 * sizeof(int64_t));
     for (int i = 0; i < dequantize->op.input_count; i++) {
@@ -179,17 +179,30 @@ static Key narrow_key(const Weights *weights) {
         Key part_key = packed_key(part.constant->key, &part.operand, NULL);
         key = key_derive(key, &part_key, sizeof part_key);
     }
-    return packed_key(key, &weights->operand, weight_formats);
+    return packed_key(key, &weights->operand, "narrow");
+}
+
+// The store may have been filled from a file.
+static bool holds_panels(const Tensor *tensor, const Weights *weights, const WeightLayout *layout) {
+    const Type *type = &weights->operand.view.type;
+    if (!tensor || (unsigned)layout->format >= WEIGHT_FORMATS || !weight_layout_check(layout, NULL))
+        return false;
+    int64_t bytes = panel_bytes(layout, dims_product(dims_range(type_dims(type), 2, type->rank)));
+    return type_equal(&tensor->type, &(Type){DT_U8, 3, {type->dims[0], ceil_div(type->dims[1], PANEL), bytes}});
 }
 
 // The store keeps the layout beside the panels, so that neither is worked out twice. WEIGHTS_F32 says that none fits.
 static Tensor *stored_narrow(Lowering *l, const Weights *weights, WeightLayout *layout) {
     Key key = narrow_key(weights), layout_key = key_derive(key, "layout", sizeof "layout");
     g_autoptr(Tensor) note = weight_store_find(l->store, layout_key);
-    if (note) {
+    if (note && type_bytes(&note->type) == sizeof *layout) {
         memcpy(layout, note->data, sizeof *layout);
-        return weight_store_find(l->store, key);
+        g_autoptr(Tensor) stored = layout->format ? weight_store_find(l->store, key) : NULL;
+        if (!layout->format || holds_panels(stored, weights, layout))
+            return g_steal_pointer(&stored);
     }
+    g_clear_pointer(&note, tensor_unref);
+    *layout = (WeightLayout){0};
     g_autoptr(Tensor) tensor = pack_narrow(l, weights, layout);
     if (l->error || !(note = tensor_new(&(Type){DT_U8, 1, {sizeof *layout}}, &l->error)))
         return NULL;

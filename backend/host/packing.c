@@ -16,6 +16,10 @@ static GError **error_slot(Lowering *l) {
 
 // Takes the reference. After a failure there is no tensor, and any buffer will do.
 static Operand weight_operand(Lowering *l, Tensor *tensor, const Type *type) {
+    if (tensor && type_bytes(&tensor->type) != type_bytes(type)) {
+        fail(error_slot(l), "the executable holds a weight of the wrong size");
+        g_clear_pointer(&tensor, tensor_unref);
+    }
     if (!tensor)
         return new_operand(l, type, NO_DIMS);
     Operand operand = {view_dense(type, NULL), assembler_weight(l->assembler, tensor)};
@@ -150,8 +154,8 @@ Tensor *contents_as(Lowering *l, const Value *constant, DType dtype) {
                                                                : computed(l, constant);
 }
 
-Key packed_key(Key constant, const Operand *view, const void *form) {
-    int64_t numbers[2 + 2 * MAX_RANK] = {view->offset, (intptr_t)form}, *next = numbers + 2;
+Key packed_key(Key constant, const Operand *view, const char *form) {
+    int64_t numbers[2 + 2 * MAX_RANK] = {view->offset, form ? g_str_hash(form) : 0}, *next = numbers + 2;
     for (int axis = 0; axis < view->view.type.rank; axis++) {
         *next++ = view->view.type.dims[axis];
         *next++ = view->view.type.dims[axis] > 1 ? view->view.strides[axis] : 0;
@@ -163,7 +167,7 @@ Key packed_key(Key constant, const Operand *view, const void *form) {
 static Tensor *pack_constant(Lowering *l, const Weights *weights, DType dtype, const Op *op, const Type *packed) {
     View from = weights->operand.view;
     int64_t first = weights->operand.offset / dtype_size(from.type.dtype);
-    Key key = packed_key(weights->constant->key, &weights->operand, op->primitive);
+    Key key = packed_key(weights->constant->key, &weights->operand, op->primitive->name);
     if (op->primitive == &pack_quads_primitive)
         key = key_derive(key, op->attrs, op->primitive->attrs_size);
     g_autoptr(Tensor) tensor = weight_store_find(l->store, key);
@@ -210,10 +214,10 @@ Panels packed_weights(Lowering *l, Weights weights) {
     if (packed_narrow(l, weights, &panels))
         return panels;
     panels = (Panels){.operand = packed_in_panels(l, weights), .from = weights};
-    g_autoptr(Tensor) tensor =
-        weights.constant
-            ? weight_store_find(l->store, packed_key(weights.constant->key, &weights.operand, &pack_panels_primitive))
-            : NULL;
+    g_autoptr(Tensor) tensor = weights.constant
+                                   ? weight_store_find(l->store, packed_key(weights.constant->key, &weights.operand,
+                                                                            pack_panels_primitive.name))
+                                   : NULL;
     panels.tensor = tensor; // the assembler keeps it
     return panels;
 }
@@ -260,7 +264,7 @@ void offer_pairwise(Lowering *l, const Panels *panels, int64_t rows, EpilogueOpe
     int64_t columns = type->dims[1], depth = dims_product(dims_range(type_dims(type), 2, type->rank));
     if (!dtype_is_float(type->dtype) || type->dims[0] != 1 || columns < FEWEST_COLUMNS || depth < LEAST_DEPTH)
         return;
-    Key key = packed_key(panels->from.constant->key, &panels->from.operand, &direct_conv_primitive);
+    Key key = packed_key(panels->from.constant->key, &panels->from.operand, "corrections");
     g_autoptr(Tensor) corrections = weight_store_find(l->store, key);
     if (!corrections && (corrections = corrections_for(l, panels, columns, depth)))
         weight_store_add(l->store, key, corrections);
@@ -307,7 +311,7 @@ bool packed_in_bytes(Lowering *l, Weights weights, Operand *packed) {
         return false;
     view_reshape(&weights.operand.view, DIMS(1, depth, columns));
     Type panels = type_make(DT_I8, DIMS(1, ceil_div(columns, PANEL), depth / 4 + 1, 4 * PANEL));
-    Key key = packed_key(weights.constant->key, &weights.operand, &gemm_primitive);
+    Key key = packed_key(weights.constant->key, &weights.operand, "bytes");
     g_autoptr(Tensor) tensor = weight_store_find(l->store, key);
     if (!tensor && (tensor = pack_bytes(l, &weights, &panels)))
         weight_store_add(l->store, key, tensor);

@@ -10,6 +10,18 @@
 // does not.
 #define RANDOM_INPUT "$random"
 
+// The main graph's arithmetic on shapes: Shape, Size, and all that follows from those and from constants alone.
+typedef struct {
+    uint8_t *others;  // the set of the nodes that are no part of it
+    GArray *measured; // Slot: the values whose shapes it reads
+    GArray *results;  // Slot: what other nodes read of it
+} ShapeValues;
+
+// NULL if the outputs depend on a subgraph or a random op, or if one of them is such a result.
+ShapeValues *shape_values_find(const Environment *env, const GArray *outputs);
+void shape_values_free(ShapeValues *shapes);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(ShapeValues, shape_values_free)
+
 typedef struct {
     const Environment *env;
     const ModelGraph *graph;
@@ -20,6 +32,9 @@ typedef struct {
     const GArray *inputs;
     bool types_only; // the environment's tensors are stand-ins, with no meaningful contents
     bool one_stage;  // go to any length to finish in this stage: unroll long loops, specialise on whole inputs
+    // For a sample of a template, or NULL: a result whose count is a multiple of one of the primes becomes an input.
+    const ShapeValues *shapes;
+    Dims primes;
 } ImportRequest;
 
 // What a stage assumes of one tensor in a slot or, with an item of -1, of what kind of value the slot has.
@@ -63,6 +78,8 @@ typedef struct {
 } ImportedStage;
 
 ImportedStage *import_stage(const ImportRequest *request, GError **error);
+// For a last stage that assumes only its inputs' types: the same for another graph, which it takes.
+ImportedStage *imported_stage_like(const ImportedStage *stage, Graph *graph);
 void imported_stage_free(ImportedStage *stage);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(ImportedStage, imported_stage_free)
 bool assumptions_hold(const ImportedStage *stage, const Environment *env);

@@ -63,6 +63,7 @@ bool importer_guard(Importer *importer, void (*build)(Builder *b, void *data), v
 G_NORETURN void importer_defer(Importer *importer, bool waits, const char *format, ...) G_GNUC_PRINTF(3, 4);
 
 void import_node(Importer *importer, const ModelNode *node);
+void import_node_of_sample(Importer *importer, const ModelNode *node); // see ImportRequest
 void check_signature(OnnxCall *c);
 void check_attribute_versions(OnnxCall *c); // fails on an attribute of another version of the op
 void require_contents(OnnxCall *c);         // of the inputs that the signature marks

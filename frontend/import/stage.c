@@ -41,6 +41,24 @@ static ImportedStage *imported_stage_new(const ImportRequest *request) {
     return stage;
 }
 
+ImportedStage *imported_stage_like(const ImportedStage *stage, Graph *graph) {
+    ImportedStage *like = g_new(ImportedStage, 1);
+    *like = (ImportedStage){.graph = graph,
+                            .assumptions = g_array_copy(stage->assumptions),
+                            .random_input = -1,
+                            .last = true,
+                            .results = g_array_copy(stage->results),
+                            .sources = g_array_copy(stage->sources),
+                            .interpreted = g_ptr_array_new(),
+                            .dead = g_array_copy(stage->dead)};
+    for (guint i = 0; i < like->assumptions->len; i++) {
+        Assumption *assumption = &g_array_index(like->assumptions, Assumption, i);
+        if (assumption->input >= 0)
+            assumption->type = graph_input(graph, assumption->input)->type;
+    }
+    return like;
+}
+
 void imported_stage_free(ImportedStage *stage) {
     g_clear_pointer(&stage->graph, graph_free);
     g_array_unref(stage->assumptions);
@@ -81,7 +99,7 @@ static void bind_inputs(G_GNUC_UNUSED Builder *b, void *data) {
 
 static void import_next(G_GNUC_UNUSED Builder *b, void *data) {
     Sweep *sweep = data;
-    import_node(&sweep->importer, sweep->node);
+    (sweep->importer.request->shapes ? import_node_of_sample : import_node)(&sweep->importer, sweep->node);
 }
 
 // Whether the stage has a value, or can fetch it.

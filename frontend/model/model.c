@@ -107,6 +107,11 @@ static void name_tensor(const Onnx__TensorProto *proto, GError **error) {
     g_prefix_error(error, "tensor \"%s\": ", text_or_empty(proto->name));
 }
 
+// A large tensor is named by its place in the model, which an executable keeps.
+static Key payload_key(const OnnxModel *model, const Onnx__TensorProto *proto) {
+    return key_of_bytes(&(int64_t){wire_payload_index(proto, model->payloads)}, sizeof(int64_t));
+}
+
 Tensor *model_tensor(OnnxModel *model, const Onnx__TensorProto *proto, GError **error) {
     g_autoptr(GMutexLocker) locker G_GNUC_UNUSED = g_mutex_locker_new(&model->lock);
     Tensor *tensor = g_hash_table_lookup(model->tensors, proto);
@@ -118,6 +123,8 @@ Tensor *model_tensor(OnnxModel *model, const Onnx__TensorProto *proto, GError **
         name_tensor(proto, error);
         return NULL;
     }
+    if (type_count(&tensor->type) > EAGER_LIMIT)
+        tensor->key = aligned_key(payload_key(model, proto), &tensor->type);
     tensor_freeze(tensor);
     g_hash_table_insert(model->tensors, (void *)proto, tensor);
     return tensor;
@@ -138,8 +145,10 @@ Tensor *model_misaligned_bytes(OnnxModel *model, const Onnx__TensorProto *proto,
         !is_large_and_misaligned(type, raw))
         return NULL;
     Tensor *bytes = g_hash_table_lookup(model->tensors, raw);
-    if (!bytes && (bytes = tensor_from_bytes(&(Type){DT_U8, 1, {packed_bytes(type)}}, raw, NULL)))
+    if (!bytes && (bytes = tensor_from_bytes(&(Type){DT_U8, 1, {packed_bytes(type)}}, raw, NULL))) {
+        bytes->key = payload_key(model, proto);
         g_hash_table_insert(model->tensors, raw, bytes);
+    }
     return bytes;
 }
 

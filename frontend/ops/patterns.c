@@ -48,10 +48,15 @@ static void import_eye_like(OnnxCall *c) {
 
 static void import_trilu(OnnxCall *c) {
     Builder *b = c->b;
-    Value *x = c->in[0], *diagonals = diagonal_numbers(b, dim_of(x, -2), dim_of(x, -1));
+    Value *x = c->in[0];
+    int64_t rows = dim_of(x, -2), columns = dim_of(x, -1);
     Value *edge = c->in[1] ? build_cast(b, as_scalar(b, c->in[1], "k"), DT_I64) : build_scalar(b, DT_I64, 0);
-    Value *kept = attr_int(c, "upper", 1) ? build_binary(b, OP_LESS_EQUAL, edge, diagonals)
-                                          : build_binary(b, OP_LESS_EQUAL, diagonals, edge);
+    edge = build_clamp(b, edge, build_scalar(b, DT_I64, (double)-rows), build_scalar(b, DT_I64, (double)columns));
+    // Two lines of numbers are compared, so no square of them is ever stored.
+    Value *limit = build_add(b, build_iota(b, DT_I64, DIMS(rows, 1), 0), edge);
+    Value *column = build_iota(b, DT_I64, DIMS(columns), 0);
+    Value *kept = attr_int(c, "upper", 1) ? build_binary(b, OP_LESS_EQUAL, limit, column)
+                                          : build_binary(b, OP_LESS_EQUAL, column, limit);
     c->out[0] = build_select(b, kept, x, build_number(b, x, 0));
 }
 
