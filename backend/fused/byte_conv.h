@@ -27,7 +27,8 @@ typedef struct {
 QuadLayout quad_layout(const ByteConvAttrs *attrs, int64_t channels);
 
 // pack_quads: w u8 or i8 [groups, columns, KD, KH, KW, channels] -> i8 [groups, panels, quads + 1, PANEL_ROW_BYTES].
-// A row of a panel holds a quad of each of its columns, and the last row their sums as i32.
+// A row of a panel holds a quad of each of its columns, and the last row an i32 for each: twice its sum, plus one if
+// the products of some pair of its weights by bytes could together pass 16 bits.
 typedef struct {
     bool whole_rows; // a run is a row of the kernel, and not one tap
 } PackQuadsAttrs;

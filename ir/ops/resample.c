@@ -1,8 +1,11 @@
 // Resampling by tables. The tables are constants, so the region maps and the gradient read them at compile time.
+// With weights, u8 data is summed as numbers, and then rounded and saturated.
 #include "ir/constant.h"
 #include "ir/ops.h"
 #include "ir/ops/common.h"
 #include "ir/ops/walk.h"
+
+#include <math.h>
 
 // The operand that holds table `table`'s indices. Its weights come next.
 static int indices_operand(const ResampleAttrs *resample, int table) {
@@ -31,7 +34,7 @@ static bool resample_infer(const Op *op, const Type *inputs, Type *outputs, GErr
     int count = resample->axes.count;
     if (!expect_axes(resample->axes, x->rank, error) ||
         !expect_list(resample->origin, count, 0, MAX_ELEMENTS, "the origin", error) ||
-        (resample->weighted && !expect_kind(x, KIND_FLOAT, "the input", error)))
+        (resample->weighted && x->dtype != DT_U8 && !expect_kind(x, KIND_FLOAT, "the input", error)))
         return false;
     if (op->input_count != indices_operand(resample, count))
         return fail(error, "resampling %d axes takes %d operands, not %d", count, indices_operand(resample, count),
@@ -84,6 +87,17 @@ static void sample_weighted(const Sampler *s, const int64_t *position, Row x, Ro
     row_store(y, count, sums);
 }
 
+static void sample_bytes(const Sampler *s, const int64_t *position, Row x, Row y, int64_t count) {
+    double sums[CHUNK] = {0}, weight;
+    int64_t offset;
+    FOR_EACH_INDEX (tap, s->taps.at, s->taps.count)
+        if (locate(s, position, tap, &offset, &weight))
+            for (int64_t i = 0; i < count; i++)
+                sums[i] += weight * (uint8_t)x.data[offset + i * x.step];
+    for (int64_t i = 0; i < count; i++)
+        y.data[i * y.step] = (char)(uint8_t)fmin(fmax(nearbyint(sums[i]), 0), UINT8_MAX);
+}
+
 static void sample_copied(const Sampler *s, const int64_t *position, Row x, Row y, int64_t count) {
     int64_t offset;
     double weight;
@@ -113,13 +127,16 @@ static bool resample_evaluate(const Op *op, const View *inputs, const View *outp
         position_steps.at[table++] = y_steps.at[axis];
     }
     Axis row = walk_take_row(&others);
+    void (*sample)(const Sampler *, const int64_t *, Row, Row, int64_t) = sample_copied;
+    if (resample->weighted)
+        sample = x->type.dtype == DT_U8 ? sample_bytes : sample_weighted;
     for (Cursor at = walk_start(&others); at.more; walk_next(&others, &at)) {
         for (int64_t first = 0; first < row.count; first += CHUNK) {
             Row from = row_from((Row){x->type.dtype, x->data + at.offset[0], row.step[0]}, first);
             char *start = y->data + at.offset[1] + first * row.step[1];
             FOR_EACH_INDEX (position, sizes.at, sizes.count) {
                 Row to = {y->type.dtype, start + steps_offset(&position_steps, position, sizes.count), row.step[1]};
-                (resample->weighted ? sample_weighted : sample_copied)(&s, position, from, to,
+                sample(&s, position, from, to,
                                                                        MIN(row.count - first, CHUNK));
             }
         }

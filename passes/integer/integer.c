@@ -41,18 +41,23 @@ static bool every_window_meets_image(const Window *window, const Value *x) {
     return true;
 }
 
-// A position outside the image would give zero.
-static bool reads_inside(Builder *b, const Node *resample) {
+// Whether the weights of each result's taps inside the image add up to one, so that a zero point passes through.
+static bool keeps_constants(Builder *b, const Node *resample) {
     const ResampleAttrs *attrs = resample->op.attrs;
     for (int i = 0; i < attrs->axes.count; i++) {
-        Value *table = resample->inputs[1 + i];
-        if (!table->is_constant)
+        Value *const *table = &resample->inputs[1 + i * (1 + attrs->weighted)];
+        if (!table[0]->is_constant || !table[attrs->weighted]->is_constant)
             return false;
-        const int32_t *positions = build_contents(b, table)->data;
-        for (int64_t k = 0; k < count_of(table); k++)
-            if ((uint64_t)(positions[k] - attrs->origin.at[i]) >=
-                (uint64_t)dim_of(resample->inputs[0], attrs->axes.at[i]))
+        const Tensor *positions = build_contents(b, table[0]), *weights = build_contents(b, table[attrs->weighted]);
+        int64_t size = dim_of(resample->inputs[0], attrs->axes.at[i]), taps = dim_of(table[0], 1);
+        for (int64_t row = 0; row < dim_of(table[0], 0); row++) {
+            double sum = 0;
+            for (int64_t k = row * taps; k < (row + 1) * taps; k++)
+                if ((uint64_t)(tensor_int(positions, k) - attrs->origin.at[i]) < (uint64_t)size)
+                    sum += attrs->weighted ? tensor_double(weights, k) : 1;
+            if (!(fabs(sum - 1) < 1e-6))
                 return false;
+        }
     }
     return true;
 }
@@ -65,12 +70,12 @@ static bool picks_elements(Builder *b, const Node *node) {
         return pool->kind == POOL_MAX && every_window_meets_image(&pool->window, node->inputs[0]);
     }
     if (primitive == &resample_primitive)
-        return !((const ResampleAttrs *)node->op.attrs)->weighted && reads_inside(b, node);
+        return !((const ResampleAttrs *)node->op.attrs)->weighted && keeps_constants(b, node);
     return op_is_view(&node->op) && primitive != &broadcast_primitive;
 }
 
 static Value *applied_to(Builder *b, const Node *node, Value *first) {
-    Value *inputs[1 + MAX_RANK] = {first};
+    Value *inputs[1 + 2 * MAX_RANK] = {first};
     for (int i = 1; i < node->op.input_count; i++)
         inputs[i] = node->inputs[i];
     return build_like(b, node, NULL, inputs);
@@ -126,10 +131,18 @@ static Value *match_quantizer(const Value *bytes, Quantizer *q) {
     return steps->node->inputs[0];
 }
 
+// An interpolation between bytes of the very scale and zero point that its result gets.
+static Value *interpolated(Builder *b, const Node *node, const Quantizer *q) {
+    Uniform x;
+    bool applies = node->op.primitive == &resample_primitive && match_uniform(b, node->inputs[0], &x) &&
+                   x.zero_point == q->zero_point && x.scale == (q->op == OP_DIV ? q->step : 1 / q->step);
+    return applies && keeps_constants(b, node) ? applied_to(b, node, x.bytes) : NULL;
+}
+
 // Recurses at most MAX_RISE deep.
 static Value *build_quantized(Builder *b, Value *real, const Quantizer *q, int depth) {
     Value *bytes = requantized_by_integer_conv(b, real, q);
-    if (bytes)
+    if (bytes || (bytes = interpolated(b, real->node, q)))
         return bytes;
     const Node *node = real->node;
     const Primitive *primitive = node->op.primitive;

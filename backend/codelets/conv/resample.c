@@ -2,7 +2,7 @@
 // each line, and a contiguous axis that is not resized, such as the channels, is moved a vector at a time.
 #include "ir/ops.h"
 
-#include "backend/codelets/codelets.h"
+#include "backend/codelets/integer/bytes.h"
 
 enum { MAX_COMBINED_TAPS = 1 << 16 };
 
@@ -73,6 +73,25 @@ INLINE void blend(float *y, const float *x, const Tap *taps, int64_t count, int6
     }
 }
 
+INLINE void blend_some_bytes(char *y, const uint8_t *x, const Tap *taps, int64_t count, int64_t channels) {
+    Vec sums[4] = {0};
+    for (int64_t i = 0; i < count; i++)
+        UNROLL for (int v = 0; v < 4; v++) if (v * LANES < channels) {
+            IVec bytes = load_widened(x + taps[i].offset + v * LANES, channels - v * LANES);
+            sums[v] = mul_add(splat(taps[i].weight), __builtin_convertvector(bytes, Vec), sums[v]);
+        }
+    UNROLL for (int v = 0; v < 4; v++) sums[v] = at_most(splat(UINT8_MAX), sums[v]);
+    store_some_bytes(y, rounded_to_bytes(sums, 0), channels);
+}
+
+INLINE void blend_bytes(char *y, const uint8_t *x, const Tap *taps, int64_t count, int64_t channels) {
+    int64_t c = 0;
+    for (; c + VECTOR_BYTES <= channels; c += VECTOR_BYTES)
+        blend_some_bytes(y + c, x + c, taps, count, VECTOR_BYTES);
+    if (c < channels)
+        blend_some_bytes(y + c, x + c, taps, count, channels - c);
+}
+
 static void run_resample(const PreparedKernel *prepared, char *const *operands, int part, Worker *worker) {
     const ResampleState *s = prepared->state;
     bool weighted = ((const ResampleAttrs *)prepared->kernel->op.attrs)->weighted;
@@ -95,7 +114,9 @@ static void run_resample(const PreparedKernel *prepared, char *const *operands, 
         Tap *taps = lists[(last + 1) % 2];
         for (int64_t i = 0; i < s->dims[last]; i++, y += s->axes[last].y_stride * size) {
             int64_t made = combine_taps(prepared, operands, &s->axes[last], i, lists[last % 2], count, taps);
-            if (weighted)
+            if (weighted && size == 1)
+                blend_bytes(y, (const uint8_t *)operands[0], taps, made, s->channels);
+            else if (weighted)
                 blend((float *)y, (const float *)operands[0], taps, made, s->channels);
             else if (made)
                 copy_bytes(y, operands[0] + taps[0].offset * size, s->channels * size);
@@ -108,7 +129,7 @@ static void run_resample(const PreparedKernel *prepared, char *const *operands, 
 static bool prepare_resample(const Kernel *kernel, int threads, PreparedKernel *prepared) {
     const ResampleAttrs *attrs = kernel->op.attrs;
     const View *x = &kernel->operands[0], *y = kernel_result(kernel);
-    if ((attrs->weighted && x->type.dtype != DT_F32) || attrs->axes.count == 0)
+    if ((attrs->weighted && x->type.dtype != DT_F32 && x->type.dtype != DT_U8) || attrs->axes.count == 0)
         return false;
     ResampleState s = {.channels = 1, .most_taps = 1};
     Dims order = view_order(y);

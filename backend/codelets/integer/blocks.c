@@ -21,7 +21,8 @@ static void lay_out(Blocks *b, int cut_axis, int64_t cuts) {
         a->by_window = false;
         a->by_window = a->windows * a->kernel < staged_length(a, a->windows);
         a->step = b->staged_pixels;
-        b->staged_pixels *= staged_length(a, a->windows);
+        int64_t length = staged_length(a, a->windows);
+        b->staged_pixels *= axis == 3 && window_step(a) % 2 == 0 ? round_up(length, 2) : length; // keeps windows even
         b->pixels *= a->windows;
         b->count *= axis < cut_axis ? b->size[axis] : 1;
     }

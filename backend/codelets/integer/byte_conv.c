@@ -14,16 +14,18 @@ enum {
     SLACK = 256,                   // after staged input: the last quad of a run reaches past it, to meet zero weights
 };
 
-typedef struct {
+typedef struct ByteConvState {
     Requantizer requantizer;
+    struct ByteConvState *for_small_weights; // with AVX2: the same by quads, for panels that cannot saturate
     QuadLayout layout;
     Blocks blocks;
     bool quads;     // otherwise pairs
     bool direct;    // the image is read where it lies
     int64_t panels; // of a group
+    int word_stride; // of a depthwise convolution: 2 if it reads only the words of even pixels
     int row_parts, column_parts;
     int64_t step_count;
-    int64_t *steps, *x_rows, *y_rows, *residual_rows;
+    int64_t *steps, *x_rows;
     char *ones;                                       // a panel, as the microkernels take it
     int64_t staged_at, words_at, pairs_at, x_sums_at; // in the scratch, which begins with the sums
 } ByteConvState;
@@ -31,8 +33,7 @@ typedef struct {
 // One part's work on one block.
 typedef struct {
     const ByteConvState *state;
-    const Kernel *kernel;
-    char *const *operands;
+    Call call;
     char *scratch;
     Block block;
     const char *x;
@@ -46,62 +47,45 @@ static void widen_panel(char *to, const char *from, int64_t quads, int64_t ahead
     for (; quads > 0; quads--, from += PANEL_ROW_BYTES, to += 2 * PANEL_ROW_BYTES) {
         __builtin_prefetch(from + ahead, 0, 2);
         UNROLL for (int v = 0; v < PANEL_VECTORS; v++) {
-            UVec w = (UVec)load_bytes(from + v * VECTOR_BYTES);
-            UVec even = (UVec)((Shorts)(w << 8) >> 8), odd = (UVec)((Shorts)w >> 8);
-            store_bytes(to + v * VECTOR_BYTES, (Bytes)((even & 0xffff) | odd << 16));
-            store_bytes(to + PANEL_ROW_BYTES + v * VECTOR_BYTES, (Bytes)(even >> 16 | (odd & 0xffff0000)));
+            Shorts pairs[2];
+            widen_quads(load_bytes(from + v * VECTOR_BYTES), pairs);
+            UNROLL for (int i = 0; i < 2; i++) store_bytes(to + i * PANEL_ROW_BYTES + v * VECTOR_BYTES, (Bytes)pairs[i]);
         }
     }
 }
 
-// For a depthwise convolution: gives each of a panel's channels a word at each pixel, which holds that pixel and those
-// after it. One step then takes several taps of a row.
-INLINE void make_words(bool quads, char *words, const uint8_t *staged, int64_t channels, int64_t pixels) {
+// For a depthwise convolution: gives each of a panel's channels a word at every `stride`th pixel, which holds that pixel
+// and those after it. One step then takes several taps of a row.
+INLINE void make_words(bool quads, int stride, char *words, const uint8_t *staged, int64_t channels, int64_t pixels) {
+    int shift = quads ? 8 : 16, lag = quads ? 2 / stride : 0;
     UNROLL for (int v = 0; v < PANEL_VECTORS; v++) {
         const uint8_t *from = staged + v * LANES;
-        UVec byte = (UVec)load_widened(from, LANES), older = {0}, old = {0};
-        for (int64_t i = quads ? -2 : 0; i < pixels; i++) {
-            UVec next = (UVec)load_widened(from += channels, LANES), pair = byte | next << (quads ? 8 : 16);
-            store_bytes(words + i * PANEL_ROW_BYTES + v * VECTOR_BYTES, (Bytes)(quads ? older | pair << 16 : pair));
-            byte = next;
-            older = old;
-            old = pair;
+        UVec last = (UVec)load_widened(from, LANES), pairs[3] = {0};
+        _Pragma("GCC unroll 2") for (int64_t i = -lag; i * stride < pixels; i++, from += stride * channels) {
+            UVec first = stride == 1 ? last : (UVec)load_widened(from, LANES);
+            last = (UVec)load_widened(from + channels, LANES);
+            pairs[2] = pairs[1];
+            pairs[1] = pairs[0];
+            pairs[0] = first | last << shift;
+            UVec word = quads ? pairs[lag] | pairs[0] << 16 : pairs[0];
+            store_bytes(words + i * PANEL_ROW_BYTES + v * VECTOR_BYTES, (Bytes)word);
         }
     }
 }
 
-// Some columns' entries of a vector that may repeat one number.
-INLINE Vec load_terms(const Work *w, IntegerConvInput input, int64_t first, int64_t count) {
-    int64_t stride = w->kernel->operands[input].strides[0];
-    const float *terms = (const float *)w->operands[input] + first * stride;
-    if (stride == 1 && count > 0)
-        return load_some(terms, count);
-    Vec v = stride == 0 ? splat_bits(terms) : (Vec){0};
-    for (int lane = 0; stride != 0 && lane < MIN(count, LANES); lane++)
-        memcpy((float *)&v + lane, terms + lane * stride, sizeof(float));
-    return v;
-}
-
-// Sets where the sums of a strip's columns start and how they end. Returns whether any has a zero point for w.
-static bool begin_strip(Work *w, const char *packed, int64_t column, int vectors, IVec *w_zero) {
-    const ByteConvAttrs *attrs = w->kernel->op.attrs;
+static const char *words_of_panel(const Work *w, int64_t column) {
     const ByteConvState *s = w->state;
-    const View *panels = &w->kernel->operands[INTEGER_W];
-    uint32_t x_zero = *(const uint8_t *)w->operands[INTEGER_X_ZERO] - (s->quads ? QUAD_INPUT_OFFSET : 0);
-    uint32_t depth = s->layout.runs * s->layout.run_taps * s->layout.channels;
-    IVec any = {0};
-    for (int v = 0; v < vectors; v++) {
-        int64_t first = column + v * LANES, count = w->requantizer.columns - v * LANES;
-        const char *last_row = packed + ((v / PANEL_VECTORS + 1) * panels->type.dims[2] - 1) * PANEL_ROW_BYTES;
-        UVec w_sums = (UVec)load_bytes(last_row + v % PANEL_VECTORS * VECTOR_BYTES);
-        UVec zero = (UVec)load_terms(w, INTEGER_W_ZERO, first, count) - (attrs->unsigned_weights ? 128 : 0);
-        w_zero[v] = (IVec)zero & (lane_numbers() < (int32_t)count);
-        any |= w_zero[v];
-        w->strip.start[v] = (IVec)((UVec)load_terms(w, INTEGER_START, first, count) - x_zero * (w_sums - depth * zero));
-        w->requantizer.scale[v] = load_terms(w, INTEGER_SCALE, first, count);
-        w->requantizer.bias[v] = load_terms(w, INTEGER_BIAS, first, count);
-    }
-    return memcmp(&any, &(IVec){0}, sizeof any) != 0;
+    char *words = w->scratch + s->words_at;
+    const uint8_t *staged = (const uint8_t *)w->x + column;
+    if (s->quads && s->word_stride == 1)
+        make_words(true, 1, words, staged, s->layout.columns, w->block.staged_pixels);
+    else if (s->quads)
+        make_words(true, 2, words, staged, s->layout.columns, w->block.staged_pixels);
+    else if (s->word_stride == 1)
+        make_words(false, 1, words, staged, s->layout.columns, w->block.staged_pixels);
+    else
+        make_words(false, 2, words, staged, s->layout.columns, w->block.staged_pixels);
+    return words;
 }
 
 static void find_x_sums(Work *w) {
@@ -109,8 +93,8 @@ static void find_x_sums(Work *w) {
     ByteStrip ones = {.x = w->strip.x, .rows = s->x_rows, .steps = s->steps, .step_count = s->step_count, .w = s->ones};
     IVec *x_sums = (IVec *)(w->scratch + s->x_sums_at);
     for (int64_t row = 0, rows; row < w->block.pixels; row += rows) {
-        rows = MIN(most_sum_rows(1), w->block.pixels - row);
-        byte_microkernels[s->quads][!s->layout.depthwise][rows - 1](&ones, row, x_sums + row * PANEL_VECTORS);
+        rows = MIN(most_sum_rows(s->quads, 1), w->block.pixels - row);
+        byte_microkernels[s->quads][!s->layout.depthwise][rows - 1](&ones, row, 1, x_sums + row * PANEL_VECTORS);
     }
     w->has_x_sums = !s->layout.depthwise;
 }
@@ -127,14 +111,20 @@ static void sum_strip(Work *w, int panels, const IVec *w_zero) {
     const ByteConvState *s = w->state;
     int shape = s->layout.depthwise ? 0 : panels, vectors = panels * PANEL_VECTORS;
     ByteMicrokernel *const *microkernels = byte_microkernels[s->quads][shape];
-    RequantizeRows *requantize = requantize_rows_for(&w->requantizer, panels);
-    int pixels = (int)w->block.pixels, count = (pixels - 1) / most_sum_rows(shape) + 1;
+    int pixels = (int)w->block.pixels, count = (pixels - 1) / most_sum_rows(s->quads, shape) + 1;
     int low = pixels / count, tall = pixels % count;
     w->strip.prefetch_step = count < panels ? 0 : (panels * PANEL_ROW_BYTES - 1) / count + 1;
+    if (!w_zero && w->requantizer.columns == panels * PANEL && ends_in_registers(w->requantizer.form, s->quads, shape)) {
+        if (tall)
+            microkernels[low](&w->strip, 0, tall, NULL);
+        microkernels[low - 1](&w->strip, (int64_t)tall * (low + 1), count - tall, NULL);
+        return;
+    }
+    RequantizeRows *requantize = requantize_rows_for(&w->requantizer, panels);
     IVec *sums = (IVec *)w->scratch;
     for (int i = 0, done = 0, waiting = 0; i < count; i++) {
         int rows = low + (i < tall);
-        microkernels[rows - 1](&w->strip, done + waiting, sums + waiting * vectors);
+        microkernels[rows - 1](&w->strip, done + waiting, 1, sums + waiting * vectors);
         waiting += rows;
         if ((waiting + rows) * vectors <= SUM_VECTORS && i + 1 < count)
             continue;
@@ -146,26 +136,13 @@ static void sum_strip(Work *w, int panels, const IVec *w_zero) {
     }
 }
 
-static char *pixel_in(const Work *w, int operand, int64_t column) {
-    const View *view = &w->kernel->operands[operand];
-    return w->operands[operand] + (pixel_offset(view, w->block.first) + column) * dtype_size(view->type.dtype);
-}
-
 static void run_strip(Work *w, int64_t group, int64_t panel, int panels) {
     const ByteConvState *s = w->state;
     const QuadLayout *layout = &s->layout;
     int64_t quads = layout->runs * layout->run_quads, panel_bytes = (quads + 1) * PANEL_ROW_BYTES;
     int64_t column = group * layout->columns + panel * PANEL;
-    const char *packed = w->operands[INTEGER_W] + (group * s->panels + panel) * panel_bytes;
-    w->strip.x = w->x + (group * layout->channels << !s->quads);
-    if (layout->depthwise) {
-        char *words = w->scratch + s->words_at;
-        if (s->quads)
-            make_words(true, words, (const uint8_t *)w->x + column, layout->columns, w->block.staged_pixels);
-        else
-            make_words(false, words, (const uint8_t *)w->x + column, layout->columns, w->block.staged_pixels);
-        w->strip.x = words;
-    }
+    const char *packed = w->call.operands[INTEGER_W] + (group * s->panels + panel) * panel_bytes;
+    w->strip.x = layout->depthwise ? words_of_panel(w, column) : w->x + (group * layout->channels << !s->quads);
     w->strip.w = s->quads ? packed : w->scratch + s->pairs_at;
     w->strip.panel_stride = panel_bytes << !s->quads;
     w->strip.prefetch = packed + panels * panel_bytes;
@@ -173,12 +150,11 @@ static void run_strip(Work *w, int64_t group, int64_t panel, int panels) {
         widen_panel(w->scratch + s->pairs_at + 2 * i * panel_bytes, packed + i * panel_bytes, quads,
                     panels * panel_bytes);
 
-    int inputs = w->kernel->op.input_count;
-    w->requantizer.columns = MIN(panels * PANEL, layout->columns - panel * PANEL);
-    w->requantizer.y = pixel_in(w, inputs, column);
-    w->requantizer.residual = inputs > INTEGER_RESIDUAL ? pixel_in(w, INTEGER_RESIDUAL, column) : NULL;
-    IVec w_zero[STRIP_VECTORS];
-    bool is_asymmetric = begin_strip(w, packed, column, panels * PANEL_VECTORS, w_zero);
+    Columns columns = {column, MIN(panels * PANEL, layout->columns - panel * PANEL), packed};
+    IVec w_zero[STRIP_VECTORS] = {0};
+    bool is_asymmetric =
+        begin_strip(&w->call, &columns, s->quads ? QUAD_INPUT_OFFSET : 0, &w->requantizer, w->strip.start, w_zero);
+    aim_requantizer(&w->call, w->block.first, column, &w->requantizer);
     if (is_asymmetric && !w->has_x_sums)
         find_x_sums(w);
     sum_strip(w, panels, is_asymmetric ? w_zero : NULL);
@@ -186,15 +162,15 @@ static void run_strip(Work *w, int64_t group, int64_t panel, int panels) {
 
 static const char *input_of_block(const Work *w) {
     const ByteConvState *s = w->state;
-    View x = w->kernel->operands[INTEGER_X];
-    x.data = w->operands[INTEGER_X];
+    View x = w->call.kernel->operands[INTEGER_X];
+    x.data = w->call.operands[INTEGER_X];
     if (s->direct) {
         for (int axis = 0; axis < 4; axis++)
             x.data += (w->block.first[axis] * s->blocks.axes[axis].stride - s->blocks.axes[axis].pad) * x.strides[axis];
         return x.data;
     }
     Staging staging = s->quads ? STAGE_OFFSET_BYTES : s->layout.depthwise ? STAGE_BYTES : STAGE_SHORTS;
-    stage_block(&s->blocks, &w->block, &x, *w->operands[INTEGER_X_ZERO], staging, w->scratch + s->staged_at);
+    stage_block(&s->blocks, &w->block, &x, *w->call.operands[INTEGER_X_ZERO], staging, w->scratch + s->staged_at);
     return w->scratch + s->staged_at;
 }
 
@@ -203,24 +179,33 @@ static int next_strip_panels(const ByteConvState *s, int64_t left) {
     return s->layout.depthwise ? 1 : (int)MIN(left == 5 || left == 6 ? 3 : left, STRIP_PANELS);
 }
 
+static bool can_saturate(const View *packed, const char *data, Range panels) {
+    for (int64_t panel = panels.begin; panel < panels.end; panel++) {
+        const char *last_row = data + ((panel + 1) * packed->type.dims[2] - 1) * PANEL_ROW_BYTES;
+        for (int column = 0; column < PANEL; column++)
+            if (last_row[QUAD * column] & 1)
+                return true;
+    }
+    return false;
+}
+
 static void run_byte_conv(const PreparedKernel *prepared, char *const *operands, int part, Worker *worker) {
     const ByteConvState *s = prepared->state;
-    Work w = {s,
-              prepared->kernel,
-              operands,
-              worker->scratch,
-              .requantizer = s->requantizer,
-              .strip = {.rows = s->x_rows, .steps = s->steps, .step_count = s->step_count}};
     Range blocks = range_of_part(s->blocks.count, s->row_parts, part / s->column_parts);
     int64_t all = s->layout.groups * s->panels, grain = all % (STRIP_PANELS * s->column_parts) == 0 ? STRIP_PANELS : 1;
-    Range panels = range_of_part(all / grain, s->column_parts, part % s->column_parts);
+    Range units = range_of_part(all / grain, s->column_parts, part % s->column_parts);
+    Range panels = {units.begin * grain, units.end * grain};
+    if (s->for_small_weights && !can_saturate(&prepared->kernel->operands[INTEGER_W], operands[INTEGER_W], panels))
+        s = s->for_small_weights;
+    Work w = {s, {prepared->kernel, operands}, worker->scratch, .requantizer = s->requantizer};
+    w.strip = (ByteStrip){.rows = s->x_rows, .steps = s->steps, .step_count = s->step_count, .requantizer = &w.requantizer};
     for (int64_t block = blocks.begin; block < blocks.end; block++) {
         w.block = block_at(&s->blocks, block);
         w.x = input_of_block(&w);
         w.has_x_sums = false;
-        for (int64_t at = panels.begin * grain, end = panels.end * grain; at < end;) {
+        for (int64_t at = panels.begin; at < panels.end;) {
             int64_t panel = at % s->panels;
-            int count = next_strip_panels(s, MIN(s->panels - panel, end - at));
+            int count = next_strip_panels(s, MIN(s->panels - panel, panels.end - at));
             w.has_x_sums &= panel > 0;
             run_strip(&w, at / s->panels, panel, count);
             at += count;
@@ -280,7 +265,7 @@ static void list_rows(const Blocks *blocks, const int64_t *strides, int64_t unit
 // Lists where in the input the rows and the steps lie, and makes the panel of ones.
 static void list_offsets(ByteConvState *s, const Window *window, const View *x) {
     const QuadLayout *layout = &s->layout;
-    int64_t element = layout->depthwise ? PANEL_ROW_BYTES : 1 << !s->quads;
+    int64_t element = layout->depthwise ? PANEL_ROW_BYTES / s->word_stride : 1 << !s->quads;
     int64_t pixel = s->direct ? 1 : layout->depthwise ? element : x->type.dims[4] * element, windows[4], taps[4];
     for (int axis = 0; axis < 4; axis++) {
         const StagedAxis *a = &s->blocks.axes[axis];
@@ -306,50 +291,64 @@ static void list_offsets(ByteConvState *s, const Window *window, const View *x) 
 
 static int64_t place_scratch(ByteConvState *s, int64_t channels) {
     const QuadLayout *layout = &s->layout;
-    int64_t staged = s->direct ? 0 : (s->blocks.staged_pixels + QUAD) * channels << !s->quads;
+    int64_t staged = s->direct ? 0 : (s->blocks.staged_pixels + 2 * QUAD) * channels << !s->quads;
     s->staged_at = (int64_t)(SUM_VECTORS + 4 * STRIP_VECTORS) * PANEL_ROW_BYTES;
     s->words_at = s->staged_at + round_up(staged, PANEL_ROW_BYTES) + SLACK;
-    s->pairs_at = s->words_at + (layout->depthwise ? s->blocks.staged_pixels * PANEL_ROW_BYTES : 0);
+    s->pairs_at = s->words_at + (layout->depthwise ? (s->blocks.staged_pixels + 1) * PANEL_ROW_BYTES : 0);
     s->x_sums_at = s->pairs_at + (s->quads ? 0 : (s->step_count + 2) * STRIP_PANELS * PANEL_ROW_BYTES);
     return s->x_sums_at + s->blocks.pixels * PANEL_ROW_BYTES;
 }
 
 static void free_state(void *data) {
     ByteConvState *s = data;
+    if (s->for_small_weights)
+        free_state(s->for_small_weights);
     g_free(s->steps);
     g_free(s->ones);
     g_aligned_free(s);
 }
 
-static bool prepare_byte_conv(const Kernel *kernel, int threads, PreparedKernel *prepared) {
-    const ByteConvAttrs *attrs = kernel->op.attrs;
-    const View *x = &kernel->operands[INTEGER_X], *y = kernel_result(kernel);
-    const View *residual = kernel->op.input_count > INTEGER_RESIDUAL ? &kernel->operands[INTEGER_RESIDUAL] : NULL;
-    if (!view_is_dense(&kernel->operands[INTEGER_W]) || !is_contiguous(y, -1) ||
-        (residual && !is_contiguous(residual, -1)))
-        return false;
-    ByteConvState *s = prepared->state = g_aligned_alloc0(1, sizeof *s, sizeof(Vec));
-    s->layout = quad_layout(attrs, x->type.dims[4]);
-    s->quads = has_byte_products();
-    s->direct = can_read_in_place(s, &attrs->window, x);
-    s->panels = ceil_div(s->layout.columns, PANEL);
-    s->step_count = s->layout.runs * s->layout.run_quads << !s->quads;
-    prepared->parts = split_work(s, kernel, threads);
+static void choose_products(ByteConvState *s, const Kernel *kernel, bool quads) {
+    s->quads = quads;
+    s->direct = can_read_in_place(s, &((const ByteConvAttrs *)kernel->op.attrs)->window, &kernel->operands[INTEGER_X]);
+    s->step_count = s->layout.runs * s->layout.run_quads << !quads;
+}
 
+// Returns the size of the scratch.
+static int64_t make_tables(ByteConvState *s, const Kernel *kernel) {
+    const View *x = &kernel->operands[INTEGER_X], *y = kernel_result(kernel), *residual = &kernel->operands[INTEGER_RESIDUAL];
     s->steps = g_new(int64_t, s->step_count + 3 * s->blocks.pixels);
     s->x_rows = s->steps + s->step_count;
-    s->y_rows = s->x_rows + s->blocks.pixels;
-    s->residual_rows = s->y_rows + s->blocks.pixels;
+    int64_t *y_rows = s->x_rows + s->blocks.pixels, *residual_rows = y_rows + s->blocks.pixels;
     s->ones = g_malloc(s->step_count * PANEL_ROW_BYTES);
-    list_offsets(s, &attrs->window, x);
-    list_rows(&s->blocks, y->strides, dtype_size(y->type.dtype), s->y_rows);
-    if (residual)
-        list_rows(&s->blocks, residual->strides, dtype_size(residual->type.dtype), s->residual_rows);
-    s->requantizer = requantizer_for(&attrs->ending, residual ? residual->type.dtype : DT_NONE);
-    s->requantizer.y_rows = s->y_rows;
-    s->requantizer.residual_rows = s->residual_rows;
+    list_offsets(s, &((const ByteConvAttrs *)kernel->op.attrs)->window, x);
+    list_rows(&s->blocks, y->strides, dtype_size(y->type.dtype), y_rows);
+    if (residual != y)
+        list_rows(&s->blocks, residual->strides, dtype_size(residual->type.dtype), residual_rows);
+    s->requantizer.y_rows = y_rows;
+    s->requantizer.residual_rows = residual_rows;
+    return place_scratch(s, x->type.dims[4]);
+}
 
-    prepared->scratch_bytes = place_scratch(s, x->type.dims[4]);
+static bool prepare_byte_conv(const Kernel *kernel, int threads, PreparedKernel *prepared) {
+    if (!view_is_dense(&kernel->operands[INTEGER_W]) || !is_contiguous(kernel_result(kernel), -1) ||
+        !is_contiguous(&kernel->operands[INTEGER_RESIDUAL], -1))
+        return false;
+    if (prepare_byte_winograd(kernel, threads, prepared) || prepare_byte_depthwise(kernel, threads, prepared))
+        return true;
+    ByteConvState s = {requantizer_for(kernel), .layout = quad_layout(kernel->op.attrs, kernel->operands[INTEGER_X].type.dims[4])};
+    s.panels = ceil_div(s.layout.columns, PANEL);
+    choose_products(&s, kernel, has_byte_products());
+    prepared->parts = split_work(&s, kernel, threads);
+    s.word_stride = window_step(&s.blocks.axes[3]) % 2 == 0 && s.layout.run_taps > 1 ? 2 : 1;
+    if (LANES == 8) {
+        ByteConvState by_quads = s;
+        choose_products(&by_quads, kernel, true);
+        make_tables(&by_quads, kernel); // it needs less scratch
+        s.for_small_weights = copy_with_vectors(&by_quads, sizeof by_quads);
+    }
+    prepared->scratch_bytes = make_tables(&s, kernel);
+    prepared->state = copy_with_vectors(&s, sizeof s);
     prepared->free_state = free_state;
     prepared->run = run_byte_conv;
     return true;

@@ -1,15 +1,12 @@
 // The innermost loop of the convolution of bytes, in a copy for each shape of register block.
-#include "backend/codelets/integer/byte_conv.h"
+#include "backend/codelets/integer/requantize.h"
 
 #define EACH_ROW UNROLL for (int r = 0; r < rows; r++)
-#define EACH_VECTOR UNROLL for (int v = 0; v < vectors; v++)
 
-INLINE void sum_rows(bool quads, int panels, int rows, ByteStrip *s, int64_t first, IVec *result) {
+INLINE void sum_block(bool quads, int panels, int rows, ByteStrip *s, int64_t first, IVec *result) {
     bool depthwise = panels == 0;
     int vectors = MAX(panels, 1) * PANEL_VECTORS;
-    if (rows > most_sum_rows(panels))
-        return;
-    Vec sums[MOST_SUM_ROWS][STRIP_VECTORS], held[STRIP_VECTORS];
+    Vec sums[MOST_SUM_ROWS][STRIP_VECTORS];
     const char *x[MOST_SUM_ROWS], *w = s->w, *prefetch = s->prefetch;
     EACH_ROW {
         x[r] = opaque(s->x + s->rows[first + r]);
@@ -18,17 +15,22 @@ INLINE void sum_rows(bool quads, int panels, int rows, ByteStrip *s, int64_t fir
     const int64_t *step = s->steps, *end = step + s->step_count;
     int64_t panel_stride = s->panel_stride;
     do {
+        Vec held[STRIP_VECTORS];
         int64_t at = *step;
         EACH_VECTOR held[v] = (Vec)load_bytes(w + v / PANEL_VECTORS * panel_stride + v % PANEL_VECTORS * VECTOR_BYTES);
         EACH_ROW {
             Vec shared = depthwise ? (Vec){0} : splat_bits(x[r] + at);
+            if (!quads && !depthwise) {
+                add_pair_products(shared, held, sums[r], vectors);
+                continue;
+            }
             EACH_VECTOR {
                 Vec input = depthwise ? (Vec)load_bytes(x[r] + at + v * VECTOR_BYTES) : shared;
                 sums[r][v] = (quads ? add_byte_products : mul_add_pairs)(input, held[v], sums[r][v]);
             }
         }
         w = opaque(w + PANEL_ROW_BYTES);
-        if (quads && panels > 1) {
+        if (quads && (panels > 1 || panels == STRIP_PANELS)) {
             __builtin_prefetch(prefetch, 0, 2);
             prefetch += s->prefetch_step;
         }
@@ -37,10 +39,36 @@ INLINE void sum_rows(bool quads, int panels, int rows, ByteStrip *s, int64_t fir
     EACH_ROW EACH_VECTOR result[r * vectors + v] = (IVec)sums[r][v];
 }
 
+INLINE void end_block(const Requantizer *restrict q, Form form, int vectors, int rows, int64_t first, const IVec *sums) {
+    UNROLL for (int r = 0; r < rows; r += rows_together(vectors))
+        write_bytes(q, form, true, vectors, first + r, rows - r, sums + r * vectors);
+}
+
+INLINE void sum_rows(bool quads, int panels, int rows, ByteStrip *s, int64_t first, int64_t count, IVec *result) {
+    int vectors = MAX(panels, 1) * PANEL_VECTORS;
+    const Requantizer *q = s->requantizer;
+    for (; count > 0 && rows <= most_sum_rows(quads, panels); count--, first += rows) {
+        if (!result && panels == STRIP_PANELS)
+            EACH_ROW {
+                __builtin_prefetch(q->y + q->y_rows[first + r], 1);
+                if (q->residual)
+                    __builtin_prefetch(q->residual + q->residual_rows[first + r]);
+            }
+        IVec sums[MOST_SUM_ROWS * STRIP_VECTORS];
+        sum_block(quads, panels, rows, s, first, sums);
+        if (result)
+            UNROLL for (int i = 0; i < rows * vectors; i++) *result++ = sums[i];
+        else if (ends_in_registers(FORM_SUM_OF_BYTES, quads, panels) && q->form == FORM_SUM_OF_BYTES)
+            end_block(q, FORM_SUM_OF_BYTES, vectors, rows, first, sums);
+        else if (ends_in_registers(FORM_BYTES, quads, panels))
+            end_block(q, FORM_BYTES, vectors, rows, first, sums);
+    }
+}
+
 // clang-format off
 #define DEFINE(quads, panels, rows) \
-    static void sum_##quads##_##panels##x##rows(ByteStrip *s, int64_t first, IVec *result) { \
-        sum_rows(quads, panels, rows, s, first, result); \
+    static void sum_##quads##_##panels##x##rows(ByteStrip *s, int64_t first, int64_t count, IVec *result) { \
+        sum_rows(quads, panels, rows, s, first, count, result); \
     }
 #define LIST(quads, panels, rows) [quads][panels][(rows) - 1] = sum_##quads##_##panels##x##rows,
 #define FOR_EACH_HEIGHT(X, q, p) \

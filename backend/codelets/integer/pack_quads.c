@@ -25,16 +25,20 @@ static void pack_tap(uint8_t *restrict panel, int64_t at, const uint8_t *restric
                 from[column * column_step + c * step];
 }
 
-// Makes the bytes signed, and writes their sums in the last row.
+// Makes the bytes signed, and writes the last row.
 static void finish_panel(uint8_t *panel, int64_t quads, uint8_t offset) {
     Vec sums[PANEL / LANES] = {0}, ones = (Vec)((Shorts){0} + 1);
+    Shorts large[PANEL / LANES] = {0};
     for (; quads > 0; quads--, panel += PANEL_ROW_BYTES)
         UNROLL for (int v = 0; v < PANEL / LANES; v++) {
             Bytes w = load_bytes(panel + v * VECTOR_BYTES) - offset;
             store_bytes(panel + v * VECTOR_BYTES, w);
-            sums[v] = mul_add_pairs((Vec)(((Shorts)((UVec)w << 8) >> 8) + ((Shorts)w >> 8)), ones, sums[v]);
+            Shorts pair = ((Shorts)((UVec)w << 8) >> 8) + ((Shorts)w >> 8);
+            sums[v] = mul_add_pairs((Vec)pair, ones, sums[v]);
+            large[v] |= (pair > INT16_MAX / UINT8_MAX) | (pair < INT16_MIN / UINT8_MAX); // never if their signs differ
         }
-    memcpy(panel, sums, sizeof sums);
+    for (int v = 0; v < PANEL / LANES; v++)
+        store_bytes(panel + v * VECTOR_BYTES, (Bytes)(((UVec)sums[v] << 1) - (UVec)((IVec)large[v] != 0)));
 }
 
 static void run_pack_quads(const PreparedKernel *prepared, char *const *operands, int part,

@@ -1,20 +1,15 @@
-// The epilogue of the convolution of bytes: ir/ops/integer.h has its formula. The two forms that fill a quantised image
-// model have loops that decide nothing.
-#include "backend/codelets/integer/byte_conv.h"
+// Sets up the epilogue of the convolution of bytes, and applies it to sums that wait in memory.
+#include "backend/codelets/integer/requantize.h"
+
+#include "backend/codelets/taps.h"
 
 #include <math.h>
 
-typedef enum {
-    FORM_BYTES,        // scale, bias and clamp
-    FORM_SUM_OF_BYTES, // the same, with a first rounding and a residual of bytes
-    FORM_ANY,
-    FORM_COUNT,
-} Form;
-
-#define EACH_VECTOR UNROLL for (int v = 0; v < vectors; v++)
-
-Requantizer requantizer_for(const Requantization *e, DType residual) {
+Requantizer requantizer_for(const Kernel *kernel) {
+    const Requantization *e = &((const ByteConvAttrs *)kernel->op.attrs)->ending;
+    DType residual = kernel->op.input_count > INTEGER_RESIDUAL ? kernel->operands[INTEGER_RESIDUAL].type.dtype : DT_NONE;
     Requantizer r = {
+        .form = FORM_ANY,
         .result = e->result,
         .residual_type = residual,
         .rounds_first = e->rounds_first,
@@ -33,56 +28,58 @@ Requantizer requantizer_for(const Requantization *e, DType residual) {
         float lowest = (float)-e->zero_point;
         r.low = CLAMP(nearbyintf(r.low), lowest, lowest + UINT8_MAX);
         r.high = CLAMP(nearbyintf(r.high), lowest, lowest + UINT8_MAX);
+        r.lowest_byte += (uint8_t)(r.low - lowest);
     }
+    if (r.result == DT_U8 && !r.activation && r.last_scale == 1 && residual == (r.rounds_first ? DT_U8 : DT_NONE))
+        r.form = r.rounds_first ? FORM_SUM_OF_BYTES : FORM_BYTES;
     return r;
 }
 
-// How many of vector v's columns exist.
-INLINE int64_t lanes_of(const Requantizer *r, bool whole, int v) {
-    return whole ? LANES : MAX(r->columns - v * LANES, 0);
+// Some columns' entries of a vector that may repeat one number.
+INLINE Vec load_terms(const Call *call, IntegerConvInput input, int64_t first, int64_t count) {
+    int64_t stride = call->kernel->operands[input].strides[0];
+    const float *terms = (const float *)call->operands[input] + first * stride;
+    if (stride == 1)
+        return load_some(terms, count);
+    if (stride == 0)
+        return splat_bits(terms);
+    float gathered[LANES] = {0};
+    for (int lane = 0; lane < MIN(count, LANES); lane++)
+        memcpy(&gathered[lane], terms + lane * stride, sizeof(float));
+    return load(gathered);
 }
 
-// All that comes before the activation.
-INLINE Vec real_sum(const Requantizer *r, Form form, bool whole, IVec sum, int64_t row, int v) {
-    Vec x = mul_add(__builtin_convertvector(sum, Vec), r->scale[v], r->bias[v]);
-    if (form == FORM_BYTES)
-        return x;
-    if (form == FORM_SUM_OF_BYTES || r->rounds_first)
-        x = at_most(splat(r->first_high), at_least(splat(r->first_low), round_to_even(x))) * r->first_scale;
-    if (form == FORM_ANY && !r->residual)
-        return x;
-    const char *residual = r->residual + r->residual_rows[row];
-    int64_t lanes = lanes_of(r, whole, v);
-    Vec added = form == FORM_SUM_OF_BYTES || r->residual_type == DT_U8
-                    ? __builtin_convertvector(load_widened((const uint8_t *)residual + v * LANES, lanes), Vec)
-                    : load_some((const float *)residual + v * LANES, lanes);
-    return mul_add(added - r->residual_zero, splat(r->residual_scale), x);
-}
-
-// What is left to clamp. After an activation the sums hold floats.
-INLINE Vec unclamped(const Requantizer *r, Form form, bool whole, IVec sum, int64_t row, int v) {
-    Vec x = form == FORM_ANY && r->activation ? (Vec)sum : real_sum(r, form, whole, sum, row, v);
-    return form == FORM_ANY ? x * r->last_scale : x;
-}
-
-// Four vectors make one of bytes, so narrow strips go several rows at a time.
-INLINE void write_bytes(const Requantizer *r, Form form, bool whole, int vectors, int64_t first, int64_t rows,
-                        const IVec *sums) {
-    int together = 4 / vectors;
-    Bytes low = (Bytes){0} + (uint8_t)(r->low + (float)r->zero_point);
-    for (int64_t row = first, last = first + rows - 1; row <= last; row += together, sums += together * vectors) {
-        Vec x[4] = {0};
-        UNROLL for (int i = 0; i < together; i++) EACH_VECTOR x[i * vectors + v] =
-            at_most(splat(r->high), unclamped(r, form, whole, sums[i * vectors + v], MIN(row + i, last), v));
-        Bytes bytes[2] = {larger_bytes(rounded_to_bytes(x, r->zero_point), low)};
-        UNROLL for (int i = 0; i < together; i++) if (i == 0 || row + i <= last) {
-            const char *piece = (const char *)bytes + i * vectors * LANES;
-            if (whole && vectors != 3)
-                memcpy(r->y + r->y_rows[row + i], piece, vectors * LANES);
-            else
-                store_some_bytes(r->y + r->y_rows[row + i], load_bytes(piece), whole ? vectors * LANES : r->columns);
-        }
+bool begin_strip(const Call *call, const Columns *columns, int x_offset, Requantizer *r, IVec *start, IVec *w_zero) {
+    const ByteConvAttrs *attrs = call->kernel->op.attrs;
+    const Type *x = &call->kernel->operands[INTEGER_X].type, *w = &call->kernel->operands[INTEGER_W].type;
+    uint32_t x_zero = *(const uint8_t *)call->operands[INTEGER_X_ZERO] - x_offset;
+    const int64_t *kernel = attrs->window.kernel.at;
+    uint32_t depth = (uint32_t)(kernel[0] * kernel[1] * kernel[2]) * ((uint32_t)x->dims[4] / (uint32_t)attrs->groups);
+    IVec any = {0};
+    r->columns = columns->count;
+    for (int v = 0; v * LANES < columns->count; v++) {
+        int64_t first = columns->first + v * LANES, count = columns->count - v * LANES;
+        const char *last_row = columns->packed + ((v / PANEL_VECTORS + 1) * w->dims[2] - 1) * PANEL_ROW_BYTES;
+        UVec w_sums = (UVec)((IVec)load_bytes(last_row + v % PANEL_VECTORS * VECTOR_BYTES) >> 1);
+        UVec zero = (UVec)load_terms(call, INTEGER_W_ZERO, first, count) - (attrs->unsigned_weights ? 128 : 0);
+        w_zero[v] = (IVec)zero & (lane_numbers() < (int32_t)count);
+        any |= w_zero[v];
+        start[v] = (IVec)((UVec)load_terms(call, INTEGER_START, first, count) - x_zero * (w_sums - depth * zero));
+        r->scale[v] = load_terms(call, INTEGER_SCALE, first, count);
+        r->bias[v] = load_terms(call, INTEGER_BIAS, first, count);
     }
+    return memcmp(&any, &(IVec){0}, sizeof any) != 0;
+}
+
+static char *pixel_in(const Call *call, int operand, const int64_t *pixel, int64_t column) {
+    const View *view = &call->kernel->operands[operand];
+    return call->operands[operand] + (pixel_offset(view, pixel) + column) * dtype_size(view->type.dtype);
+}
+
+void aim_requantizer(const Call *call, const int64_t *pixel, int64_t column, Requantizer *r) {
+    int inputs = call->kernel->op.input_count;
+    r->y = pixel_in(call, inputs, pixel, column);
+    r->residual = inputs > INTEGER_RESIDUAL ? pixel_in(call, INTEGER_RESIDUAL, pixel, column) : NULL;
 }
 
 INLINE void write_words(const Requantizer *r, bool whole, int vectors, int64_t first, int64_t rows, const IVec *sums) {
@@ -105,7 +102,8 @@ INLINE void requantize_rows(const Requantizer *shared, Form form, bool whole, in
         r->activation(sums, (const void *[]){sums}, rows * vectors * LANES);
     }
     if (form != FORM_ANY || r->result == DT_U8)
-        write_bytes(r, form, whole, vectors, first, rows, sums);
+        for (int64_t i = 0; i < rows; i += rows_together(vectors))
+            write_bytes(r, form, whole, vectors, first + i, rows - i, sums + i * vectors);
     else
         write_words(r, whole, vectors, first, rows, sums);
 }
@@ -130,12 +128,5 @@ FOR_EACH_LOOP(DEFINE)
 
 RequantizeRows *requantize_rows_for(const Requantizer *r, int panels) {
     static RequantizeRows *const loops[FORM_COUNT][2][STRIP_PANELS] = {FOR_EACH_LOOP(LIST)};
-    Form form = FORM_ANY;
-    if (r->result == DT_U8 && !r->activation && r->last_scale == 1) {
-        if (!r->rounds_first && r->residual_type == DT_NONE)
-            form = FORM_BYTES;
-        else if (r->rounds_first && r->residual_type == DT_U8)
-            form = FORM_SUM_OF_BYTES;
-    }
-    return loops[form][r->columns == panels * PANEL][panels - 1];
+    return loops[r->form][r->columns == panels * PANEL][panels - 1];
 }

@@ -9,40 +9,55 @@
 // A sum is moved to a running total after this many terms, which keeps the rounding error small.
 enum { VECTORS = 4, TERMS = 128 };
 
+// Vectors of i32 are carried as their bits.
+typedef enum { SUM, GREATEST, LEAST, INTEGER_SUM, INTEGER_GREATEST, INTEGER_LEAST } Fold;
+
 typedef struct {
     View kept[2]; // x and y, over the kept axes
     View reduced; // x, over the others
-    ScalarOp op;
+    Fold op;
     bool along_kept;
     Type items; // the kept axes, with the last in blocks if `along_kept`
 } ReduceState;
 
-INLINE Vec combine(ScalarOp op, Vec a, Vec b) {
-    return op == OP_ADD ? a + b : op == OP_MAX ? maximum(a, b) : minimum(a, b);
+INLINE Vec combine(Fold op, Vec a, Vec b) {
+    switch (op) {
+    case SUM: return a + b;
+    case GREATEST: return maximum(a, b);
+    case LEAST: return minimum(a, b);
+    case INTEGER_SUM: return (Vec)((UVec)a + (UVec)b);
+    default: return choose(op == INTEGER_GREATEST ? (IVec)a > (IVec)b : (IVec)a < (IVec)b, a, b);
+    }
 }
 
-INLINE float identity(ScalarOp op) {
-    return op == OP_ADD ? 0 : op == OP_MAX ? -INFINITY : INFINITY;
+INLINE Vec identity(Fold op) {
+    if (op == INTEGER_GREATEST || op == INTEGER_LEAST)
+        return splat_bits(&(int32_t){op == INTEGER_GREATEST ? INT32_MIN : INT32_MAX});
+    return splat(op == GREATEST ? -INFINITY : op == LEAST ? INFINITY : 0);
+}
+
+INLINE Vec load_terms(Fold op, const float *x, int64_t count) {
+    return count >= LANES ? load(x) : choose(lane_numbers() < (int32_t)count, load_some(x, count), identity(op));
 }
 
 // Combines into `totals` the `terms` blocks of `width` elements that lie `step` apart.
-INLINE void combine_blocks(ScalarOp op, Vec *totals, const float *x, int64_t terms, int64_t step, int64_t width) {
+INLINE void combine_blocks(Fold op, Vec *totals, const float *x, int64_t terms, int64_t step, int64_t width) {
     for (int64_t first = 0; first < terms; first += TERMS) {
         Vec sums[VECTORS];
-        UNROLL for (int v = 0; v < VECTORS; v++) sums[v] = splat(identity(op));
+        UNROLL for (int v = 0; v < VECTORS; v++) sums[v] = identity(op);
         for (int64_t i = MIN(TERMS, terms - first); i > 0; i--, x += step)
             UNROLL for (int v = 0; v < VECTORS; v++) if (v * LANES < width) sums[v] =
-                combine(op, sums[v], load_filled(x + v * LANES, width - v * LANES, identity(op)));
+                combine(op, sums[v], load_terms(op, x + v * LANES, width - v * LANES));
         UNROLL for (int v = 0; v < VECTORS; v++) totals[v] = combine(op, totals[v], sums[v]);
     }
 }
 
-INLINE void reduce_item(ScalarOp op, const ReduceState *s, float *y, const float *x, int64_t width) {
+INLINE void reduce_item(Fold op, const ReduceState *s, float *y, const float *x, int64_t width) {
     enum { BLOCK = VECTORS * LANES };
     int last = s->reduced.type.rank - 1;
     int64_t length = s->reduced.type.dims[last];
     Vec totals[VECTORS];
-    UNROLL for (int v = 0; v < VECTORS; v++) totals[v] = splat(identity(op));
+    UNROLL for (int v = 0; v < VECTORS; v++) totals[v] = identity(op);
     FOR_EACH_INDEX (index, s->reduced.type.dims, last) {
         const float *row = x + view_offset(&s->reduced, index);
         if (s->along_kept) {
@@ -61,7 +76,8 @@ INLINE void reduce_item(ScalarOp op, const ReduceState *s, float *y, const float
         return;
     }
     Vec total = combine(op, combine(op, totals[0], totals[1]), combine(op, totals[2], totals[3]));
-    *y = op == OP_ADD ? sum_of_lanes(total) : op == OP_MAX ? maximum_of_lanes(total) : -maximum_of_lanes(-total);
+    UNROLL for (int distance = LANES / 2; distance > 0; distance /= 2) total = combine(op, total, swap_lanes(total, distance));
+    store_some(y, total, 1);
 }
 
 static void run_reduce(const PreparedKernel *prepared, char *const *operands, int part, G_GNUC_UNUSED Worker *worker) {
@@ -77,9 +93,12 @@ static void run_reduce(const PreparedKernel *prepared, char *const *operands, in
         float *y = (float *)operands[1] + view_offset(&s->kept[1], index);
         int64_t width = MIN(VECTORS * LANES, s->kept[0].type.dims[last] - index[last]);
         switch (s->op) {
-        case OP_ADD: reduce_item(OP_ADD, s, y, x, width); break;
-        case OP_MAX: reduce_item(OP_MAX, s, y, x, width); break;
-        default: reduce_item(OP_MIN, s, y, x, width); break;
+        case SUM: reduce_item(SUM, s, y, x, width); break;
+        case GREATEST: reduce_item(GREATEST, s, y, x, width); break;
+        case LEAST: reduce_item(LEAST, s, y, x, width); break;
+        case INTEGER_SUM: reduce_item(INTEGER_SUM, s, y, x, width); break;
+        case INTEGER_GREATEST: reduce_item(INTEGER_GREATEST, s, y, x, width); break;
+        case INTEGER_LEAST: reduce_item(INTEGER_LEAST, s, y, x, width); break;
         }
     }
 }
@@ -87,10 +106,10 @@ static void run_reduce(const PreparedKernel *prepared, char *const *operands, in
 static bool prepare_reduce(const Kernel *kernel, int threads, PreparedKernel *prepared) {
     const ReduceAttrs *attrs = kernel->op.attrs;
     const View *x = &kernel->operands[0], *y = kernel_result(kernel);
-    if (!operands_are_floats(kernel, false) || type_count(&x->type) == 0 ||
+    if ((x->type.dtype != DT_F32 && x->type.dtype != DT_I32) || y->type.dtype != x->type.dtype || type_count(&x->type) == 0 ||
         (attrs->op != OP_ADD && attrs->op != OP_MAX && attrs->op != OP_MIN))
         return false;
-    ReduceState s = {{*x, *y}, *x, attrs->op};
+    ReduceState s = {{*x, *y}, *x, (x->type.dtype == DT_I32 ? INTEGER_SUM : SUM) + (attrs->op == OP_MAX ? GREATEST : attrs->op == OP_MIN ? LEAST : SUM)};
     s.kept[0].type = y->type;
     for (int axis = 0; axis < x->type.rank; axis++)
         s.reduced.type.dims[axis] = x->type.dims[axis] / y->type.dims[axis];

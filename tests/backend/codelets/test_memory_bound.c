@@ -48,6 +48,8 @@ static Value *reduction(Sweep *s) {
         if (axis == 2 || between(s, 0, 1))
             axes = dims_append(s->b, axes, axis);
     Value *x = build_unary(s->b, OP_NEG, any_input(s, DT_F32, dims));
+    if (between(s, 0, 2) == 0)
+        x = build_cast(s->b, build_binary_number(s->b, OP_MUL, x, 1e6), DT_I32);
     return build_reduce(s->b, ONE_OF(s, OP_ADD, OP_MAX, OP_MIN), x, axes);
 }
 

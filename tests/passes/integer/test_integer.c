@@ -115,6 +115,11 @@ static Value *dense_layer(const Net *n) {
     return build_add(n->b, y, numbers(n, DT_F32, DIMS(7), -1, 1));
 }
 
+static Value *interpolation(const Net *n) {
+    ResampleTable table = {3, 2, 2, (int32_t[]){0, 1, 4, 5}, (double[]){0.25, 0.75, 0.5, 0.5}};
+    return build_resample(n->b, rounded(n, conv(n, image(n)), 0x1p-6, 60), &table, 1);
+}
+
 static Value *scaled_along_the_sum(const Net *n) {
     return conv_scaled_along(n, image(n), 1);
 }
@@ -137,6 +142,7 @@ static const struct {
     {swish, "integer_conv lookup"},
     {padded_slice, "pad integer_conv"},
     {dense_layer, "integer_conv"},
+    {interpolation, "integer_conv resample"},
     {scaled_along_the_sum, "conv add_bias"},
     {shared_term, "integer_conv"},
 };

@@ -52,14 +52,14 @@ static Value *convolved(Sweep *s, Dims image, int64_t columns, IntegerConvAttrs 
     Builder *b = s->b;
     DType dtype = (DType)ONE_OF(s, DT_I8, DT_U8);
     Dims w = dims_join(b, DIMS(columns, image.at[1] / conv.groups), conv.window.kernel);
-    int middle = dtype == DT_U8 ? 128 : 0, spread = (int)ONE_OF(s, 0, 0, 127);
+    int middle = dtype == DT_U8 ? 128 : 0, spread = (int)ONE_OF(s, 0, 0, 127), reach = (int)ONE_OF(s, 64, 128, 128);
     double scale = exp2(-8 - round(log2((double)dims_product(w) / (double)columns) / 2));
     Value *in[INTEGER_INPUT_COUNT] = {
         [INTEGER_X] = activations(s, image),
         [INTEGER_W] = w.count == 2 && between(s, 0, 1)
                           ? build_transpose(b, any_bytes(s, dtype, DIMS(w.at[1], columns)), DIMS(1, 0))
                       : dtype == DT_U8 && between(s, 0, 3) == 0 ? activations(s, w)
-                                                                : any_bytes(s, dtype, w),
+                                                                : numbers(s, dtype, w, middle - reach, middle + reach - 1),
         [INTEGER_X_ZERO] = any_bytes(s, DT_U8, NO_DIMS),
         [INTEGER_W_ZERO] = build_broadcast(
             b, numbers(s, DT_I32, DIMS(ONE_OF(s, 1, columns)), middle - spread, middle + spread), DIMS(columns)),
@@ -69,7 +69,7 @@ static Value *convolved(Sweep *s, Dims image, int64_t columns, IntegerConvAttrs 
     };
     in[INTEGER_SCALE] = build_binary_number(b, OP_MUL, in[INTEGER_SCALE], scale);
     Dims result = dims_join(b, DIMS(image.at[0], columns), conv.window.size);
-    if (between(s, 0, 2) == 0 || (conv.ending.rounds_first && between(s, 0, 3)))
+    if (conv.ending.residual_scale != 0 && (between(s, 0, 2) == 0 || (conv.ending.rounds_first && between(s, 0, 3))))
         in[INTEGER_RESIDUAL] = between(s, 0, 3) ? activations(s, result) : numbers(s, DT_F32, result, -99, 99);
     return build_one(b, &integer_conv_primitive, &conv, INTEGER_RESIDUAL + !!in[INTEGER_RESIDUAL], in);
 }
@@ -108,12 +108,44 @@ static Value *depthwise_convolution(Sweep *s) {
     return convolution_of(s, ONE_OF(s, 2, 15, 16, 40), 1, 1);
 }
 
+static Value *usual_depthwise_convolution(Sweep *s) {
+    int64_t channels = ONE_OF(s, 5, 24, 64, 70, 144), side = ONE_OF(s, 3, 5), stride = between(s, 1, 2);
+    Dims size = DIMS(ONE_OF(s, 1, 4, 14), ONE_OF(s, 1, 7, 15)), pads = DIMS(between(s, 0, 3), between(s, -1, 3));
+    Window window = {DIMS(side, side), DIMS(between(s, 1, 3), stride), DIMS(1, 1), pads, pads, size};
+    Requantization ending = {DT_U8, .last_scale = 1, .low = -70, .high = 99, .zero_point = ONE_OF(s, 0, 128)};
+    Dims image = DIMS(ONE_OF(s, 1, 2), channels, 2 * size.at[0], stride * size.at[1] + between(s, 0, 2));
+    return convolved(s, image, channels, (IntegerConvAttrs){window, channels, ending});
+}
+
 // Several blocks, and several parts.
 static Value *large_convolution(Sweep *s) {
     int64_t channels = ONE_OF(s, 4, 17), side = ONE_OF(s, 25, 37), pad = between(s, 0, 1);
     Window window = {DIMS(3, 3), DIMS(1, 1), DIMS(1, 1), DIMS(pad, pad), DIMS(pad, pad), DIMS(side, side)};
     return convolved(s, DIMS(1, channels, side + 2 - 2 * pad, side + 2 - 2 * pad), channels,
                      (IntegerConvAttrs){window, ONE_OF(s, 1, channels), any_ending(s)});
+}
+
+static Window unit_3x3(Sweep *s, int64_t height, int64_t width) {
+    Dims pads = DIMS(between(s, 0, 2), between(s, 0, 2));
+    return (Window){DIMS(3, 3), DIMS(1, 1), DIMS(1, 1), pads, pads, DIMS(height, width)};
+}
+
+// Large enough for Winograd's method to pay on every instruction set.
+static Value *winograd_convolution(Sweep *s) {
+    Window window = unit_3x3(s, ONE_OF(s, 15, 16), ONE_OF(s, 19, 20, 23));
+    return convolved(s, DIMS(1, ONE_OF(s, 44, 64, 100), 16, 20), ONE_OF(s, 31, 32, 60),
+                     (IntegerConvAttrs){window, 1, any_ending(s)});
+}
+
+// Every product is as large as can be, and of one sign, over more channels than one chunk of them.
+static Value *extreme_convolution(Sweep *s) {
+    Builder *b = s->b;
+    int64_t channels = 384, x = ONE_OF(s, 0, 0, UINT8_MAX);
+    Value *image = build_binary_number(b, OP_MUL, any_input(s, DT_F32, DIMS(1, channels, 12, 16)), 0);
+    Centred w = {numbers(s, DT_I8, DIMS(32, channels, 3, 3), INT8_MIN, INT8_MIN),
+                 build_scalar(b, DT_I8, (double)ONE_OF(s, 0, INT8_MAX))};
+    Centred bytes = {quantized(s, image, (double)x, UINT8_MAX), build_scalar(b, DT_U8, (double)(UINT8_MAX - x))};
+    return build_integer_conv(b, bytes, w, &(ConvAttrs){unit_3x3(s, 12, 16), 1});
 }
 
 static Value *matmul(Sweep *s) {
@@ -129,6 +161,21 @@ static Value *activated_matmul(Sweep *s) {
     return convolved(s, DIMS(between(s, 1, 30), 24), ONE_OF(s, 5, 64, 80), conv);
 }
 
+// Two weights of 64 by two bytes of 255 just fit 16 bits, and one more does not.
+static Value *matmul_at_saturation(Sweep *s) {
+    int edge = (int)ONE_OF(s, 64, -64);
+    Tensor *weights = build_tensor(s->b, DT_I8, DIMS(ONE_OF(s, 7, 40), ONE_OF(s, 7, 64)));
+    int64_t count = type_count(&weights->type), larger = ONE_OF(s, -1, between(s, 0, (int)count - 1));
+    for (int64_t i = 0; i < count; i++)
+        tensor_set_int(weights, i, i == larger ? edge * 65 / 64 : edge);
+    Value *w = build_constant(s->b, weights);
+    Value *x = activations(s, DIMS(ONE_OF(s, 40, 301), dim_of(w, 1)));
+    return build_integer_conv(s->b, (Centred){x, any_bytes(s, DT_U8, NO_DIMS)}, (Centred){w}, &(ConvAttrs){.groups = 1});
+}
+
+REPEATED_TEST(byte_conv_never_saturates, 24) {
+    sweep(_i, matmul_at_saturation, "byte_conv", 0);
+}
 REPEATED_TEST(byte_conv_of_images, 90) {
     sweep(_i, plain_convolution, "byte_conv", 0);
 }
@@ -136,10 +183,19 @@ REPEATED_TEST(byte_conv_in_groups, 30) {
     sweep(_i, grouped_convolution, "byte_conv", 0);
 }
 REPEATED_TEST(byte_conv_depthwise, 50) {
-    sweep(_i, depthwise_convolution, "byte_conv", 0);
+    sweep(_i, depthwise_convolution, NULL, 0);
+}
+REPEATED_TEST(byte_depthwise, 40) {
+    sweep(_i, usual_depthwise_convolution, "byte_depthwise", 0);
 }
 REPEATED_TEST(byte_conv_in_blocks, 8) {
-    sweep(_i, large_convolution, "byte_conv", 0);
+    sweep(_i, large_convolution, NULL, 0);
+}
+REPEATED_TEST(byte_winograd, 10) {
+    sweep(_i, winograd_convolution, "byte_winograd", 0);
+}
+REPEATED_TEST(byte_winograd_is_exact_at_the_ends_of_the_range, 4) {
+    sweep(_i, extreme_convolution, "byte_winograd", 0);
 }
 REPEATED_TEST(byte_conv_as_matmul, 50) {
     sweep(_i, matmul, "byte_conv", 0);
@@ -174,6 +230,23 @@ static Value *added(Sweep *s) {
     return quantized(s, steps, (double)ONE_OF(s, 0, 2, 2, 14, 7, -8) / 2, (double)ONE_OF(s, 255, 255, 255, 15));
 }
 
+// The weights overshoot, as a cubic's do.
+static Value *interpolated(Sweep *s) {
+    int32_t indices[10][2];
+    double weights[10][2];
+    for (int i = 0; i < 10; i++) {
+        indices[i][0] = (int32_t)between(s, -1, 3);
+        indices[i][1] = (int32_t)between(s, 0, 3);
+        weights[i][0] = (double)between(s, -2, 8) / 8;
+        weights[i][1] = 1 - weights[i][0];
+    }
+    ResampleTable tables[] = {{2, 10, 2, indices[0], weights[0]}, {3, 5, 2, indices[5], weights[5]}};
+    return build_resample(s->b, activations(s, DIMS(1, ONE_OF(s, 1, 20, 64, 70), 4, 4)), tables, 2);
+}
+
+REPEATED_TEST(resample_of_bytes, 10) {
+    sweep(_i, interpolated, "resample", 0);
+}
 REPEATED_TEST(lookup, 12) {
     sweep(_i, looked_up, "lookup", 0);
 }
