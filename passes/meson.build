@@ -9,6 +9,7 @@ sources += files(
   'integer/dequantized.c',
   'integer/integer.c',
   'integer/tables.c',
+  'integer/transposed.c',
   'layout.c',
   'match.c',
   'passes.c',

@@ -136,8 +136,7 @@ static bool resample_evaluate(const Op *op, const View *inputs, const View *outp
             char *start = y->data + at.offset[1] + first * row.step[1];
             FOR_EACH_INDEX (position, sizes.at, sizes.count) {
                 Row to = {y->type.dtype, start + steps_offset(&position_steps, position, sizes.count), row.step[1]};
-                sample(&s, position, from, to,
-                                                                       MIN(row.count - first, CHUNK));
+                sample(&s, position, from, to, MIN(row.count - first, CHUNK));
             }
         }
     }

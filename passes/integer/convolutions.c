@@ -73,12 +73,14 @@ static Value *as_vector(Builder *b, Value *parameter) {
     return parameter ? build_reshape(b, parameter, DIMS(count_of(parameter))) : build_scalar(b, DT_F32, 1);
 }
 
-static Value *scaled_sums(Builder *b, Value *sums, Value *scale, const char *name) {
+Value *scaled_sums(Builder *b, Value *sums, Value *scale, Value *bias) {
     Draft d;
-    if (!scale || !open_draft(build_named(sums, name), &d))
-        return scale ? NULL : build_named(sums, name);
+    if (!open_draft(sums, &d))
+        return NULL;
     d.attrs.ending.result = DT_F32;
     scale_draft(b, &d, OP_MUL, scale);
+    if (bias)
+        shift_draft(b, &d, bias);
     return build_draft(b, &d);
 }
 
@@ -91,9 +93,9 @@ static Value *convolved(Builder *b, const Node *node, Value *weights, const Conv
     bool is_real = dtype_of(node->outputs) == DT_F32;
     if (is_real && count_of(weights) / dim_of(weights, 0) > MOST_EXACT_TERMS)
         return NULL;
-    Value *scale = is_real ? build_mul(b, as_vector(b, x.scale), as_vector(b, w.scale)) : NULL;
-    return scaled_sums(b, build_integer_conv(b, x.centred, w.centred, conv), scale,
-                       node->op.primitive == &matmul_primitive ? "IntegerMatMul" : "IntegerConv");
+    Value *sums = build_named(build_integer_conv(b, x.centred, w.centred, conv),
+                              node->op.primitive == &matmul_primitive ? "IntegerMatMul" : "IntegerConv");
+    return is_real ? scaled_sums(b, sums, build_mul(b, as_vector(b, x.scale), as_vector(b, w.scale)), NULL) : sums;
 }
 
 // Whether every window's average has the same divisor.
@@ -121,7 +123,8 @@ static Value *averaged(Builder *b, const Node *node) {
     Type ones = image_type(DT_I8, channels, 1, pool->window.kernel);
     Value *sums = build_integer_conv(b, (Centred){x.bytes, build_scalar(b, DT_U8, x.zero_point)},
                                      (Centred){build_filled(b, &ones, 1)}, &(ConvAttrs){pool->window, channels});
-    return scaled_sums(b, sums, build_scalar(b, DT_F32, x.scale / (double)taps), "IntegerAveragePool");
+    return scaled_sums(b, build_named(sums, "IntegerAveragePool"), build_scalar(b, DT_F32, x.scale / (double)taps),
+                       NULL);
 }
 
 Value *contraction_of_bytes(Builder *b, const Node *node) {

@@ -55,6 +55,16 @@ static bool take_scale(Builder *b, ScalarOp op, Value *factor, Dequantized *foun
     return true;
 }
 
+// A parameter after a reshape of the bytes; NULL if that splits or joins an axis along which it varies.
+static Value *reshaped_parameter(Builder *b, Value *parameter, const Node *reshape) {
+    Dims from = dims_of(reshape->inputs[0]), to = dims_of(reshape->outputs), dims = dims_filled(to.count, 1);
+    for (int i = 0; i < from.count; i++)
+        for (int j = 0; j < to.count && dim_of(parameter, i) > 1; j++)
+            if (from.at[i] == to.at[j] && dims_product(dims_range(from, 0, i)) == dims_product(dims_range(to, 0, j)))
+                dims.at[j] = to.at[j];
+    return dims_product(dims) == count_of(parameter) ? build_reshape(b, parameter, dims) : NULL;
+}
+
 static bool take_view(Builder *b, const Node *view, Dequantized *found) {
     Value **parameters[] = {&found->centred.zero_point, &found->scale};
     for (size_t i = 0; i < G_N_ELEMENTS(parameters); i++) {
@@ -65,7 +75,7 @@ static bool take_view(Builder *b, const Node *view, Dequantized *found) {
             *parameters[i] = build_like(b, view, NULL, &parameter);
         else if (count_of(parameter) == 1)
             *parameters[i] = build_reshape(b, parameter, dims_filled(rank_of(view->outputs), 1));
-        else
+        else if (view->op.primitive != &reshape_primitive || !(*parameters[i] = reshaped_parameter(b, parameter, view)))
             return false;
     }
     found->centred.bytes = build_like(b, view, NULL, &found->centred.bytes);

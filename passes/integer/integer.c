@@ -11,7 +11,7 @@
 
 #include <math.h>
 
-enum { MAX_RISE = 4 };
+enum { MAX_RISE = 8 };
 
 // The inverse of match_uniform.
 static Value *build_uniform(Builder *b, const Uniform *x) {
@@ -81,9 +81,41 @@ static Value *applied_to(Builder *b, const Node *node, Value *first) {
     return build_like(b, node, NULL, inputs);
 }
 
+// Whether no index gathers zeros from outside the table.
+static bool gathers_inside(Builder *b, const Node *gather) {
+    Value *indices = view_root(gather->inputs[1]);
+    int64_t rows = dim_of(gather->inputs[0], 1);
+    if (((const GatherAttrs *)gather->op.attrs)->origin != 0)
+        return false;
+    if (!indices->is_constant)
+        return is_number(map_operand(indices, OP_CHECK_INDEX, 1), (double)rows);
+    const Tensor *known = build_contents(b, indices);
+    for (int64_t i = 0; i < count_of(indices); i++)
+        if ((uint64_t)tensor_int(known, i) >= (uint64_t)rows)
+            return false;
+    return true;
+}
+
+// An embedding stays in bytes, and only the rows that are looked up are dequantised.
+static Value *gathered(Builder *b, const Node *node) {
+    Dequantized table;
+    if (dtype_of(node->outputs) != DT_F32 || !match_dequantized(b, node->inputs[0], &table) || !gathers_inside(b, node))
+        return NULL;
+    Value **parts[] = {&table.centred.bytes, &table.centred.zero_point, &table.scale};
+    for (size_t i = 0; i < G_N_ELEMENTS(parts); i++) {
+        Value *part = *parts[i];
+        if (i == 0 || (part && dim_of(part, 1) > 1))
+            *parts[i] = applied_to(
+                b, node, build_broadcast(b, part, DIMS(dim_of(node->outputs, 0), dim_of(part, 1), dim_of(part, 2))));
+    }
+    return build_dequantized(b, &table, DT_F32);
+}
+
 static Value *sunk(Builder *b, const Node *node) {
     Value *x = node->inputs[0];
     Uniform uniform;
+    if (node->op.primitive == &gather_primitive)
+        return gathered(b, node);
     if (node->op.primitive == &pad_primitive && is_number(node->inputs[1], 0) && match_uniform(b, x, &uniform)) {
         Value *fill = build_broadcast(b, build_scalar(b, DT_U8, uniform.zero_point), dims_of(node->inputs[1]));
         uniform.bytes = build_like(b, node, NULL, (Value *[]){uniform.bytes, fill});
@@ -146,8 +178,9 @@ static Value *build_quantized(Builder *b, Value *real, const Quantizer *q, int d
         return bytes;
     const Node *node = real->node;
     const Primitive *primitive = node->op.primitive;
-    if ((primitive == &concat_primitive || primitive == &reshape_primitive || primitive == &transpose_primitive) &&
-        has_one_reader(real) && depth < MAX_RISE) {
+    bool keeps_most =
+        op_is_view(&node->op) && primitive != &broadcast_primitive && 2 * count_of(real) > count_of(node->inputs[0]);
+    if ((primitive == &concat_primitive || keeps_most) && has_one_reader(real) && depth < MAX_RISE) {
         Value **parts = build_alloc(b, node->op.input_count, sizeof(Value *));
         for (int i = 0; i < node->op.input_count; i++)
             parts[i] = build_quantized(b, node->inputs[i], q, depth + 1);
@@ -179,7 +212,7 @@ static Value *tables_joined(Builder *b, const Node *node) {
                : NULL;
 }
 
-static Value *keep_in_bytes(Builder *b, Node *node, G_GNUC_UNUSED void *data) {
+static Value *keep_in_bytes(Builder *b, Node *node, void *has_bias) {
     if (node->op.input_count == 0 || node->op.output_count != 1 || node->outputs->is_constant ||
         count_of(node->outputs) == 0)
         return NULL;
@@ -188,6 +221,7 @@ static Value *keep_in_bytes(Builder *b, Node *node, G_GNUC_UNUSED void *data) {
     if (node->op.primitive == &map_primitive && holds_bytes(node->outputs))
         return mapped_to_bytes(b, node);
     Value *result = contraction_of_bytes(b, node);
+    result = result ? result : transposed_conv_of_bytes(b, node, has_bias);
     result = result ? result : absorbed_by_integer_conv(b, node);
     result = result ? result : without_sign(b, node);
     return result ? result : sunk(b, node);
@@ -197,6 +231,12 @@ bool integer_pass(Graph *graph, const PassOptions *options, GError **error) {
     bool has_bytes = false;
     FOR_EACH_NODE (node, graph)
         has_bytes |= node->op.output_count == 1 && holds_bytes(node->outputs) && !node->outputs->is_constant;
-    return !has_bytes || !options->multiplies_bytes || options->training ||
-           graph_rewrite(graph, keep_in_bytes, NULL, REWRITE_FOLD | REWRITE_MERGE, error);
+    if (!has_bytes || !options->multiplies_bytes || options->training)
+        return true;
+    g_autofree bool *has_bias = g_new0(bool, graph->value_count);
+    graph_count_readers(graph);
+    FOR_EACH_NODE (node, graph)
+        if (node->op.primitive == &add_bias_primitive)
+            has_bias[node->inputs[0]->id] = has_one_reader(node->inputs[0]);
+    return graph_rewrite(graph, keep_in_bytes, has_bias, REWRITE_FOLD | REWRITE_MERGE, error);
 }

@@ -36,12 +36,21 @@ typedef struct {
 
 bool match_uniform(Builder *b, Value *value, Uniform *found);
 
+// ---- transposed.c
+
+// For a conv_transpose of bytes, or for the bias after one; otherwise NULL. `has_bias` tells, by id, whether an
+// add_bias is a value's only reader.
+Value *transposed_conv_of_bytes(Builder *b, const Node *node, const bool *has_bias);
+
 // ---- tables.c
 
 // A lookup for a value that maps make from one byte and known numbers, or NULL.
 Value *tabulated(Builder *b, Value *value);
 
 // ---- convolutions.c
+
+// The real result of an integer_conv that has just been built. `bias` may be NULL; both are broadcast to the columns.
+Value *scaled_sums(Builder *b, Value *sums, Value *scale, Value *bias);
 
 // Each of these gives a value with an integer_conv in it to stand for the node's, or NULL.
 Value *contraction_of_bytes(Builder *b, const Node *node);

@@ -44,7 +44,9 @@ CASES = [
 
 def export(model: torch.nn.Module, path: Path, axes: dict | None = None) -> None:
     example = (torch.zeros(1, 3, 224, 224),)
-    torch.onnx.export(model.eval(), example, path, input_names=["x"], output_names=["y"], dynamic_axes=axes, dynamo=False)
+    torch.onnx.export(
+        model.eval(), example, path, input_names=["x"], output_names=["y"], dynamic_axes=axes, dynamo=False
+    )
     quant_pre_process(path, path, skip_symbolic_shape=True)
 
 
@@ -95,7 +97,9 @@ def photographs(crops: int) -> np.ndarray:
     from torchvision.transforms import v2
 
     normalise = v2.Normalize([0.485, 0.456, 0.406], [0.229, 0.224, 0.225])
-    prepare = v2.Compose([v2.ToImage(), v2.RandomResizedCrop(224, (0.3, 1)), v2.ToDtype(torch.float32, True), normalise])
+    prepare = v2.Compose(
+        [v2.ToImage(), v2.RandomResizedCrop(224, (0.3, 1)), v2.ToDtype(torch.float32, True), normalise]
+    )
     sources = [data.chelsea(), data.coffee(), data.astronaut(), data.rocket(), np.dstack([data.camera()] * 3)]
     return torch.stack([prepare(source) for source in sources * crops]).numpy()
 
@@ -114,7 +118,9 @@ def judge_classifier(tessera: str, folder: Path) -> None:
         quantise(folder / "float.onnx", folder / "model.onnx", recipe, calibration)
         for runtime, logits in answers(tessera, folder / "model.onnx", feed, folder).items():
             agreement = np.mean(logits.argmax(1) == truth.argmax(1))
-            print(f"resnet18-{recipe:10} {runtime:13} top-1 {agreement:.2f}  cosine {cosines(logits, truth).mean():.5f}")
+            print(
+                f"resnet18-{recipe:10} {runtime:13} top-1 {agreement:.2f}  cosine {cosines(logits, truth).mean():.5f}"
+            )
 
 
 def judge_embeddings(tessera: str, folder: Path) -> None:
@@ -126,7 +132,9 @@ def judge_embeddings(tessera: str, folder: Path) -> None:
     tokenizer = Tokenizer.from_file(str(vocabulary))
     tokenizer.no_padding()
     tokenizer.no_truncation()
-    tokens = np.array(tokenizer.encode((Path(__file__).parents[2] / "README.md").read_text()).ids[: 16 * 32]).reshape(16, 32)
+    tokens = np.array(tokenizer.encode((Path(__file__).parents[2] / "README.md").read_text()).ids[: 16 * 32]).reshape(
+        16, 32
+    )
     feed = {"input_ids": tokens, "attention_mask": np.ones_like(tokens), "token_type_ids": np.zeros_like(tokens)}
     truth = onnxruntime.InferenceSession(source).run(None, feed)[0].mean(1)
     quantize_dynamic(source, folder / "model.onnx", per_channel=True)

@@ -19,9 +19,9 @@ typedef struct ByteConvState {
     struct ByteConvState *for_small_weights; // with AVX2: the same by quads, for panels that cannot saturate
     QuadLayout layout;
     Blocks blocks;
-    bool quads;     // otherwise pairs
-    bool direct;    // the image is read where it lies
-    int64_t panels; // of a group
+    bool quads;      // otherwise pairs
+    bool direct;     // the image is read where it lies
+    int64_t panels;  // of a group
     int word_stride; // of a depthwise convolution: 2 if it reads only the words of even pixels
     int row_parts, column_parts;
     int64_t step_count;
@@ -49,13 +49,14 @@ static void widen_panel(char *to, const char *from, int64_t quads, int64_t ahead
         UNROLL for (int v = 0; v < PANEL_VECTORS; v++) {
             Shorts pairs[2];
             widen_quads(load_bytes(from + v * VECTOR_BYTES), pairs);
-            UNROLL for (int i = 0; i < 2; i++) store_bytes(to + i * PANEL_ROW_BYTES + v * VECTOR_BYTES, (Bytes)pairs[i]);
+            UNROLL for (int i = 0; i < 2; i++)
+                store_bytes(to + i * PANEL_ROW_BYTES + v * VECTOR_BYTES, (Bytes)pairs[i]);
         }
     }
 }
 
-// For a depthwise convolution: gives each of a panel's channels a word at every `stride`th pixel, which holds that pixel
-// and those after it. One step then takes several taps of a row.
+// For a depthwise convolution: gives each of a panel's channels a word at every `stride`th pixel, which holds that
+// pixel and those after it. One step then takes several taps of a row.
 INLINE void make_words(bool quads, int stride, char *words, const uint8_t *staged, int64_t channels, int64_t pixels) {
     int shift = quads ? 8 : 16, lag = quads ? 2 / stride : 0;
     UNROLL for (int v = 0; v < PANEL_VECTORS; v++) {
@@ -114,7 +115,8 @@ static void sum_strip(Work *w, int panels, const IVec *w_zero) {
     int pixels = (int)w->block.pixels, count = (pixels - 1) / most_sum_rows(s->quads, shape) + 1;
     int low = pixels / count, tall = pixels % count;
     w->strip.prefetch_step = count < panels ? 0 : (panels * PANEL_ROW_BYTES - 1) / count + 1;
-    if (!w_zero && w->requantizer.columns == panels * PANEL && ends_in_registers(w->requantizer.form, s->quads, shape)) {
+    if (!w_zero && w->requantizer.columns == panels * PANEL &&
+        ends_in_registers(w->requantizer.form, s->quads, shape)) {
         if (tall)
             microkernels[low](&w->strip, 0, tall, NULL);
         microkernels[low - 1](&w->strip, (int64_t)tall * (low + 1), count - tall, NULL);
@@ -198,7 +200,8 @@ static void run_byte_conv(const PreparedKernel *prepared, char *const *operands,
     if (s->for_small_weights && !can_saturate(&prepared->kernel->operands[INTEGER_W], operands[INTEGER_W], panels))
         s = s->for_small_weights;
     Work w = {s, {prepared->kernel, operands}, worker->scratch, .requantizer = s->requantizer};
-    w.strip = (ByteStrip){.rows = s->x_rows, .steps = s->steps, .step_count = s->step_count, .requantizer = &w.requantizer};
+    w.strip =
+        (ByteStrip){.rows = s->x_rows, .steps = s->steps, .step_count = s->step_count, .requantizer = &w.requantizer};
     for (int64_t block = blocks.begin; block < blocks.end; block++) {
         w.block = block_at(&s->blocks, block);
         w.x = input_of_block(&w);
@@ -316,7 +319,8 @@ static void choose_products(ByteConvState *s, const Kernel *kernel, bool quads) 
 
 // Returns the size of the scratch.
 static int64_t make_tables(ByteConvState *s, const Kernel *kernel) {
-    const View *x = &kernel->operands[INTEGER_X], *y = kernel_result(kernel), *residual = &kernel->operands[INTEGER_RESIDUAL];
+    const View *x = &kernel->operands[INTEGER_X], *y = kernel_result(kernel),
+               *residual = &kernel->operands[INTEGER_RESIDUAL];
     s->steps = g_new(int64_t, s->step_count + 3 * s->blocks.pixels);
     s->x_rows = s->steps + s->step_count;
     int64_t *y_rows = s->x_rows + s->blocks.pixels, *residual_rows = y_rows + s->blocks.pixels;
@@ -336,7 +340,8 @@ static bool prepare_byte_conv(const Kernel *kernel, int threads, PreparedKernel 
         return false;
     if (prepare_byte_winograd(kernel, threads, prepared) || prepare_byte_depthwise(kernel, threads, prepared))
         return true;
-    ByteConvState s = {requantizer_for(kernel), .layout = quad_layout(kernel->op.attrs, kernel->operands[INTEGER_X].type.dims[4])};
+    ByteConvState s = {requantizer_for(kernel),
+                       .layout = quad_layout(kernel->op.attrs, kernel->operands[INTEGER_X].type.dims[4])};
     s.panels = ceil_div(s.layout.columns, PANEL);
     choose_products(&s, kernel, has_byte_products());
     prepared->parts = split_work(&s, kernel, threads);

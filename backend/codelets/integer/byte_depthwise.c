@@ -75,14 +75,16 @@ INLINE void slide(bool quads, int kernel, int stride, bool whole, const Row *giv
         UNROLL for (int j = 0; j < stride; j++, column++) {
             Bytes bytes[WIDEST];
             if (__builtin_expect((uint64_t)column < (uint64_t)row.image_width, 1))
-                UNROLL for (int r = 0; r < kernel; r++) bytes[r] = load_some_bytes(row.x[r] + column * row.x_steps[r], count);
+                UNROLL for (int r = 0; r < kernel; r++) bytes[r] =
+                    load_some_bytes(row.x[r] + column * row.x_steps[r], count);
             else
                 UNROLL for (int r = 0; r < kernel; r++) bytes[r] = c->padding;
             UNROLL for (int r = 0; r < kernel; r++) bytes[r] -= (uint8_t)(quads ? QUAD_INPUT_OFFSET : 0);
             UNROLL for (int r = 0; r < kernel; r += each) UNROLL for (int q = 0; q < QUARTERS; q++) {
                 Vec words = interleaved(quads, bytes + r, kernel - r, q);
                 UNROLL for (int m = 0; m < live; m++) if (m * stride + j < kernel) sums[m][q] =
-                    (quads ? add_byte_products : mul_add_pairs)(words, c->weights[m * stride + j][r / each][q], sums[m][q]);
+                    (quads ? add_byte_products : mul_add_pairs)(words, c->weights[m * stride + j][r / each][q],
+                                                                sums[m][q]);
             }
         }
         if (done < 0)
@@ -110,7 +112,8 @@ static void (*const sliders[2][2][2])(const Row *row) = {FOR_EACH_SHAPE(LIST)};
 static void scatter(Vec *quarters, int v, Vec own) {
     UNROLL for (int i = 0; i < VECTOR_BYTES / BLOCK_BYTES; i++) {
         int block = v * (VECTOR_BYTES / BLOCK_BYTES) + i;
-        memcpy((char *)&quarters[block % QUARTERS] + block / QUARTERS * BLOCK_BYTES, (char *)&own + i * BLOCK_BYTES, BLOCK_BYTES);
+        memcpy((char *)&quarters[block % QUARTERS] + block / QUARTERS * BLOCK_BYTES, (char *)&own + i * BLOCK_BYTES,
+               BLOCK_BYTES);
     }
 }
 
@@ -153,7 +156,8 @@ static bool load_channels(const Call *call, int64_t first, bool quads, Channels 
     return true;
 }
 
-static void run_depthwise(const PreparedKernel *prepared, char *const *operands, int part, G_GNUC_UNUSED Worker *worker) {
+static void run_depthwise(const PreparedKernel *prepared, char *const *operands, int part,
+                          G_GNUC_UNUSED Worker *worker) {
     const DepthwiseState *s = prepared->state;
     const View *x = &prepared->kernel->operands[INTEGER_X], *y = kernel_result(prepared->kernel);
     const Window *window = &((const ByteConvAttrs *)prepared->kernel->op.attrs)->window;
@@ -161,8 +165,12 @@ static void run_depthwise(const PreparedKernel *prepared, char *const *operands,
     Range rows = range_of_part(s->rows, s->row_parts, part / s->channel_parts);
     Range vectors = range_of_part(s->vectors, s->channel_parts, part % s->channel_parts);
     Channels c = {.padding = (Bytes){0} + *(const uint8_t *)operands[INTEGER_X_ZERO]};
-    Row row = {&c, &s->requantizer, .first_column = -window->pads_begin.at[2], .image_width = x->type.dims[3],
-               .width = y->type.dims[3], .y_step = y->strides[3]};
+    Row row = {&c,
+               &s->requantizer,
+               .first_column = -window->pads_begin.at[2],
+               .image_width = x->type.dims[3],
+               .width = y->type.dims[3],
+               .y_step = y->strides[3]};
     for (int64_t first = vectors.begin * VECTOR_BYTES; first < vectors.end * VECTOR_BYTES; first += VECTOR_BYTES) {
         bool quads = s->has_byte_products && load_channels(&call, first, true, &c);
         if (!quads)
@@ -170,9 +178,11 @@ static void run_depthwise(const PreparedKernel *prepared, char *const *operands,
         row.count = y->type.dims[4] - first;
         for (int64_t i = rows.begin; i < rows.end; i++) {
             int64_t image = i / y->type.dims[2], h = i % y->type.dims[2];
-            for (int64_t r = 0, at = h * window->strides.at[1] - window->pads_begin.at[1]; r < window->kernel.at[1]; r++, at++) {
+            for (int64_t r = 0, at = h * window->strides.at[1] - window->pads_begin.at[1]; r < window->kernel.at[1];
+                 r++, at++) {
                 bool inside = at >= 0 && at < x->type.dims[2];
-                row.x[r] = inside ? operands[INTEGER_X] + image * x->strides[0] + at * x->strides[2] + first : (char *)&c.padding;
+                row.x[r] = inside ? operands[INTEGER_X] + image * x->strides[0] + at * x->strides[2] + first
+                                  : (char *)&c.padding;
                 row.x_steps[r] = inside ? x->strides[3] : 0;
             }
             row.y = operands[prepared->kernel->op.input_count] + image * y->strides[0] + h * y->strides[2] + first;
@@ -187,12 +197,12 @@ bool prepare_byte_depthwise(const Kernel *kernel, int threads, PreparedKernel *p
     const Window *window = &attrs->window;
     const View *x = &kernel->operands[INTEGER_X], *y = kernel_result(kernel);
     int64_t side = window->kernel.at[2], pixels = type_count(&y->type) / attrs->columns;
-    DepthwiseState s = {requantizer_for(kernel), y->type.dims[0] * y->type.dims[2], ceil_div(attrs->columns, VECTOR_BYTES),
-                        .has_byte_products = has_byte_products()};
+    DepthwiseState s = {requantizer_for(kernel), y->type.dims[0] * y->type.dims[2],
+                        ceil_div(attrs->columns, VECTOR_BYTES), .has_byte_products = has_byte_products()};
     if (!quad_layout(attrs, x->type.dims[4]).depthwise || s.requantizer.form != FORM_BYTES || !is_contiguous(x, -1) ||
-        (side != 3 && side != WIDEST) || !dims_equal(window->kernel, DIMS(1, side, side)) || window->strides.at[2] > 2 ||
-        !dims_equal(window->dilations, DIMS(1, 1, 1)) || x->type.dims[1] != 1 || y->type.dims[1] != 1 ||
-        window->pads_begin.at[0] != 0)
+        (side != 3 && side != WIDEST) || !dims_equal(window->kernel, DIMS(1, side, side)) ||
+        window->strides.at[2] > 2 || !dims_equal(window->dilations, DIMS(1, 1, 1)) || x->type.dims[1] != 1 ||
+        y->type.dims[1] != 1 || window->pads_begin.at[0] != 0)
         return false;
     int wanted = parts_for(s.rows * s.vectors, (double)(pixels * s.vectors * side * side * CYCLES_A_TAP), threads);
     s.row_parts = (int)CLAMP(pixels / PIXELS_A_PART, 1, MIN(wanted, s.rows));

@@ -110,8 +110,8 @@ static void transform_quads(const char *quads, int64_t tap_bytes, int64_t channe
         for (int pair = 0; pair < 2; pair++, to += PAIR_BYTES) {
             Shorts rows[3][SIDE], u[SIDE];
             char *line = to;
-            UNROLL for (int i = 0; i < 3; i++)
-                transform_weights(g[3 * i][pair] - zeros, g[3 * i + 1][pair] - zeros, g[3 * i + 2][pair] - zeros, rows[i], 1);
+            UNROLL for (int i = 0; i < 3; i++) transform_weights(g[3 * i][pair] - zeros, g[3 * i + 1][pair] - zeros,
+                                                                 g[3 * i + 2][pair] - zeros, rows[i], 1);
             UNROLL for (int j = 0; j < SIDE; j++) {
                 transform_weights(rows[0][j], rows[1][j], rows[2][j], u, 1);
                 UNROLL for (int i = 0; i < SIDE; i++) {
@@ -140,7 +140,8 @@ INLINE void multiply_tiles(const Products *p, int tiles, bool has_dot_products) 
         const char *w = p->weights + position * weight_position_bytes(p->channels);
         const char *line = p->inputs + position * p->position_bytes;
         for (int64_t left = p->channels; left > 0; left -= LINE_CHANNELS, line += p->line_bytes) {
-            const char *next = left > LINE_CHANNELS ? line + p->line_bytes : p->inputs + (position + 1) * p->position_bytes;
+            const char *next =
+                left > LINE_CHANNELS ? line + p->line_bytes : p->inputs + (position + 1) * p->position_bytes;
             for (const char *x = line, *end = x + 2 * MIN(left, LINE_CHANNELS); x < end; x += 4, w += PAIR_BYTES) {
                 Vec held[VECTORS];
                 UNROLL for (int v = 0; v < VECTORS; v++) held[v] = (Vec)load_bytes(w + v * VECTOR_BYTES);
@@ -148,9 +149,9 @@ INLINE void multiply_tiles(const Products *p, int tiles, bool has_dot_products) 
                 next += 4 * tiles;
                 UNROLL for (int t = 0; t < tiles; t++) {
                     Vec pair = splat_bits(x + t * 2 * LINE_CHANNELS);
-                    if (has_dot_products)
-                        UNROLL for (int v = 0; v < VECTORS; v++) DOT_PRODUCT("vpdpwssd", pair, held[v], sums[t][v]);
-                    else
+                    UNROLL for (int v = 0; v < VECTORS; v++) if (has_dot_products)
+                        DOT_PRODUCT("vpdpwssd", pair, held[v], sums[t][v]);
+                    if (!has_dot_products)
                         add_pair_products(pair, held, sums[t], VECTORS);
                 }
             }
@@ -249,7 +250,8 @@ static void run_chunk(const Work *w, Range channels, const char *weights) {
                   .products = (UVec *)(w->scratch + s->products_at)};
     for (int64_t group = 0, groups = ceil_div(w->tiles, GROUP_TILES); group < groups; group++) {
         Range tiles = range_of_part(w->tiles, groups, group);
-        p.inputs = w->scratch + s->inputs_at + channels.begin / LINE_CHANNELS * p.line_bytes + tiles.begin * 2 * LINE_CHANNELS;
+        p.inputs =
+            w->scratch + s->inputs_at + channels.begin / LINE_CHANNELS * p.line_bytes + tiles.begin * 2 * LINE_CHANNELS;
         multipliers[tiles.end - tiles.begin - 1](&p);
         for (int64_t tile = tiles.begin; tile < tiles.end; tile++) {
             IVec *sums = (IVec *)(w->scratch + s->sums_at) + (is_first && is_last ? 0 : tile * TILE_PIXELS * VECTORS);
@@ -308,7 +310,8 @@ static void run_winograd(const PreparedKernel *prepared, char *const *operands, 
 static bool is_faster(const WinogradState *s, const Type *y) {
     enum { TO_END_TILE = 220, TO_TRANSFORM_LINE = 220, TO_TRANSFORM_PAIR = 150 };
     double channels = (double)s->channels, pixels = (double)type_count(y) / (double)s->columns;
-    double tiles = (double)dims_product(DIMS(s->blocks.size[0], s->blocks.size[1], s->blocks.size[2], s->blocks.size[3]));
+    double tiles =
+        (double)dims_product(DIMS(s->blocks.size[0], s->blocks.size[1], s->blocks.size[2], s->blocks.size[3]));
     double vectors = (double)ceil_div(s->columns, LANES), padded = (double)round_up((int64_t)vectors, VECTORS);
     double each_tile = POSITIONS * channels / 2 + TO_END_TILE * (double)ceil_div(s->channels, CHUNK_CHANNELS);
     double transforms = s->keeps_weights ? s->row_parts : (double)s->blocks.count;
@@ -324,8 +327,9 @@ static void split_work(WinogradState *s, const Window *tiles, const View *x, int
     s->row_parts = (int)CLAMP(count / FEWEST_TILES, 1, threads);
     s->column_parts = (int)MIN(threads / s->row_parts, strips);
     s->keeps_weights = ceil_div(strips, s->column_parts) * weight_bytes(s->channels) <= KEPT_WEIGHT_BYTES;
-    int64_t most = s->keeps_weights ? CLAMP(SMALL_BLOCK_BYTES / (2 * POSITIONS * s->channels), FEWEST_TILES, LARGE_BLOCK_TILES)
-                                    : LARGE_BLOCK_TILES;
+    int64_t most = s->keeps_weights
+                       ? CLAMP(SMALL_BLOCK_BYTES / (2 * POSITIONS * s->channels), FEWEST_TILES, LARGE_BLOCK_TILES)
+                       : LARGE_BLOCK_TILES;
     s->blocks = choose_blocks(tiles, x, s->row_parts, most * STAGED_A_TILE);
     if (!s->keeps_weights && threads > 1) // more parts then cost nothing
         s->row_parts = parts_for(s->blocks.count, 1e9, threads);
@@ -337,7 +341,8 @@ static int64_t place_scratch(WinogradState *s) {
     s->position_bytes = (s->lines * tiles | 1) * 2 * LINE_CHANNELS;
     s->inputs_at = round_up(s->blocks.staged_pixels * s->channels, 64) + 64;
     s->weights_at = s->inputs_at + POSITIONS * s->position_bytes;
-    s->products_at = s->weights_at + (s->keeps_weights ? strips * weight_bytes(s->channels) : weight_bytes(CHUNK_CHANNELS));
+    s->products_at =
+        s->weights_at + (s->keeps_weights ? strips * weight_bytes(s->channels) : weight_bytes(CHUNK_CHANNELS));
     s->sums_at = s->products_at + round_up((int64_t)GROUP_TILES * PRODUCTS_STEP * PAIR_BYTES, 64);
     s->rows_at = s->sums_at + tiles * TILE_PIXELS * PAIR_BYTES;
     return s->rows_at + tiles * (int64_t)(sizeof(int64_t) * 2 * TILE_PIXELS + sizeof(uint16_t));

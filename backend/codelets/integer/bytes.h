@@ -108,7 +108,8 @@ INLINE Bytes packed_to_bytes(const Vec *x, int16_t zero_point) {
 
 // The same, for the lanes of the four vectors in turn.
 INLINE Bytes rounded_to_bytes(const Vec *x, int16_t zero_point) {
-    IVec packed = (IVec)packed_to_bytes(x, zero_point), from = lane_numbers() % (LANES / 4) * 4 + lane_numbers() / (LANES / 4);
+    IVec packed = (IVec)packed_to_bytes(x, zero_point),
+         from = lane_numbers() % (LANES / 4) * 4 + lane_numbers() / (LANES / 4);
 #if defined(__AVX512F__)
     return (Bytes)_mm512_permutexvar_epi32((Native)from, (Native)packed);
 #elif defined(__AVX2__)
@@ -165,12 +166,14 @@ INLINE void store_piece(char *to, Bytes v, int pieces, int piece) {
         return;
     }
     if (pieces == 2) {
-        _mm256_storeu_si256((__m256i *)to, piece ? _mm512_extracti64x4_epi64((Native)v, 1) : _mm512_castsi512_si256((Native)v));
+        _mm256_storeu_si256((__m256i *)to,
+                            piece ? _mm512_extracti64x4_epi64((Native)v, 1) : _mm512_castsi512_si256((Native)v));
         return;
     }
 #elif defined(__AVX2__)
     if (pieces == 2) {
-        _mm_storeu_si128((__m128i *)to, piece ? _mm256_extracti128_si256((Native)v, 1) : _mm256_castsi256_si128((Native)v));
+        _mm_storeu_si128((__m128i *)to,
+                         piece ? _mm256_extracti128_si256((Native)v, 1) : _mm256_castsi256_si128((Native)v));
         return;
     }
 #endif

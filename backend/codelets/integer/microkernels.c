@@ -39,7 +39,8 @@ INLINE void sum_block(bool quads, int panels, int rows, ByteStrip *s, int64_t fi
     EACH_ROW EACH_VECTOR result[r * vectors + v] = (IVec)sums[r][v];
 }
 
-INLINE void end_block(const Requantizer *restrict q, Form form, int vectors, int rows, int64_t first, const IVec *sums) {
+INLINE void end_block(const Requantizer *restrict q, Form form, int vectors, int rows, int64_t first,
+                      const IVec *sums) {
     UNROLL for (int r = 0; r < rows; r += rows_together(vectors))
         write_bytes(q, form, true, vectors, first + r, rows - r, sums + r * vectors);
 }

@@ -7,7 +7,8 @@
 
 Requantizer requantizer_for(const Kernel *kernel) {
     const Requantization *e = &((const ByteConvAttrs *)kernel->op.attrs)->ending;
-    DType residual = kernel->op.input_count > INTEGER_RESIDUAL ? kernel->operands[INTEGER_RESIDUAL].type.dtype : DT_NONE;
+    DType residual =
+        kernel->op.input_count > INTEGER_RESIDUAL ? kernel->operands[INTEGER_RESIDUAL].type.dtype : DT_NONE;
     Requantizer r = {
         .form = FORM_ANY,
         .result = e->result,

@@ -1,5 +1,5 @@
-// The arithmetic of the epilogue, whose formula is in ir/ops/integer.h. The microkernels apply its commonest forms while
-// the sums are still in registers.
+// The arithmetic of the epilogue, whose formula is in ir/ops/integer.h. The microkernels apply its commonest forms
+// while the sums are still in registers.
 #pragma once
 
 #include "backend/codelets/integer/byte_conv.h"
@@ -52,6 +52,7 @@ INLINE void write_bytes(const Requantizer *r, Form form, bool whole, int vectors
         if (whole && vectors != 3)
             store_piece(y, bytes, together, i);
         else
-            store_some_bytes(y, i ? from_lane(bytes, i * vectors * LANES / 4) : bytes, whole ? vectors * LANES : r->columns);
+            store_some_bytes(y, i ? from_lane(bytes, i * vectors * LANES / 4) : bytes,
+                             whole ? vectors * LANES : r->columns);
     }
 }

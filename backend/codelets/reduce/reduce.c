@@ -76,7 +76,8 @@ INLINE void reduce_item(Fold op, const ReduceState *s, float *y, const float *x,
         return;
     }
     Vec total = combine(op, combine(op, totals[0], totals[1]), combine(op, totals[2], totals[3]));
-    UNROLL for (int distance = LANES / 2; distance > 0; distance /= 2) total = combine(op, total, swap_lanes(total, distance));
+    UNROLL for (int distance = LANES / 2; distance > 0; distance /= 2) total =
+        combine(op, total, swap_lanes(total, distance));
     store_some(y, total, 1);
 }
 
@@ -106,10 +107,14 @@ static void run_reduce(const PreparedKernel *prepared, char *const *operands, in
 static bool prepare_reduce(const Kernel *kernel, int threads, PreparedKernel *prepared) {
     const ReduceAttrs *attrs = kernel->op.attrs;
     const View *x = &kernel->operands[0], *y = kernel_result(kernel);
-    if ((x->type.dtype != DT_F32 && x->type.dtype != DT_I32) || y->type.dtype != x->type.dtype || type_count(&x->type) == 0 ||
-        (attrs->op != OP_ADD && attrs->op != OP_MAX && attrs->op != OP_MIN))
+    if ((x->type.dtype != DT_F32 && x->type.dtype != DT_I32) || y->type.dtype != x->type.dtype ||
+        type_count(&x->type) == 0 || (attrs->op != OP_ADD && attrs->op != OP_MAX && attrs->op != OP_MIN))
         return false;
-    ReduceState s = {{*x, *y}, *x, (x->type.dtype == DT_I32 ? INTEGER_SUM : SUM) + (attrs->op == OP_MAX ? GREATEST : attrs->op == OP_MIN ? LEAST : SUM)};
+    ReduceState s = {{*x, *y},
+                     *x,
+                     (x->type.dtype == DT_I32 ? INTEGER_SUM : SUM) + (attrs->op == OP_MAX   ? GREATEST
+                                                                      : attrs->op == OP_MIN ? LEAST
+                                                                                            : SUM)};
     s.kept[0].type = y->type;
     for (int axis = 0; axis < x->type.rank; axis++)
         s.reduced.type.dims[axis] = x->type.dims[axis] / y->type.dims[axis];

@@ -120,6 +120,26 @@ static Value *interpolation(const Net *n) {
     return build_resample(n->b, rounded(n, conv(n, image(n)), 0x1p-6, 60), &table, 1);
 }
 
+static Value *transposed_conv(const Net *n) {
+    Window window = {DIMS(4, 3), DIMS(2, 3), DIMS(1, 1), DIMS(1, 0), DIMS(1, 0), DIMS(13, 18)};
+    Value *y =
+        BUILD(n->b, &conv_transpose_primitive, (&(ConvAttrs){window, 1}), image(n), weights(n, DIMS(5, 3, 4, 3), 1));
+    return build_add_bias(n->b, y, build_binary_number(n->b, OP_MUL, numbers(n, DT_F32, DIMS(3), -9, 9), 0x1p-5));
+}
+
+// Its kernel is no multiple of its stride.
+static Value *uneven_transposed_conv(const Net *n) {
+    Window window = {DIMS(3, 1), DIMS(2, 2), DIMS(1, 1), DIMS(1, 0), DIMS(1, 0), DIMS(12, 11)};
+    return BUILD(n->b, &conv_transpose_primitive, (&(ConvAttrs){window, 1}), image(n), weights(n, DIMS(5, 3, 3, 1), 1));
+}
+
+static Value *embedding(const Net *n) {
+    Type type = type_make(DT_I64, DIMS(3));
+    Value *indices = build_checked_indices(n->b, build_input(n->b, "i", &type), 9);
+    Value *rows = build_take(n->b, weights(n, DIMS(9, 8), 0), indices, 0);
+    return build_matmul(n->b, rounded(n, rows, 0x1p-9, 128), weights(n, DIMS(8, 7), 1));
+}
+
 static Value *scaled_along_the_sum(const Net *n) {
     return conv_scaled_along(n, image(n), 1);
 }
@@ -143,6 +163,9 @@ static const struct {
     {padded_slice, "pad integer_conv"},
     {dense_layer, "integer_conv"},
     {interpolation, "integer_conv resample"},
+    {transposed_conv, "integer_conv"},
+    {uneven_transposed_conv, "integer_conv"},
+    {embedding, "gather gather gather integer_conv"},
     {scaled_along_the_sum, "conv add_bias"},
     {shared_term, "integer_conv"},
 };
@@ -172,7 +195,8 @@ REPEATED_TEST(quantised_networks_stay_in_bytes, 2 * G_N_ELEMENTS(nets)) {
     g_autofree char *heavy = heavy_operations(graph, &roundings);
     ck_assert_str_eq(heavy, nets[_i / 2].heavy);
     bool ends_in_floats = nets[_i / 2].build == shared_term || !strstr(heavy, "integer_conv");
-    ck_assert_int_eq(roundings, 1 + ends_in_floats);
+    g_autofree char *text = graph_to_text(graph);
+    ck_assert_msg(roundings == 1 + ends_in_floats, "%d roundings in\n%.3800s", roundings, text);
 
     g_autoptr(GPtrArray) rewritten = evaluated(graph, inputs);
     assert_tensors_close(expected, rewritten, 0);

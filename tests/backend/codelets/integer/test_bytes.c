@@ -58,8 +58,9 @@ static Value *convolved(Sweep *s, Dims image, int64_t columns, IntegerConvAttrs 
         [INTEGER_X] = activations(s, image),
         [INTEGER_W] = w.count == 2 && between(s, 0, 1)
                           ? build_transpose(b, any_bytes(s, dtype, DIMS(w.at[1], columns)), DIMS(1, 0))
-                      : dtype == DT_U8 && between(s, 0, 3) == 0 ? activations(s, w)
-                                                                : numbers(s, dtype, w, middle - reach, middle + reach - 1),
+                      : dtype == DT_U8 && between(s, 0, 3) == 0
+                          ? activations(s, w)
+                          : numbers(s, dtype, w, middle - reach, middle + reach - 1),
         [INTEGER_X_ZERO] = any_bytes(s, DT_U8, NO_DIMS),
         [INTEGER_W_ZERO] = build_broadcast(
             b, numbers(s, DT_I32, DIMS(ONE_OF(s, 1, columns)), middle - spread, middle + spread), DIMS(columns)),
@@ -170,7 +171,8 @@ static Value *matmul_at_saturation(Sweep *s) {
         tensor_set_int(weights, i, i == larger ? edge * 65 / 64 : edge);
     Value *w = build_constant(s->b, weights);
     Value *x = activations(s, DIMS(ONE_OF(s, 40, 301), dim_of(w, 1)));
-    return build_integer_conv(s->b, (Centred){x, any_bytes(s, DT_U8, NO_DIMS)}, (Centred){w}, &(ConvAttrs){.groups = 1});
+    return build_integer_conv(s->b, (Centred){x, any_bytes(s, DT_U8, NO_DIMS)}, (Centred){w},
+                              &(ConvAttrs){.groups = 1});
 }
 
 REPEATED_TEST(byte_conv_never_saturates, 24) {
