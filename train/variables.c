@@ -22,7 +22,8 @@ static InputUse use_of_input(const OnnxModel *model, const ModelNode *node, int 
     InputUse stated = node->op ? onnx_input_use(node->op, input) : USE_ANY;
     if (result == USE_CONTENTS && !IS_OP(node, "Shape", "Size"))
         return USE_CONTENTS;
-    if (input == 0 && IS_OP(node, "Identity", "Cast", "CastLike", "Reshape", "Squeeze", "Unsqueeze", "Transpose"))
+    if (input == 0 && IS_OP(node, "Identity", "Cast", "CastLike", "Reshape", "Squeeze", "Unsqueeze", "Transpose",
+                            "ai.graphcore::Reshape"))
         return result;
     if (input == 0 && result == USE_SETTING && IS_OP(node, "Slice", "Gather", "Expand", "Tile", "Flatten", "Split"))
         return USE_SETTING;
@@ -35,6 +36,16 @@ typedef struct {
     bool aliased; // an Identity node gives it a second name
 } Uses;
 
+// An argument of a call is used as its callee uses it.
+static InputUse use_in_callee(const ModelNode *node, int input, const Uses *uses) {
+    for (int i = 0; IS_OP(node, "ai.graphcore::Call") && i < node->attribute_count; i++) {
+        const ModelGraph *callee = node->attributes[i].graph;
+        if (callee && input < (int)callee->inputs->len)
+            return uses[slot_at(callee->inputs, input)].kind;
+    }
+    return USE_ANY;
+}
+
 static void note_uses(const OnnxModel *model, const ModelNode *node, Uses *uses) {
     InputUse result = USE_ANY;
     for (int i = 0; i < node->output_count; i++)
@@ -45,7 +56,8 @@ static void note_uses(const OnnxModel *model, const ModelNode *node, Uses *uses)
             continue;
         Uses *use = &uses[node->reads[i]];
         InputUse kind = use_of_input(model, node, i, result);
-        use->kind = MAX(use->kind, kind);
+        InputUse inner = use_in_callee(node, i, uses);
+        use->kind = MAX(use->kind, MAX(kind, inner));
         use->readers++;
         use->aliased |= IS_OP(node, "Identity");
     }
@@ -157,7 +169,8 @@ static void choose_statistics(Variables *variables, const OnnxModel *model, char
         g_hash_table_add(taken, *name);
     for (int position = 0; position < (int)model->graph->nodes->len; position++) {
         const ModelNode *node = model_node(model->graph, position);
-        bool is_batch_norm = IS_OP(node, "BatchNormalization") && node->input_count == 5;
+        bool is_batch_norm =
+            IS_OP(node, "BatchNormalization", "ai.graphcore::BatchNormalization") && node->input_count == 5;
         for (int i = 1; is_batch_norm && i < MIN(node->output_count, 3); i++) {
             if (node->outputs[i] == NO_SLOT || node->reads[i + 2] == NO_SLOT)
                 continue;

@@ -7,8 +7,9 @@
 
 enum { MAX_NOTES = 16 };
 
-// Ops of one domain, and the attributes that ONNX's or ONNX Runtime's schemas give them. One that only some opsets have
-// is followed by `:first-last`, of which either may be left out. An op that is not here, such as a plugin's, takes any.
+// Ops of one domain, and the attributes that the schemas of ONNX, ONNX Runtime or PopART give them. One that only some
+// opsets have is followed by `:first-last`, of which either may be left out. An op that is not here, such as a
+// plugin's, takes any.
 static const struct {
     const char *ops, *attributes;
 } SCHEMAS[] = {
@@ -132,6 +133,39 @@ static const struct {
     {"Trilu", "upper"},
     {"Unique", "axis sorted"},
     {"Upsample", "height_scale:-6 mode scales:7-8 width_scale:-6"},
+    {"ai.graphcore::Atan2 BitwiseAnd BitwiseNot BitwiseOr BitwiseXnor BitwiseXor Detach Expm1 Fmod Gelu GeluErf Log1p "
+     "NearbyInt Nop Remainder ReplicatedAllReduce ReplicatedReduceScatter Round SplineWeighting Swish",
+     ""},
+    {"ai.graphcore::BatchNormalization", "epsilon momentum unbiased_variance"},
+    {"ai.graphcore::Bucketize", "right"},
+    {"ai.graphcore::Call", "callee num_outputs"},
+    {"ai.graphcore::Ctc", "blank outDataType reduction zeroInfinity"},
+    {"ai.graphcore::CtcBeamSearchDecoder", "beam_width blank top_paths"},
+    {"ai.graphcore::DepthToSpace", "blocksize mode"},
+    {"ai.graphcore::DynamicAdd DynamicSlice DynamicUpdate DynamicZero", "axes noOverlap sizes"},
+    {"ai.graphcore::GroupNormalization", "epsilon num_groups"},
+    {"ai.graphcore::GroupedGather", "axis group_size"},
+    {"ai.graphcore::IdentityLoss", "reduction"},
+    {"ai.graphcore::IncrementMod", "increment modulus"},
+    {"ai.graphcore::Init", "batch_axis data_type init_type shape tensor_type"},
+    {"ai.graphcore::L1", "lambda reduction"},
+    {"ai.graphcore::LSTM", "output_full_sequence"},
+    {"ai.graphcore::MultiConv",
+     "cycleBackOff dilations inDilations numConvs outPads pads perConvReservedTiles planType strides"},
+    {"ai.graphcore::Nll", "ignoreIndex inputIsLogProbability reduction"},
+    {"ai.graphcore::NormalizeImage Scale", "scale"},
+    {"ai.graphcore::ReduceMedian", "axes keepdims"},
+    {"ai.graphcore::Reshape", "shape"},
+    {"ai.graphcore::Reverse", "dimensions"},
+    {"ai.graphcore::ScaledAdd", "scale0 scale1"},
+    {"ai.graphcore::ScatterReduce", "axis axis_size enable_index_broadcast group_size reduction"},
+    {"ai.graphcore::SequenceSlice", "zeroUnused"},
+    {"ai.graphcore::ShapedDropout", "ratio shape"},
+    {"ai.graphcore::Slice", "axes ends starts"},
+    {"ai.graphcore::Sort", "axis descending stable"},
+    {"ai.graphcore::SplineBasis", "degree"},
+    {"ai.graphcore::Subsample", "strides"},
+    {"ai.graphcore::TensorRemap", "remap_type"},
     {"ai.onnx.ml::ArrayFeatureExtractor", ""},
     {"ai.onnx.ml::Binarizer", "threshold"},
     {"ai.onnx.ml::CastMap", "cast_to map_form max_map"},

@@ -1,11 +1,8 @@
 // Gradient, from ONNX's training preview. frontend/model/resolve.c has turned the function that it names into a
 // subgraph.
-#include "frontend/op.h"
-#include "ir/builder.h"
+#include "frontend/ops/shared.h"
 
-// A node that is neither folded nor merged, so that it can be differentiated by even where an input is a constant, or
-// the same value as another.
-static Value *variable(Builder *b, Value *x) {
+Value *as_variable(Builder *b, Value *x) {
     bool merges = b->merges;
     b->folds = b->merges = false;
     Value *copy = BUILD(b, &map_primitive, &(MapAttrs){.op = OP_COPY}, x);
@@ -23,7 +20,7 @@ static void import_gradient(OnnxCall *c) {
     for (int i = 0; i < c->input_count; i++) {
         onnx_require(c, i >= count || dtype_is_float(dtype_of(c->in[i])), "input %d is %s, and has no gradient", i,
                      type_text(&c->in[i]->type).text);
-        inputs[i] = i < count ? variable(c->b, c->in[i]) : c->in[i];
+        inputs[i] = i < count ? as_variable(c->b, c->in[i]) : c->in[i];
     }
     attr_graph_call(c, "body", inputs, c->input_count, &y, 1);
     Value *seed = build_filled(c->b, &y->type, 1), **gradients = build_alloc(c->b, count, sizeof(Value *));

@@ -1,6 +1,7 @@
 // Random ops and Dropout. There is no generator state: an element's bits are a hash of the node's key and the
 // element's number, so they are ordinary maps, and the same on any device and any number of tiles.
 #include "frontend/ops/common.h"
+#include "frontend/ops/shared.h"
 
 #include <float.h>
 
@@ -40,6 +41,10 @@ static Value *unit_uniform(Builder *b, Value *bits, DType like) {
     return times(b, whole, ldexp(1, -digits));
 }
 
+Value *random_fractions(OnnxCall *c, Dims dims, DType like) {
+    return unit_uniform(c->b, random_bits(c, dims), like);
+}
+
 // The type of the result: the input's for the ops that have one, and otherwise the attributes'.
 static Type drawn_type(OnnxCall *c) {
     Value *like = c->in[0];
@@ -54,7 +59,7 @@ static void import_uniform(OnnxCall *c) {
     Builder *b = c->b;
     Type type = drawn_type(c);
     double low = attr_float(c, "low", 0), high = attr_float(c, "high", 1);
-    Value *unit = unit_uniform(b, random_bits(c, type_dims(&type)), type.dtype);
+    Value *unit = random_fractions(c, type_dims(&type), type.dtype);
     c->out[0] = build_cast(b, plus(b, times(b, unit, high - low), low), type.dtype);
 }
 
@@ -73,7 +78,7 @@ static void import_normal(OnnxCall *c) {
 static void import_bernoulli(OnnxCall *c) {
     Builder *b = c->b;
     Value *chance = build_widened(b, c->in[0]);
-    Value *hit = below(b, unit_uniform(b, random_bits(c, dims_of(chance)), dtype_of(chance)), chance);
+    Value *hit = below(b, random_fractions(c, dims_of(chance), dtype_of(chance)), chance);
     c->out[0] = build_cast(b, hit, attr_dtype(c, "dtype", dtype_of(c->in[0])));
 }
 
@@ -86,7 +91,7 @@ static void import_multinomial(OnnxCall *c) {
     onnx_require(c, dtype == DT_I32 || dtype == DT_I64, "dtype must be i32 or i64, but is %s", dtype_name(dtype));
     onnx_require(c, classes > 0, "there are no classes to draw from");
     Value *cumulative = build_unsqueeze(b, build_scan(b, OP_ADD, build_softmax(b, logits, 1, false), 1), 1);
-    Value *draws = unit_uniform(b, random_bits(c, DIMS(dim_of(logits, 0), samples, 1)), dtype_of(logits));
+    Value *draws = random_fractions(c, DIMS(dim_of(logits, 0), samples, 1), dtype_of(logits));
     draws = build_mul(b, draws, build_slice_axis(b, cumulative, 2, classes - 1, classes));
     Value *reached = at_most(b, build_slice_axis(b, cumulative, 2, 0, classes - 1), draws);
     c->out[0] = build_squeeze(b, build_reduce(b, OP_ADD, build_cast(b, reached, dtype), DIMS(2)), 2);
@@ -113,7 +118,7 @@ static void import_dropout(OnnxCall *c) {
     if (ratio) {
         double share = ratio->is_constant ? tensor_double(build_contents(b, ratio), 0) : 0;
         onnx_require(c, share >= 0 && share < 1, "ratio is %g, but must be in [0, 1)", share);
-        kept = at_most(b, ratio, unit_uniform(b, random_bits(c, dims_of(x)), dtype_of(x)));
+        kept = at_most(b, ratio, random_fractions(c, dims_of(x), dtype_of(x)));
         Value *one = build_number(b, ratio, 1), *gain = build_div(b, one, build_sub(b, one, ratio));
         c->out[0] = build_cast(b, where_else(b, kept, build_mul(b, build_widened(b, x), gain), 0), dtype_of(x));
     }

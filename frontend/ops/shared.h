@@ -62,6 +62,14 @@ Moments moments_over(Builder *b, Value *x, Dims axes);
 // 1 / sqrt(variance + epsilon)
 Value *inverse_deviation(Builder *b, Value *variance, double epsilon);
 
+// ---- Random numbers and gradients, for the ops that use them inside.
+
+// Uniform in [0, 1), for an op with ONNX_RANDOM. The type is f64 for f64, and otherwise f32.
+Value *random_fractions(OnnxCall *c, Dims dims, DType like);
+// A copy that is neither folded nor merged, so that it can be differentiated by even where x is a constant, or the
+// same value as another.
+Value *as_variable(Builder *b, Value *x);
+
 // ---- Quantised numbers, where real = (quantised - zero point) * scale, for the ops that compute with them.
 
 // The scale and the zero point broadcast to the values. A NULL zero point is zero.
