@@ -61,8 +61,9 @@ static void print_model_flops(Runner *runner) {
 
 static void print_program(const Program *program) {
     double flops = 0;
+    g_autofree int64_t *runs = count_step_runs(program, NULL);
     for (guint i = 0; i < program->steps->len; i++)
-        flops += program_step(program, i)->flops;
+        flops += program_step(program, i)->flops * (double)runs[i];
     printf("%-*s%s in the program's %u steps\n", LABEL_WIDTH, "FLOPs", count_text(flops), program->steps->len);
     printf("%-*s%s", LABEL_WIDTH, "device", printable(program->device.name));
     if (program->device.target->tiled)

@@ -12,7 +12,7 @@ typedef struct {
     double flops, half_flops, single_flops; // all of them, and those in f16 and in f32
     int64_t vertices, copies, weight_bytes;
     double streamed_cycles;
-    bool has_jumps;
+    bool has_uncounted_jumps;
 } Collector;
 
 const json_t *report_member(const json_t *object, const char *path) {
@@ -42,7 +42,6 @@ static void add_step(Collector *c, const Program *program, guint index, const St
     bool is_setup = index < program->setup_steps;
     step_cost_add(is_setup ? &c->setup : &c->total, cost, is_setup ? 1 : runs);
     const Vertex *vertex = first_vertex(program, step);
-    c->has_jumps |= step->kind == STEP_JUMP;
     if (!is_setup && cost->streamed_bytes > 0)
         c->streamed_cycles += (double)(cost->host * runs) * (double)cost->streamed_bytes / (double)cost->host_bytes;
     c->flops += step->flops * (double)runs;
@@ -56,7 +55,7 @@ static void add_step(Collector *c, const Program *program, guint index, const St
 }
 
 // Adds the op that begins at step `first`, and returns the step after it.
-static guint add_op(Collector *c, const Program *program, guint first, const StepCost *costs, int64_t runs) {
+static guint add_op(Collector *c, const Program *program, guint first, const StepCost *costs, const int64_t *runs) {
     const Step *head = program_step(program, first);
     json_int_t first_step = (json_int_t)json_array_size(c->steps);
     StepCost sum = {0};
@@ -65,9 +64,9 @@ static guint add_op(Collector *c, const Program *program, guint first, const Ste
     guint end = first;
     for (; end < program->steps->len && same_op(head, program_step(program, end)); end++) {
         const Step *step = program_step(program, end);
-        add_step(c, program, end, &costs[end], runs);
-        step_cost_add(&sum, &costs[end], runs);
-        flops += step->flops * (double)runs;
+        add_step(c, program, end, &costs[end], runs[end]);
+        step_cost_add(&sum, &costs[end], runs[end]);
+        flops += step->flops * (double)runs[end];
         if (first_vertex(program, step))
             chip = (int)first_vertex(program, step)->tile / program->device.tiles;
     }
@@ -92,7 +91,19 @@ static void add_memory(Collector *c, const Program *program, int64_t first_step)
         report_tensors(c->tensors, program, first_step, c->request->with_maps);
 }
 
-static void add_program(Collector *c, const Program *program, int64_t runs) {
+bool has_conditional_jumps(const Program *program) {
+    for (guint i = 0; i < program->steps->len; i++)
+        if (program_step(program, i)->kind == STEP_JUMP && program_step(program, i)->rounds == 0)
+            return true;
+    return false;
+}
+
+static void add_program(Collector *c, const Program *program, int64_t listings) {
+    const int64_t *counted = c->request->jump_counts ? g_hash_table_lookup(c->request->jump_counts, program) : NULL;
+    g_autofree int64_t *runs = count_step_runs(program, counted);
+    for (guint i = 0; !counted && i < program->steps->len; i++)
+        runs[i] *= listings;
+    c->has_uncounted_jumps |= !counted && has_conditional_jumps(program);
     g_autofree StepCost *costs = program->device.target->account_cycles(program);
     int64_t first_step = (int64_t)json_array_size(c->steps);
     for (guint i = 0; i < program->setup_steps; i++)
@@ -174,7 +185,7 @@ json_t *report_build(const ReportRequest *request) {
     json_object_set_new(report, "steps", c.steps);
     json_object_set_new(report, "tensors", c.tensors);
     report_totals(report);
-    Arithmetic arithmetic = {c.half_flops, c.single_flops, request->device->fp16_macs, c.has_jumps};
+    Arithmetic arithmetic = {c.half_flops, c.single_flops, request->device->fp16_macs, c.has_uncounted_jumps};
     json_object_set_new(report, "advice", report_advice(report, request, &arithmetic));
     return report;
 }

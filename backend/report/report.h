@@ -23,9 +23,13 @@ typedef struct {
     GivenFlags given;
     // Compiles the model with one more flag, and returns its examples a second, or 0 if that fails. May be NULL.
     double (*try_flag)(const char *model, const char *flag, const char *value);
+    GHashTable *jump_counts; // of one run (see backend/program/machine.h), or NULL if there was none
 } ReportRequest;
 
 json_t *report_build(const ReportRequest *request);
+
+// Whether data decides how often some of its steps run.
+bool has_conditional_jumps(const Program *program);
 
 // Follows a path such as "cycles.total".
 const json_t *report_member(const json_t *object, const char *path);
@@ -38,7 +42,7 @@ void report_totals(json_t *report);
 typedef struct {
     double half_flops, single_flops; // in f16 and in f32
     int half_macs;                   // a cycle a tile, with the partial sums that the programs use
-    bool has_jumps;
+    bool has_uncounted_jumps;
 } Arithmetic;
 
 json_t *report_advice(const json_t *report, const ReportRequest *request, const Arithmetic *arithmetic);

@@ -127,3 +127,21 @@ TEST(the_page_keeps_names_as_text_and_never_replaces_the_model) {
     assert_shell(1, "will not replace", "tessera report m.onnx -o m.onnx");
     assert_shell(2, "tiled device", "tessera report m.onnx --device host -o page.html");
 }
+
+// Each round's matmul is 2 * 8 * 8 FLOPs.
+REPEATED_TEST(a_body_is_counted_as_often_as_it_runs, 4) {
+    static const struct {
+        const char *inputs, *loop, *flags;
+    } cases[] = {
+        {"", "n = i64[] {50}; y = Loop(n, _, x) body=(i, c, v) -> (c, u) {", ""},
+        {", n: i64[]", "y = Loop(n, _, x) body=(i, c, v) -> (c, u) {", "-i n=50"},
+        {", n: i64[]", "last, y = Loop(n, _, x) body=(i, c, v) -> (c, u, u) {", "-i n=50"},
+        // This one is interpreted.
+        {", n: i64[]", "last, y = Loop(_, _, x) body=(i, c, v) -> (more, u, u) { more = Less(i, n);", "-i n=49"},
+    };
+    enter_scratch_folder();
+    g_autofree char *model = g_strdup_printf("(x: f32[1,8]%s) -> (y) { w = f32[8,8] random; %s u = MatMul(v, w); }; }",
+                                             cases[_i].inputs, cases[_i].loop);
+    write_model("m.onnx", model);
+    assert_shell(0, "\"flops\": 6400\\b", "tessera report m.onnx --tiles 2 --json %s | cut -d[ -f1", cases[_i].flags);
+}
