@@ -26,14 +26,14 @@ typedef struct {
     const char *origin; // the members' ONNX nodes
     Value *overwrites;  // the operand that the inplace pass lets the result overwrite, or NULL
 
-    Chain chain;
-    ChainInput inputs[MAX_CHAIN_INPUTS];
-    int input_count;
-
     // The result may be a reshape of the head's. The residual is shaped like one or the other, and the bias has as
     // many elements as the head's result has columns (or channels), on one axis.
     Epilogue epilogue;
     Value *bias, *residual;
+
+    int input_count; // of a chain. What follows is most of the struct, so other groups end here.
+    ChainInput inputs[MAX_CHAIN_INPUTS];
+    Chain chain;
 } Group;
 
 // Returns each node's group, by position, in the graph's arena. Without `fuse`, each group has one node.

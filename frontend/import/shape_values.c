@@ -12,12 +12,19 @@ static bool measures(const ModelNode *node) {
     return g_str_equal(node->op_name, "Shape") || g_str_equal(node->op_name, "Size");
 }
 
+// Rows of a table of weights, such as the positions' embeddings, are quicker to gather in the run than to store.
+static bool gathers_weights(const Environment *env, const ModelNode *node) {
+    Slot table = g_str_equal(node->op_name, "Gather") && node->input_count > 0 ? node->reads[0] : NO_SLOT;
+    const Onnx__TensorProto *weights = table == NO_SLOT ? NULL : model_value(env->model, table)->initializer;
+    return weights && weights->n_dims > 1 && weights->data_type != DT_I64;
+}
+
 static bool computes_on_shapes(const Environment *env, const ShapeValues *shapes, const ModelNode *node) {
     for (int i = 0; !measures(node) && i < node->read_count; i++)
         if (node->reads[i] != NO_SLOT && !env->at[node->reads[i]].constant &&
             !is_shape_value(env, shapes, node->reads[i]))
             return false;
-    return !node_is_constant(env, node);
+    return !node_is_constant(env, node) && !gathers_weights(env, node);
 }
 
 ShapeValues *shape_values_find(const Environment *env, const GArray *outputs) {

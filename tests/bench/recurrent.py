@@ -107,6 +107,7 @@ LONG_JOBS = {
     "voice": (JOBS["voice"][0], 100_000, 1, 64),
     "gru-16": (JOBS["gru-16"][0], 100_000, 1, 8),
     "gru-128": (lambda: layer("GRU", 64, 128, 2), 100_000, 1, 64),
+    "gru-128-short": (lambda: layer("GRU", 64, 128, 2), 16_000, 1, 64),
     "int8-128": (JOBS["int8-128"][0], 100_000, 1, 128),
     "scan": (JOBS["scan"][0], 100_000, 1, 32),
     "loop": (JOBS["loop"][0], 100_000, 1, 32),

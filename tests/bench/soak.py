@@ -37,6 +37,7 @@ TRANSFORMER = f"""transformer (float[B,N,32] x) => (float[B,N,32] x2) {{
     x0 = Add(x, rows)
     {"".join(LAYER.format(i=i, next=i + 1) for i in range(2))}
 }}"""
+ATTENTION = "attention (float[1,1,N,16] x) => (float[1,1,N,16] y) { y = Attention<is_causal = 1>(x, x, x) }"
 RECURRENT = "recurrent (float[N,B,32] x) => (float[N,1,B,32] y) { y = LSTM<hidden_size = 32>(x, gates, gates) }"
 CNN = """cnn (float[1,3,H,W] x) => (float[1,16,1,1] y) {
     a = Conv<pads = [1, 1, 1, 1], strides = [2, 2]>(x, first)
@@ -58,6 +59,7 @@ WEIGHTS = {
 Shapes = Callable[[np.random.Generator], tuple[int, ...]]
 JOBS: dict[str, tuple[str, Shapes]] = {
     "transformer": (TRANSFORMER, lambda rng: (int(rng.integers(1, 5)), int(rng.integers(1, 400)), 32)),
+    "attention": (ATTENTION, lambda rng: (1, 1, int(rng.integers(1, 2049)), 16)),
     "recurrent": (RECURRENT, lambda rng: (int(rng.integers(1, 1000)), int(rng.integers(1, 5)), 32)),
     "cnn": (CNN, lambda rng: (1, 3, int(rng.integers(16, 300)), int(rng.integers(16, 300)))),
 }

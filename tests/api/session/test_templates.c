@@ -13,6 +13,9 @@ static const struct {
      "e = Softmax(a); v = MatMul(e, q); u = Transpose(v) perm=[0,2,1,3]; t = Reshape(u, s);",
      true},
     {"table = f32[512,8] random; rows = Slice(table, zero, n); t = Add(x, rows);", true},
+    {"m = Squeeze(n); from = i64[] {0}; by = i64[] {1}; i = Range(from, m, by); table = f32[512,8] random;"
+     "rows = Gather(table, i); t = Add(x, rows);",
+     true},
     {"m = Squeeze(n); from = i64[] {0}; by = i64[] {1}; i = Range(from, m, by); f = Cast(i) to=1;"
      "g = Unsqueeze(f, one); t = Mul(x, g);",
      true},
