@@ -64,15 +64,17 @@ static double try_flag(const char *path, const char *flag, const char *value);
 static GPtrArray *counted_programs(Runner *runner, GHashTable *jump_counts, GError **error) {
     runner->session->machine_options.jump_counts = jump_counts;
     g_autoptr(GPtrArray) programs = runner_programs(runner, error);
-    bool needs_run = programs && programs->len && given_inputs.arguments && !session_stage_break(runner->session) && has_conditional_jumps(programs->pdata[0]);
-    return !needs_run || (inputs_make_up(runner, error) && runner_run(runner, error)) ? g_steal_pointer(&programs) : NULL;
+    bool needs_run = programs && programs->len && given_inputs.arguments && !session_stage_break(runner->session) &&
+                     has_conditional_jumps(programs->pdata[0]);
+    return !needs_run || (inputs_make_up(runner, error) && runner_run(runner, error)) ? g_steal_pointer(&programs)
+                                                                                      : NULL;
 }
 
 static json_t *build_report(Runner *runner, bool is_trial, GError **error) {
     int64_t examples = 0;
     g_autoptr(GHashTable) jump_counts = jump_counts_new();
-    g_autoptr(GPtrArray) programs =
-        training_requested() ? training_programs(runner, &examples, error) : counted_programs(runner, jump_counts, error);
+    g_autoptr(GPtrArray) programs = training_requested() ? training_programs(runner, &examples, error)
+                                                         : counted_programs(runner, jump_counts, error);
     if (!programs)
         return NULL;
     Device device;
@@ -96,7 +98,7 @@ static json_t *build_report(Runner *runner, bool is_trial, GError **error) {
                              .examples = examples ? examples : batch,
                              .given = given_flags(runner, batch),
                              .try_flag = !is_trial && can_try_flags(runner, programs) ? try_flag : NULL,
-.jump_counts = jump_counts};
+                             .jump_counts = jump_counts};
     json_t *report = report_build(&request);
     progress_end();
     return report;
@@ -146,6 +148,7 @@ COMMAND(.name = "report", .usage = "MODEL [OTHER] [--json | -o REPORT.html]",
         .summary = "show a model's memory and modelled cycles",
         .description = "Says whether a model fits its device, how full each tile is, where the modelled cycles go, and "
                        "what might save some. Given two models or executables, it compares them. A model of several "
-                       "stages is run once, on made-up inputs if none are given; so is one whose branches or loops depend on the inputs that are given.",
+                       "stages is run once, on made-up inputs if none are given; so is one whose branches or loops "
+                       "depend on the inputs that are given.",
         .flags = flags, .groups = {&input_flags, &compiler_flags, &training_flags, &run_time_flags}, .min_operands = 1,
         .max_operands = 2, .run = report)

@@ -165,6 +165,8 @@ static void derive_keys(Builder *b, Node *node) {
     for (int i = 0; i < node->op.input_count; i++)
         g_byte_array_append(bytes, (const guint8 *)&node->inputs[i]->key, sizeof(Key));
     Key key = key_of_bytes(bytes->data, bytes->len);
+    for (int i = 0; i < node->op.input_count; i++)
+        key = key_inherit(key, node->inputs[i]->key);
     for (int i = 0; i < node->op.output_count; i++)
         node->outputs[i].key = key_derive(key, (int[]){i, node->op.output_count}, 2 * sizeof(int));
 }

@@ -3,14 +3,24 @@
 #include <string.h>
 #include <xxhash.h>
 
+enum { TRANSIENT = 1 }; // a bit of a key's high half
+
+bool key_is_transient(Key key) {
+    return key.high & TRANSIENT;
+}
+
+Key key_inherit(Key key, Key source) {
+    return (Key){key.low, key.high | (source.high & TRANSIENT)};
+}
+
 Key key_of_bytes(const void *bytes, size_t size) {
     XXH128_hash_t hash = XXH3_128bits(bytes, size);
-    return (Key){hash.low64, hash.high64};
+    return (Key){hash.low64, hash.high64 & ~(uint64_t)TRANSIENT};
 }
 
 Key key_derive(Key key, const void *bytes, size_t size) {
     Key both[] = {key, key_of_bytes(bytes, size)};
-    return key_of_bytes(both, sizeof both);
+    return key_inherit(key_of_bytes(both, sizeof both), key);
 }
 
 guint key_hash(gconstpointer key) {
@@ -26,14 +36,14 @@ static uint64_t process_salt(void) {
     static gsize salt;
     if (g_once_init_enter(&salt)) {
         g_autoptr(GRand) random = g_rand_new();
-        g_once_init_leave(&salt, (gsize)g_rand_int(random) << 32 | g_rand_int(random) | 1);
+        g_once_init_leave(&salt, (gsize)g_rand_int(random) << 32 | g_rand_int(random) | TRANSIENT);
     }
     return salt;
 }
 
 Key key_unique(void) {
     static _Atomic uint64_t count;
-    return (Key){++count, ~process_salt()};
+    return (Key){++count, ~process_salt() | TRANSIENT};
 }
 
 Key aligned_key(Key bytes, const Type *type) {
@@ -197,9 +207,9 @@ Tensor *constant_bytes(const Value *value, View *view, GError **error) {
     const Node *source = source_of(value);
     for (; source && op_is_view(&source->op); source = source_of(source->inputs[0]))
         g_ptr_array_add(views, (void *)&source->op);
-    if (!source || source->op.primitive != &align_primitive)
+    Tensor *bytes = aligned_source(source);
+    if (!bytes)
         return constant_view(value, view, error);
-    Tensor *bytes = source->inputs[0]->node->tensor;
     int64_t offset = 0;
     *view = view_dense(&source->outputs->type, bytes->data);
     for (guint i = views->len; i-- > 0;) {

@@ -73,8 +73,7 @@ Weights weights_of(Lowering *l, Value *value) {
 
 // The bytes of a constant that the model's file holds at an odd address; NULL for any other.
 static Tensor *misaligned_bytes(const Value *constant) {
-    const Node *lazy = constant ? constant->node->lazy : NULL;
-    return lazy && lazy->op.primitive == &align_primitive ? lazy->inputs[0]->node->tensor : NULL;
+    return aligned_source(constant ? constant->node->lazy : NULL);
 }
 
 Operand constant_to_move(Lowering *l, const Value *constant) {

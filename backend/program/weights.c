@@ -109,7 +109,8 @@ GArray *weight_store_list(const WeightStore *store) {
     for (void *value; g_hash_table_iter_next(&entries, NULL, &value);) {
         Entry *entry = value;
         Key own_key = tensor_key(entry->tensor);
-        if (!key_equal(&own_key, &entry->key) && entry->tensor->type.dtype != DT_STRING)
+        if (!key_is_transient(entry->key) && !key_equal(&own_key, &entry->key) &&
+            entry->tensor->type.dtype != DT_STRING)
             g_array_append_vals(weights, &(StoredWeight){entry->key, tensor_ref(entry->tensor)}, 1);
     }
     g_array_sort(weights, compare_keys);

@@ -33,7 +33,7 @@ typedef struct {
 
 // A new array of StoredWeight, which owns its tensors.
 GArray *stored_weights_new(void);
-// The same, with all that were computed and not merely noted, in the order of their keys.
+// The same, with all that were computed and that another process could find, in the order of their keys.
 GArray *weight_store_list(const WeightStore *store);
 // Adds weights that are never forgotten. They come from a file, so from now on what is found may be of any type.
 void weight_store_adopt(WeightStore *store, const GArray *weights);

@@ -140,7 +140,8 @@ json_t *report_advice(const json_t *report, const ReportRequest *request, const 
     advise_on_precision(&a);
     advise_on_batch(&a);
     if (arithmetic->has_uncounted_jumps)
-        say(&a, "Data decides which branches run, or how long loops do, so each is counted once. With -i, they are counted as they run.");
+        say(&a, "Data decides which branches run, or how long loops do, so each is counted once. With -i, they are "
+                "counted as they run.");
     if (request->interpreted_ops > 0)
         say(&a, "%d %s on the host, whose time is not counted. Fixing shapes (--shape, --const) may help.",
             request->interpreted_ops, request->interpreted_ops == 1 ? "step runs" : "steps run");
