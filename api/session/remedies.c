@@ -24,15 +24,18 @@ void add_remedies(const CompileOptions *options, const Graph *graph, const Short
         g_string_append(text, "--precision fp16, ");
     if (training && !training->recompute && training->part != PART_UPDATE)
         g_string_append(text, "--recompute, ");
-    if (options->batch > 1)
-        g_string_append(text, training ? "a smaller --batch with --accumulate, " : "a smaller --batch, ");
+    // Outside training, all that must be live grows with the batch.
+    double need = (double)MAX(shortfall->live_bytes, shortfall->largest_tensor);
+    double most = fmin(floor((double)options->batch * room / need), (double)options->batch - 1);
+    if (options->batch > 1 && training)
+        g_string_append(text, "a smaller --batch with --accumulate, ");
+    else if (options->batch > 1 && most >= 1)
+        g_string_append_printf(text, "--batch %.0f%s, ", most, most > 1 ? " or less" : "");
     else if (!training && (options->dims || options->shapes))
         g_string_append(text, "smaller sizes in --dim or --shape, ");
     // A tensor stays on one chip, so only a larger chip helps one that fills it.
     if ((double)shortfall->largest_tensor > room)
-        g_string_append_printf(
-            text, "--tiles %.0f or more, ",
-            ceil((double)MAX(shortfall->live_bytes, shortfall->largest_tensor) / room * device->tiles));
+        g_string_append_printf(text, "--tiles %.0f or more, ", ceil(need / room * device->tiles));
     else if (device->chips < MAX_CHIPS)
         g_string_append_printf(text, "--chips %.0f or more, ",
                                fmax(ceil((double)shortfall->live_bytes / room * device->chips), device->chips + 1));

@@ -9,6 +9,8 @@
 #define WEIGHTS_SHARE 0.7
 // A flag that gains less is not worth a line.
 #define LEAST_GAIN 1.05
+// Below this share of the peak, fixed costs rule a run.
+#define IDLE_SHARE 0.05
 
 typedef struct {
     const json_t *report;
@@ -61,12 +63,11 @@ static void advise_on_streaming(const Adviser *a) {
     const Device *device = a->request->device;
     double cycles = figure(a, "streamed_cycles"), room = WEIGHTS_SHARE * device->tiles * (double)device->bytes_per_tile;
     int64_t chips = MAX((int64_t)ceil(figure(a, "weight_bytes") / room), device->chips + 1);
-    g_autofree char *reason =
-        g_strdup_printf("%.1f MB of weights are streamed from the host in every run, in %.0f%% of "
-                        "the cycles",
-                        figure(a, "streamed_bytes") / 1e6, percent(a, cycles));
+    // Cutting a model between chips may leave one of them as full as before.
+    int64_t tiles = (int64_t)ceil(MAX(figure(a, "weight_bytes") / room / device->chips, 1.25) * device->tiles);
+    g_autofree char *reason = g_strdup_printf("Streaming weights takes %.0f%% of the cycles", percent(a, cycles));
     if (chips > MAX_CHIPS || !suggest_number(a, reason, "chips", chips, cycles))
-        say(a, "%s.", reason);
+        suggest_number(a, reason, "tiles", tiles, cycles);
 }
 
 static void advise_on_precision(const Adviser *a) {
@@ -116,6 +117,8 @@ static void advise_on_batch(const Adviser *a) {
         suggest_number(a, "A larger batch shares the weights' transfers", "batch", given->batch * factor, 0);
     else if (waiting > figure(a, "cycles.compute"))
         suggest_number(a, "Tiles spend longer exchanging than computing", "batch", given->batch * factor, 0);
+    else if (figure(a, "flops") > 0 && figure(a, "share_of_peak") < IDLE_SHARE)
+        suggest_number(a, "A run has too little work to fill the tiles", "batch", given->batch * factor, 0);
 }
 
 static void advise_on_links(const Adviser *a) {

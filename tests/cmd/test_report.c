@@ -88,6 +88,19 @@ TEST(streaming_is_said_first_and_advice_has_the_rate_that_it_reaches) {
     ck_assert(!strstr(shell("tessera report m.txt --tiles 1 --precision fp16").out, "--precision"));
 }
 
+TEST(a_run_that_leaves_the_tiles_idle_is_advised_a_larger_batch) {
+    write_product(1, 64);
+    assert_shell(0, "--batch 4 reaches \\d+ examples/s", "tessera report m.txt");
+}
+
+// One matmul cannot be cut between chips.
+TEST(streaming_that_more_chips_would_not_end_is_advised_more_tiles) {
+    write_product(8, 640);
+    Outcome outcome = assert_shell(0, "Streaming weights takes \\d+% of the cycles. --tiles \\d+ reaches",
+                                   "tessera report m.txt --tiles 2");
+    ck_assert(!strstr(outcome.out, "--chips"));
+}
+
 TEST(what_plainly_cannot_fit_is_refused_with_flags_that_are_not_yet_given) {
     write_product(4096, 64);
     assert_shell(1,
@@ -97,8 +110,7 @@ TEST(what_plainly_cannot_fit_is_refused_with_flags_that_are_not_yet_given) {
                                   "%x: f16[1,64,512] = input  %a = softmax(%x) axis=2  %b = softmax(%a) axis=2 "
                                   "%c = softmax(%b) axis=2  %y = concat(%x, %a, %b, %c) axis=1  output %y",
                                   -1, NULL));
-    assert_shell(1,
-                 "at least 1.0 MB of tensors are live at once.*Try a smaller --batch, --chips 3 or more, or --device",
+    assert_shell(1, "at least 1.0 MB of tensors are live at once.*Try --batch 1, --chips 3 or more, or --device",
                  "tessera report m.txt --tiles 1 --precision fp16 --batch 4");
 }
 
