@@ -2,6 +2,7 @@
 #include "api/library.h"
 
 #include "api/config.h"
+#include "api/session/state.h"
 #include "frontend/files/tensor_file.h"
 #include "ir/constant.h"
 #include "ir/support/files.h"
@@ -170,6 +171,8 @@ static bool apply_options(TesseraSession *session, const char *path, const Tesse
     TesseraOptions early = *options;
     if (options->constants)
         early.compile.batch = 0; // which inputs hold examples is not yet known
+    if (compiled && !session_add_state(session->session, &options->compile, error))
+        return false;
     if (compiled ? !library_check_repeated_flags(session, options, error) : !library_configure(session, &early, error))
         return false;
     list_positional_inputs(session);

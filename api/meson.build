@@ -13,6 +13,7 @@ sources += files(
   'repeated_flags.c',
   'session/batch.c',
   'session/cache.c',
+  'session/capacity.c',
   'session/compile.c',
   'session/compile_options.c',
   'session/file.c',

@@ -148,10 +148,29 @@ static bool set_cut_at(TesseraOptions *options, const char *value, GError **erro
     return append_names(&options->compile.lowering.cuts, value, error);
 }
 
+static bool parse_precision(const char *text, bool *is_half, GError **error) {
+    *is_half = g_str_equal(text, "fp16");
+    return *is_half || g_str_equal(text, "fp32") || usage_error(error, "expected fp32 or fp16, and got '%s'", text);
+}
+
 static bool set_precision(TesseraOptions *options, const char *value, GError **error) {
-    options->compile.passes.half_precision = g_str_equal(value, "fp16");
-    return options->compile.passes.half_precision || g_str_equal(value, "fp32") ||
-           usage_error(error, "expected fp32 or fp16, and got '%s'", value);
+    return parse_precision(value, &options->compile.passes.half_precision, error);
+}
+
+static bool set_state(TesseraOptions *options, const char *value, GError **error) {
+    const char *output;
+    g_autofree char *input = split_assignment(value, "IN=OUT", &output, error);
+    if (input)
+        strv_append(&options->compile.state, value);
+    return input != NULL;
+}
+
+static bool set_state_precision(TesseraOptions *options, const char *value, GError **error) {
+    return parse_precision(value, &options->compile.half_state, error);
+}
+
+static bool set_last_position(TesseraOptions *options, const char *value, GError **error) {
+    return append_names(&options->compile.last_positions, value, error);
 }
 
 static bool set_keep_fp32(TesseraOptions *options, const char *value, GError **error) {
@@ -222,6 +241,9 @@ static const Option known_options[] = {
     {"batch", set_batch},
     {"const", set_const},
     {"output", set_output},
+    {"last-position", set_last_position},
+    {"state", set_state},
+    {"state-precision", set_state_precision},
     {"grad", set_grad},
     {"precision", set_precision},
     {"keep-fp32", set_keep_fp32},

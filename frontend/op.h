@@ -138,6 +138,7 @@ typedef struct {
     Value **items; // last as long as the graph
     // In place of `items`, for a sequence that the session holds: handing that on takes no time, however long it is.
     const RunValue *held;
+    const struct Padding *padding; // NULL unless it follows the length of a state: see frontend/import/padding/
 } OnnxValue;
 
 const OnnxValue *onnx_tensor(Builder *b, Value *value);

@@ -17,6 +17,7 @@ sources += files(
   'ops/conv.c',
   'ops/dequantize.c',
   'ops/fields.c',
+  'ops/fill_padding.c',
   'ops/indexing.c',
   'ops/integer.c',
   'ops/integer_patches.c',

@@ -6,6 +6,7 @@ endif
 test_sources = files(
   'api/executable/test_executable.c',
   'api/plugin/test_plugins.c',
+  'api/session/test_capacity.c',
   'api/session/test_memory.c',
   'api/session/test_session.c',
   'api/session/test_stages.c',

@@ -276,6 +276,8 @@ static bool get_options(GBytes *data, const Tsx__Options *message, CompileOption
     options->passes.keep_fp32 = get_strings(message->keep_fp32, message->n_keep_fp32);
     options->lowering.cuts = get_strings(message->cuts, message->n_cuts);
     options->static_only = message->static_only;
+    options->half_state = message->half_state;
+    options->last_positions = get_strings(message->last_positions, message->n_last_positions);
     options->batch = CLAMP(message->batch, 0, MAX_ELEMENTS);
     options->passes.optimize = message->optimize;
     options->passes.half_precision = message->half_precision;

@@ -222,6 +222,8 @@ static Tsx__Options *put_options(Writer *w, const CompileOptions *options) {
     message->keep_fp32 = put_strings(options->passes.keep_fp32, &message->n_keep_fp32);
     message->cuts = put_strings(options->lowering.cuts, &message->n_cuts);
     message->static_only = options->static_only;
+    message->has_half_state = message->half_state = options->half_state;
+    message->last_positions = put_strings(options->last_positions, &message->n_last_positions);
     message->has_batch = options->batch > 0;
     message->batch = options->batch;
     message->optimize = options->passes.optimize;

@@ -13,6 +13,8 @@ typedef struct {
     GHashTable *constants; // input name -> Tensor *
     char **outputs;        // values to compute in place of the model's outputs, or NULL
     char **state;          // "IN=OUT", with * for any text; or NULL
+    bool half_state;       // --state-precision fp16
+    char **last_positions; // outputs to cut to their last position, or NULL
     int64_t batch;         // the size of the inputs' first axis, or 0 for the model's own
     bool static_only;
     PassOptions passes;

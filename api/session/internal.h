@@ -74,6 +74,11 @@ struct Session {
 StageStart *session_first_stage(Session *session);
 // Finds or compiles the specialisation of a stage that serves the environment's values.
 Specialisation *session_specialise(Session *session, StageStart *stage_start, GError **error);
+// Points a whole stage at all of the model's inputs, if it was compiled for them; and runs it.
+bool session_bind_whole(const Session *session, Specialisation *specialisation, const RunValue *const *inputs);
+bool session_run_whole(Session *session, Specialisation *specialisation, RunValue *outputs, GError **error);
+// Runs the model on its states' arguments, and advances them: padded if it can, and otherwise by `run_exactly`.
+bool session_run_growing(Session *session, bool (*run_exactly)(Session *, GError **), GError **error);
 // Drops all that has been compiled.
 void session_forget_specialisations(Session *session);
 // Puts the file's name before the error, and returns false.

@@ -80,6 +80,9 @@ char **compile_options_record(const CompileOptions *options) {
     add_sequence(lines, "output", options->outputs);
     add_sequence(lines, "grad", options->passes.grad);
     add_set(lines, "state", options->state);
+    if (options->half_state)
+        add_line(lines, "state-precision fp16");
+    add_set(lines, "last-position", options->last_positions);
     add_set(lines, "cut-at", options->lowering.cuts);
     add_set(lines, "disable-pass", options->passes.disabled);
     add_set(lines, "keep-fp32", options->passes.keep_fp32);

@@ -55,8 +55,7 @@ static const Tensor *whole_input(const StageInput *feed, const RunValue *const *
     return inputs[feed->input] ? inputs[feed->input]->tensor : feed->fallback;
 }
 
-// Points a whole stage at the caller's inputs, if it was compiled for them.
-static bool bind_whole(const Session *session, Specialisation *specialisation, const RunValue *const *inputs) {
+bool session_bind_whole(const Session *session, Specialisation *specialisation, const RunValue *const *inputs) {
     int unread = 0; // given inputs that the stage has as constants
     for (guint i = 0; i < session->inputs->len; i++)
         unread += inputs[i] != NULL;
@@ -97,12 +96,14 @@ static bool is_reusable(const Specialisation *specialisation, const Tensor *tens
     return true;
 }
 
-static bool run_whole(Session *session, Specialisation *specialisation, RunValue *outputs, GError **error) {
+bool session_run_whole(Session *session, Specialisation *specialisation, RunValue *outputs, GError **error) {
     uint64_t keys[2];
     if (specialisation->imported && specialisation->imported->random_input >= 0) {
         draw_random_keys(session, keys);
         specialisation->addresses[specialisation->imported->random_input] = keys;
     }
+    if (specialisation->imported && specialisation->imported->most_slack)
+        specialisation->addresses[specialisation->imported->slack_input] = &session->signature->env->slack;
     g_autoptr(GArray) replaced = NULL; // they may be inputs too, so they must outlive the run
     for (int i = 0; i < specialisation->output_count; i++) {
         if (session->states && g_array_index(specialisation->program->outputs, Port, i).updates >= 0)
@@ -344,19 +345,20 @@ static bool run_model(Session *session, const RunValue *const *inputs, RunValue 
     if (!first->whole)
         return run_in_stages(session, first, inputs, outputs, error);
     session->whole = first;
-    return bind_whole(session, first, inputs) ? run_whole(session, first, outputs, error)
-                                              : explain_misfit(first, inputs, error);
+    return session_bind_whole(session, first, inputs) ? session_run_whole(session, first, outputs, error)
+                                                      : explain_misfit(first, inputs, error);
 }
 
 static bool suits_state(const Session *session, const Specialisation *whole) {
     return !session->states || !session->model ||
-           !(states_are_hidden_from(session->states, whole) || states_outgrow(session->states, whole));
+           !(whole->imported->most_slack || states_are_hidden_from(session->states, whole) ||
+             states_outgrow(session->states, whole));
 }
 
 // The arrays are for all of the model's inputs and outputs.
 static bool run_all(Session *session, const RunValue *const *inputs, RunValue *outputs, GError **error) {
-    if (session->whole && bind_whole(session, session->whole, inputs) && suits_state(session, session->whole))
-        return run_whole(session, session->whole, outputs, error) || session_blame(session, error);
+    if (session->whole && session_bind_whole(session, session->whole, inputs) && suits_state(session, session->whole))
+        return session_run_whole(session, session->whole, outputs, error) || session_blame(session, error);
     if (!inputs_check(session->inputs, inputs, error) ||
         (!session->model && !explain_misfit(session->whole, inputs, error)))
         return session_blame(session, error);
@@ -369,13 +371,17 @@ static bool run_all(Session *session, const RunValue *const *inputs, RunValue *o
     return ran || session_blame(session, error);
 }
 
-static bool advance_state(Session *session, bool batch_axes, GError **error) {
+static bool run_exactly(Session *session, GError **error) {
     StateSet *set = session->states;
-    session->refused = false;
-    if (!states_start(set, batch_axes, error))
-        return session_blame(session, error);
     return run_all(session, set->arguments, (RunValue *)set->results->data, error) &&
            (states_advance(set, session->whole, session->notes, error) || session_blame(session, error));
+}
+
+static bool advance_state(Session *session, bool batch_axes, GError **error) {
+    session->refused = false;
+    if (!states_start(session->states, batch_axes, error))
+        return session_blame(session, error);
+    return session_run_growing(session, run_exactly, error);
 }
 
 static bool run_with_state(Session *session, const RunValue *const *inputs, RunValue *outputs, GError **error) {

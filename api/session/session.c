@@ -82,6 +82,38 @@ static Tensor *default_of(const Session *session, int input, GError **error) {
                            : NULL;
 }
 
+// Tells the importer. State that has no initial value may be kept in f16, and is then declared so.
+static void mark_state(Session *session, const State *state) {
+    const ModelSignature *signature = session->signature;
+    Slot slot = slot_at(signature->input_slots, state->input);
+    Binding *input = &signature->env->at[slot],
+            *output = &signature->env->at[slot_at(signature->output_slots, state->output)];
+    input->is_state = output->gives_state = true;
+    output->state = slot;
+    if (!session->options.half_state || state->declared->type.dtype != DT_F32 || state->initial)
+        return;
+    input->halved = true;
+    g_array_index(session->inputs, ValueInfo, state->input).type.dtype = DT_F16;
+    g_array_index(session->outputs, ValueInfo, state->output).type.dtype = DT_F16;
+}
+
+static bool mark_last_positions(ModelSignature *signature, const CompileOptions *options, GError **error) {
+    if (options->last_positions && options->passes.grad)
+        return fail(error, "--last-position does not go with --grad");
+    for (char **names = options->last_positions; names && *names; names++) {
+        int index = value_info_find(signature->outputs, *names, "output", error);
+        if (index < 0)
+            return false;
+        signature->env->at[slot_at(signature->output_slots, index)].last_position = true;
+        ValueInfo *output = &g_array_index(signature->outputs, ValueInfo, index);
+        if (output->type.rank >= 2) {
+            output->type.dims[output->type.rank - 2] = 1;
+            output->symbols[output->type.rank - 2] = NULL;
+        }
+    }
+    return true;
+}
+
 bool session_pair_states(Session *session, GError **error) {
     g_clear_pointer(&session->states, state_set_free);
     if (!session->options.state)
@@ -95,6 +127,8 @@ bool session_pair_states(Session *session, GError **error) {
         if (state->declared->has_default && !initial)
             return false;
         state->initial = initial ? tensor_ref(initial) : NULL;
+        if (session->signature)
+            mark_state(session, state);
     }
     if (set && session->signature)
         signature_override(session->signature, set->arguments);
@@ -103,8 +137,8 @@ bool session_pair_states(Session *session, GError **error) {
 
 static bool configure(Session *session, const CompileOptions *options, GError **error) {
     CompileOptions copy = compile_options_copy(options);
-    ModelSignature *signature = signature_new(session->model, &copy, error);
-    if (!signature) {
+    g_autoptr(ModelSignature) signature = signature_new(session->model, &copy, error);
+    if (!signature || !mark_last_positions(signature, &copy, error)) {
         compile_options_clear(&copy);
         return false;
     }
@@ -115,9 +149,9 @@ static bool configure(Session *session, const CompileOptions *options, GError **
     session->options = copy;
     session->options.passes.notes = session->notes;
     session_forget_specialisations(session);
-    session->signature = signature;
     session->inputs = g_array_ref(signature->inputs);
     session->outputs = g_array_ref(signature->outputs);
+    session->signature = g_steal_pointer(&signature);
     session->ops_checked = false;
     return session_pair_states(session, error);
 }
@@ -129,6 +163,17 @@ bool session_configure(Session *session, const CompileOptions *options, GError *
     }
     return pass_options_check(&options->passes, error) &&
            ((session->text ? text_configure : configure)(session, options, error) || session_blame(session, error));
+}
+
+bool session_add_state(Session *session, const CompileOptions *given, GError **error) {
+    CompileOptions options = session->options;
+    if (!session->model || !((given->state && !options.state) || (given->last_positions && !options.last_positions) ||
+                             (given->half_state && !options.half_state)))
+        return true;
+    options.state = options.state ? options.state : given->state;
+    options.last_positions = options.last_positions ? options.last_positions : given->last_positions;
+    options.half_state |= given->half_state;
+    return configure(session, &options, error) || session_blame(session, error);
 }
 
 bool session_adopt_model(Session *session, OnnxModel *model, const CompileOptions *options, GError **error) {

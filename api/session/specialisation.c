@@ -44,6 +44,8 @@ static void describe_ports(Specialisation *specialisation, const OnnxModel *mode
     allocate_ports(specialisation, graph->inputs->len, graph->outputs->len);
     for (int i = 0; i < specialisation->feed_count; i++)
         specialisation->feeds[i] = (StageInput){RANDOM_INPUT, graph_input(graph, i)->type, NO_SLOT, .input = -1};
+    if (imported->most_slack)
+        specialisation->feeds[imported->slack_input].name = SLACK_INPUT;
     for (guint i = 0; i < imported->assumptions->len; i++) {
         const Assumption *assumption = &g_array_index(imported->assumptions, Assumption, i);
         if (assumption->input < 0)
@@ -125,7 +127,7 @@ static bool is_self_contained(const ImportedStage *imported) {
     for (guint i = 0; i < imported->assumptions->len; i++)
         if (g_array_index(imported->assumptions, Assumption, i).contents)
             return false;
-    return imported->random_input < 0 && !graph_has_strings(imported->graph);
+    return imported->random_input < 0 && !imported->most_slack && !graph_has_strings(imported->graph);
 }
 
 // A port with room for appends is larger than the output that an executable would declare.

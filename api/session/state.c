@@ -25,6 +25,7 @@ void state_set_free(StateSet *set) {
     g_array_unref(set->inputs);
     g_array_unref(set->outputs);
     g_array_unref(set->results);
+    g_clear_pointer(&set->refusals, g_array_unref);
     g_free(set->input_at);
     g_free(set->output_at);
     g_free((void *)set->arguments);
@@ -65,10 +66,21 @@ static bool could_follow(const ValueInfo *input, const ValueInfo *output) {
     return fits;
 }
 
-static int last_open_axis(const ValueInfo *declared) {
-    int axis = declared->type.rank - 1;
-    while (axis >= 0 && declared->type.dims[axis] >= 0)
+static bool keeps_size(const ValueInfo *input, const ValueInfo *output, int axis) {
+    return input->type.dims[axis] >= 0 || (input->symbols[axis] && input->symbols[axis] == output->symbols[axis]);
+}
+
+// The open axis that is named for the past; or the last that the output does not declare alike; or the last.
+static int likely_axis(const ValueInfo *input, const ValueInfo *output) {
+    for (int axis = 0; axis < input->type.rank; axis++)
+        if (input->symbols[axis] && strstr(input->symbols[axis], "past"))
+            return axis;
+    int axis = input->type.rank - 1;
+    while (axis >= 0 && input->type.dims[axis] >= 0)
         axis--;
+    for (int earlier = axis; earlier > 0; earlier--)
+        if (!keeps_size(input, output, earlier))
+            return earlier;
     return axis;
 }
 
@@ -88,7 +100,8 @@ static bool add_pair(StateSet *set, int input, const GArray *outputs, const char
     if (!could_follow(from, to))
         return fail(error, "the output \"%s\" is %s, which the input \"%s\", %s, cannot take", name, given, from->name,
                     expected);
-    State state = {input, output, from, g_strdup(name), .axis = last_open_axis(from)};
+    State state = {input, output, from, g_strdup(name), .axis = likely_axis(from, to)};
+    state.may_grow = state.axis >= 0 && !keeps_size(from, to, state.axis);
     g_array_append_val(set->states, state);
     return true;
 }
@@ -214,7 +227,7 @@ static int64_t batch_size(const StateSet *set) {
     return 1;
 }
 
-// Of the open axes that no input settles, the last is the empty one, and any before it count the batch.
+// Of the open axes that no input settles, any before the one that grows count the batch, and the rest are empty.
 static Type first_type(const StateSet *set, const State *state, bool batch_axes) {
     Type type = state->declared->type;
     for (int axis = type.rank - 1; axis >= 0; axis--) {
@@ -222,7 +235,7 @@ static Type first_type(const StateSet *set, const State *state, bool batch_axes)
             type.dims[axis] = size_of_symbol(set, state->declared->symbols[axis]);
         if (type.dims[axis] < 0) {
             type.dims[axis] = batch_axes ? batch_size(set) : 0;
-            batch_axes = true;
+            batch_axes |= axis <= state->axis || !state->may_grow;
         }
     }
     return type;
@@ -335,6 +348,7 @@ bool states_reset(StateSet *set, const char *pattern, GError **error) {
         if (!matches(state, pattern))
             continue;
         found = true;
+        set->capacity = 0;
         state_forget(state);
         run_value_clear(&g_array_index(set->results, RunValue, state->output));
     }

@@ -19,8 +19,10 @@ typedef struct {
     // Its tensor has the state's type. The elements are the state's only if that is the storage's type too, and they
     // are not on tiles.
     RunValue value;
-    int axis; // along which it grows: before any run, the last that is open; or -1
+    int axis;      // along which it grows: before any run, the one that looks as if it will; or -1
+    bool may_grow; // its output is not declared to be as long as it
     bool has_grown;
+    bool padded;   // for the run in progress, its value is all of its storage: see capacity.c
     bool fresh;    // the run in progress has given it its first contents
     Machine *held; // on whose tiles it is, or NULL
     bool lost;     // a run failed after it had begun to overwrite it
@@ -35,6 +37,11 @@ struct StateSet {
     int *input_at, *output_at;  // their positions among all
     const RunValue **arguments; // for all inputs, during a run
     GArray *results;            // RunValue, for all outputs; a state's is memory to write its next contents to
+
+    // For capacity.c.
+    int64_t capacity; // of the last padded run since a reset, or 0
+    GArray *refusals; // or NULL
+    bool noted;       // the user has been told of one
 };
 
 // Matches "IN=OUT" patterns against a model's inputs and outputs (ValueInfo).
@@ -60,6 +67,10 @@ bool states_rewind(StateSet *set, const char *pattern, int64_t count, GError **e
 void states_lose(StateSet *set);
 
 // ---- Compiling
+
+// An executable that holds its model takes the flags on state and last positions that it was compiled without: they
+// say how it is run, and change no weights.
+bool session_add_state(Session *session, const CompileOptions *given, GError **error);
 
 // For a graph that is the whole model: has each output of its input's type update it. Returns a new array of StatePort.
 GArray *states_mark(const StateSet *set, Graph *graph);

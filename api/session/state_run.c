@@ -114,8 +114,8 @@ static bool may_have_written(const Specialisation *whole, int output) {
 void states_abandon(StateSet *set, const Specialisation *whole) {
     bool spoilt = false;
     FOR_EACH_STATE(state, set)
-    spoilt |=
-        shared_port(state, whole) && !appends(state, whole) && (state->held || may_have_written(whole, state->output));
+    spoilt |= !state->padded && shared_port(state, whole) && !appends(state, whole) &&
+              (state->held || may_have_written(whole, state->output));
     if (spoilt)
         states_lose(set);
 }
@@ -135,8 +135,10 @@ static bool check_result(const StateSet *set, const State *state, const Speciali
     return state_can_take(state, type, state->output_name, error);
 }
 
-// The last axis along which the second type is longer, or -1.
-static int grown_axis(const Type *before, const Type *after) {
+// An axis along which the second type is longer, the expected one or else the last; or -1.
+static int grown_axis(const Type *before, const Type *after, int expected) {
+    if (expected >= 0 && before->rank == after->rank && after->dims[expected] > before->dims[expected])
+        return expected;
     int axis = before->rank == after->rank ? after->rank - 1 : -1;
     while (axis >= 0 && after->dims[axis] <= before->dims[axis])
         axis--;
@@ -169,7 +171,8 @@ bool states_advance(StateSet *set, const Specialisation *whole, GPtrArray *notes
     FOR_EACH_STATE(state, set) {
         const Type *before = &state->value.tensor->type;
         const Type *after = whole ? &whole->output_types[state->output] : &result_of(set, state)->tensor->type;
-        int axis = grown_axis(before, after);
+        int axis = grown_axis(before, after, state->may_grow ? state->axis : -1);
+        state->has_grown |= state->padded;
         if (axis >= 0 || before->rank != after->rank)
             state->axis = axis;
         else if (type_equal(before, after) && !state->has_grown)

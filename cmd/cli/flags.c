@@ -32,6 +32,9 @@ const FlagGroup compiler_flags = {
                "the examples in a batch, be the model's first axis open or fixed (training's default: 32)"),
         OPTION("const", "NAME=FILE", "turn an input into a constant"),
         OPTION("output", "NAME,...", "compute these values, inner ones too, in place of the model's outputs"),
+        OPTION("last-position", "NAME,...", "compute only the last entry along these outputs' second-last axis"),
+        OPTION("state", "IN=OUT", "keep an output as the next run's input; * stands for any text"),
+        OPTION("state-precision", "fp32|fp16", "fp16 keeps float32 state, such as a decoder's cache, in float16"),
         OPTION("static", NULL, "refuse a model that needs more than one stage"),
         OPTION("grad", "NAME,...",
                "add an output X_grad for each of these inputs or initializers, and an input Y_grad (ones, if not "

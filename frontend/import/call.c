@@ -1,5 +1,5 @@
 // Imports one node: gathers its operands, checks them, calls its op, and names the node in whatever goes wrong.
-#include "frontend/import/importer.h"
+#include "frontend/import/padding/padding.h"
 #include "ir/constant.h"
 
 #include <string.h>
@@ -93,7 +93,7 @@ static void bind_outputs(OnnxCall *c) {
     }
 }
 
-static void call_op(OnnxCall *c) {
+void apply_op(OnnxCall *c) {
     check_attribute_versions(c);
     check_signature(c);
     if (c->op->flags & ONNX_INTERPRETED) {
@@ -102,7 +102,6 @@ static void call_op(OnnxCall *c) {
         require_contents(c);
         c->op->import(c);
     }
-    bind_outputs(c);
 }
 
 static void call_or_recall(OnnxCall *c) {
@@ -111,11 +110,13 @@ static void call_or_recall(OnnxCall *c) {
     MemoKey key;
     bool remembers = memo_key(node, c->in, &key);
     const OnnxValue *earlier = remembers ? g_hash_table_lookup(importer->memo, &key) : NULL;
-    if (earlier)
+    if (earlier) {
         bind_operand(importer, node->outputs[0], earlier);
-    else
-        call_op(c);
-    if (remembers && !earlier)
+        return;
+    }
+    apply_op(c);
+    bind_outputs(c);
+    if (remembers)
         g_hash_table_insert(importer->memo, memcpy(build_alloc(c->b, 1, sizeof key), &key, sizeof key),
                             (OnnxValue *)operand_of(importer, node->outputs[0]));
 }
@@ -148,7 +149,10 @@ void import_node(Importer *importer, const ModelNode *node) {
         state.inputs[i] = node->reads[i] == NO_SLOT ? NULL : operand_of(importer, node->reads[i]);
         call.in[i] = state.inputs[i] && state.inputs[i]->kind == RUN_VALUE_TENSOR ? state.inputs[i]->items[0] : NULL;
     }
-    call_or_recall(&call);
+    if (importer->slack && import_over_padding(&call))
+        bind_outputs(&call);
+    else
+        call_or_recall(&call);
 
     importer->node = outer;
     b->origin = outer ? outer->name : NULL;

@@ -1,5 +1,5 @@
 // Gives an op the contents of its inputs, as numbers, and ends the stage where they are not known yet.
-#include "frontend/import/importer.h"
+#include "frontend/import/padding/padding.h"
 
 Tensor *input_contents(OnnxCall *c, int input) {
     if (input >= c->input_count || !c->in[input])
@@ -74,7 +74,10 @@ Dims input_dims(OnnxCall *c, int input, Dims fallback) {
 }
 
 Value *input_state(const OnnxCall *c, int input) {
-    if (!c->in[input] || !c->state->importer->env->at[c->state->node->reads[input]].is_state)
+    if (!c->in[input] || padding_of(c, input)->storage)
+        return c->in[input];
+    const Binding *binding = &c->state->importer->env->at[c->state->node->reads[input]];
+    if (!binding->is_state)
         return NULL;
-    return is_map(c->in[input], OP_CAST) ? c->in[input]->node->inputs[0] : c->in[input];
+    return binding->halved && is_map(c->in[input], OP_CAST) ? c->in[input]->node->inputs[0] : c->in[input];
 }

@@ -11,30 +11,25 @@ typedef struct {
     bool folded; // it is small, and an earlier stage folded it, so later ones may as well
 
     // Of an input of the model.
-    bool is_state; // the session keeps it, and replaces it with the output `next`
-    Slot next;
-    bool halved; // it is state that is kept in f16, though the model takes f32
-    bool padded; // only the front of `padded_axis` is real: see frontend/import/padding.h
-    int padded_axis;
+    bool is_state;
+    bool halved;     // it is state that is kept in f16, though the model takes f32
+    int padded_axis; // or 0: see frontend/import/padding/padding.h
+    int64_t room;    // entries at the end of that axis that the model does not see, and that it is to append
 
-    bool last_position; // of an output: only the last entry of its second-last axis is wanted
+    // Of an output.
+    bool gives_state; // it is the next value of the input `state`
+    Slot state;
+    bool last_position; // only the last entry of its second-last axis is wanted
 } Binding;
 
 typedef struct {
     OnnxModel *model;
     Binding *at; // by slot
     int count;   // the model's slots, and then any that the caller asked for
+    // While inputs are padded: by how much, and the most that a stage imported now must serve. The latter is otherwise
+    // 0.
+    int64_t slack, most_slack;
 } Environment;
-
-// With padded inputs, one more says where the new positions go. It takes the first slot after the model's.
-#define CACHE_SLOTS_INPUT "cache_slots"
-
-static inline Slot cache_slots_slot(const OnnxModel *model) {
-    return (Slot)model->values->len;
-}
-static inline const char *slot_name(const OnnxModel *model, Slot slot) {
-    return slot == cache_slots_slot(model) ? CACHE_SLOTS_INPUT : model_value(model, slot)->name;
-}
 
 // At first the initializers are the only constants.
 Environment *environment_new(OnnxModel *model, int extra_slots);

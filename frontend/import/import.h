@@ -9,6 +9,8 @@
 // The name of the input from which random ops draw: u64[2], a key for this run that depends on the seed, and one that
 // does not.
 #define RANDOM_INPUT "$random"
+// The name of the input that says how many entries at the end of each padded axis are not real: an i64 scalar.
+#define SLACK_INPUT "$slack"
 
 // The main graph's arithmetic on shapes: Shape, Size, and all that follows from those and from constants alone.
 typedef struct {
@@ -65,6 +67,8 @@ typedef struct {
     Graph *graph;
     GArray *assumptions; // Assumption
     int random_input;    // the index of RANDOM_INPUT, or -1
+    int64_t most_slack;  // that it serves, if its inputs are padded; otherwise 0
+    int slack_input;     // the index of SLACK_INPUT then
     bool last;
     GArray *results; // Result: the requested outputs if this is the last stage, and otherwise what later ones read
     GArray *sources; // Source

@@ -44,6 +44,7 @@ typedef struct {
     int64_t unrolled;    // nodes inlined for the current outermost node
     Value *random;
     uint64_t random_calls;
+    Value *slack; // an i64 scalar, if any input is padded
 
     // When running a node over constants:
     GraphRunner run_graph;
@@ -64,6 +65,7 @@ G_NORETURN void importer_defer(Importer *importer, bool waits, const char *forma
 
 void import_node(Importer *importer, const ModelNode *node);
 void import_node_of_sample(Importer *importer, const ModelNode *node); // see ImportRequest
+void apply_op(OnnxCall *c);                                            // checks the call, and sets its outputs
 void check_signature(OnnxCall *c);
 void check_attribute_versions(OnnxCall *c); // fails on an attribute of another version of the op
 void require_contents(OnnxCall *c);         // of the inputs that the signature marks

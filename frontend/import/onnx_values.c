@@ -1,6 +1,6 @@
 // Gives slots their IR values. Nothing enters a stage until a node reads it: a constant is imported then, and a value
 // from the environment becomes an input, with an assumption about its type and, if need be, its contents.
-#include "frontend/import/importer.h"
+#include "frontend/import/padding/padding.h"
 #include "frontend/model/limits.h"
 #include "ir/constant.h"
 
@@ -163,7 +163,7 @@ static const OnnxValue *assume(Importer *importer, Slot slot) {
     }
     for (int i = 0; i < operand->count; i++)
         operand->items[i] = assume_tensor(importer, slot, i);
-    return operand;
+    return run_value->kind == RUN_VALUE_TENSOR ? from_port(importer, slot, operand->items[0]) : operand;
 }
 
 // Evaluates what has been built so far, as far as `value` depends on it, with the inputs that it needs as constants.

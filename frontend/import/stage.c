@@ -1,6 +1,6 @@
 // Imports a stage in one sweep over the nodes that are still needed. A node that defers is skipped, and so is all that
 // depends on it, but the sweep goes on, which keeps stages few. Whatever the skipped nodes read becomes a result.
-#include "frontend/import/importer.h"
+#include "frontend/import/padding/padding.h"
 #include "frontend/model/model.h"
 
 // A known result of at most so many elements (a shape, an index, a scale) stays known in later stages.
@@ -82,6 +82,8 @@ static bool assumption_holds(const Assumption *assumption, const RunValue *run_v
 }
 
 bool assumptions_hold(const ImportedStage *stage, const Environment *env) {
+    if (env->most_slack ? stage->most_slack < MAX(env->slack, 1) : stage->most_slack)
+        return false;
     for (guint i = 0; i < stage->assumptions->len; i++) {
         const Assumption *assumption = &g_array_index(stage->assumptions, Assumption, i);
         if (!assumption_holds(assumption, &env->at[assumption->slot].run_value))
@@ -90,11 +92,15 @@ bool assumptions_hold(const ImportedStage *stage, const Environment *env) {
     return true;
 }
 
-static void bind_inputs(G_GNUC_UNUSED Builder *b, void *data) {
+static void bind_inputs(Builder *b, void *data) {
     Importer *importer = data;
     const GArray *inputs = importer->request->inputs;
     for (int i = 0; inputs && i < (int)inputs->len; i++)
         operand_of(importer, slot_at(inputs, i));
+    if (!(importer->stage->most_slack = importer->env->most_slack))
+        return;
+    importer->stage->slack_input = (int)b->graph->inputs->len;
+    importer->slack = build_input(b, SLACK_INPUT, &(Type){DT_I64});
 }
 
 static void import_next(G_GNUC_UNUSED Builder *b, void *data) {
@@ -138,7 +144,7 @@ static bool import_nodes(Sweep *sweep, GError **error) {
         g_autoptr(GError) failure = NULL;
         if (importer_guard(importer, import_next, sweep, &failure)) {
             node_set_add(importer->stage->done, node);
-        } else if (g_error_matches(failure, TESSERA_ERROR, ERROR_DEFERRED)) {
+        } else if (g_error_matches(failure, TESSERA_ERROR, ERROR_DEFERRED) && !importer->slack) {
             defer_node(importer, node);
         } else {
             g_propagate_error(error, g_steal_pointer(&failure));
@@ -180,6 +186,8 @@ static void add_result(Sweep *sweep, Slot slot) {
         return;
     }
     const OnnxValue *operand = operand_of(importer, slot);
+    if (stage->last && importer->request->graph == importer->env->model->graph)
+        operand = to_port(importer, slot, operand);
     Result result = {slot, operand->kind, (int)stage->sources->len, operand->count};
     g_array_append_val(stage->results, result);
     for (int i = 0; i < operand->count; i++) {

@@ -70,6 +70,16 @@ extern const Primitive rotary_primitive;
 // whose expert is not among the E gives zeros.
 extern const Primitive routed_matmul_primitive;
 
+// ---- fill_padding.c
+
+// (x, i64 scalar length) -> x, with zeros from `length` on along the axis, or with -infinity if `lowest`.
+typedef struct {
+    int64_t axis;
+    bool lowest;
+} FillPaddingAttrs;
+
+extern const Primitive fill_padding_primitive;
+
 // ---- composites.c
 
 // Replaces each composite of a graph by its pieces.

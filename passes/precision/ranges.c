@@ -1,6 +1,7 @@
 // Guesses from a value's making whether float16 can hold it. A guess that is too low costs a reported overflow, and one
 // that is too high costs memory and cycles.
 #include "ir/constant.h"
+#include "ir/ops/composites.h"
 #include "passes/match.h"
 #include "passes/precision/precision.h"
 
@@ -42,6 +43,7 @@ Role role_of(const Node *node) {
         {&add_bias_primitive, ROLE_ELEMENTWISE},
         {&concat_primitive, ROLE_SELECTION},
         {&pad_primitive, ROLE_SELECTION},
+        {&fill_padding_primitive, ROLE_SELECTION},
         {&gather_primitive, ROLE_SELECTION},
         {&sort_primitive, ROLE_SELECTION},
         {&unpool_primitive, ROLE_AVERAGE},

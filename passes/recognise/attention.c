@@ -5,9 +5,13 @@
 #include "passes/match.h"
 #include "passes/passes.h"
 
+#include <float.h>
+#include <string.h>
+
 typedef struct {
     Value *query, *transposed_key, *mask;
     double scale;
+    Value *length; // of the real keys, if they are padded
 } Scores;
 
 static bool is_private(const Value *value, const Primitive *primitive) {
@@ -48,12 +52,41 @@ static bool match_product(Value *value, Scores *scores) {
     return true;
 }
 
-static bool match_scores(Value *value, Scores *scores) {
-    if (!is_map(value, OP_ADD))
+// What is padded along an axis, counted from the end; or the value itself, if the length is NULL; or NULL.
+static Value *before_filling(Value *value, const Value *length, int axis, bool lowest) {
+    if (!length || !made_by(value, &fill_padding_primitive))
+        return length ? NULL : value;
+    const FillPaddingAttrs *attrs = value->node->op.attrs;
+    bool fits = value->node->inputs[1] == length && attrs->axis == rank_of(value) + axis && attrs->lowest == lowest;
+    return fits ? value->node->inputs[0] : NULL;
+}
+
+// Older exports block a key by choosing the lowest float for its score. Adding that gives the same, for any score that
+// is not itself vast.
+static bool match_blocked(Builder *b, Value *value, Scores *scores) {
+    double fill;
+    if (!scores->length || !is_map(value, OP_SELECT) || !has_one_reader(value))
         return match_product(value, scores);
+    Value **in = value->node->inputs;
+    for (int kept = 1; kept <= 2; kept++) {
+        if (!uniform_number(in[3 - kept], &fill) || fill > -FLT_MAX || !match_product(in[kept], scores))
+            continue;
+        Value *choices[] = {unbroadcast(in[0]), build_number(b, value, fill), build_number(b, value, fill)};
+        choices[kept] = build_number(b, value, 0);
+        Value *bias = build_map(b, OP_SELECT, choices);
+        bias = scores->mask ? build_add(b, bias, unbroadcast(scores->mask)) : bias;
+        scores->mask = build_broadcast(b, bias, dims_of(value));
+        return true;
+    }
+    return false;
+}
+
+static bool match_scores(Builder *b, Value *value, Scores *scores) {
+    if (!is_map(value, OP_ADD))
+        return match_blocked(b, value, scores);
     for (int side = 0; side < 2 && has_one_reader(value); side++) {
         scores->mask = value->node->inputs[1 - side];
-        if (match_product(value->node->inputs[side], scores))
+        if (match_blocked(b, value->node->inputs[side], scores))
             return true;
     }
     return false;
@@ -102,18 +135,42 @@ static Value *before_repeating(Builder *b, Value *x) {
     return build_reshape(b, source, heads);
 }
 
+// The same view of the f16 numbers that `x` is a view of, once they are widened; or NULL.
+static Value *before_widening(Builder *b, Value *x) {
+    if (!op_is_view(&x->node->op))
+        return is_map(x, OP_CAST) && dtype_of(x->node->inputs[0]) == DT_F16 ? x->node->inputs[0] : NULL;
+    Value *source = before_widening(b, x->node->inputs[0]);
+    return source ? build_like(b, x->node, NULL, &source) : NULL;
+}
+
+static Value *reading_halves(Builder *b, const Node *node) {
+    Value **inputs = memcpy(build_alloc(b, node->op.input_count, sizeof(Value *)), node->inputs,
+                            node->op.input_count * sizeof(Value *));
+    for (int i = ATTENTION_KEY; i <= ATTENTION_VALUE; i++)
+        if (dtype_of(inputs[i]) != DT_F32 || !(inputs[i] = before_widening(b, inputs[i])))
+            return NULL;
+    return build_like(b, node, NULL, inputs);
+}
+
 static Value *recognise_attention(Builder *b, Node *node, G_GNUC_UNUSED void *data) {
     if (node->op.primitive != &matmul_primitive || dtype_of(node->inputs[0]) != DT_F32 || count_of(node->outputs) == 0)
         return NULL;
-    Value *read = before_regrouping(node->inputs[0]), *guarded = before_nan_guard(read);
+    Scores scores = {.length =
+                         made_by(node->inputs[0], &fill_padding_primitive) ? node->inputs[0]->node->inputs[1] : NULL};
+    Value *read = before_filling(node->inputs[0], scores.length, -1, false);
+    Value *values = before_filling(node->inputs[1], scores.length, -2, false);
+    if (!read || !values || (scores.length && !has_one_reader(node->inputs[0])))
+        return NULL;
+    read = before_regrouping(read);
+    Value *guarded = before_nan_guard(read);
     const Value *weights = guarded ? guarded : read;
     if (!made_by(weights, &softmax_primitive) || (!guarded && !has_one_reader(weights)) || count_of(weights) == 0)
         return NULL;
     const SoftmaxAttrs *softmax = weights->node->op.attrs;
-    Scores scores = {0};
-    if (softmax->log || softmax->axis != rank_of(weights) - 1 ||
-        !match_scores(before_regrouping(weights->node->inputs[0]), &scores) || dtype_of(scores.query) != DT_F32 ||
-        scores.transposed_key->is_constant || node->inputs[1]->is_constant) // weights are better packed once, by gemm
+    Value *masked = before_filling(weights->node->inputs[0], scores.length, -1, true);
+    if (softmax->log || softmax->axis != rank_of(weights) - 1 || !masked ||
+        !match_scores(b, before_regrouping(masked), &scores) || dtype_of(scores.query) != DT_F32 ||
+        scores.transposed_key->is_constant || values->is_constant) // weights are better packed once, by gemm
         return NULL;
 
     const Value *batched = scores.mask ? scores.mask : node->outputs;
@@ -121,7 +178,7 @@ static Value *recognise_attention(Builder *b, Node *node, G_GNUC_UNUSED void *da
         return NULL;
     Attention a = {.query = by_head(b, scores.query, batched),
                    .key = build_move_axis(b, by_head(b, scores.transposed_key, batched), 2, 3),
-                   .value = by_head(b, node->inputs[1], batched),
+                   .value = by_head(b, values, batched),
                    .mask = scores.mask ? by_head(b, scores.mask, batched) : NULL,
                    .scale = scores.scale,
                    .nan_to_zero = guarded != NULL};
@@ -130,12 +187,32 @@ static Value *recognise_attention(Builder *b, Node *node, G_GNUC_UNUSED void *da
         a.key = key;
         a.value = value;
     }
+    if (scores.length) {
+        Value *span[] = {build_zeros(b, DT_I64, DIMS(1, 1, 1)), build_reshape(b, scores.length, DIMS(1, 1, 1))};
+        a.spans = build_concat(b, span, 2, 2);
+    }
     return build_reshape(b, build_attention(b, &a), dims_of(node->outputs));
 }
 
-bool attention_pass(Graph *graph, const PassOptions *options, GError **error) {
+// A cache of f16 is read as it is. Padding that no attention has taken is filled by ordinary ops.
+static Value *finish_node(Builder *b, Node *node, G_GNUC_UNUSED void *data) {
+    if (node->op.primitive == &fill_padding_primitive)
+        return fill_padding_primitive.decompose(b, node);
+    bool has_spans = node->op.primitive == &attention_primitive && attention_options(&node->op).spans >= 0;
+    return has_spans ? reading_halves(b, node) : NULL;
+}
+
+static bool has_node(const Graph *graph, const Primitive *primitive) {
     FOR_EACH_NODE (node, graph)
-        if (node->op.primitive == &softmax_primitive && !options->stores_halves)
-            return graph_rewrite(graph, recognise_attention, NULL, 0, error);
-    return true;
+        if (node->op.primitive == primitive)
+            return true;
+    return false;
+}
+
+bool attention_pass(Graph *graph, const PassOptions *options, GError **error) {
+    bool is_padded = has_node(graph, &fill_padding_primitive);
+    if (!options->stores_halves && has_node(graph, &softmax_primitive) &&
+        !graph_rewrite(graph, recognise_attention, NULL, 0, error))
+        return false;
+    return !(is_padded || has_node(graph, &attention_primitive)) || graph_rewrite(graph, finish_node, NULL, 0, error);
 }

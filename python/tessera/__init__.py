@@ -9,6 +9,7 @@ from types import ModuleType
 
 from tessera._core import Error, UsageError
 from tessera._core import version as __version__
+from tessera._decoder import Decoder
 from tessera._inspect import Report, dump, report
 from tessera._iobinding import IOBinding, OrtValue
 from tessera._options import (
@@ -31,6 +32,7 @@ from tessera._session import InferenceSession, ModelMetadata, NodeArg
 from tessera._trainer import Metrics, Trainer
 
 __all__ = [
+    "Decoder",
     "Error",
     "ExecutionMode",
     "ExecutionOrder",

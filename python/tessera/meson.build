@@ -27,6 +27,7 @@ package_files = [
   '__init__.py',
   '__main__.py',
   '_core.pyi',
+  '_decoder.py',
   '_inspect.py',
   '_iobinding.py',
   '_options.py',

@@ -73,7 +73,7 @@ static Value *updated_cache(OnnxCall *c, int input, Value *fresh, const CacheLen
     onnx_require(c, past, "past_key and past_value must be given together");
     with_dims(b, past, DIMS(batch, heads, dim_of(past, 2), size), "the past state");
     if (count == 0)
-        return zeros_from(b, past, lengths->after);
+        return in_place ? past : zeros_from(b, past, lengths->after);
     Value *cache = in_place ? past : fitted(b, zeros_from(b, past, lengths->before), 2, lengths->capacity, NULL);
     Value *slots = build_broadcast(b, build_unsqueeze(b, token_positions(c, lengths), 1), DIMS(batch, heads, count));
     Value *rows = BUILD(b, &scatter_primitive, &(ScatterAttrs){OP_COPY},

@@ -42,9 +42,10 @@ static void assert_run_fails(Session *session, const char *inputs, const char *p
 }
 
 #define SUM "(h: f32[2], x: f32[n]) -> (next: f32[2], y) { next = Add(h, x); y = Neg(next); }"
-#define CACHE                                                                                     \
+#define CACHE_WITH(op)                                                                            \
     "(x: f32[b,n], past: f32[b,t]) -> (y, present: f32[b,?]) { present = Concat(past, x) axis=1;" \
-    "axes = i64[1] {1}; y = ReduceSum(present, axes) keepdims=0; }"
+    "axes = i64[1] {1}; y = " op "(present, axes) keepdims=0; }"
+#define CACHE CACHE_WITH("ReduceSum")
 
 REPEATED_TEST(state_can_be_read_set_and_reset, 2) {
     g_autoptr(Session) session = stateful(SUM, "h=next", devices[_i]);
@@ -124,8 +125,9 @@ REPEATED_TEST(a_cache_grows_and_rewinds, 2) {
     assert_run_gives(session, "f32[3,1] {2,3,4}", "f32[3] {2,3,4}");
 }
 
+// Padding has no rule for a maximum, so each length is compiled.
 TEST(an_append_leaves_what_is_old_where_it_is) {
-    g_autoptr(Session) session = stateful(CACHE, "past=present", "host");
+    g_autoptr(Session) session = stateful(CACHE_WITH("ReduceMax"), "past=present", "host");
     int moves = 0;
     for (int length = 1; length <= 200; length++) {
         const State *state = state_of(session, "past");
@@ -142,7 +144,7 @@ TEST(an_append_leaves_what_is_old_where_it_is) {
     ck_assert_int_eq(moves, 6); // the first result, and capacities of 16 to 256
     const void *before = state_of(session, "past")->storage->data;
     ck_assert(states_rewind(session_states(session), NULL, 195, NULL));
-    assert_run_gives(session, "f32[2,1] {1,10}", "f32[2] {6,60}");
+    assert_run_gives(session, "f32[2,1] {1,10}", "f32[2] {1,10}");
     ck_assert_ptr_eq(state_of(session, "past")->storage->data, before);
 }
 

@@ -1,0 +1,293 @@
+"""Decoder: a language model with its key-value cache, as a thin layer over a session's state."""
+
+import contextlib
+import dataclasses
+import json
+import operator
+import os
+import pathlib
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from tessera._core import Error, UsageError
+from tessera._options import Path
+from tessera._session import InferenceSession, NodeArg
+
+# The most tokens in one run. Longer runs are no faster, and take more memory.
+CHUNK = 256
+DECODER_FILES = ("model.tsx", "decoder_model_merged.onnx", "model.onnx", "decoder_with_past_model.onnx")
+TOKEN_INPUTS = ("input_ids", "decoder_input_ids")
+CROSS_ATTENTION = re.compile(r"encoder|cross")
+RECURRENT = re.compile(r"conv|recurrent|ssm")
+
+Array = NDArray[Any]
+
+
+def _dtype(declared: NodeArg) -> np.dtype[Any]:
+    name = declared.type.removeprefix("tensor(").removesuffix(")")
+    return np.dtype({"float": "float32", "double": "float64"}.get(name, name))
+
+
+def _present_name(past: str, outputs: list[str]) -> str | None:
+    names = (past.replace("past_key_values", "present"), past.replace("past", "present"))
+    return next((name for name in names if name != past and name in outputs), None)
+
+
+def _read_json(path: pathlib.Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads(path.read_bytes()))
+    except FileNotFoundError:
+        return {}
+    except (OSError, ValueError, TypeError) as error:
+        raise Error(f"{path}: {error}") from None
+
+
+@dataclasses.dataclass
+class _Files:
+    """An export, with what its configuration says."""
+
+    decoder: pathlib.Path
+    opener: pathlib.Path | None  # takes the first tokens, if the decoder cannot compute the cross-attention cache
+    encoder: pathlib.Path | None
+    context: int | None
+    head_size: int | None
+
+    @staticmethod
+    def find(path: pathlib.Path) -> "_Files":
+        folder = path if path.is_dir() else path.parent
+        root = folder.parent if folder.name == "onnx" else folder
+        genai = _read_json(root / "genai_config.json").get("model", {})
+        config = _read_json(root / "config.json")
+        if path.is_dir():
+            names = [genai["decoder"]["filename"]] if "filename" in genai.get("decoder", {}) else DECODER_FILES
+            found = [place / name for place in (path, path / "onnx") for name in names if (place / name).exists()]
+            found = found or sorted(path.glob("*.onnx")) + sorted(path.glob("*.tsx"))
+            if not found or (found[0].name not in names and len(found) > 1):
+                raise UsageError(f"{path} holds none of {', '.join(names)}; give the decoder's own file")
+            path = found[0]
+
+        def beside(name: str) -> pathlib.Path | None:
+            other = path.with_name(re.sub(r"decoder_(model_merged|with_past_model)", name, path.name))
+            return other if other != path and other.exists() else None
+
+        limits = [config.get(key) for key in ("max_target_positions", "max_position_embeddings", "n_positions")]
+        has_limit = "relative_attention_num_buckets" not in config
+        context = genai.get("context_length") or next((limit for limit in limits if limit and has_limit), None)
+        opener = beside("decoder_model") if "with_past" in path.name else None
+        return _Files(path, opener, beside("encoder_model"), context, genai.get("decoder", {}).get("head_size"))
+
+
+def _open(path: pathlib.Path, head_size: int | None, options: Mapping[str, Any]) -> InferenceSession:
+    """Opens a decoder to give its last position's logits alone, and to keep its cache."""
+    plain = InferenceSession(path, map_file=True, threads=1, plugin=options.get("plugin"))
+    outputs = [output.name for output in plain.get_outputs()]
+    pasts = [each for each in plain.get_inputs() if not CROSS_ATTENTION.search(each.name)]
+    state = {each.name: present for each in pasts if (present := _present_name(each.name, outputs))}
+    options = {"last_position": "logits" if "logits" in outputs else outputs[0], "state": state, **options}
+    # GenAI's builder leaves the size of a head open.
+    open_sizes = {each.shape[3] for each in pasts if each.name in state and len(each.shape) == 4} & {"kv_cache_dim"}
+    if head_size and open_sizes and path.suffix != ".tsx":
+        options["dim"] = {"kv_cache_dim": head_size, **options.get("dim", {})}
+    return InferenceSession(path, map_file=True, **options)
+
+
+class Decoder:
+    """A language model that remembers the tokens that it has been fed.
+
+    `path` is an .onnx or a .tsx file, or a folder from ONNX Runtime GenAI's builder or from Optimum. The files must not
+    change while they are open. Other keywords are InferenceSession's: `threads=4`, or `state_precision="fp16"` for a
+    cache of half the size. It is for one thread at a time.
+    """
+
+    def __init__(self, path: Path, **options: Any) -> None:
+        files = _Files.find(pathlib.Path(os.fspath(path)))
+        self._session = _open(files.decoder, files.head_size, options)
+        self._inputs = {each.name: each for each in self._session.get_inputs()}
+        states = self._session._compiled.state_names()
+        if not states:
+            raise UsageError(
+                f"{files.decoder} has no key-value cache: no input such as past_key_values.0.key or past.0.key has an "
+                "output such as present.0.key. Export the model with its past"
+            )
+        self._tokens = next((name for name in TOKEN_INPUTS if name in self._inputs), "")
+        if not self._tokens:
+            raise UsageError(f"{files.decoder} has no input {' or '.join(TOKEN_INPUTS)}")
+        outputs = self._session.get_outputs()
+        self._logits = next((each for each in outputs if each.name == "logits"), outputs[0])
+        self._recurrent = [name for name in states if RECURRENT.search(name)]
+        self._values = next((name for name in reversed(states) if name not in self._recurrent), None)
+        # A cache of a fixed size is a shared buffer, and the mask says how much of it is in use.
+        self._buffer_size = self._cached() or None
+        self._cross_names = [name for name in self._inputs if name.startswith("past") and CROSS_ATTENTION.search(name)]
+        self._opener = _open(files.opener, None, options | {"state_precision": None}) if files.opener else None
+        shared = {key: value for key, value in options.items() if not key.startswith("state")}
+        self._encoder = InferenceSession(files.encoder, map_file=True, **shared) if files.encoder else None
+        self._encoded: dict[str, Array] = {}
+        self._cross_cache: dict[str, Array] = {}
+        self._length = 0
+
+        #: The most tokens that the model can hold, and how many ids it knows; None where its files do not say.
+        self.context = min((size for size in (files.context, self._buffer_size) if size), default=None)
+        size = self._logits.shape[-1] if self._logits.shape else None
+        self.vocabulary = size if isinstance(size, int) else None
+
+    @property
+    def length(self) -> int:
+        """The number of tokens in the cache."""
+        return self._length
+
+    def encode(self, inputs: ArrayLike | None = None, **named: ArrayLike) -> None:
+        """Runs an encoder-decoder's encoder, on features or token ids, and forgets the decoder's tokens.
+
+        The batch axis may be left out, and so may an attention mask of all ones.
+        """
+        if self._encoder is None:
+            raise UsageError("the decoder has no encoder_model.onnx beside it")
+        declared = {each.name: each for each in self._encoder.get_inputs()}
+        feed = {}
+        for name, given in (named if inputs is None else {next(iter(declared)): inputs, **named}).items():
+            if name not in declared:
+                raise UsageError(f"the encoder has no input {name!r}; it takes {', '.join(declared)}")
+            array = np.asarray(given).astype(_dtype(declared[name]), casting="same_kind", copy=False)
+            feed[name] = array[None] if array.ndim < len(declared[name].shape) else array
+        if "input_ids" in feed:
+            self._checked_ids(feed["input_ids"])
+            if "attention_mask" in declared:
+                feed.setdefault("attention_mask", np.ones(feed["input_ids"].shape, _dtype(declared["attention_mask"])))
+        hidden = self._encoder.run(None, feed)[0]
+        if len(hidden) != 1:
+            raise UsageError(f"a decoder follows one sequence, and the encoder was given {len(hidden)}")
+        self.reset()
+        mask = feed["attention_mask"].copy() if "attention_mask" in feed else np.ones(hidden.shape[:2], np.int64)
+        self._encoded = {"encoder_hidden_states": hidden, "encoder_attention_mask": mask}
+        self._cross_cache = {}
+
+    def feed(self, ids: ArrayLike) -> Array:
+        """Appends tokens, and returns the logits for the next one. If it fails, the cache is as it was."""
+        tokens = self._checked_ids(ids)
+        if self.context is not None and self._length + len(tokens) > self.context:
+            raise UsageError(
+                f"{len(tokens)} tokens after {self._length} would pass the model's context of {self.context}"
+            )
+        if self._cross_names and not self._encoded:
+            raise UsageError("this is an encoder-decoder: call encode() first")
+        with self._undone_on_failure():
+            while len(tokens):
+                count = self._chunk(len(tokens))
+                logits = self._run(tokens[:count])
+                self._length += count
+                tokens = tokens[count:]
+        return logits.reshape(-1)
+
+    def rewind(self, count: int) -> None:
+        """Forgets the last tokens. Nothing is copied."""
+        count = operator.index(count)
+        if not 0 <= count <= self._length:
+            raise UsageError(f"the cache holds {self._length} tokens, and cannot go back by {count}")
+        if self._recurrent and count == self._length:
+            self._session.reset_state()
+        elif self._recurrent and count:
+            raise UsageError(f"the state {self._recurrent[0]!r} is recurrent, so it can only be reset")
+        elif count and not self._buffer_size:
+            self._session.rewind_state(count)
+        self._length -= count
+
+    def reset(self) -> None:
+        """Forgets all tokens. What the encoder gave stays."""
+        self.rewind(self._length)
+
+    def save(self, path: Path) -> None:
+        """Writes the decoder as a .tsx file, which opens sooner. An encoder is not part of it."""
+        self._session.save(path)
+
+    def notes(self) -> list[str]:
+        """The compiler's remarks since the last call, such as why each length has to be compiled."""
+        return self._session.notes()
+
+    def _checked_ids(self, ids: ArrayLike) -> Array:
+        tokens = np.atleast_1d(np.asarray(ids))
+        if tokens.size == 0 or tokens.size != tokens.shape[-1] or tokens.dtype.kind not in "iu":
+            raise UsageError(f"expected a list of one or more token ids, and got {tokens.dtype}{list(tokens.shape)}")
+        tokens = tokens.reshape(-1)
+        limit = self.vocabulary or 2**31
+        for token in (tokens.min(), tokens.max()) if len(tokens) > 1 else tokens:
+            if not 0 <= token < limit:
+                raise UsageError(f"the id {token} is outside the vocabulary, 0 to {limit - 1}")
+        return tokens
+
+    def _cached(self) -> int:
+        return int(self._session.get_state(self._values).shape[-2]) if self._values else 0
+
+    @contextlib.contextmanager
+    def _undone_on_failure(self) -> Iterator[None]:
+        length, saved = self._length, {name: self._session.get_state(name) for name in self._recurrent}
+        try:
+            yield
+        except BaseException:
+            # An interrupt may come between a run and its counting, so the session is asked.
+            self._length = length
+            with contextlib.suppress(Error):
+                if not self._buffer_size and (extra := self._cached() - length):
+                    self._session.rewind_state(extra)
+                if length:
+                    self._session.set_state(saved)
+                elif saved:
+                    self._session.reset_state()
+            raise
+
+    def _is_opening(self) -> bool:
+        """Whether the graph without a past takes the next tokens, in an export that has one."""
+        has_two_graphs = self._opener is not None or "use_cache_branch" in self._inputs
+        return has_two_graphs and self._length == 0 and not self._cross_cache
+
+    def _chunk(self, remaining: int) -> int:
+        if self._is_opening():
+            return remaining
+        # Where there are two graphs, the second was traced with one token, and may lack the causal mask.
+        if self._opener or "use_cache_branch" in self._inputs or self._inputs[self._tokens].shape[1:] == [1]:
+            return 1
+        return min(remaining, CHUNK)
+
+    def _input(self, declared: NodeArg, tokens: Array, is_opening: bool) -> ArrayLike:
+        name, total = declared.name, self._length + len(tokens)
+        if name in TOKEN_INPUTS:
+            return tokens[None]
+        if name in ("attention_mask", "decoder_attention_mask"):
+            mask = np.zeros((1, self._buffer_size or total), np.int64)
+            mask[0, :total] = 1
+            return mask
+        if name in ("position_ids", "cache_position"):
+            positions = np.arange(self._length, total)
+            return positions if len(declared.shape) == 1 else positions[None]
+        if name == "use_cache_branch":
+            return [not is_opening]
+        if name in ("num_logits_to_keep", "logits_to_keep"):
+            return np.ones([1] * len(declared.shape))
+        if name in self._cross_names and is_opening:
+            return np.zeros([1, *(size if isinstance(size, int) else 0 for size in declared.shape[1:])])
+        if (known := self._cross_cache.get(name, self._encoded.get(name))) is None:
+            raise UsageError(
+                f"a Decoder does not know what to give the input {name!r}; use InferenceSession(state=...)"
+            )
+        return known
+
+    def _run(self, tokens: Array) -> Array:
+        is_opening = self._is_opening()
+        session = self._opener if is_opening and self._opener else self._session
+        feed = {
+            each.name: np.asarray(self._input(each, tokens, is_opening), _dtype(each)) for each in session.get_inputs()
+        }
+        if not is_opening:
+            return np.asarray(session.run([self._logits.name], feed)[0])
+        names = [each.name for each in session.get_outputs()]
+        results = dict(zip(names, session.run(None, feed), strict=True))
+        if session is not self._session:
+            for name in self._session._compiled.state_names():
+                stored = self._session.get_state(name).dtype
+                self._session.set_state(name, results[_present_name(name, names) or name].astype(stored, copy=False))
+        self._cross_cache = {name: results[_present_name(name, names) or name] for name in self._cross_names}
+        return np.asarray(results[self._logits.name])

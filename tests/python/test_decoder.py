@@ -1,0 +1,247 @@
+"""Decoder, on small models in each exporter's form. The truth is ONNX Runtime's answer for all the tokens at once."""
+
+import json
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+import tessera
+from models import parse
+
+VOCABULARY, CONTEXT = 50, 300
+TOKENS = np.random.default_rng(0).integers(0, VOCABULARY, CONTEXT)
+OPSETS = '"": 21, "com.microsoft": 1'
+
+
+def saved(path, text, **shapes):
+    """Writes a model, with random weights of these shapes, or with these arrays."""
+    model, random = parse(text, OPSETS), np.random.default_rng(1)
+    for name, given in shapes.items():
+        array = given if isinstance(given, np.ndarray) else (random.normal(size=given) / 4).astype(np.float32)
+        model.graph.initializer.append(onnx.numpy_helper.from_array(array, name))
+    onnx.save(model, path)
+    return path
+
+
+def genai(folder, attributes="", inputs="", mlp="z = Tanh(a)", past="past", head="kv_cache_dim", **weights):
+    angles = np.arange(CONTEXT)[:, None] / 100 ** (np.arange(8) / 8)
+    text = f"""genai (int64[batch,tokens] input_ids, int64[batch,total] attention_mask,
+        float[batch,2,{past},{head}] "past_key_values.0.key", float[batch,2,{past},{head}] "past_key_values.0.value"
+    ) => (float[batch,tokens,{VOCABULARY}] logits, "present.0.key", "present.0.value") <int64[1] one = {{1}}, int64 second = {{1}}> {{
+        count = ReduceSum <keepdims = 0> (attention_mask, one)
+        last = Sub(count, one)
+        last32 = Cast <to = 6> (last)
+        shape = Shape(attention_mask)
+        length = Gather(shape, second)
+        length32 = Cast <to = 6> (length)
+        x = Gather(embedding, input_ids)
+        a, "present.0.key", "present.0.value" = com.microsoft.GroupQueryAttention
+            <num_heads = 4, kv_num_heads = 2, do_rotary = 1 {attributes}>
+            (x, "", "", "past_key_values.0.key", "past_key_values.0.value", last32, length32, cosines, sines {inputs})
+        {mlp}
+        logits = MatMul(z, head)
+    }}"""
+    tables = {"cosines": np.cos(angles).astype(np.float32), "sines": np.sin(angles).astype(np.float32)}
+    return saved(folder / "model.onnx", text, embedding=(VOCABULARY, 128), head=(64, VOCABULARY), **tables, **weights)
+
+
+def configured(folder):
+    config = {"model": {"context_length": CONTEXT, "decoder": {"filename": "model.onnx", "head_size": 16}}}
+    (folder / "genai_config.json").write_text(json.dumps(config))
+    return folder
+
+
+def truth(path, tokens, **more):
+    session = onnxruntime.InferenceSession(path)
+    given = {"input_ids": tokens[None], "attention_mask": np.ones((1, len(tokens)), np.int64), **more}
+    given["position_ids"] = np.arange(len(tokens))[None]
+    empty = np.zeros((1, 2, 0, 16), np.float32)
+    return session.run(["logits"], {each.name: given.get(each.name, empty) for each in session.get_inputs()})[0][0]
+
+
+def assert_follows(decoder, expected, steps=(5, 1, 1, 9, 1, 2), atol=1e-4):
+    for count in steps:
+        logits = decoder.feed(TOKENS[decoder.length : decoder.length + count])
+        np.testing.assert_allclose(logits, expected[decoder.length - 1], atol=atol, rtol=0)
+    assert decoder.notes() == []
+
+
+ROUTED = "flat = Flatten <axis = 2> (a) routes = MatMul(flat, router) z = com.microsoft."
+CODES = np.random.default_rng(2).integers(0, 256, (4, 64, 32), np.uint8)
+VARIANTS = {
+    "plain": {},
+    "window": {"attributes": ", local_window_size = 4"},
+    "softcap": {"attributes": ", softcap = 0.1"},
+    "sinks": {"inputs": ', "", "", sinks', "sinks": (4,)},
+    "moe": {
+        "mlp": ROUTED + 'MoE <k = 2, activation_type = "silu"> (a, routes, up, "", down)',
+        "router": (64, 4),
+        "up": (4, 32, 64),
+        "down": (4, 64, 32),
+    },
+    "qmoe": {
+        "mlp": ROUTED
+        + 'QMoE <k = 2, activation_type = "swiglu", swiglu_fusion = 1> (a, routes, up, scales, "", down, scales)',
+        "router": (64, 4),
+        "up": CODES,
+        "down": CODES[:, :, :16].copy(),
+        "scales": np.full((4, 64), 0.05, np.float32),
+    },
+}
+
+
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_genai_variants_agree_with_onnxruntime(tmp_path, variant):
+    expected = truth(genai(tmp_path, **VARIANTS[variant]), TOKENS[:20])
+    assert_follows(tessera.Decoder(configured(tmp_path)), expected)
+
+
+def test_norms_of_queries_and_keys_take_any_steps(tmp_path):
+    path = genai(tmp_path, inputs=', "", "", "", "", "", q_norm, k_norm', q_norm=(16,), k_norm=(16,))
+    empty = np.zeros((1, 2, 0, 16), np.float32)
+    feed = {"input_ids": TOKENS[None, :20], "attention_mask": np.ones((1, 20), np.int64)}
+    feed |= {"past_key_values.0.key": empty, "past_key_values.0.value": empty}
+    assert_follows(tessera.Decoder(path), tessera.InferenceSession(path).run(["logits"], feed)[0][0])
+
+
+def test_a_file_alone_a_long_prompt_and_a_float16_cache(tmp_path):
+    path = genai(tmp_path)
+    expected = truth(path, TOKENS)
+    assert_follows(tessera.Decoder(path), expected, (290, 1, 9))
+    assert_follows(tessera.Decoder(path, state_precision="fp16"), expected, atol=2e-3)
+    halved = tessera.Decoder(configured(tmp_path), state_precision="fp16")
+    assert_follows(halved, expected, atol=2e-3)
+    assert {array.dtype for array in halved._session.get_state().values()} == {np.dtype(np.float16)}
+
+
+def test_a_shared_buffer_of_a_fixed_size(tmp_path):
+    expected = truth(genai(tmp_path), TOKENS[:32])
+    decoder = tessera.Decoder(genai(tmp_path, past="32", head="16"))
+    assert_follows(decoder, expected)
+    decoder.rewind(6)
+    assert_follows(decoder, expected, (1, 18))
+    with pytest.raises(tessera.UsageError, match="context of 32"):
+        decoder.feed([1])
+
+
+def test_rewinding_and_errors_leave_a_sound_cache(tmp_path):
+    expected = truth(genai(tmp_path), TOKENS[:30])
+    decoder = tessera.Decoder(configured(tmp_path))
+    assert (decoder.context, decoder.vocabulary) == (CONTEXT, VOCABULARY)
+    decoder.feed([*TOKENS[:3], 7, 7, 7])
+    decoder.rewind(3)
+    for ids, message in (
+        ([1, VOCABULARY], "id 50 is outside the vocabulary"),
+        ([-1], "id -1 is outside"),
+        ([], "one or more token ids"),
+        ([0.5], "one or more token ids"),
+        ([[1], [2]], "one or more token ids"),
+        (TOKENS, "300 tokens after 3 would pass the model's context of 300"),
+    ):
+        with pytest.raises(tessera.UsageError, match=message):
+            decoder.feed(ids)
+    for count in (-1, 4):
+        with pytest.raises(tessera.UsageError, match="cannot go back"):
+            decoder.rewind(count)
+    assert_follows(decoder, expected)
+    decoder.reset()
+    assert_follows(decoder, expected)
+
+
+def test_a_prompt_that_fails_in_its_second_chunk_is_taken_back(tmp_path):
+    path = genai(tmp_path)
+    decoder = tessera.Decoder(path)
+    decoder.feed(TOKENS[:3])
+    with pytest.raises(tessera.Error, match="out of range"):
+        decoder.feed(TOKENS)
+    assert decoder.length == 3
+    assert_follows(decoder, truth(path, TOKENS[:30]))
+
+
+def test_an_executable_is_a_decoder_whoever_saved_it(tmp_path):
+    path = genai(tmp_path)
+    expected = truth(path, TOKENS[:20])
+    tessera.InferenceSession(path).save(tmp_path / "plain.tsx")
+    used = tessera.Decoder(configured(tmp_path))
+    used.feed(TOKENS[:2])
+    used.save(tmp_path / "used.tsx")
+    for name in ("plain.tsx", "used.tsx"):
+        assert_follows(tessera.Decoder(tmp_path / name), expected)
+
+
+def test_what_is_no_decoder_is_refused(tmp_path):
+    with pytest.raises(tessera.UsageError, match="holds none of"):
+        tessera.Decoder(tmp_path)
+    with pytest.raises(tessera.Error, match="cannot read"):
+        tessera.Decoder(tmp_path / "missing.onnx")
+    saved(tmp_path / "other.onnx", "g (int64[1,n] input_ids) => (logits) { logits = Neg(input_ids) }")
+    with pytest.raises(tessera.UsageError, match="no key-value cache"):
+        tessera.Decoder(tmp_path)
+    (tmp_path / "config.json").write_text("{")
+    with pytest.raises(tessera.Error, match=r"config\.json"):
+        tessera.Decoder(tmp_path)
+
+
+# ---- Optimum's form. One tensor serves as both keys and values.
+
+SELF, CROSS = '"past_key_values.0.decoder.key"', '"past_key_values.0.encoder.key"'
+RESULTS = f'float[batch,tokens,{VOCABULARY}] logits, float[batch,2,total,16] "present.0.decoder.key"'
+ALL_RESULTS = RESULTS + ', float[batch,2,source,16] "present.0.encoder.key"'
+IDS, HIDDEN = "int64[batch,tokens] input_ids", "float[batch,source,32] encoder_hidden_states"
+PASTS = f"float[batch,2,past,16] {SELF}, float[batch,2,source,16] {CROSS}"
+WEIGHTS = {
+    "embedding": (VOCABULARY, 32),
+    "places": (CONTEXT, 32),
+    "head": (32, VOCABULARY),
+    "heads": np.array([0, 0, 2, 16]),
+    "merged": np.array([0, 0, 32]),
+}
+
+
+def layer(has_past):
+    """As PyTorch traces it: the graph with a past saw one token, and has no causal mask."""
+    attend = """{0}_t = Transpose <perm = [0,1,3,2]> ({1}) {0}_s = MatMul({2}, {0}_t) {3}
+        {0}_p = Softmax({0}_m) {0} = MatMul({0}_p, {1})"""
+    causal = """square = Concat <axis = 0> (n, n) low = ConstantOfShape <value = float[1] {-1e9}> (square)
+        above = Constant <value = int64 {1}> () mask = Trilu(low, above) own_m = Add(own_s, mask)"""
+    cache = (
+        f"""first = Shape <start = 2, end = 3> ({SELF}) "present.0.decoder.key" = Concat <axis = 2> ({SELF}, q)
+        source = Identity({CROSS}) "present.0.encoder.key" = Constant <value = float[0,2,1,16] {{}}> ()"""
+        if has_past
+        else """first = Sub(n, n) "present.0.decoder.key" = Identity(q) h = Reshape(encoder_hidden_states, heads)
+        source = Transpose <perm = [0,2,1,3]> (h) "present.0.encoder.key" = Identity(source)"""
+    )
+    return f"""n = Shape <start = 1> (input_ids) end = Add(first, n) place = Slice(places, first, end)
+        e = Gather(embedding, input_ids) x = Add(e, place)
+        y = Reshape(x, heads) q = Transpose <perm = [0,2,1,3]> (y) {cache}
+        {attend.format("own", '"present.0.decoder.key"', "q", "own_m = Identity(own_s)" if has_past else causal)}
+        {attend.format("cross", "source", "own", "cross_m = Identity(cross_s)")}
+        back = Transpose <perm = [0,2,1,3]> (cross) z = Reshape(back, merged) logits = MatMul(z, head)"""
+
+
+@pytest.mark.parametrize("file", ["", "decoder_with_past_model.onnx"])
+def test_an_encoder_decoder_merged_or_in_two_files(tmp_path, file):
+    encoder = "g (float[batch,source,32] features) => (float[batch,source,32] hidden) { hidden = Tanh(features) }"
+    saved(tmp_path / "encoder_model.onnx", encoder)
+    whole = saved(
+        tmp_path / "decoder_model.onnx", f"g ({IDS}, {HIDDEN}) => ({ALL_RESULTS}) {{ {layer(False)} }}", **WEIGHTS
+    )
+    saved(
+        tmp_path / "decoder_with_past_model.onnx", f"g ({IDS}, {PASTS}) => ({RESULTS}) {{ {layer(True)} }}", **WEIGHTS
+    )
+    branches = (f"{side}_branch = b () => ({ALL_RESULTS}) {{ {layer(side == 'then')} }}" for side in ("then", "else"))
+    merged = f"""g ({IDS}, {HIDDEN}, {PASTS}, bool[1] use_cache_branch) => ({ALL_RESULTS}) {{
+        logits, "present.0.decoder.key", "present.0.encoder.key" = If <{", ".join(branches)}> (use_cache_branch) }}"""
+    saved(tmp_path / "decoder_model_merged.onnx", merged, **WEIGHTS)
+
+    decoder = tessera.Decoder(tmp_path / file)
+    with pytest.raises(tessera.UsageError, match=r"encode\(\) first"):
+        decoder.feed([1])
+    for length in (7, 6):
+        features = np.random.default_rng(length).normal(size=(length, 32)).astype(np.float32)
+        expected = truth(whole, TOKENS[:20], encoder_hidden_states=np.tanh(features)[None])
+        decoder.encode(features)
+        assert_follows(decoder, expected)
+        decoder.reset()
+        assert_follows(decoder, expected)
