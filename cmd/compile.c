@@ -26,7 +26,7 @@ static bool compile(char **operands, GError **error) {
 }
 
 COMMAND(.name = "compile", .usage = "MODEL [-i INPUT]... -o OUT.tsx", .summary = "compile a model to an executable",
-        .description = "Compiles an .onnx file, or IR text from `dump --weights`, and writes an executable, which "
+        .description = "Compiles an .onnx file, or IR text from `dump --constants`, and writes an executable, which "
                        "starts faster. Inputs fix open "
                        "dimensions by their shapes, never by their values. Whatever depends on a shape or a value "
                        "that is still open is compiled when it runs, and a note says so.",

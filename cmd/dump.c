@@ -8,7 +8,7 @@
 #include "ir/text/text.h"
 
 static char *after, *out_path, *format_name = "text";
-static bool with_weights;
+static bool with_constants;
 
 static char *list_passes(void) {
     GString *text = g_string_new("Passes, in order:\n");
@@ -26,7 +26,7 @@ static const FlagGroup flags = {
          "show the IR after this pass (default: the last; its last turn, if it runs twice), or the program; all says "
          "which passes changed the IR"},
         {"format", 0, FLAG_TEXT, &format_name, "text|dot|json", "text is itself a MODEL, and dot is for Graphviz"},
-        {"weights", 0, FLAG_SWITCH, &with_weights, NULL, "print large constants too, so that the text can be run"},
+        {"constants", 0, FLAG_SWITCH, &with_constants, NULL, "print large constants too, so that the text can be run"},
         {"out", 'o', FLAG_TEXT, &out_path, "FILE|DIR", "write to a file or, with --after all, a file for each pass"},
         {NULL},
     },
@@ -62,7 +62,7 @@ static const Format *chosen_format(void) {
     const Format *format = formats;
     while (!g_str_equal(format->name, format_name))
         format++;
-    return with_weights ? &whole_text : format;
+    return with_constants ? &whole_text : format;
 }
 
 static bool choose_passes(Dump *dump, GError **error) {
@@ -73,7 +73,7 @@ static bool choose_passes(Dump *dump, GError **error) {
     dump->last = (int)names->len - 1;
     if (g_strcmp0(after, "all") == 0) {
         dump->changes = g_string_new(NULL);
-        return out_path || !(flag_given("format") || with_weights) ||
+        return out_path || !(flag_given("format") || with_constants) ||
                usage_error(error, "--after all writes the IR to a file for each pass, so it needs -o DIR");
     }
     while (after && dump->last >= 0 && !g_str_equal(after, g_ptr_array_index(names, dump->last)))
@@ -152,7 +152,7 @@ static bool render_programs(Runner *runner, Dump *dump, GError **error) {
 }
 
 static bool render_graphs(Runner *runner, Dump *dump, GError **error) {
-    if (with_weights && !session_check_weights(runner->session, error))
+    if (with_constants && !session_check_weights(runner->session, error))
         return runner_finish_step(runner, false, error);
     progress("compiling %s", runner->path);
     bool observed = training_requested() ? training_observe(runner, observe, dump, error)
@@ -162,18 +162,18 @@ static bool render_graphs(Runner *runner, Dump *dump, GError **error) {
 
 static bool dump(char **operands, GError **error) {
     bool lowers = g_strcmp0(after, "lower") == 0, is_text = g_str_equal(format_name, "text");
-    if (lowers && (with_weights || !is_text))
-        return usage_error(error, "--after lower prints a program as text; --format and --weights are for the IR");
-    if (with_weights && !is_text)
-        return usage_error(error, "--weights needs --format text");
+    if (lowers && (with_constants || !is_text))
+        return usage_error(error, "--after lower prints a program as text; --format and --constants are for the IR");
+    if (with_constants && !is_text)
+        return usage_error(error, "--constants needs --format text");
     g_auto(Dump) dump = {chosen_format(), .names = g_ptr_array_new_with_free_func(g_free),
                          .texts = g_ptr_array_new_with_free_func(g_free)};
     g_autoptr(Runner) runner = lowers || choose_passes(&dump, error) ? runner_open(operands[0], error) : NULL;
     if (!runner)
         return false;
     bool is_stored = !training_requested() && runner_stored_program(runner);
-    if (is_stored && !lowers && (after || flag_given("format") || with_weights))
-        return usage_error(error, "%s holds a program and no IR; --after, --format and --weights need the .onnx file",
+    if (is_stored && !lowers && (after || flag_given("format") || with_constants))
+        return usage_error(error, "%s holds a program and no IR; --after, --format and --constants need the .onnx file",
                            runner->path);
     if (!(lowers || is_stored ? render_programs(runner, &dump, error) : render_graphs(runner, &dump, error)))
         return false;

@@ -276,7 +276,7 @@ static bool run(char **operands, GError **error) {
 }
 
 COMMAND(.name = "run", .usage = "MODEL [-i INPUT]... [-o OUT] [--show VALUE]... [--profile]", .summary = "run a model",
-        .description = "Runs an .onnx file, a .tsx file, or IR text from `dump --weights`. Without -o it prints each "
+        .description = "Runs an .onnx file, a .tsx file, or IR text from `dump --constants`. Without -o it prints each "
                        "output's name, type, shape and a short "
                        "view of its values. With --state, further operands are sets of inputs, to run in turn.",
         .flags = flags, .groups = {&input_flags, &profile_flags, &compiler_flags, &run_time_flags}, .min_operands = 1,

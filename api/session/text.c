@@ -207,7 +207,7 @@ static GPtrArray *make_defaults(const GArray *inputs, GError **error) {
 bool session_check_weights(const Session *session, GError **error) {
     return !session->elided_line ||
            fail(error,
-                "line %d: the constant is elided; `dump --weights` of the .onnx file gives a text with its numbers",
+                "line %d: the constant is elided; `dump --constants` of the .onnx file gives a text with its numbers",
                 session->elided_line);
 }
 

@@ -115,14 +115,14 @@ WeightFormat weight_format_for(DType dtype, int64_t bits) {
 
 // Weights that were trained in bfloat16 mostly have scales that it holds, since a symmetric quantiser divides the
 // largest by a power of two.
-static DType type_for_scales(const float *scales, int64_t count) {
+static DType type_for_floats(const float *numbers, int64_t count) {
     int64_t i = 0;
-    while (i < count && (bits_of(scales[i]) & 0xffff) == 0)
+    while (i < count && (bits_of(numbers[i]) & 0xffff) == 0)
         i++;
     if (i == count)
         return DT_BF16;
     for (i = 0; i < count; i++)
-        if (!fits_f16(scales[i]))
+        if (!fits_f16(numbers[i]))
             return DT_F32;
     return DT_F16;
 }
@@ -134,7 +134,7 @@ static DType type_for_zero_points(const float *zero_points, int64_t count, float
         if (x == middle)
             continue;
         if (!(x >= 0 && x <= UINT8_MAX && x == (float)(int)x))
-            return DT_F32;
+            return type_for_floats(zero_points, count);
         dtype = DT_U8;
     }
     return dtype;
@@ -142,8 +142,12 @@ static DType type_for_zero_points(const float *zero_points, int64_t count, float
 
 WeightLayout layout_for_codes(int64_t bits, int64_t block, const float *scales, const float *zero_points,
                               int64_t count) {
-    return (WeightLayout){weight_format_for(DT_NONE, bits), block, type_for_scales(scales, count),
+    return (WeightLayout){weight_format_for(DT_NONE, bits), block, type_for_floats(scales, count),
                           type_for_zero_points(zero_points, count, (float)(1 << (bits - 1)))};
+}
+
+static bool is_parameter_float(DType dtype) {
+    return dtype == DT_F32 || dtype == DT_F16 || dtype == DT_BF16;
 }
 
 bool weight_layout_check(const WeightLayout *layout, GError **error) {
@@ -154,9 +158,9 @@ bool weight_layout_check(const WeightLayout *layout, GError **error) {
                fail(error, "floating weights have no blocks");
     if (layout->block < 1 || layout->block > MAX_ELEMENTS || layout->block % BLOCK_GRAIN != 0)
         return fail(error, "a block of weights must be a multiple of %d", BLOCK_GRAIN);
-    return ((layout->scales == DT_F32 || layout->scales == DT_F16 || layout->scales == DT_BF16) &&
-            (!layout->zero_points || layout->zero_points == DT_U8 || layout->zero_points == DT_F32)) ||
-           fail(error, "scales are f32, f16 or bf16, and zero points u8 or f32");
+    return (is_parameter_float(layout->scales) &&
+            (!layout->zero_points || layout->zero_points == DT_U8 || is_parameter_float(layout->zero_points))) ||
+           fail(error, "scales are f32, f16 or bf16, and zero points one of those or u8");
 }
 
 BlockBytes block_bytes(const WeightLayout *layout) {

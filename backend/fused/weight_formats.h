@@ -32,7 +32,7 @@ typedef struct {
     WeightFormat format;
     int64_t block;
     DType scales;      // f32, f16 or bf16
-    DType zero_points; // u8, f32, or DT_NONE
+    DType zero_points; // one of those, u8, or DT_NONE
 } WeightLayout;
 
 // Where the packer finds a matrix. A weight's place among the numbers, and that of its scale and zero point among the

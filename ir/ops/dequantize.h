@@ -33,12 +33,14 @@ Value *build_dequantize_channels(Builder *b, Value *codes, Value *scales, Value 
 // A lazy form like `align`, with its attributes: (u8 bytes) -> the elements of four bits that they hold, lowest first.
 extern const Primitive nibbles_primitive;
 
-// quantize.c: both take a constant matrix, and give lazy constants.
+// quantize.c: each takes a constant matrix, and gives lazy constants.
 
 // Rounds the matrix to codes in blocks, each symmetric about zero, and dequantises those.
 Value *build_quantized(Builder *b, Value *matrix, const DequantizeAttrs *attrs);
 // Codes of 2 or 4 bits, with `shift` added to make them unsigned, packed into u8.
 Value *build_packed_codes(Builder *b, Value *codes, int64_t shift);
+// Rows of packed u8 codes, in which place i has the code from place order[i]. `order` is a constant i64 vector.
+Value *build_reordered_codes(Builder *b, Value *codes, int64_t bits, Value *order);
 
 // ---- Finding the stored form behind a constant.
 

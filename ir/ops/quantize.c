@@ -84,6 +84,30 @@ static bool evaluate_codes(const Op *op, const View *inputs, const View *outputs
     return true;
 }
 
+static bool infer_reordered(G_GNUC_UNUSED const Op *op, const Type *inputs, Type *outputs,
+                            G_GNUC_UNUSED GError **error) {
+    outputs[0] = inputs[0];
+    return true;
+}
+
+static bool evaluate_reordered(const Op *op, const View *inputs, const View *outputs, G_GNUC_UNUSED GError **error) {
+    int64_t bits = ((const QuantizeAttrs *)op->attrs)->bits, length = inputs[1].type.dims[0];
+    int64_t step = inputs->strides[1];
+    g_autofree int64_t *sources = g_new(int64_t, length); // in bits
+    for (int64_t i = 0; i < length; i++)
+        sources[i] = view_load(&inputs[1], &i).i * bits;
+    for (int64_t row = 0; row < inputs->type.dims[0]; row++) {
+        const uint8_t *from = (const uint8_t *)inputs->data + row * inputs->strides[0];
+        uint8_t *to = (uint8_t *)outputs->data + row * outputs->strides[0];
+        for (int64_t i = 0, at = 0; i < length; i++, at += bits)
+            to[at >> 3] |= (from[(sources[i] >> 3) * step] >> (sources[i] & 7) & ((1 << bits) - 1)) << (at & 7);
+    }
+    return true;
+}
+
+static const Primitive reordered_primitive = {"reordered_codes", sizeof(QuantizeAttrs), fields, 2, 2,
+    .infer = infer_reordered, .evaluate = evaluate_reordered};
+
 // x [R, L] -> bf16 [R, blocks], and (x, scales) -> u8 codes, packed as dequantize takes them.
 static const Primitive scales_primitive = {"block_scales",        sizeof(QuantizeAttrs),      fields, 1, 1,
                                            .infer = infer_scales, .evaluate = evaluate_scales};
@@ -101,4 +125,8 @@ Value *build_packed_codes(Builder *b, Value *codes, int64_t shift) {
     QuantizeAttrs quantize = {dtype_bits(dtype_of(codes)), MAX(dim_of(codes, 1), 1), shift};
     Value *ones = build_filled(b, &(Type){DT_F32, 2, {dim_of(codes, 0), 1}}, 1);
     return BUILD(b, &codes_primitive, &quantize, codes, ones);
+}
+
+Value *build_reordered_codes(Builder *b, Value *codes, int64_t bits, Value *order) {
+    return BUILD(b, &reordered_primitive, &(QuantizeAttrs){.bits = bits}, codes, order);
 }

@@ -63,12 +63,22 @@ static Value *shrunk_filters(Builder *b, Value *filters, DType to) {
     return build_reshape(b, shrunk_matrix(b, rows, to, depth / channels * together), dims_of(filters));
 }
 
+static Value *transposed(Builder *b, Value *x) {
+    return build_move_axis(b, x, -1, -2);
+}
+
+static bool has_weights_on_left(const Node *node) {
+    return node->op.primitive == &matmul_primitive && node->inputs[0]->is_constant && !node->inputs[1]->is_constant;
+}
+
 // NULL for weights that no format would hold as they are read: a depthwise convolution's, or very short rows.
 static Value *shrunk(Builder *b, const Node *node, Value *w, DType to) {
     const Primitive *primitive = node->op.primitive;
     bool any_shape = dtype_is_float(to);
     if (primitive == &gather_primitive)
         return any_shape || (dim_of(w, 0) == 1 && dim_of(w, 2) >= BLOCK / 2) ? shrunk_table(b, w, to) : NULL;
+    if (has_weights_on_left(node))
+        return any_shape || dim_of(w, -1) >= BLOCK / 2 ? transposed(b, shrunk_factor(b, transposed(b, w), to)) : NULL;
     if (primitive == &matmul_primitive)
         return any_shape || dim_of(w, -2) >= BLOCK / 2 ? shrunk_factor(b, w, to) : NULL;
     int64_t groups = ((const ConvAttrs *)node->op.attrs)->groups;
@@ -107,11 +117,17 @@ static Value *with_byte_activations(Builder *b, Value *w, bool allowed) {
 
 static int weights_input(const Node *node) {
     const Primitive *primitive = node->op.primitive;
-    if (primitive == &gather_primitive)
+    if (primitive == &gather_primitive || has_weights_on_left(node))
         return 0;
     return primitive == &matmul_primitive || primitive == &conv_primitive || primitive == &conv_transpose_primitive
                ? 1
                : -1;
+}
+
+// The host keeps only a matmul's right operand narrow, so w x is computed as (x' w')'. Tiles keep either.
+static bool should_swap(const Node *node, Value *w, const PassOptions *options) {
+    return !options->stores_halves && has_weights_on_left(node) && count_of(view_root(w)) > EAGER_LIMIT &&
+           is_stored_narrow(w);
 }
 
 static void note_lossy(const LossyOptions *lossy, const Node *node) {
@@ -144,6 +160,8 @@ static Value *narrow_weights(Builder *b, Node *node, void *data) {
         w = with_byte_activations(b, w, wanted);
     if ((narrow && lossy->weights) || wanted)
         note_lossy(lossy, node);
+    if (should_swap(node, w, options))
+        return transposed(b, build_like(b, node, NULL, (Value *[]){transposed(b, inputs[1]), transposed(b, w)}));
     if (w == inputs[input])
         return NULL;
     inputs[input] = w;
@@ -154,6 +172,8 @@ bool weights_pass(Graph *graph, const PassOptions *options, GError **error) {
     const LossyOptions *lossy = &options->lossy;
     bool applies = lossy->weights || lossy->activations || lossy->only || lossy->nodes || options->keep_fp32 ||
                    options->half_precision || options->grad || options->training;
+    FOR_EACH_NODE (node, graph)
+        applies |= has_weights_on_left(node) && should_swap(node, node->inputs[0], options);
     return !applies || graph_rewrite(graph, narrow_weights, (void *)options, 0, error);
 }
 
@@ -179,7 +199,7 @@ static Value *dequantized_bytes(Builder *b, Value *w) {
 static Value *keep_bytes(Builder *b, Node *node, void *options) {
     int input = weights_input(node);
     Value *w = input < 0 ? NULL : node->inputs[input];
-    if (!w || dtype_of(w) != DT_F32 || !made_by(w, &constant_primitive) || count_of(w) <= EAGER_LIMIT ||
+    if (!w || dtype_of(w) != DT_F32 || !made_by(view_root(w), &constant_primitive) || count_of(view_root(w)) <= EAGER_LIMIT ||
         is_made_from_floats(w) || dequantize_behind(w))
         return NULL;
     // A table's reshape would hide which axis the scales run along.

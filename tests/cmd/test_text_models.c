@@ -52,10 +52,10 @@ REPEATED_TEST(a_dump_parses_back_and_computes_the_same, G_N_ELEMENTS(points)) {
 TEST(a_text_without_its_weights_is_dumped_but_never_run) {
     write_text("%x: f32[40] = input\n%w: f32[40] = constant random(1)\n%y = mul(%x, %w)\noutput %y\n");
     assert_shell(0, "elided", "tessera dump m.txt -o short.txt && tessera dump short.txt");
-    assert_shell(1, "short.txt: line 2: .*elided.*--weights", "tessera run short.txt -i x=$(seq -s, 40)");
+    assert_shell(1, "short.txt: line 2: .*elided.*--constants", "tessera run short.txt -i x=$(seq -s, 40)");
     assert_shell(1, "elided", "tessera compile short.txt -o m.tsx");
-    assert_shell(1, "elided", "tessera dump short.txt --weights");
-    assert_shell(0, "", "tessera dump m.txt --weights -o whole.txt");
+    assert_shell(1, "elided", "tessera dump short.txt --constants");
+    assert_shell(0, "", "tessera dump m.txt --constants -o whole.txt");
     assert_shell(0, "",
                  "for m in m whole; do tessera run $m.txt -i x=$(seq -s, 40) -o $m.npy; done; cmp m.npy whole.npy");
 }

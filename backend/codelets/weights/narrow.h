@@ -122,5 +122,5 @@ INLINE Vec centred_code(UVec words, int bits, int index) {
 
 // What to add to a centred code so that it counts from its zero point. The layout has zero points.
 INLINE Vec load_shifts(const WeightLayout *layout, int bits, const char *zero_points, int64_t lane) {
-    return (float)middle_code(bits) - load_numbers(layout->zero_points == DT_U8 ? DT_U8 : DT_F32, zero_points, lane);
+    return (float)middle_code(bits) - load_numbers(layout->zero_points, zero_points, lane);
 }

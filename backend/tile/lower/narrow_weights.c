@@ -80,21 +80,22 @@ static Value *widen_late(Builder *b, Node *node, G_GNUC_UNUSED void *data) {
     if (!gathers && primitive != &matmul_primitive && primitive != &conv_primitive &&
         primitive != &conv_transpose_primitive)
         return NULL;
-    Value *inputs[] = {node->inputs[0], node->inputs[1]}, *w = inputs[!gathers], *operands[3];
+    int side = gathers || (primitive == &matmul_primitive && node->inputs[0]->is_constant) ? 0 : 1;
+    Value *inputs[] = {node->inputs[0], node->inputs[1]}, *w = inputs[side], *operands[3];
     const Node *dequantize = dequantize_behind(w);
     const Node *widening = dequantize || !w->is_constant ? dequantize : widening_behind(w);
-    if (!widening || count_of(w) <= EAGER_LIMIT || inputs[gathers]->is_constant)
+    if (!widening || count_of(w) <= EAGER_LIMIT || inputs[!side]->is_constant)
         return NULL;
     if (gathers && dequantize)
         return gather_codes(b, node, dequantize);
     if (dequantize) {
         take_operands(b, dequantize, operands);
         b->folds = b->merges = false;
-        inputs[1] = build_over(b, w, widening, build_one(b, &dequantize_primitive, widening->op.attrs, 3, operands));
+        inputs[side] = build_over(b, w, widening, build_one(b, &dequantize_primitive, widening->op.attrs, 3, operands));
     } else {
         Value *halves = build_over(b, w, widening, resident(b, widening->inputs[0]));
         b->folds = b->merges = false;
-        inputs[!gathers] = gathers ? halves : build_cast(b, halves, dtype_of(w));
+        inputs[side] = gathers ? halves : build_cast(b, halves, dtype_of(w));
     }
     Value *y = build_named(build_one(b, primitive, node->op.attrs, 2, inputs), node->display);
     return build_cast(b, y, dtype_of(node->outputs));

@@ -117,6 +117,23 @@ static Value *weights_in_groups(OnnxCall *c, DequantizeAttrs attrs, Value *codes
                             rank_of(zero_points) ? build_take(b, zero_points, groups, 1) : zero_points, 1);
 }
 
+// GPTQ's g_idx only shuffles whole blocks' worth of places. Gives the order of the places that makes each block a run
+// again, or NULL if there is none.
+static Value *order_by_group(Builder *b, Value *groups, const DequantizeAttrs *attrs) {
+    int64_t blocks = ceil_div(attrs->length, attrs->block), count = count_of(groups);
+    if (!groups->is_constant || (count != attrs->length && count != blocks * attrs->block))
+        return NULL;
+    int64_t *order = build_alloc(b, attrs->length, sizeof *order), *filled = build_alloc(b, blocks, sizeof *filled);
+    const Tensor *numbers = build_contents(b, groups);
+    for (int64_t i = 0; i < attrs->length; i++) {
+        int64_t group = (int64_t)CLAMP(tensor_double(numbers, i), -1, (double)blocks);
+        if (group < 0 || group >= blocks || filled[group] == MIN(attrs->block, attrs->length - group * attrs->block))
+            return NULL;
+        order[group * attrs->block + filled[group]++] = i;
+    }
+    return build_ints(b, order, attrs->length);
+}
+
 // The weights are N rows of K numbers, in blocks that each have a scale.
 static void import_matmul_bits(OnnxCall *c) {
     enum { INPUT, WEIGHTS, SCALES, ZERO_POINTS, GROUPS, BIAS };
@@ -138,10 +155,17 @@ static void import_matmul_bits(OnnxCall *c) {
     onnx_require(c, dtype_of(codes) == DT_U8 && dim_of(codes, 1) * (8 / attrs.bits) / blocks == attrs.block,
                  "%s does not hold blocks of %" PRId64 " numbers of %" PRId64 " bits",
                  type_text(&c->in[WEIGHTS]->type).text, attrs.block, attrs.bits);
-    Value *weights = c->in[GROUPS] ? weights_in_groups(c, attrs, codes, scales, zero_points)
+    Value *x = c->in[INPUT];
+    bool can_reorder = c->in[GROUPS] && codes->is_constant && dim_of(x, -1) == attrs.length;
+    Value *order = can_reorder ? order_by_group(b, c->in[GROUPS], &attrs) : NULL;
+    if (order) {
+        x = build_take(b, x, order, rank_of(x) - 1);
+        codes = build_reordered_codes(b, codes, attrs.bits, order);
+    }
+    Value *weights = c->in[GROUPS] && !order ? weights_in_groups(c, attrs, codes, scales, zero_points)
                                    : build_dequantize(b, &attrs, codes, scales, zero_points, 1);
-    weights = build_cast(b, weights, dtype_of(c->in[INPUT]));
-    c->out[0] = joined(b, OP_ADD, build_matmul(b, c->in[INPUT], last_axes_swapped(b, weights)), c->in[BIAS]);
+    weights = build_cast(b, weights, dtype_of(x));
+    c->out[0] = joined(b, OP_ADD, build_matmul(b, x, last_axes_swapped(b, weights)), c->in[BIAS]);
 }
 
 // What bitsandbytes' codes stand for: a 4-bit float over its largest value, or a quantile of the normal distribution.

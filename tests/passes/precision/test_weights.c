@@ -71,6 +71,10 @@ static const struct {
      "w = DequantizeLinear(q, s) axis=0; c = Conv(x, w); y = Mul(c, k); }",
      8},
     {"opset 21 (x: f32[3,256]) -> (y) { h = f16[256,512] random; w = Cast(h) to=1; y = MatMul(x, w); }", 16},
+    {"opset 21 (x: f32[256,3]) -> (y) { h = f16[512,256] random; w = Cast(h) to=1; y = MatMul(w, x); }", 16},
+    {"opset 21 (x: f32[2,256,3]) -> (y) { q = i8[512,256] random; s = f32[512] random;"
+     "w = DequantizeLinear(q, s) axis=0; y = MatMul(w, x); }",
+     8},
     {"opset 21 opset com.microsoft 1 (ids: i64[3]) -> (y) { q = u8[512,4,32] random; s = f32[512,4] random;"
      "z = u8[512,2] random; shape = i64[2] {512, 128}; table = Reshape(q, shape);"
      "x = com.microsoft::GatherBlockQuantized(table, ids, s, z) bits=4 block_size=64;"
@@ -101,4 +105,32 @@ TEST(dequantize_has_gradients_by_its_scales_and_zero_points) {
     write_model("m.onnx", "opset 17 opset com.microsoft 1 (x: f32[2,3], s: f32[2], z: f32[2]) -> (y) {"
                           "q = u8[1,2,1] {154, 7}; y = com.microsoft::MatMulNBits(x, q, s, z) K=3 N=1 block_size=2; }");
     assert_shell(0, "ok +x.*ok +s.*ok +z", "tessera check --gradients m.onnx");
+}
+
+// Weight k of each row is code k % 16, less 8, times the scale of group k % 3.
+// With 96 places each group has a block's worth. With 90 they have 30 each, which no order makes into blocks of 32.
+REPEATED_TEST(g_idx_keeps_its_codes_where_its_groups_are_blocks, 2) {
+    enum { ROWS = 512, BLOCKS = 3, BYTES = 16 };
+    int length = _i ? 90 : 96;
+    g_autoptr(GString) text = g_string_new(NULL);
+    g_string_printf(text, "opset 21 opset com.microsoft 1 (x: f32[1,%d]) -> (y) { g = i32[%d] {0", length, length);
+    for (int k = 1; k < length; k++)
+        g_string_append_printf(text, ",%d", k % BLOCKS);
+    g_string_append_printf(text, "}; q = u8[%d,%d,%d] {16", ROWS, BLOCKS, BYTES);
+    for (int i = 1; i < ROWS * BLOCKS * BYTES; i++)
+        g_string_append_printf(text, ",%d", 2 * i % 16 + 16 * ((2 * i + 1) % 16));
+    g_string_append_printf(text, "}; s = f32[%d,%d] {1,10,100", ROWS, BLOCKS);
+    for (int row = 1; row < ROWS; row++)
+        g_string_append(text, ",1,10,100");
+    g_string_append_printf(text, "}; p = com.microsoft::MatMulNBits(x, q, s, _, g) K=%d N=%d block_size=32;", length, ROWS);
+    g_string_append(text, "y = ReduceMax(p) keepdims=0; }");
+    enter_scratch_folder();
+    write_model("m.onnx", text->str);
+    double sum = 0;
+    for (int k = 0; k < length; k++)
+        sum += (k + 1) * (k % 16 - 8) * pow(10, k % BLOCKS);
+    g_autofree char *pattern = g_strdup_printf("%.0f", sum);
+    assert_shell(0, pattern, "tessera run m.onnx --device host -i x=$(seq -s, %d)", length);
+    assert_shell(0, "^ok", "tessera check --against-reference m.onnx --tiles 8");
+    assert_shell(_i, "", "tessera dump m.onnx --device host --after lower | grep -q q4");
 }

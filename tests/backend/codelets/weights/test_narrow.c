@@ -23,7 +23,7 @@ static Value *codes_in_blocks(Sweep *s, Dims dims, int axis, int64_t block, bool
     Value *scales = random_constant(s, ONE_OF(s, DT_F32, DT_F16, DT_BF16), blocks, -2 / levels, 2 / levels);
     Value *zero_points = between(s, 0, 1)
                              ? build_scalar(s->b, DT_F32, lowest + levels / 2)
-                             : random_constant(s, ONE_OF(s, dtype, DT_F32), blocks, lowest, lowest + levels);
+                             : random_constant(s, ONE_OF(s, dtype, dtype, DT_F32, DT_F16, DT_BF16), blocks, lowest, lowest + levels);
     return build_dequantize(s->b, &attrs, codes, scales, zero_points, axis);
 }
 
