@@ -105,8 +105,8 @@ static bool evaluate_reordered(const Op *op, const View *inputs, const View *out
     return true;
 }
 
-static const Primitive reordered_primitive = {"reordered_codes", sizeof(QuantizeAttrs), fields, 2, 2,
-    .infer = infer_reordered, .evaluate = evaluate_reordered};
+static const Primitive reordered_primitive = {"reordered_codes",        sizeof(QuantizeAttrs),         fields, 2, 2,
+                                              .infer = infer_reordered, .evaluate = evaluate_reordered};
 
 // x [R, L] -> bf16 [R, blocks], and (x, scales) -> u8 codes, packed as dequantize takes them.
 static const Primitive scales_primitive = {"block_scales",        sizeof(QuantizeAttrs),      fields, 1, 1,

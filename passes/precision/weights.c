@@ -199,8 +199,8 @@ static Value *dequantized_bytes(Builder *b, Value *w) {
 static Value *keep_bytes(Builder *b, Node *node, void *options) {
     int input = weights_input(node);
     Value *w = input < 0 ? NULL : node->inputs[input];
-    if (!w || dtype_of(w) != DT_F32 || !made_by(view_root(w), &constant_primitive) || count_of(view_root(w)) <= EAGER_LIMIT ||
-        is_made_from_floats(w) || dequantize_behind(w))
+    if (!w || dtype_of(w) != DT_F32 || !made_by(view_root(w), &constant_primitive) ||
+        count_of(view_root(w)) <= EAGER_LIMIT || is_made_from_floats(w) || dequantize_behind(w))
         return NULL;
     // A table's reshape would hide which axis the scales run along.
     const Value *stored = w;

@@ -48,9 +48,7 @@ def race(args: argparse.Namespace, case: Path, scratch: str) -> None:
     source = [str(model), "--device", "host"] if args.from_onnx else [executable]
     ours, peaks, theirs = [], [], []
     for index in range(args.rounds):
-        seconds, peak = time_process(
-            [args.tessera, "run", *source, "-i", data, *threads, "-o", f"{scratch}/{index}/"]
-        )
+        seconds, peak = time_process([args.tessera, "run", *source, "-i", data, *threads, "-o", f"{scratch}/{index}/"])
         ours.append(seconds)
         peaks.append(peak)
         theirs.append(float(subprocess.check_output([sys.executable, __file__, case, *threads, "--peer"])))
@@ -73,7 +71,9 @@ def main() -> None:
     if args.peer:
         print(time_peer(args.cases[0], args.threads))
         return
-    print(f"{'':16}{'tessera ms':>12}{'onnxruntime ms':>16}{'ratio':>8}{'peak MiB':>10}{'.onnx MiB':>11}{'.tsx MiB':>10}")
+    print(
+        f"{'':16}{'tessera ms':>12}{'onnxruntime ms':>16}{'ratio':>8}{'peak MiB':>10}{'.onnx MiB':>11}{'.tsx MiB':>10}"
+    )
     for case in args.cases:
         with tempfile.TemporaryDirectory() as scratch:
             race(args, case, scratch)

@@ -163,7 +163,7 @@ static void import_matmul_bits(OnnxCall *c) {
         codes = build_reordered_codes(b, codes, attrs.bits, order);
     }
     Value *weights = c->in[GROUPS] && !order ? weights_in_groups(c, attrs, codes, scales, zero_points)
-                                   : build_dequantize(b, &attrs, codes, scales, zero_points, 1);
+                                             : build_dequantize(b, &attrs, codes, scales, zero_points, 1);
     weights = build_cast(b, weights, dtype_of(x));
     c->out[0] = joined(b, OP_ADD, build_matmul(b, x, last_axes_swapped(b, weights)), c->in[BIAS]);
 }

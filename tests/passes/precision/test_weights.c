@@ -122,7 +122,8 @@ REPEATED_TEST(g_idx_keeps_its_codes_where_its_groups_are_blocks, 2) {
     g_string_append_printf(text, "}; s = f32[%d,%d] {1,10,100", ROWS, BLOCKS);
     for (int row = 1; row < ROWS; row++)
         g_string_append(text, ",1,10,100");
-    g_string_append_printf(text, "}; p = com.microsoft::MatMulNBits(x, q, s, _, g) K=%d N=%d block_size=32;", length, ROWS);
+    g_string_append_printf(text, "}; p = com.microsoft::MatMulNBits(x, q, s, _, g) K=%d N=%d block_size=32;", length,
+                           ROWS);
     g_string_append(text, "y = ReduceMax(p) keepdims=0; }");
     enter_scratch_folder();
     write_model("m.onnx", text->str);

@@ -21,9 +21,9 @@ static Value *codes_in_blocks(Sweep *s, Dims dims, int axis, int64_t block, bool
     dims.at[axis] = ceil_div(attrs.length, codes_per_element(dtype, attrs.bits));
     Value *codes = random_constant(s, dtype, dims, lowest, (double)dtype_highest(dtype).i + 1);
     Value *scales = random_constant(s, ONE_OF(s, DT_F32, DT_F16, DT_BF16), blocks, -2 / levels, 2 / levels);
-    Value *zero_points = between(s, 0, 1)
-                             ? build_scalar(s->b, DT_F32, lowest + levels / 2)
-                             : random_constant(s, ONE_OF(s, dtype, dtype, DT_F32, DT_F16, DT_BF16), blocks, lowest, lowest + levels);
+    Value *zero_points = between(s, 0, 1) ? build_scalar(s->b, DT_F32, lowest + levels / 2)
+                                          : random_constant(s, ONE_OF(s, dtype, dtype, DT_F32, DT_F16, DT_BF16), blocks,
+                                                            lowest, lowest + levels);
     return build_dequantize(s->b, &attrs, codes, scales, zero_points, axis);
 }
 
