@@ -28,12 +28,19 @@ static Value *revived(Builder *b, Value *value) {
     return value;
 }
 
+// A map's operand before it was broadcast. One number is found even behind a slice of its broadcast.
+static Value *parameter_of(Builder *b, Value *operand) {
+    Value *parameter = unbroadcast(operand), *root = view_root(parameter);
+    root = count_of(root) == 1 && count_of(parameter) > 1 ? revived(b, root) : NULL;
+    return root ? build_reshape(b, root, dims_filled(rank_of(operand), 1)) : parameter;
+}
+
 // Zero points for `bytes` that were cast to the type of `value`, or NULL if it may hold anything else.
 static Value *as_zero_point(Builder *b, Value *value, const Value *bytes) {
     DType dtype = dtype_of(bytes);
     Value *root = view_root(value), *source = map_operand(unfolded(root), OP_CAST, 0);
     if (source && dtype_of(source) == dtype) {
-        bool keeps_order = root == value || count_of(root) == 1;
+        bool keeps_order = root == value || count_of(value) == 1;
         source = keeps_order ? revived(b, source) : NULL;
         return source ? build_reshape(b, source, dims_of(value)) : revived(b, value);
     }
@@ -48,7 +55,7 @@ static Value *as_zero_point(Builder *b, Value *value, const Value *bytes) {
 }
 
 static bool take_scale(Builder *b, ScalarOp op, Value *factor, Dequantized *found) {
-    factor = dtype_of(factor) == DT_F32 ? revived(b, unbroadcast(factor)) : NULL;
+    factor = dtype_of(factor) == DT_F32 ? revived(b, parameter_of(b, factor)) : NULL;
     if (!factor || (op == OP_DIV && !found->scale))
         return false;
     found->scale = found->scale ? build_binary(b, op, found->scale, factor) : factor;
@@ -99,7 +106,7 @@ static bool match_steps(Builder *b, Value *value, int depth, Dequantized *found)
     case OP_CAST: return !found->scale;
     case OP_SUB:
         return !found->scale && !found->centred.zero_point &&
-               (found->centred.zero_point = as_zero_point(b, unbroadcast(node->inputs[1]), found->centred.bytes));
+               (found->centred.zero_point = as_zero_point(b, parameter_of(b, node->inputs[1]), found->centred.bytes));
     case OP_MUL:
     case OP_DIV: return (value->is_constant || !found->scale) && take_scale(b, op, node->inputs[1], found);
     default: return take_view(b, node, found);

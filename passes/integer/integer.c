@@ -212,12 +212,27 @@ static Value *tables_joined(Builder *b, const Node *node) {
                : NULL;
 }
 
+// A dynamic quantisation waits for the extremes of a whole tensor. Found for each row first, they are shared between
+// the threads, and each reads the rows that it wrote.
+static Value *extreme_by_rows(Builder *b, const Node *node) {
+    enum { FEWEST_ELEMENTS = 1 << 14, SHORTEST_ROW = 64 };
+    const ReduceAttrs *reduce = node->op.attrs;
+    Value *x = node->inputs[0];
+    if ((reduce->op != OP_MIN && reduce->op != OP_MAX) || count_of(node->outputs) > 1 || rank_of(x) < 2 ||
+        count_of(x) < FEWEST_ELEMENTS || dim_of(x, -2) == 1 || count_of(x) / dim_of(x, -2) < SHORTEST_ROW)
+        return NULL;
+    Dims axes = dims_iota(rank_of(x));
+    return build_reduce(b, reduce->op, build_reduce(b, reduce->op, x, dims_remove(axes, axes.count - 2)), axes);
+}
+
 static Value *keep_in_bytes(Builder *b, Node *node, void *has_bias) {
     if (node->op.input_count == 0 || node->op.output_count != 1 || node->outputs->is_constant ||
         count_of(node->outputs) == 0)
         return NULL;
     if (node->op.primitive == &lookup_primitive)
         return tables_joined(b, node);
+    if (node->op.primitive == &reduce_primitive)
+        return extreme_by_rows(b, node);
     if (node->op.primitive == &map_primitive && holds_bytes(node->outputs))
         return mapped_to_bytes(b, node);
     Value *result = contraction_of_bytes(b, node);

@@ -140,6 +140,22 @@ static Value *embedding(const Net *n) {
     return build_matmul(n->b, rounded(n, rows, 0x1p-9, 128), weights(n, DIMS(8, 7), 1));
 }
 
+static Value *scaled_by_its_range(const Net *n) {
+    Value *x = input(n, DIMS(2, 70, 128));
+    return build_mul(n->b, x, build_reduce(n->b, OP_MAX, x, DIMS(0, 1, 2)));
+}
+
+// As the trim pass leaves a layer of which one row is wanted, if its zero point is known only at run time.
+static Value *trimmed_dense_layer(const Net *n) {
+    Builder *b = n->b;
+    Type matrix = type_make(DT_F32, DIMS(3, 10)), number = type_make(n->dtype, NO_DIMS);
+    Value *zero_point = build_broadcast(b, build_cast(b, build_input(b, "z", &number), DT_F32), DIMS(3, 10));
+    Value *x = build_cast(b, quantize(n, build_input(b, "x", &matrix), 0x1p-7, 121), DT_F32);
+    x = build_slice_axis(b, x, 0, 0, 1);
+    x = build_binary_number(b, OP_MUL, build_sub(b, x, build_slice_axis(b, zero_point, 0, 0, 1)), 0x1p-7);
+    return build_matmul(b, x, weights(n, DIMS(10, 7), 1));
+}
+
 static Value *scaled_along_the_sum(const Net *n) {
     return conv_scaled_along(n, image(n), 1);
 }
@@ -166,6 +182,8 @@ static const struct {
     {transposed_conv, "integer_conv"},
     {uneven_transposed_conv, "integer_conv"},
     {embedding, "gather gather gather integer_conv"},
+    {scaled_by_its_range, "reduce reduce"},
+    {trimmed_dense_layer, "integer_conv"},
     {scaled_along_the_sum, "conv add_bias"},
     {shared_term, "integer_conv"},
 };
