@@ -35,6 +35,7 @@ codelet_sources = files(
   'integer/byte_winograd.c',
   'integer/lookup.c',
   'integer/microkernels.c',
+  'integer/outliers.c',
   'integer/pack_quads.c',
   'integer/requantize.c',
   'matmul/byte_gemm.c',

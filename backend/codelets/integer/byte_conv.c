@@ -2,7 +2,8 @@
 //
 //     sum (x - x0)(w - w0) = sum x w - x0 (sum w - K w0) - w0 sum x
 //
-// The weights' sums are packed with them. Where w0 is not zero, the sums of x are a product by a panel of ones.
+// The weights' sums are packed with them. Where w0 is not zero, the sums of x are a product by a panel of ones;
+// or w0 is taken from the weights, if those are widened anyway.
 #include "backend/codelets/integer/byte_conv.h"
 
 #include "backend/codelets/taps.h"
@@ -16,18 +17,21 @@ enum {
 
 typedef struct ByteConvState {
     Requantizer requantizer;
-    struct ByteConvState *for_small_weights; // with AVX2: the same by quads, for panels that cannot saturate
+    struct ByteConvState *by_quads; // with AVX2: the same, for weights or inputs that cannot saturate
+    WindowMap *windows;             // of that one, if its input can be narrowed
     QuadLayout layout;
     Blocks blocks;
-    bool quads;      // otherwise pairs
-    bool direct;     // the image is read where it lies
-    int64_t panels;  // of a group
-    int word_stride; // of a depthwise convolution: 2 if it reads only the words of even pixels
+    bool quads;       // otherwise pairs
+    bool direct;      // the image is read where it lies
+    bool lies_staged; // staging it would change nothing
+    int64_t panels;   // of a group
+    int word_stride;  // of a depthwise convolution: 2 if it reads only the words of even pixels
     int row_parts, column_parts;
     int64_t step_count;
     int64_t *steps, *x_rows;
     char *ones;                                       // a panel, as the microkernels take it
     int64_t staged_at, words_at, pairs_at, x_sums_at; // in the scratch, which begins with the sums
+    int64_t narrowed_at, outliers_at;
 } ByteConvState;
 
 // One part's work on one block.
@@ -35,9 +39,13 @@ typedef struct {
     const ByteConvState *state;
     Call call;
     char *scratch;
+    int64_t strips;                        // that read each staged byte
+    bool has_small_weights, is_asymmetric; // the last is a guess
     Block block;
     const char *x;
-    bool has_x_sums; // for the current group
+    int x_offset;           // that has been taken from each byte
+    const uint16_t *firsts; // of the outliers, or NULL
+    bool has_x_sums;        // for the current group
     Requantizer requantizer;
     ByteStrip strip;
 } Work;
@@ -52,6 +60,15 @@ static void widen_panel(char *to, const char *from, int64_t quads, int64_t ahead
             UNROLL for (int i = 0; i < 2; i++)
                 store_bytes(to + i * PANEL_ROW_BYTES + v * VECTOR_BYTES, (Bytes)pairs[i]);
         }
+    }
+}
+
+// The filling stays zero, as it meets any bytes.
+static void take_zero_points(char *pairs, const char *ones, int64_t steps, const IVec *w_zero) {
+    UNROLL for (int v = 0; v < PANEL_VECTORS; v++) {
+        Shorts zero = as_pairs(w_zero[v]);
+        for (int64_t at = (int64_t)v * VECTOR_BYTES; at < steps * PANEL_ROW_BYTES; at += PANEL_ROW_BYTES)
+            store_bytes(pairs + at, (Bytes)((Shorts)load_bytes(pairs + at) - (Shorts)load_bytes(ones + at) * zero));
     }
 }
 
@@ -91,32 +108,28 @@ static const char *words_of_panel(const Work *w, int64_t column) {
 
 static void find_x_sums(Work *w) {
     const ByteConvState *s = w->state;
-    ByteStrip ones = {.x = w->strip.x, .rows = s->x_rows, .steps = s->steps, .step_count = s->step_count, .w = s->ones};
+    ByteStrip ones = w->strip;
+    ones.w = ones.prefetch = s->ones;
+    ones.prefetch_step = 0;
+    ones.x_sums = NULL;
+    memset(ones.start, 0, sizeof ones.start);
     IVec *x_sums = (IVec *)(w->scratch + s->x_sums_at);
     for (int64_t row = 0, rows; row < w->block.pixels; row += rows) {
-        rows = MIN(most_sum_rows(s->quads, 1), w->block.pixels - row);
-        byte_microkernels[s->quads][!s->layout.depthwise][rows - 1](&ones, row, 1, x_sums + row * PANEL_VECTORS);
+        rows = MIN(most_sum_rows(true, 1), w->block.pixels - row);
+        byte_microkernels[true][!s->layout.depthwise][rows - 1](&ones, row, 1, x_sums + row * PANEL_VECTORS);
     }
     w->has_x_sums = !s->layout.depthwise;
 }
 
-static void take_x_sums(const Work *w, const IVec *w_zero, int vectors, int64_t first, int64_t rows, IVec *sums) {
-    const UVec *x_sums = (const UVec *)(w->scratch + w->state->x_sums_at) + first * PANEL_VECTORS;
-    for (int64_t row = 0; row < rows; row++)
-        for (int v = 0; v < vectors; v++, sums++)
-            *sums = (IVec)((UVec)*sums - (UVec)w_zero[v] * x_sums[row * PANEL_VECTORS + v % PANEL_VECTORS]);
-}
-
 // Rows are shared evenly between register blocks, because a last one of one or two would wait on its own sums.
-static void sum_strip(Work *w, int panels, const IVec *w_zero) {
+static void sum_strip(Work *w, int panels) {
     const ByteConvState *s = w->state;
     int shape = s->layout.depthwise ? 0 : panels, vectors = panels * PANEL_VECTORS;
     ByteMicrokernel *const *microkernels = byte_microkernels[s->quads][shape];
     int pixels = (int)w->block.pixels, count = (pixels - 1) / most_sum_rows(s->quads, shape) + 1;
     int low = pixels / count, tall = pixels % count;
     w->strip.prefetch_step = count < panels ? 0 : (panels * PANEL_ROW_BYTES - 1) / count + 1;
-    if (!w_zero && w->requantizer.columns == panels * PANEL &&
-        ends_in_registers(w->requantizer.form, s->quads, shape)) {
+    if (w->requantizer.columns == panels * PANEL && ends_in_registers(w->requantizer.form, s->quads, shape)) {
         if (tall)
             microkernels[low](&w->strip, 0, tall, NULL);
         microkernels[low - 1](&w->strip, (int64_t)tall * (low + 1), count - tall, NULL);
@@ -130,8 +143,6 @@ static void sum_strip(Work *w, int panels, const IVec *w_zero) {
         waiting += rows;
         if ((waiting + rows) * vectors <= SUM_VECTORS && i + 1 < count)
             continue;
-        if (w_zero)
-            take_x_sums(w, w_zero, vectors, done, waiting, sums);
         requantize(&w->requantizer, done, waiting, sums);
         done += waiting;
         waiting = 0;
@@ -145,28 +156,31 @@ static void run_strip(Work *w, int64_t group, int64_t panel, int panels) {
     int64_t column = group * layout->columns + panel * PANEL;
     const char *packed = w->call.operands[INTEGER_W] + (group * s->panels + panel) * panel_bytes;
     w->strip.x = layout->depthwise ? words_of_panel(w, column) : w->x + (group * layout->channels << !s->quads);
+    w->strip.firsts = w->firsts ? w->firsts + group * w->block.pixels : NULL;
     w->strip.w = s->quads ? packed : w->scratch + s->pairs_at;
     w->strip.panel_stride = panel_bytes << !s->quads;
     w->strip.prefetch = packed + panels * panel_bytes;
-    for (int i = 0; !s->quads && i < panels; i++)
-        widen_panel(w->scratch + s->pairs_at + 2 * i * panel_bytes, packed + i * panel_bytes, quads,
-                    panels * panel_bytes);
 
     Columns columns = {column, MIN(panels * PANEL, layout->columns - panel * PANEL), packed};
-    IVec w_zero[STRIP_VECTORS] = {0};
-    bool is_asymmetric =
-        begin_strip(&w->call, &columns, s->quads ? QUAD_INPUT_OFFSET : 0, &w->requantizer, w->strip.start, w_zero);
+    bool is_asymmetric = begin_strip(&w->call, &columns, w->x_offset, &w->requantizer, w->strip.start, w->strip.w_zero);
     aim_requantizer(&w->call, w->block.first, column, &w->requantizer);
-    if (is_asymmetric && !w->has_x_sums)
+    for (int i = 0; !s->quads && i < panels; i++) {
+        char *pairs = w->scratch + s->pairs_at + 2 * i * panel_bytes;
+        widen_panel(pairs, packed + i * panel_bytes, quads, panels * panel_bytes);
+        if (is_asymmetric)
+            take_zero_points(pairs, s->ones, s->step_count, w->strip.w_zero + i * PANEL_VECTORS);
+    }
+    if (is_asymmetric && s->quads && !w->has_x_sums)
         find_x_sums(w);
-    sum_strip(w, panels, is_asymmetric ? w_zero : NULL);
+    w->strip.x_sums = is_asymmetric ? (const UVec *)(w->scratch + s->x_sums_at) : NULL;
+    sum_strip(w, panels);
 }
 
 static const char *input_of_block(const Work *w) {
     const ByteConvState *s = w->state;
     View x = w->call.kernel->operands[INTEGER_X];
     x.data = w->call.operands[INTEGER_X];
-    if (s->direct) {
+    if (s->direct || s->lies_staged) {
         for (int axis = 0; axis < 4; axis++)
             x.data += (w->block.first[axis] * s->blocks.axes[axis].stride - s->blocks.axes[axis].pad) * x.strides[axis];
         return x.data;
@@ -181,6 +195,13 @@ static int next_strip_panels(const ByteConvState *s, int64_t left) {
     return s->layout.depthwise ? 1 : (int)MIN(left == 5 || left == 6 ? 3 : left, STRIP_PANELS);
 }
 
+// Of the first column.
+static bool has_zero_point(const Call *call) {
+    int32_t zero;
+    memcpy(&zero, call->operands[INTEGER_W_ZERO], sizeof zero);
+    return zero != (((const ByteConvAttrs *)call->kernel->op.attrs)->unsigned_weights ? 128 : 0);
+}
+
 static bool can_saturate(const View *packed, const char *data, Range panels) {
     for (int64_t panel = panels.begin; panel < panels.end; panel++) {
         const char *last_row = data + ((panel + 1) * packed->type.dims[2] - 1) * PANEL_ROW_BYTES;
@@ -191,21 +212,75 @@ static bool can_saturate(const View *packed, const char *data, Range panels) {
     return false;
 }
 
+// Lists the block's outliers, unless they would cost more than `saved` cycles for each quad of a row, in all its
+// strips.
+static bool narrow_input(Work *w, bool octets, double saved) {
+    enum { CYCLES_TO_LIST = 40, CYCLES_TO_ADD = 6 };
+    const ByteConvState *s = w->state;
+    int64_t rows = w->block.pixels, quads = rows * s->layout.groups * s->step_count;
+    Outlier *outliers = (Outlier *)(w->scratch + s->outliers_at);
+    Narrowing n = {.from = (const uint8_t *)w->x,
+                   .to = (uint8_t *)w->scratch + s->narrowed_at,
+                   .bytes = w->block.staged_pixels * s->windows->channels,
+                   .rows = rows,
+                   .affordable = (int64_t)(saved * (double)quads) / (CYCLES_TO_LIST + CYCLES_TO_ADD * w->strips),
+                   .octets = octets,
+                   .firsts = (uint16_t *)(outliers + MOST_OUTLIERS + 1),
+                   .outliers = outliers};
+    if (!narrow_block(s->windows, *w->call.operands[INTEGER_X_ZERO], &n))
+        return false;
+    w->x = (const char *)n.to;
+    w->x_offset = n.offset;
+    w->firsts = n.firsts;
+    w->strip.outliers = outliers;
+    w->strip.octets = octets;
+    return true;
+}
+
+static void take_input(Work *w, const ByteConvState *s) {
+    w->state = s;
+    w->x = input_of_block(w);
+    w->x_offset = s->quads ? QUAD_INPUT_OFFSET : 0;
+    w->firsts = NULL;
+    w->has_x_sums = false;
+    w->strip =
+        (ByteStrip){.rows = s->x_rows, .steps = s->steps, .step_count = s->step_count, .requantizer = &w->requantizer};
+}
+
+// Stages the input for the fastest products that are exact.
+static void begin_block(Work *w, const ByteConvState *s) {
+    // Cycles for a quad of a row by a panel, on Zen 3. Widening one takes as long as PAIRS does.
+    static const double PAIRS = 2.75, QUADS = 2.15, OCTETS = 1.65;
+    const WindowMap *windows = s->by_quads ? s->by_quads->windows : NULL;
+    if (w->has_small_weights || windows) {
+        double products = (double)(w->strips + w->is_asymmetric);
+        double by_pairs = PAIRS * (double)w->strips * (1 + 1 / (double)w->block.pixels);
+        double by_quads = MIN(QUADS * products, by_pairs), by_octets = OCTETS * products;
+        bool has_octets = windows && windows->group_channels % (2 * QUAD) == 0 && by_octets < by_quads;
+        if (has_octets || by_quads < by_pairs)
+            take_input(w, s->by_quads);
+        if ((has_octets && narrow_input(w, true, by_quads - by_octets)) ||
+            (by_quads < by_pairs && (w->has_small_weights || narrow_input(w, false, by_pairs - by_quads))))
+            return;
+    }
+    take_input(w, s);
+}
+
 static void run_byte_conv(const PreparedKernel *prepared, char *const *operands, int part, Worker *worker) {
     const ByteConvState *s = prepared->state;
     Range blocks = range_of_part(s->blocks.count, s->row_parts, part / s->column_parts);
     int64_t all = s->layout.groups * s->panels, grain = all % (STRIP_PANELS * s->column_parts) == 0 ? STRIP_PANELS : 1;
     Range units = range_of_part(all / grain, s->column_parts, part % s->column_parts);
     Range panels = {units.begin * grain, units.end * grain};
-    if (s->for_small_weights && !can_saturate(&prepared->kernel->operands[INTEGER_W], operands[INTEGER_W], panels))
-        s = s->for_small_weights;
     Work w = {s, {prepared->kernel, operands}, worker->scratch, .requantizer = s->requantizer};
-    w.strip =
-        (ByteStrip){.rows = s->x_rows, .steps = s->steps, .step_count = s->step_count, .requantizer = &w.requantizer};
+    if (s->by_quads) {
+        w.strips = MIN(panels.end - panels.begin, s->panels);
+        w.has_small_weights = !can_saturate(&prepared->kernel->operands[INTEGER_W], operands[INTEGER_W], panels);
+        w.is_asymmetric = has_zero_point(&w.call);
+    }
     for (int64_t block = blocks.begin; block < blocks.end; block++) {
         w.block = block_at(&s->blocks, block);
-        w.x = input_of_block(&w);
-        w.has_x_sums = false;
+        begin_block(&w, s);
         for (int64_t at = panels.begin; at < panels.end;) {
             int64_t panel = at % s->panels;
             int count = next_strip_panels(s, MIN(s->panels - panel, panels.end - at));
@@ -231,6 +306,16 @@ static bool can_read_in_place(const ByteConvState *s, const Window *window, cons
            (layout->run_taps == 1 || x->strides[3] == x->type.dims[4]);
 }
 
+static bool lies_as_staged(const ByteConvState *s, const Window *window, const View *x) {
+    bool same = can_read_in_place(s, window, x);
+    for (int axis = 0; axis < 4; axis++) {
+        const StagedAxis *a = &s->blocks.axes[axis];
+        bool is_single = a->windows * a->kernel == 1;
+        same &= is_single || (!a->by_window && a->step * x->type.dims[4] == x->strides[axis]);
+    }
+    return same;
+}
+
 // Threads take separate pixels if each gets enough to pay for reading all the weights, and otherwise separate columns.
 static int split_work(ByteConvState *s, const Kernel *kernel, int threads) {
     enum { CACHED_WEIGHTS = 256 << 10, CYCLES_TO_END = 4 };
@@ -242,7 +327,8 @@ static int split_work(ByteConvState *s, const Kernel *kernel, int threads) {
     bool is_cached = type_bytes(&kernel->operands[INTEGER_W].type) <= CACHED_WEIGHTS;
     int rows = (int)CLAMP(pixels / (is_cached && !s->layout.depthwise ? 24 : 64), 1, wanted);
     rows = rows > threads ? rows - rows % threads : rows;
-    int64_t most_staged = s->layout.depthwise ? DEPTHWISE_STAGED_PIXELS : (STAGED_BYTES >> !s->quads) / x->type.dims[4];
+    int64_t most_staged =
+        s->layout.depthwise ? DEPTHWISE_STAGED_PIXELS : (STAGED_BYTES >> (!s->quads && LANES != 8)) / x->type.dims[4];
     int64_t taps = s->layout.runs * s->layout.run_taps;
     s->blocks = choose_blocks(&((const ByteConvAttrs *)kernel->op.attrs)->window, x, rows,
                               s->direct ? INT64_MAX : MAX(most_staged, 32 * taps));
@@ -299,13 +385,19 @@ static int64_t place_scratch(ByteConvState *s, int64_t channels) {
     s->words_at = s->staged_at + round_up(staged, PANEL_ROW_BYTES) + SLACK;
     s->pairs_at = s->words_at + (layout->depthwise ? (s->blocks.staged_pixels + 1) * PANEL_ROW_BYTES : 0);
     s->x_sums_at = s->pairs_at + (s->quads ? 0 : (s->step_count + 2) * STRIP_PANELS * PANEL_ROW_BYTES);
-    return s->x_sums_at + s->blocks.pixels * PANEL_ROW_BYTES;
+    s->narrowed_at = s->x_sums_at + s->blocks.pixels * PANEL_ROW_BYTES;
+    if (!s->windows)
+        return s->narrowed_at;
+    s->outliers_at = s->narrowed_at + s->words_at - s->staged_at;
+    return s->outliers_at + (MOST_OUTLIERS + 1) * (int64_t)sizeof(Outlier) +
+           layout->groups * s->blocks.pixels * (int64_t)sizeof(uint16_t);
 }
 
 static void free_state(void *data) {
     ByteConvState *s = data;
-    if (s->for_small_weights)
-        free_state(s->for_small_weights);
+    if (s->by_quads)
+        free_state(s->by_quads);
+    g_free(s->windows);
     g_free(s->steps);
     g_free(s->ones);
     g_aligned_free(s);
@@ -313,7 +405,8 @@ static void free_state(void *data) {
 
 static void choose_products(ByteConvState *s, const Kernel *kernel, bool quads) {
     s->quads = quads;
-    s->direct = can_read_in_place(s, &((const ByteConvAttrs *)kernel->op.attrs)->window, &kernel->operands[INTEGER_X]);
+    s->direct = has_byte_products() &&
+                can_read_in_place(s, &((const ByteConvAttrs *)kernel->op.attrs)->window, &kernel->operands[INTEGER_X]);
     s->step_count = s->layout.runs * s->layout.run_quads << !quads;
 }
 
@@ -329,6 +422,8 @@ static int64_t make_tables(ByteConvState *s, const Kernel *kernel) {
     list_rows(&s->blocks, y->strides, dtype_size(y->type.dtype), y_rows);
     if (residual != y)
         list_rows(&s->blocks, residual->strides, dtype_size(residual->type.dtype), residual_rows);
+    if (s->quads && !has_byte_products() && s->layout.channels % 2 == 0)
+        s->windows = map_windows(&s->layout, &s->blocks, s->x_rows, s->steps);
     s->requantizer.y_rows = y_rows;
     s->requantizer.residual_rows = residual_rows;
     return place_scratch(s, x->type.dims[4]);
@@ -349,10 +444,13 @@ static bool prepare_byte_conv(const Kernel *kernel, int threads, PreparedKernel 
     if (LANES == 8) {
         ByteConvState by_quads = s;
         choose_products(&by_quads, kernel, true);
-        make_tables(&by_quads, kernel); // it needs less scratch
-        s.for_small_weights = copy_with_vectors(&by_quads, sizeof by_quads);
+        by_quads.lies_staged =
+            lies_as_staged(&by_quads, &((const ByteConvAttrs *)kernel->op.attrs)->window, &kernel->operands[INTEGER_X]);
+        prepared->scratch_bytes = make_tables(&by_quads, kernel);
+        s.by_quads = copy_with_vectors(&by_quads, sizeof by_quads);
     }
-    prepared->scratch_bytes = make_tables(&s, kernel);
+    size_t scratch_bytes = make_tables(&s, kernel);
+    prepared->scratch_bytes = MAX(prepared->scratch_bytes, scratch_bytes);
     prepared->state = copy_with_vectors(&s, sizeof s);
     prepared->free_state = free_state;
     prepared->run = run_byte_conv;

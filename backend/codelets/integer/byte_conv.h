@@ -1,6 +1,7 @@
 // The pieces of the convolution of bytes. A part takes a block of pixels at a time:
 //
 //     blocks.c         chooses the blocks, and stages the input that one reads
+//     outliers.c       with AVX2, takes out of it the few bytes that keep the rest from being multiplied faster
 //     microkernels.c   sums a few pixels by a strip of columns in registers
 //     requantize.c     turns the sums into the result
 //     byte_conv.c      is the loop nest around those
@@ -65,12 +66,55 @@ static inline int64_t tap_step(const StagedAxis *axis) {
     return axis->step * (axis->by_window ? 1 : axis->dilation);
 }
 
+// ---- outliers.c
+
+enum { MOST_OUTLIERS = 4095 };
+
+// One byte of a row that the staged input leaves out.
+typedef struct {
+    uint32_t pick;    // a quad with a one in its place
+    int16_t value[2]; // less the offset, twice
+    uint32_t w_at;    // in a panel
+    uint32_t next;    // of the row, or 0
+} Outlier;
+
+typedef struct {
+    uint32_t pixel, first_weight; // among the staged ones, from the window's first; and among a column's
+} WindowTap;
+
+// Leads from a staged byte to the rows and the weights that it meets.
+typedef struct {
+    uint32_t channels, group_channels;
+    int64_t tap_count;
+    int16_t *row_at; // the row whose window begins at each staged pixel, or -1
+    WindowTap taps[];
+} WindowMap;
+
+typedef struct {
+    const uint8_t *from;
+    uint8_t *to;
+    int64_t bytes, rows, affordable; // the last counts outliers
+    bool octets;                     // whether sums of four bytes must be small, and not only those of two
+    uint8_t offset;                  // is set to what was taken from every byte
+    uint16_t *firsts;                // [group][row]: an index into `outliers`, or 0
+    Outlier *outliers;
+} Narrowing;
+
+#define map_windows ISA(map_windows)
+#define narrow_block ISA(narrow_block)
+
+// `rows` and `steps` are a ByteStrip's, for staged quads. Free it with g_free.
+WindowMap *map_windows(const QuadLayout *layout, const Blocks *blocks, const int64_t *rows, const int64_t *steps);
+// False if the outliers are too many.
+bool narrow_block(const WindowMap *map, uint8_t zero_point, Narrowing *n);
+
 // ---- requantize.c
 
-// The forms that fill a quantised image model have loops that decide nothing.
+// The forms that fill a quantised model have loops of their own.
 typedef enum {
     FORM_BYTES,        // scale, bias and clamp
     FORM_SUM_OF_BYTES, // the same, with a first rounding and a residual of bytes
+    FORM_FLOATS,       // scale, bias, perhaps a residual of floats, and clamp, for a result of floats
     FORM_ANY,
     FORM_COUNT,
 } Form;
@@ -128,8 +172,12 @@ typedef struct {
     int64_t panel_stride;
     const char *prefetch; // moves on by prefetch_step at each step
     int64_t prefetch_step;
-    IVec start[STRIP_VECTORS];
+    IVec start[STRIP_VECTORS], w_zero[STRIP_VECTORS];
+    const UVec *x_sums; // [row][PANEL_VECTORS], if they are to be taken from quads' sums, w_zero times
     const Requantizer *requantizer;
+    bool octets;            // two steps of quads can be added in 16 bits
+    const uint16_t *firsts; // of each row's outliers, or NULL
+    const Outlier *outliers;
 } ByteStrip;
 
 // Sums `count` register blocks of rows, from row `first`, into sums[row][vector]. Where ends_in_registers, `sums` may
@@ -137,7 +185,7 @@ typedef struct {
 typedef void ByteMicrokernel(ByteStrip *strip, int64_t first, int64_t count, IVec *sums);
 
 INLINE bool ends_in_registers(Form form, bool quads, int panels) {
-    return (quads || LANES < PANEL) && (form == FORM_BYTES || (form == FORM_SUM_OF_BYTES && panels == STRIP_PANELS));
+    return (quads || LANES < PANEL) && (form == FORM_BYTES || (form != FORM_ANY && panels == STRIP_PANELS));
 }
 
 #define byte_microkernels ISA(byte_microkernels)

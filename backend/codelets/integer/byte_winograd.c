@@ -99,7 +99,7 @@ static int64_t weight_position_bytes(int64_t channels) {
 
 // Some channels of one vector of columns, to [position][pair][vector].
 static void transform_quads(const char *quads, int64_t tap_bytes, int64_t channels, IVec zero, char *to) {
-    Shorts zeros = (Shorts)(((UVec)zero & 0xffff) | (UVec)zero << 16);
+    Shorts zeros = as_pairs(zero);
     int64_t position_bytes = weight_position_bytes(channels);
     for (int64_t c = 0; c < channels; c += QUAD, quads += PANEL_ROW_BYTES) {
         Shorts g[9][2];
@@ -317,7 +317,8 @@ static bool is_faster(const WinogradState *s, const Type *y) {
     double transforms = s->keeps_weights ? s->row_parts : (double)s->blocks.count;
     double winograd = tiles * (each_tile * padded + TO_TRANSFORM_LINE * channels / (2 * LANES) * s->column_parts) +
                       transforms * vectors * TO_TRANSFORM_PAIR * channels / 2;
-    return winograd < 0.95 * pixels * vectors * 9 * channels / (has_byte_products() ? QUAD : 2);
+    double products_each = has_byte_products() ? QUAD : LANES == 8 ? 3 : 2; // AVX2's, if the input can be narrowed
+    return winograd < 0.95 * pixels * vectors * 9 * channels / products_each;
 }
 
 // Kept weights leave blocks free to be small. Otherwise each block transforms them all, and should be large.

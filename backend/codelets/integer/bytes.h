@@ -115,7 +115,7 @@ INLINE Bytes rounded_to_bytes(const Vec *x, int16_t zero_point) {
 #elif defined(__AVX2__)
     return (Bytes)_mm256_permutevar8x32_epi32((Native)packed, (Native)from);
 #else
-    IVec ordered;
+    IVec ordered = {0};
     UNROLL for (int lane = 0; lane < LANES; lane++) ordered[lane] = packed[from[lane]];
     return (Bytes)ordered;
 #endif
@@ -132,6 +132,11 @@ INLINE void widen_quads(Bytes quads, Shorts *pairs) {
     pairs[0] = (Shorts)((even & 0xffff) | odd << 16);
     pairs[1] = (Shorts)(even >> 16 | (odd & 0xffff0000));
 #endif
+}
+
+// Each lane's low half, twice.
+INLINE Shorts as_pairs(IVec v) {
+    return (Shorts)(((UVec)v & 0xffff) | (UVec)v << 16);
 }
 
 // Half a vector of bytes.
@@ -208,6 +213,20 @@ INLINE Vec add_byte_products(G_GNUC_UNUSED Vec x, G_GNUC_UNUSED Vec w, Vec sum) 
 #endif
     return sum;
 }
+
+#if LANES == 8
+// Two steps of add_byte_products, for eight bytes of x and two rows of a panel, whose products meet in 16 bits. There
+// is a register for only the first vector of weights.
+INLINE void add_octet_products(const char *x, Vec first_w, const char *w, Vec *sums) {
+    Vec a = splat_bits(x), b = splat_bits(x + 4), c, d, ones = (Vec)((Shorts){0} + 1);
+    const UnalignedVec *rest = (const UnalignedVec *)w;
+    __asm__ volatile("vpmaddubsw %6, %2, %4; vpmaddubsw %8, %3, %5; vpmaddubsw %7, %2, %2; vpmaddubsw %9, %3, %3;"
+                     "vpaddw %5, %4, %4; vpaddw %3, %2, %2; vpmaddwd %10, %4, %4; vpmaddwd %10, %2, %2;"
+                     "vpaddd %4, %0, %0; vpaddd %2, %1, %1"
+                     : "+v"(sums[0]), "+v"(sums[1]), "+&v"(a), "+&v"(b), "=&v"(c), "=&v"(d)
+                     : "v"(first_w), "m"(rest[1]), "m"(rest[2]), "m"(rest[3]), "v"(ones));
+}
+#endif
 
 // mul_add_pairs for one x and several w. AVX2 gains 7% by having both its products before it adds either.
 INLINE void add_pair_products(Vec x, const Vec *w, Vec *sums, int vectors) {

@@ -24,15 +24,26 @@ static int64_t look_up_vectors(G_GNUC_UNUSED uint8_t *y, G_GNUC_UNUSED const uin
         store_some_bytes(y + i, (Bytes)found, count - i);
     }
 #elif defined(__AVX2__)
-    // A shuffle indexes 16 entries, and gives zero for an index that the saturating addition takes past 127.
-    for (; i + VECTOR_BYTES <= count; i += VECTOR_BYTES) {
-        Bytes index = load_bytes(x + i), found = {0};
-        UNROLL for (int first = 0; first < TABLE_SIZE; first += 16) {
-            Native entries = _mm256_broadcastsi128_si256(_mm_loadu_si128((const __m128i *)(table + first)));
-            found |= (Bytes)_mm256_shuffle_epi8(entries, _mm256_adds_epu8((Native)index, _mm256_set1_epi8(0x70)));
-            index -= 16;
+    // A shuffle indexes 16 entries, and gives zero for a negative index. So each row of a half of the table is XORed
+    // with the row before, and an index collects the rows up to its own.
+    enum { ROW = 16, ROWS = TABLE_SIZE / 2 / ROW };
+    Native changes[2][ROWS];
+    for (int half = 0; half < 2; half++) {
+        Native last = {0};
+        UNROLL for (int row = 0; row < ROWS; row++, table += ROW) {
+            Native entries = _mm256_broadcastsi128_si256(_mm_loadu_si128((const __m128i *)table));
+            changes[half][row] = entries ^ last;
+            last = entries;
         }
-        store_bytes(y + i, found);
+    }
+    for (; i + VECTOR_BYTES <= count; i += VECTOR_BYTES) {
+        Bytes given = load_bytes(x + i), index = given & INT8_MAX;
+        Native found[2] = {0};
+        UNROLL for (int row = 0; row < ROWS; row++, index -= ROW) UNROLL for (int half = 0; half < 2; half++) {
+            found[half] ^= _mm256_shuffle_epi8(changes[half][row], (Native)index);
+            __asm__ volatile("" : "+v"(found[half])); // in this order, which needs few registers
+        }
+        store_bytes(y + i, (Bytes)_mm256_blendv_epi8(found[0], found[1], (Native)given));
     }
 #elif defined(USE_NEON)
     for (; i + VECTOR_BYTES <= count; i += VECTOR_BYTES) {

@@ -3,6 +3,19 @@
 
 #define EACH_ROW UNROLL for (int r = 0; r < rows; r++)
 
+#if LANES == 8
+INLINE void add_outliers(const ByteStrip *s, int64_t row, Vec *sums) {
+    for (uint32_t i = s->firsts[row]; i; i = s->outliers[i].next) {
+        const Outlier *o = &s->outliers[i];
+        UNROLL for (int v = 0; v < PANEL_VECTORS; v++) {
+            Native w = (Native)load_bytes(s->w + o->w_at + v * VECTOR_BYTES);
+            sums[v] = mul_add_pairs((Vec)_mm256_maddubs_epi16((Native)splat_bits(&o->pick), w), splat_bits(o->value),
+                                    sums[v]);
+        }
+    }
+}
+#endif
+
 INLINE void sum_block(bool quads, int panels, int rows, ByteStrip *s, int64_t first, IVec *result) {
     bool depthwise = panels == 0;
     int vectors = MAX(panels, 1) * PANEL_VECTORS;
@@ -12,9 +25,21 @@ INLINE void sum_block(bool quads, int panels, int rows, ByteStrip *s, int64_t fi
         x[r] = opaque(s->x + s->rows[first + r]);
         EACH_VECTOR sums[r][v] = (Vec)s->start[v];
     }
+    if (quads && s->x_sums)
+        EACH_ROW EACH_VECTOR sums[r][v] =
+            (Vec)((UVec)sums[r][v] - (UVec)s->w_zero[v] * s->x_sums[(first + r) * PANEL_VECTORS + v % PANEL_VECTORS]);
     const int64_t *step = s->steps, *end = step + s->step_count;
     int64_t panel_stride = s->panel_stride;
-    do {
+#if LANES == 8
+    for (; quads && !depthwise && s->octets && step < end; step += 2) {
+        Vec held = (Vec)load_bytes(w);
+        int64_t at = *step;
+        EACH_ROW add_octet_products(x[r] + at, held, w, sums[r]);
+        w = opaque(w + 2 * PANEL_ROW_BYTES);
+        UNROLL for (int i = 0; i < 2; i++, prefetch += s->prefetch_step) __builtin_prefetch(prefetch, 0, 2);
+    }
+#endif
+    for (; step < end; step++) {
         Vec held[STRIP_VECTORS];
         int64_t at = *step;
         EACH_VECTOR held[v] = (Vec)load_bytes(w + v / PANEL_VECTORS * panel_stride + v % PANEL_VECTORS * VECTOR_BYTES);
@@ -34,7 +59,11 @@ INLINE void sum_block(bool quads, int panels, int rows, ByteStrip *s, int64_t fi
             __builtin_prefetch(prefetch, 0, 2);
             prefetch += s->prefetch_step;
         }
-    } while (++step < end);
+    }
+#if LANES == 8
+    if (quads && !depthwise && s->firsts)
+        EACH_ROW add_outliers(s, first + r, sums[r]);
+#endif
     s->prefetch = prefetch;
     EACH_ROW EACH_VECTOR result[r * vectors + v] = (IVec)sums[r][v];
 }
@@ -49,7 +78,7 @@ INLINE void sum_rows(bool quads, int panels, int rows, ByteStrip *s, int64_t fir
     int vectors = MAX(panels, 1) * PANEL_VECTORS;
     const Requantizer *q = s->requantizer;
     for (; count > 0 && rows <= most_sum_rows(quads, panels); count--, first += rows) {
-        if (!result && panels == STRIP_PANELS)
+        if (panels == STRIP_PANELS)
             EACH_ROW {
                 __builtin_prefetch(q->y + q->y_rows[first + r], 1);
                 if (q->residual)
@@ -61,6 +90,8 @@ INLINE void sum_rows(bool quads, int panels, int rows, ByteStrip *s, int64_t fir
             UNROLL for (int i = 0; i < rows * vectors; i++) *result++ = sums[i];
         else if (ends_in_registers(FORM_SUM_OF_BYTES, quads, panels) && q->form == FORM_SUM_OF_BYTES)
             end_block(q, FORM_SUM_OF_BYTES, vectors, rows, first, sums);
+        else if (ends_in_registers(FORM_FLOATS, quads, panels) && q->form == FORM_FLOATS)
+            EACH_ROW write_words(q, FORM_FLOATS, true, vectors, first + r, sums + r * vectors);
         else if (ends_in_registers(FORM_BYTES, quads, panels))
             end_block(q, FORM_BYTES, vectors, rows, first, sums);
     }

@@ -33,6 +33,9 @@ Requantizer requantizer_for(const Kernel *kernel) {
     }
     if (r.result == DT_U8 && !r.activation && r.last_scale == 1 && residual == (r.rounds_first ? DT_U8 : DT_NONE))
         r.form = r.rounds_first ? FORM_SUM_OF_BYTES : FORM_BYTES;
+    bool adds_plainly = residual == DT_NONE || (residual == DT_F32 && r.residual_zero == 0 && r.residual_scale == 1);
+    if (r.result == DT_F32 && !r.activation && r.last_scale == 1 && !r.rounds_first && adds_plainly)
+        r.form = FORM_FLOATS;
     return r;
 }
 
@@ -83,16 +86,6 @@ void aim_requantizer(const Call *call, const int64_t *pixel, int64_t column, Req
     r->residual = inputs > INTEGER_RESIDUAL ? pixel_in(call, INTEGER_RESIDUAL, pixel, column) : NULL;
 }
 
-INLINE void write_words(const Requantizer *r, bool whole, int vectors, int64_t first, int64_t rows, const IVec *sums) {
-    for (int64_t row = first; row < first + rows; row++, sums += vectors)
-        EACH_VECTOR {
-            Vec x = (Vec)sums[v];
-            if (r->result == DT_F32)
-                x = at_most(splat(r->high), at_least(splat(r->low), unclamped(r, FORM_ANY, whole, sums[v], row, v)));
-            store_some((float *)(r->y + r->y_rows[row]) + v * LANES, x, lanes_of(r, whole, v));
-        }
-}
-
 INLINE void requantize_rows(const Requantizer *shared, Form form, bool whole, int panels, int64_t first, int64_t rows,
                             IVec *sums) {
     const Requantizer own = *shared, *r = &own; // a copy, which the stores cannot change, stays in registers
@@ -102,11 +95,12 @@ INLINE void requantize_rows(const Requantizer *shared, Form form, bool whole, in
             EACH_VECTOR sums[i * vectors + v] = (IVec)real_sum(r, form, whole, sums[i * vectors + v], first + i, v);
         r->activation(sums, (const void *[]){sums}, rows * vectors * LANES);
     }
-    if (form != FORM_ANY || r->result == DT_U8)
+    if (form == FORM_ANY ? r->result == DT_U8 : form != FORM_FLOATS)
         for (int64_t i = 0; i < rows; i += rows_together(vectors))
             write_bytes(r, form, whole, vectors, first + i, rows - i, sums + i * vectors);
     else
-        write_words(r, whole, vectors, first, rows, sums);
+        for (int64_t i = 0; i < rows; i++)
+            write_words(r, form, whole, vectors, first + i, sums + i * vectors);
 }
 
 // clang-format off
@@ -117,7 +111,7 @@ INLINE void requantize_rows(const Requantizer *shared, Form form, bool whole, in
 #define LIST(form, whole, panels) [form][whole][(panels) - 1] = form##_##whole##_##panels,
 #define FOR_EACH_FORM(X, p) \
     X(FORM_BYTES, 0, p) X(FORM_BYTES, 1, p) X(FORM_SUM_OF_BYTES, 0, p) X(FORM_SUM_OF_BYTES, 1, p) \
-    X(FORM_ANY, 0, p) X(FORM_ANY, 1, p)
+    X(FORM_FLOATS, 0, p) X(FORM_FLOATS, 1, p) X(FORM_ANY, 0, p) X(FORM_ANY, 1, p)
 #if LANES == 16
 #define FOR_EACH_LOOP(X) FOR_EACH_FORM(X, 1) FOR_EACH_FORM(X, 2) FOR_EACH_FORM(X, 3) FOR_EACH_FORM(X, 4)
 #else

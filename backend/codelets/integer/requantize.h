@@ -16,6 +16,10 @@ INLINE Vec real_sum(const Requantizer *r, Form form, bool whole, IVec sum, int64
     Vec x = mul_add(__builtin_convertvector(sum, Vec), r->scale[v], r->bias[v]);
     if (form == FORM_BYTES)
         return x;
+    if (form == FORM_FLOATS)
+        return r->residual ? x + load_some((const float *)(r->residual + r->residual_rows[row]) + v * LANES,
+                                           lanes_of(r, whole, v))
+                           : x;
     if (form == FORM_SUM_OF_BYTES || r->rounds_first)
         x = at_most(splat(r->first_high), at_least(splat(r->first_low), round_to_even(x))) * r->first_scale;
     if (form == FORM_ANY && !r->residual)
@@ -32,6 +36,17 @@ INLINE Vec real_sum(const Requantizer *r, Form form, bool whole, IVec sum, int64
 INLINE Vec unclamped(const Requantizer *r, Form form, bool whole, IVec sum, int64_t row, int v) {
     Vec x = form == FORM_ANY && r->activation ? (Vec)sum : real_sum(r, form, whole, sum, row, v);
     return form == FORM_ANY ? x * r->last_scale : x;
+}
+
+// One row of a result of f32 or i32.
+INLINE void write_words(const Requantizer *r, Form form, bool whole, int vectors, int64_t row, const IVec *sums) {
+    float *y = (float *)(r->y + r->y_rows[row]);
+    EACH_VECTOR {
+        Vec x = (Vec)sums[v];
+        if (form == FORM_FLOATS || r->result == DT_F32)
+            x = at_most(splat(r->high), at_least(splat(r->low), unclamped(r, form, whole, sums[v], row, v)));
+        store_some(y + v * LANES, x, lanes_of(r, whole, v));
+    }
 }
 
 // Four vectors make one of bytes, so narrow strips go several rows at a time.

@@ -45,23 +45,28 @@ static Requantization any_ending(Sweep *s) {
     r.last_scale = between(s, 0, 5) ? 1 : 0.25;
     r.residual_zero = (double)between(s, 0, UINT8_MAX);
     r.residual_scale = 0.25;
+    if (r.result == DT_F32 && between(s, 0, 1)) {
+        r.residual_zero = 0;
+        r.residual_scale = 1;
+    }
     return r;
 }
 
-static Value *convolved(Sweep *s, Dims image, int64_t columns, IntegerConvAttrs conv) {
+static Value *convolved_bytes(Sweep *s, Centred x, int64_t columns, IntegerConvAttrs conv) {
     Builder *b = s->b;
+    Dims image = dims_of(x.bytes);
     DType dtype = (DType)ONE_OF(s, DT_I8, DT_U8);
     Dims w = dims_join(b, DIMS(columns, image.at[1] / conv.groups), conv.window.kernel);
     int middle = dtype == DT_U8 ? 128 : 0, spread = (int)ONE_OF(s, 0, 0, 127), reach = (int)ONE_OF(s, 64, 128, 128);
     double scale = exp2(-8 - round(log2((double)dims_product(w) / (double)columns) / 2));
     Value *in[INTEGER_INPUT_COUNT] = {
-        [INTEGER_X] = activations(s, image),
+        [INTEGER_X] = x.bytes,
         [INTEGER_W] = w.count == 2 && between(s, 0, 1)
                           ? build_transpose(b, any_bytes(s, dtype, DIMS(w.at[1], columns)), DIMS(1, 0))
                       : dtype == DT_U8 && between(s, 0, 3) == 0
                           ? activations(s, w)
                           : numbers(s, dtype, w, middle - reach, middle + reach - 1),
-        [INTEGER_X_ZERO] = any_bytes(s, DT_U8, NO_DIMS),
+        [INTEGER_X_ZERO] = x.zero_point,
         [INTEGER_W_ZERO] = build_broadcast(
             b, numbers(s, DT_I32, DIMS(ONE_OF(s, 1, columns)), middle - spread, middle + spread), DIMS(columns)),
         [INTEGER_START] = numbers(s, DT_I32, DIMS(columns), -999, 999),
@@ -71,8 +76,28 @@ static Value *convolved(Sweep *s, Dims image, int64_t columns, IntegerConvAttrs 
     in[INTEGER_SCALE] = build_binary_number(b, OP_MUL, in[INTEGER_SCALE], scale);
     Dims result = dims_join(b, DIMS(image.at[0], columns), conv.window.size);
     if (conv.ending.residual_scale != 0 && (between(s, 0, 2) == 0 || (conv.ending.rounds_first && between(s, 0, 3))))
-        in[INTEGER_RESIDUAL] = between(s, 0, 3) ? activations(s, result) : numbers(s, DT_F32, result, -99, 99);
+        in[INTEGER_RESIDUAL] = conv.ending.residual_scale != 1 && between(s, 0, 3)
+                                   ? activations(s, result)
+                                   : numbers(s, DT_F32, result, -99, 99);
     return build_one(b, &integer_conv_primitive, &conv, INTEGER_RESIDUAL + !!in[INTEGER_RESIDUAL], in);
+}
+
+static Value *convolved(Sweep *s, Dims image, int64_t columns, IntegerConvAttrs conv) {
+    Value *x = activations(s, image);
+    return convolved_bytes(s, (Centred){x, any_bytes(s, DT_U8, NO_DIMS)}, columns, conv);
+}
+
+// As a trained network's are: within `reach` above the zero point, or a little below, but for a few that are anywhere.
+static Centred peaked_activations(Sweep *s, Dims dims, int zero_point, int reach) {
+    Tensor *steps = build_tensor(s->b, DT_F32, dims);
+    for (int64_t i = 0; i < dims_product(dims); i++) {
+        int64_t usual = zero_point + ONE_OF(s, reach, reach, between(s, -40, reach));
+        int64_t rare = ONE_OF(s, 0, UINT8_MAX, zero_point + reach + 1, between(s, 0, UINT8_MAX));
+        tensor_set_int(steps, i, between(s, 0, 400) ? usual : rare);
+    }
+    Value *zeros = build_binary_number(s->b, OP_MUL, any_input(s, DT_F32, dims), 0);
+    return (Centred){quantized(s, build_add(s->b, zeros, build_constant(s->b, steps)), 0, UINT8_MAX),
+                     build_scalar(s->b, DT_U8, zero_point)};
 }
 
 // Appends its spatial sizes to `image`. Pads may be negative, or pass the kernel.
@@ -175,6 +200,41 @@ static Value *matmul_at_saturation(Sweep *s) {
                               &(ConvAttrs){.groups = 1});
 }
 
+// Two bytes of 128, or four of 64, by the largest weights just fit 16 bits.
+static Value *inputs_at_saturation(Sweep *s) {
+    int weight = (int)ONE_OF(s, INT8_MIN, INT8_MAX);
+    Centred x = peaked_activations(s, DIMS(ONE_OF(s, 1, 23), ONE_OF(s, 126, 256)), 0, (int)ONE_OF(s, 64, 128));
+    return build_integer_conv(s->b, x, (Centred){numbers(s, DT_I8, DIMS(40, dim_of(x.bytes, 1)), weight, weight)},
+                              &(ConvAttrs){.groups = 1});
+}
+
+static Value *peaked_convolution(Sweep *s) {
+    int64_t groups = ONE_OF(s, 1, 1, 2);
+    Dims image = DIMS(ONE_OF(s, 1, 2), groups * ONE_OF(s, 6, 8, 12, 16));
+    Window window = any_window(s, &image, (int)between(s, 1, 2), 6);
+    for (int axis = 0; axis < window.kernel.count; axis++)
+        window.dilations.at[axis] = MIN(window.dilations.at[axis], 2);
+    Centred x = peaked_activations(s, image, (int)ONE_OF(s, 0, 60, 128, 250), (int)ONE_OF(s, 10, 50));
+    return convolved_bytes(s, x, groups * ONE_OF(s, 20, 64, 80), (IntegerConvAttrs){window, groups, any_ending(s)});
+}
+
+// Several blocks, of which the last is short.
+static Value *large_peaked_convolution(Sweep *s) {
+    int64_t side = ONE_OF(s, 1, 2);
+    Window window = {DIMS(side, side), DIMS(1, 1), DIMS(1, 1), DIMS(0, 0), DIMS(0, 0), DIMS(25, 23)};
+    Centred x = peaked_activations(s, DIMS(1, 8, 24 + side, 22 + side), 100, (int)ONE_OF(s, 10, 50));
+    return convolved_bytes(s, x, 64, (IntegerConvAttrs){window, 1, any_ending(s)});
+}
+
+REPEATED_TEST(byte_conv_adds_outliers, 60) {
+    sweep(_i, peaked_convolution, "byte_conv", 0);
+}
+REPEATED_TEST(byte_conv_adds_outliers_in_blocks, 6) {
+    sweep(_i, large_peaked_convolution, "byte_conv", 0);
+}
+REPEATED_TEST(byte_conv_is_exact_where_inputs_nearly_saturate, 16) {
+    sweep(_i, inputs_at_saturation, "byte_conv", 0);
+}
 REPEATED_TEST(byte_conv_never_saturates, 24) {
     sweep(_i, matmul_at_saturation, "byte_conv", 0);
 }
