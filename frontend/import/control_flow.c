@@ -144,8 +144,8 @@ static bool is_true(Value *condition) {
     return count_of(condition) == 1 && constant_scalar(condition, &number) && number != 0;
 }
 
-// Unless the rounds have been `counted`, the body's condition must always hold.
-static void build_counted_loop(OnnxCall *c, int64_t rounds, bool counted) {
+// Unless the rounds have been `counted`, the body's condition must always hold. Returns the node's outputs.
+static const OnnxValue **build_counted_loop(OnnxCall *c, int64_t rounds, bool counted) {
     Builder *b = c->b;
     int carried = MAX(c->input_count - FIRST_CARRIED, 0);
     onnx_require(c, rounds > 0, "it never runs");
@@ -184,7 +184,11 @@ static void build_counted_loop(OnnxCall *c, int64_t rounds, bool counted) {
     for (int i = 0; i < c->output_count; i++)
         outputs[i] = results[i] ? onnx_tensor(b, results[i])
                                 : with_rows(c, input_sequence(c, FIRST_CARRIED + i), appended[i], rounds);
-    for (int i = 0; i < c->output_count; i++) // now that nothing can fail
+    return outputs;
+}
+
+static void set_outputs(OnnxCall *c, const OnnxValue **outputs) {
+    for (int i = 0; i < c->output_count; i++)
         set_output_value(c, i, outputs[i]);
 }
 
@@ -196,12 +200,24 @@ static int64_t known_number(OnnxCall *c, Value *value, DType dtype) {
 
 static void import_loop_by_trips(OnnxCall *c, G_GNUC_UNUSED void *data) {
     onnx_require(c, !c->in[1] || known_number(c, c->in[1], DT_BOOL), "it never runs");
-    build_counted_loop(c, known_number(c, c->in[0], DT_I64), false);
+    set_outputs(c, build_counted_loop(c, known_number(c, c->in[0], DT_I64), false));
+}
+
+// Fails unless the Loop could be a counted loop if its trips were known. What it builds is dead code.
+static void rehearse_counted_loop(OnnxCall *c, G_GNUC_UNUSED void *data) {
+    build_counted_loop(c, 2, false);
+}
+
+static bool has_growing_output(OnnxCall *c) {
+    for (int input = FIRST_CARRIED; input < c->input_count; input++)
+        if (!c->in[input])
+            return true;
+    return c->output_count > MAX(c->input_count - FIRST_CARRIED, 0);
 }
 
 // The length of a scan output is then found by running the loop for the inputs at hand.
 static void import_loop_by_counting(OnnxCall *c, G_GNUC_UNUSED void *data) {
-    build_counted_loop(c, known_number(c, build_loop_of(c)[TRIP], DT_I64), true);
+    set_outputs(c, build_counted_loop(c, known_number(c, build_loop_of(c)[TRIP], DT_I64), true));
 }
 
 // ---- Attempts
@@ -293,15 +309,28 @@ void import_if_as_control_flow(OnnxCall *c, void (*inlined)(OnnxCall *c)) {
         inlined(c);
 }
 
+// A trip count that is given at run time is the length of what the Loop gathers, so the stage is specialised on it, as
+// on any other shape.
+static bool import_for_given_trips(OnnxCall *c) {
+    bool is_given = c->in[0] && (!c->in[0]->is_constant || (c->in[1] && !c->in[1]->is_constant));
+    if (!is_given || !has_growing_output(c) || !import_attempt(c, rehearse_counted_loop, NULL))
+        return false;
+    input_contents(c, 0);
+    input_contents(c, 1);
+    return import_attempt(c, import_loop_by_trips, NULL);
+}
+
 void import_loop_as_control_flow(OnnxCall *c, void (*inlined)(OnnxCall *c)) {
     Ways ways = {inlined, import_loop_primitive};
     double trips;
     bool is_long = c->in[0] && constant_scalar(c->in[0], &trips) && trips > MOST_UNROLLED_ROUNDS;
     if (is_long && (!c->in[1] || is_true(c->in[1])) && import_attempt(c, import_loop_by_trips, NULL))
         return;
-    if (!must_be_one_stage(c))
-        inline_or_keep(c, &ways);
-    else if (!serves_any_contents(c, &ways) && !import_attempt(c, import_loop_by_trips, NULL) &&
-             !import_attempt(c, keep_bodies, &(Ways){inlined, import_loop_by_counting}))
+    if (!must_be_one_stage(c)) {
+        if (!import_for_given_trips(c))
+            inline_or_keep(c, &ways);
+    } else if (!serves_any_contents(c, &ways) && !import_attempt(c, import_loop_by_trips, NULL) &&
+             !import_attempt(c, keep_bodies, &(Ways){inlined, import_loop_by_counting})) {
         inlined(c);
+    }
 }

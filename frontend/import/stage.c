@@ -122,14 +122,14 @@ static bool is_ready(const Importer *importer, const ModelNode *node) {
 }
 
 // A node that waits for contents is imported again by the next stage, which has them as inputs. The session drives
-// any other, and one with subgraphs too, since those may be what waits.
+// any other, and one with subgraphs too, since those may be what waits; but a Loop itself waits only for its trips.
 static void defer_node(Importer *importer, const ModelNode *node) {
     ImportedStage *stage = importer->stage;
     if (stage->last)
         stage->stage_break = g_strdup_printf("node \"%s\" (%s) %s", importer->node->name, importer->node->op_name,
                                              importer->reason ? importer->reason : "needs its inputs' contents");
     stage->last = false;
-    if (!importer->waits || node->has_subgraph || importer->node != node)
+    if (!importer->waits || importer->node != node || (node->has_subgraph && !g_str_equal(node->op_name, "Loop")))
         g_ptr_array_add(stage->interpreted, (ModelNode *)node);
 }
 

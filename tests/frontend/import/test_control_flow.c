@@ -118,6 +118,19 @@ REPEATED_TEST(a_long_loop_is_one_short_program, G_N_ELEMENTS(long_loops)) {
     ck_assert_uint_lt(step_count(model, "mk2"), 70);
 }
 
+REPEATED_TEST(a_trip_count_that_is_given_or_computed_makes_a_counted_loop, 2) {
+    g_autofree char *model =
+        g_strdup_printf("(x: f32[], n: i64[]) -> (y) { trips = %s(n); picks = i64[2] {0, -1};"
+                        "last, all = Loop(trips, _, x) body=(i, c, v) -> (c, w, w) { w = Add(v, x); };"
+                        "y = Gather(all, picks); }",
+                        _i ? "Abs" : "Identity");
+    assert_model_gives(model, "f32[] {2}; i64[] {3000}", "f32[2] {4, 6002}");
+    g_autoptr(Session) session = session_of(model, NULL);
+    assert_run_gives(session, "f32[] {1}; i64[] {3}", "f32[2] {2, 4}");
+    assert_run_gives(session, "f32[] {1}; i64[] {4200000}", "f32[2] {2, 4200001}"); // more than may be interpreted
+    ck_assert_int_eq(program_count(session), 1 + _i);
+}
+
 TEST(a_sequence_that_outgrows_a_tile_is_cut_between_its_rounds) {
     assert_model_gives("(x: f32[]) -> (y) { " RAMP(40000) "all = Scan(rows) num_scan_inputs=1 body=(r) -> (t) {"
                                                           "t = Sub(r, one); }; y = Gather(all, picks); }",
