@@ -3,6 +3,7 @@
 enum {
     RECYCLED_FROM = 16 << 10, // bytes; the heap keeps smaller blocks by itself
     MOST_IDLE = 256,
+    ALWAYS_KEPT = 4 << 20, // bytes; blocks that came and went with each request's size would fragment the heap
 };
 
 struct Recycler {
@@ -44,18 +45,22 @@ static void end_loan(void *data) {
     g_free(loan);
 }
 
-void recycler_trim(Recycler *recycler, int64_t kept) {
-    enum { FAR_MORE = 4 };
-    g_autoptr(GMutexLocker) locker G_GNUC_UNUSED = g_mutex_locker_new(&recycler->lock);
+static int64_t idle_bytes(const Recycler *recycler) {
     int64_t idle = 0;
     for (const GList *link = recycler->idle.head; link; link = link->next)
         idle += (int64_t)g_bytes_get_size(link->data);
-    if (idle > MAX(kept, FAR_MORE * recycler->lent))
+    return idle;
+}
+
+void recycler_trim(Recycler *recycler, int64_t kept) {
+    enum { FAR_MORE = 4 };
+    g_autoptr(GMutexLocker) locker G_GNUC_UNUSED = g_mutex_locker_new(&recycler->lock);
+    if (idle_bytes(recycler) > MAX(kept, FAR_MORE * recycler->lent))
         g_queue_clear_full(&recycler->idle, (GDestroyNotify)g_bytes_unref);
     recycler->lent = 0;
 }
 
-// A new block replaces the oldest idle one, so there are never more than were once in use together.
+// Beyond the first few megabytes, a new block replaces the oldest idle one.
 static GBytes *take_block(Recycler *recycler, int64_t size, GError **error) {
     g_autoptr(GMutexLocker) locker G_GNUC_UNUSED = g_mutex_locker_new(&recycler->lock);
     recycler->lent += size;
@@ -68,7 +73,8 @@ static GBytes *take_block(Recycler *recycler, int64_t size, GError **error) {
         }
     }
     bool sizes_vary = recycler->idle.length > 0;
-    g_bytes_unref(g_queue_pop_tail(&recycler->idle));
+    if (idle_bytes(recycler) + size > ALWAYS_KEPT)
+        g_bytes_unref(g_queue_pop_tail(&recycler->idle));
     return bytes_allocate_dense(sizes_vary ? size + size / 4 : size, error);
 }
 
