@@ -1,4 +1,4 @@
-// State: outputs that stay in the session and become the next run's inputs. docs/state.md has the rules.
+// State: outputs that stay in the session and become the next run's inputs. docs/dynamic-shapes.md has the rules.
 //
 // A state's elements are in one of three places, depending on the program that last wrote them:
 //   - a dense tensor, which the program updates in place, or which its output replaces;

@@ -330,7 +330,7 @@ void import_loop_as_control_flow(OnnxCall *c, void (*inlined)(OnnxCall *c)) {
         if (!import_for_given_trips(c))
             inline_or_keep(c, &ways);
     } else if (!serves_any_contents(c, &ways) && !import_attempt(c, import_loop_by_trips, NULL) &&
-             !import_attempt(c, keep_bodies, &(Ways){inlined, import_loop_by_counting})) {
+               !import_attempt(c, keep_bodies, &(Ways){inlined, import_loop_by_counting})) {
         inlined(c);
     }
 }
