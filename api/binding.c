@@ -35,7 +35,7 @@ static const char *name_at(const GArray *declared, int index) {
 
 static TesseraArray description_at(const GArray *declared, int index) {
     const ValueInfo *value = name_at(declared, index) ? &g_array_index(declared, ValueInfo, index) : NULL;
-    if (!value || value->sequence)
+    if (!value || declared_kind(value) != RUN_VALUE_TENSOR)
         return (TesseraArray){0};
     TesseraArray array = array_of_type(&value->type, NULL);
     array.rank = value->ranked ? array.rank : -1;

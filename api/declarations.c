@@ -6,10 +6,11 @@ static TesseraDeclaration declaration_at(const GArray *list, int index) {
         return (TesseraDeclaration){0};
     const ValueInfo *declared = &g_array_index(list, ValueInfo, index);
     TesseraDeclaration declaration = {.name = declared->name,
-                                      .kind = declared->sequence ? TESSERA_SEQUENCE : TESSERA_TENSOR,
+                                      .kind = (TesseraKind)declared_kind(declared),
                                       .optional = declared->optional,
                                       .has_default = declared->has_default,
-                                      .tensor = array_of_type(&declared->type, NULL)};
+                                      .tensor = array_of_type(&declared->type, NULL),
+                                      .key_dtype = (TesseraDType)declared->key_dtype};
     if (!declared->ranked)
         declaration.tensor.rank = -1;
     for (int axis = 0; axis < declaration.tensor.rank; axis++)

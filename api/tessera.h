@@ -72,7 +72,7 @@ bool tessera_metadata(const TesseraSession *session, int index, const char **key
 const char *tessera_property(const TesseraSession *session, const char *name);
 
 // Element types are numbered as in ONNX's TensorProto.DataType, and the numbers not named here are accepted too.
-// A 4- or 2-bit element takes a whole byte. Strings, sequences and optionals are passed as TesseraValue, below.
+// A 4- or 2-bit element takes a whole byte. Strings, sequences, maps and optionals are passed as TesseraValue, below.
 typedef enum {
     TESSERA_FLOAT32 = 1,
     TESSERA_UINT8 = 2,
@@ -115,6 +115,8 @@ typedef enum {
     TESSERA_TENSOR,
     TESSERA_SEQUENCE,
     TESSERA_NOTHING, // an optional that is empty
+    TESSERA_MAP,
+    TESSERA_MAP_SEQUENCE, // of maps with the same keys, such as a classifier's probabilities
 } TesseraKind;
 
 // All that the model declares of an input or an output. Its texts last as long as the session.
@@ -123,8 +125,9 @@ typedef struct {
     TesseraKind kind;
     bool optional;
     bool has_default;                               // an input with an initializer, or a gradient's seed
-    TesseraArray tensor;                            // for a sequence, each of its tensors
+    TesseraArray tensor;                            // for a sequence, each of its tensors; for maps, their values
     const char *dim_names[TESSERA_TENSOR_MAX_RANK]; // of the open dimensions that have one, and otherwise NULL
+    TesseraDType key_dtype;                         // of maps: TESSERA_INT64 or TESSERA_STRING
 } TesseraDeclaration;
 
 TesseraDeclaration tessera_input_declaration(const TesseraSession *session, int index);
@@ -152,6 +155,9 @@ TesseraValue *tessera_value_of_strings(int rank, const int64_t *dims, const char
 // An empty sequence, to append tensors to. It shares their memory, and they may be freed.
 TesseraValue *tessera_value_of_sequence(void);
 bool tessera_value_append(TesseraValue *sequence, const TesseraValue *tensor);
+// A map, from a vector of int64 or string keys and a vector of values; or with a matrix of values, a sequence with a
+// map for each row. It shares their memory, and they may be freed.
+TesseraValue *tessera_value_of_map(const TesseraValue *keys, const TesseraValue *values);
 TesseraValue *tessera_value_of_nothing(void);
 void tessera_value_free(TesseraValue *value);
 
@@ -160,9 +166,12 @@ TesseraKind tessera_value_kind(const TesseraValue *value);
 TesseraArray tessera_value_array(const TesseraValue *value);
 // An element of a tensor of strings, which lasts as long as the value; NULL if there is none.
 const char *tessera_value_string(const TesseraValue *value, int64_t index);
-// A sequence's length, and a new value for one of its tensors or NULL.
+// A sequence's length, and a new value for one of its tensors or maps, or NULL.
 int tessera_value_length(const TesseraValue *sequence);
 TesseraValue *tessera_value_item(const TesseraValue *sequence, int index);
+// New values for the two tensors of a map, or of a whole sequence of maps, as above. Any other kind gives NULL.
+TesseraValue *tessera_value_map_keys(const TesseraValue *maps);
+TesseraValue *tessera_value_map_values(const TesseraValue *maps);
 
 // Runs without bindings. `inputs` has an entry for each of the session's inputs, NULL for one that is not given. On
 // success `outputs` receives a new value for each output, which the caller may write to and must free.

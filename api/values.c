@@ -3,6 +3,8 @@
 
 // So an array of values is an array of run values, as a run takes them.
 G_STATIC_ASSERT(offsetof(TesseraValue, run_value) == 0);
+G_STATIC_ASSERT((int)TESSERA_SEQUENCE == RUN_VALUE_SEQUENCE && (int)TESSERA_NOTHING == RUN_VALUE_NOTHING &&
+                (int)TESSERA_MAP == RUN_VALUE_MAP && (int)TESSERA_MAP_SEQUENCE == RUN_VALUE_MAP_SEQUENCE);
 
 static TesseraValue *value_new(RunValue run_value) {
     TesseraValue *value = g_new(TesseraValue, 1);
@@ -57,6 +59,18 @@ bool tessera_value_append(TesseraValue *sequence, const TesseraValue *tensor) {
     return true;
 }
 
+TesseraValue *tessera_value_of_map(const TesseraValue *keys, const TesseraValue *values) {
+    ENTER_LIBRARY;
+    GError *error = NULL;
+    RunValue maps;
+    if (!keys->run_value.tensor || !values->run_value.tensor)
+        usage_error(&error, "a map's keys and values must be tensors");
+    else if (run_value_of_maps(keys->run_value.tensor, values->run_value.tensor, &maps, &error))
+        return value_new(maps);
+    library_set_error(error);
+    return NULL;
+}
+
 TesseraValue *tessera_value_of_nothing(void) {
     return value_new((RunValue){.kind = RUN_VALUE_NOTHING});
 }
@@ -69,12 +83,7 @@ void tessera_value_free(TesseraValue *value) {
 }
 
 TesseraKind tessera_value_kind(const TesseraValue *value) {
-    switch (value->run_value.kind) {
-    case RUN_VALUE_TENSOR: return TESSERA_TENSOR;
-    case RUN_VALUE_SEQUENCE: return TESSERA_SEQUENCE;
-    case RUN_VALUE_NOTHING: break;
-    }
-    return TESSERA_NOTHING;
+    return (TesseraKind)value->run_value.kind;
 }
 
 TesseraArray tessera_value_array(const TesseraValue *value) {
@@ -92,14 +101,37 @@ const char *tessera_value_string(const TesseraValue *value, int64_t index) {
 }
 
 int tessera_value_length(const TesseraValue *sequence) {
+    if (sequence->run_value.kind == RUN_VALUE_MAP_SEQUENCE)
+        return (int)MIN(map_count(&sequence->run_value), INT_MAX);
     return sequence->run_value.kind == RUN_VALUE_SEQUENCE ? run_value_count(&sequence->run_value) : 0;
+}
+
+static TesseraValue *tensor_within(const TesseraValue *value, int index) {
+    return value_new(run_value_of_tensor(tensor_ref(run_value_tensor(&value->run_value, index))));
 }
 
 TesseraValue *tessera_value_item(const TesseraValue *sequence, int index) {
     ENTER_LIBRARY;
     if (index < 0 || index >= tessera_value_length(sequence))
         return NULL;
-    return value_new(run_value_of_tensor(tensor_ref(run_value_tensor(&sequence->run_value, index))));
+    if (sequence->run_value.kind == RUN_VALUE_SEQUENCE)
+        return tensor_within(sequence, index);
+    GError *error = NULL;
+    RunValue map;
+    if (map_at(&sequence->run_value, index, &map, &error))
+        return value_new(map);
+    library_set_error(error);
+    return NULL;
+}
+
+TesseraValue *tessera_value_map_keys(const TesseraValue *maps) {
+    ENTER_LIBRARY;
+    return run_value_has_keys(&maps->run_value) ? tensor_within(maps, MAP_KEYS) : NULL;
+}
+
+TesseraValue *tessera_value_map_values(const TesseraValue *maps) {
+    ENTER_LIBRARY;
+    return run_value_has_keys(&maps->run_value) ? tensor_within(maps, MAP_VALUES) : NULL;
 }
 
 bool tessera_run_values(TesseraSession *session, const TesseraValue *const *inputs, TesseraValue **outputs) {

@@ -18,6 +18,7 @@ sources += files(
   'ops/dequantize.c',
   'ops/fields.c',
   'ops/fill_padding.c',
+  'ops/forest.c',
   'ops/indexing.c',
   'ops/integer.c',
   'ops/integer_patches.c',

@@ -116,7 +116,7 @@ Box node_reads_terms(const Node *node, int input, const Box *output, int64_t beg
     void *attrs = g_alloca(node->op.primitive->attrs_size);
     Node part = with_terms(node, begin, end, attrs);
     Box box = node_reads(&part, input, output);
-    int axis = node_terms(node).axes[input];
+    int axis = node_terms(node).axes[MIN(input, 1)]; // any further inputs follow the second
     if (axis >= 0) {
         box.begin[axis] = begin;
         box.end[axis] = end;

@@ -7,6 +7,7 @@
 #include "ir/constant.h"
 #include "ir/ops/composites.h"
 #include "ir/ops/control.h"
+#include "ir/ops/forest.h"
 #include "passes/match.h"
 #include "passes/passes.h"
 
@@ -70,6 +71,8 @@ static bool is_threshold(const Node *comparison) {
 static bool magnifies(const Node *node, int input, bool is_seen) {
     Value *x = node->inputs[input];
     double exponent;
+    if (node->op.primitive == &forest_primitive)
+        return true;
     switch (elementwise_op(node)) {
     case OP_SIGN:
     case OP_FLOOR:

@@ -43,16 +43,26 @@ static bool check_tensor(const ValueInfo *declared, const Tensor *tensor, GError
     return fail(error, "the input \"%s\" is %s, expected %s", declared->name, type_text(&tensor->type).text, expected);
 }
 
+static bool check_maps(const ValueInfo *declared, const RunValue *maps, GError **error) {
+    DType keys = run_value_tensor(maps, MAP_KEYS)->type.dtype;
+    if (keys != declared->key_dtype)
+        return fail(error, "the input \"%s\" has %s keys, expected %s", declared->name, dtype_name(keys),
+                    dtype_name(declared->key_dtype));
+    return check_tensor(declared, run_value_tensor(maps, MAP_VALUES), error);
+}
+
 static bool check_input(const ValueInfo *declared, const RunValue *run_value, GError **error) {
     if (!run_value || (run_value->kind == RUN_VALUE_TENSOR && !run_value->tensor)) {
         g_autofree char *expected = value_info_text(declared);
         return (!run_value && (declared->has_default || declared->optional)) ||
                fail(error, "the input \"%s\" (%s) is not given", declared->name, expected);
     }
-    RunValueKind kind = declared->sequence ? RUN_VALUE_SEQUENCE : RUN_VALUE_TENSOR;
+    RunValueKind kind = declared_kind(declared);
     if (run_value->kind != kind && !(run_value->kind == RUN_VALUE_NOTHING && declared->optional))
         return fail(error, "the input \"%s\" is %s, expected %s", declared->name, run_value_kind_text(run_value->kind),
                     run_value_kind_text(kind));
+    if (run_value_has_keys(run_value))
+        return check_maps(declared, run_value, error);
     for (int i = 0; i < run_value_count(run_value); i++)
         if (!check_tensor(declared, run_value_tensor(run_value, i), error))
             return false;
@@ -102,7 +112,7 @@ static void apply_dims(ValueInfo *declared, GHashTable *dims, GHashTable *symbol
 
 static bool apply_shape(ValueInfo *declared, const Dims *shape, GError **error) {
     Type type = type_make(declared->type.dtype, *shape);
-    if (declared->sequence || !value_info_check_shape(declared, &type, NULL)) {
+    if (declared_kind(declared) != RUN_VALUE_TENSOR || !value_info_check_shape(declared, &type, NULL)) {
         g_autofree char *expected = value_info_text(declared);
         return fail(error, "the input \"%s\" is given the shape %s, expected %s", declared->name,
                     dims_text(*shape).text, expected);
@@ -224,9 +234,10 @@ static bool add_gradient(ModelSignature *signature, const char *name, GHashTable
     const ValueInfo *input = input_in_slot(signature, slot);
     if (!input)
         return fail(error, "--grad names \"%s\", which --const has made a constant", name);
-    if (input->sequence || (input->type.dtype != DT_NONE && !dtype_is_float(input->type.dtype)))
+    bool is_tensor = declared_kind(input) == RUN_VALUE_TENSOR;
+    if (!is_tensor || (input->type.dtype != DT_NONE && !dtype_is_float(input->type.dtype)))
         return fail(error, "--grad names \"%s\", which is %s, and only floating-point tensors have gradients", name,
-                    input->sequence ? "a sequence" : dtype_name(input->type.dtype));
+                    is_tensor ? dtype_name(input->type.dtype) : run_value_kind_text(declared_kind(input)));
     if (input->type.dtype == DT_F8E8M0)
         return fail(error, "--grad names \"%s\", which is f8e8m0, a type with no sign or zero for a gradient", name);
     signature->env->at[slot].constant = false;
@@ -238,9 +249,9 @@ static bool add_gradient(ModelSignature *signature, const char *name, GHashTable
 static bool add_seeds(ModelSignature *signature, GError **error) {
     for (int i = 0; i < (int)signature->output_slots->len; i++) {
         const ValueInfo *output = &g_array_index(signature->outputs, ValueInfo, i);
-        if (output->sequence)
-            return fail(error, "--grad needs tensors as outputs, and \"%s\" is a sequence; --output chooses others",
-                        output->name);
+        if (declared_kind(output) != RUN_VALUE_TENSOR)
+            return fail(error, "--grad needs tensors as outputs, and \"%s\" is %s; --output chooses others",
+                        output->name, run_value_kind_text(declared_kind(output)));
         if (output->type.dtype != DT_NONE && !dtype_is_float(output->type.dtype))
             continue;
         ValueInfo seed = gradient_of(output, true);
@@ -325,11 +336,11 @@ bool signature_bind(ModelSignature *signature, const RunValue *const *inputs, GE
 
 // Says what is open about an input's type, and the flag that would fix it; NULL if nothing is.
 static char *describe_open(const ValueInfo *input) {
-    if (input->sequence || input->optional || input->type.dtype == DT_NONE)
+    if (declared_kind(input) != RUN_VALUE_TENSOR)
+        return g_strdup_printf("the input \"%s\" is %s", input->name, run_value_kind_text(declared_kind(input)));
+    if (input->optional || input->type.dtype == DT_NONE)
         return g_strdup_printf("the input \"%s\" %s", input->name,
-                               input->sequence   ? "is a sequence"
-                               : input->optional ? "is optional"
-                                                 : "has no declared type");
+                               input->optional ? "is optional" : "has no declared type");
     g_autofree char *shape = value_info_text(input);
     for (int axis = 0; axis < input->type.rank; axis++)
         if (input->symbols[axis])

@@ -50,6 +50,7 @@ codelet_sources = files(
   'reduce/scan_sort.c',
   'reduce/softmax_norm.c',
   'table.c',
+  'trees/forest.c',
   'weights/block_gemm.c',
   'weights/gemv.c',
   'weights/unpack.c',

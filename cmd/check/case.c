@@ -110,9 +110,9 @@ static bool compare_tensors(const Tensor *got, const Tensor *want, const Setting
 }
 
 static bool compare_data(const RunValue *got, const RunValue *want, const Settings *settings, GError **error) {
-    if (got->kind != want->kind || (got->kind == RUN_VALUE_SEQUENCE && got->items->len != want->items->len))
+    if (got->kind != want->kind || (got->items && got->items->len != want->items->len))
         return fail(error, "it is not the kind of value, or the length of sequence, that was expected");
-    for (guint i = 0; got->kind == RUN_VALUE_SEQUENCE && i < got->items->len; i++)
+    for (guint i = 0; got->items && i < got->items->len; i++)
         if (!compare_tensors(g_ptr_array_index(got->items, i), g_ptr_array_index(want->items, i), settings, error))
             return false;
     return got->kind != RUN_VALUE_TENSOR || compare_tensors(got->tensor, want->tensor, settings, error);

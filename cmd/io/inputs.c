@@ -105,7 +105,7 @@ static bool read_if_named(const Runner *runner, GBytes *file, const ValueInfo *k
     if (!run_value_from_proto(file, kind, run_value, name, NULL))
         return false;
     const ValueInfo *input = *name ? input_named(runner, *name) : NULL;
-    bool same_kind = input && input->sequence == kind->sequence && input->optional == kind->optional;
+    bool same_kind = input && declared_kind(input) == declared_kind(kind) && input->optional == kind->optional;
     if (same_kind || (*name && is_constant(runner, *name)))
         return true;
     run_value_clear(run_value);

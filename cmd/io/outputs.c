@@ -30,7 +30,7 @@ static bool write_bytes(const char *path, GBytes *bytes, GError **error) {
 static Tensor *only_tensor(const Runner *runner, GError **error) {
     if (runner_result(runner, 0)->kind == RUN_VALUE_TENSOR)
         return runner_result(runner, 0)->tensor;
-    fail(error, "output '%s' is not a tensor; write it with -o DIR/", runner_output(runner, 0)->name);
+    fail(error, "output '%s' is not a tensor; write it to an .npz, or with -o DIR/", runner_output(runner, 0)->name);
     return NULL;
 }
 
@@ -69,7 +69,7 @@ static void add_array(GArray *arrays, const char *name, Tensor *tensor) {
     named_tensors_add(arrays, name, tensor);
 }
 
-// A sequence becomes NAME[0], NAME[1] and so on, and an empty optional is left out.
+// A sequence becomes NAME[0], NAME[1] and so on, and maps NAME.keys and NAME.values. An empty optional is left out.
 static GBytes *encode_npz(const Runner *runner, GError **error) {
     g_autoptr(GArray) arrays = named_tensors_new();
     for (int i = 0; i < runner_output_count(runner); i++) {
@@ -79,6 +79,11 @@ static GBytes *encode_npz(const Runner *runner, GError **error) {
         for (guint item = 0; output->kind == RUN_VALUE_SEQUENCE && item < output->items->len; item++) {
             g_autofree char *name = g_strdup_printf("%s[%u]", runner_output(runner, i)->name, item);
             add_array(arrays, name, g_ptr_array_index(output->items, item));
+        }
+        for (int item = 0; run_value_has_keys(output) && item < MAP_TENSORS; item++) {
+            g_autofree char *name =
+                g_strconcat(runner_output(runner, i)->name, item == MAP_KEYS ? ".keys" : ".values", NULL);
+            add_array(arrays, name, run_value_tensor(output, item));
         }
     }
     return npz_write(arrays, error);

@@ -62,11 +62,40 @@ static void print_tensor(const char *name, const Tensor *tensor) {
         print_summary(tensor);
 }
 
+// Row 0 holds the keys.
+static char *cell_text(const RunValue *maps, int64_t row, int64_t column) {
+    const Tensor *keys = run_value_tensor(maps, MAP_KEYS);
+    return row == 0 ? element_text(keys, column)
+                    : element_text(run_value_tensor(maps, MAP_VALUES), (row - 1) * keys->type.dims[0] + column);
+}
+
+// A column for each key, and a row for each map.
+static void print_maps(const char *name, const RunValue *maps) {
+    int64_t count = map_count(maps), keys = run_value_tensor(maps, MAP_KEYS)->type.dims[0];
+    int64_t rows = 1 + MIN(count, MAX_ITEMS_SHOWN), columns = MIN(keys, MAX_SHOWN_WHOLE), widths[MAX_SHOWN_WHOLE] = {0};
+    printf("%s%s%s: %" PRId64 " map%s of %" PRId64 " key%s\n", style(stdout, STYLE_BOLD), printable(name),
+           style(stdout, STYLE_PLAIN), count, count == 1 ? "" : "s", keys, keys == 1 ? "" : "s");
+    for (int64_t cell = 0; cell < rows * columns; cell++) {
+        g_autofree char *text = cell_text(maps, cell / columns, cell % columns);
+        widths[cell % columns] = MAX(widths[cell % columns], g_utf8_strlen(text, -1));
+    }
+    for (int64_t cell = 0; cell < rows * columns; cell++) {
+        g_autofree char *text = cell_text(maps, cell / columns, cell % columns);
+        printf("  %*s%s", (int)(widths[cell % columns] - g_utf8_strlen(text, -1)), "", text);
+        if (cell % columns == columns - 1)
+            puts(columns < keys ? "  ..." : "");
+    }
+    if (count > MAX_ITEMS_SHOWN)
+        puts("  ...");
+}
+
 void print_value(const char *name, const RunValue *run_value) {
     if (run_value->kind == RUN_VALUE_TENSOR) {
         print_tensor(name, run_value->tensor);
     } else if (run_value->kind == RUN_VALUE_NOTHING) {
         printf("%s: an empty optional\n", printable(name));
+    } else if (run_value_has_keys(run_value)) {
+        print_maps(name, run_value);
     } else {
         printf("%s: a sequence of %u\n", printable(name), run_value->items->len);
         for (guint i = 0; i < MIN(run_value->items->len, MAX_ITEMS_SHOWN); i++) {

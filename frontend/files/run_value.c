@@ -1,19 +1,16 @@
-// Run-time values, and their form in .pb files.
 #include "frontend/files/run_value.h"
-
-#include "frontend/additions.pb-c.h"
-#include "frontend/model/proto.h"
-
-// What a SequenceProto or an OptionalProto says that it holds.
-enum { HOLDS_NOTHING = 0, HOLDS_TENSOR = 1, HOLDS_SEQUENCE = 3 };
 
 RunValue run_value_of_tensor(Tensor *tensor) {
     return (RunValue){.kind = RUN_VALUE_TENSOR, .tensor = tensor};
 }
 
+RunValue run_value_new(RunValueKind kind) {
+    bool has_items = kind != RUN_VALUE_TENSOR && kind != RUN_VALUE_NOTHING;
+    return (RunValue){kind, .items = has_items ? g_ptr_array_new_with_free_func((GDestroyNotify)tensor_unref) : NULL};
+}
+
 RunValue run_value_new_sequence(void) {
-    return (RunValue){.kind = RUN_VALUE_SEQUENCE,
-                      .items = g_ptr_array_new_with_free_func((GDestroyNotify)tensor_unref)};
+    return run_value_new(RUN_VALUE_SEQUENCE);
 }
 
 RunValue run_value_copy(const RunValue *run_value) {
@@ -39,109 +36,54 @@ void run_value_clear(RunValue *run_value) {
 }
 
 int run_value_count(const RunValue *run_value) {
-    if (run_value->kind != RUN_VALUE_SEQUENCE)
+    if (!run_value->items)
         return run_value->tensor != NULL;
     return run_value->length ? run_value->length : (int)run_value->items->len;
 }
 
 Tensor *run_value_tensor(const RunValue *run_value, int index) {
-    return run_value->kind == RUN_VALUE_SEQUENCE ? g_ptr_array_index(run_value->items, index) : run_value->tensor;
+    return run_value->items ? g_ptr_array_index(run_value->items, index) : run_value->tensor;
 }
 
 const char *run_value_kind_text(RunValueKind kind) {
-    return kind == RUN_VALUE_TENSOR ? "a tensor" : kind == RUN_VALUE_SEQUENCE ? "a sequence" : "an empty optional";
+    static const char *const texts[] = {[RUN_VALUE_TENSOR] = "a tensor",
+                                        [RUN_VALUE_SEQUENCE] = "a sequence",
+                                        [RUN_VALUE_NOTHING] = "an empty optional",
+                                        [RUN_VALUE_MAP] = "a map",
+                                        [RUN_VALUE_MAP_SEQUENCE] = "a sequence of maps"};
+    return texts[kind];
 }
 
-static Tensor *read_tensor(const Onnx__TensorProto *proto, const GPtrArray *payloads, GError **error) {
-    int index = wire_payload_index(proto, payloads);
-    if (index < 0 || proto->data_location == ONNX__TENSOR_PROTO__DATA_LOCATION__EXTERNAL) {
-        fail(error, "the file does not hold the tensor's data");
-        return NULL;
-    }
-    return tensor_from_proto(proto, g_ptr_array_index(payloads, index), error);
+RunValueKind declared_kind(const ValueInfo *declared) {
+    if (declared->key_dtype != DT_NONE)
+        return declared->sequence ? RUN_VALUE_MAP_SEQUENCE : RUN_VALUE_MAP;
+    return declared->sequence ? RUN_VALUE_SEQUENCE : RUN_VALUE_TENSOR;
 }
 
-static bool read_sequence(const Tessera__Sequence *proto, const GPtrArray *payloads, RunValue *run_value,
-                          GError **error) {
-    if (proto->base.n_unknown_fields > 0)
-        return fail(error, "expected a sequence of tensors, and found something else");
-    *run_value = run_value_new_sequence();
-    for (size_t i = 0; i < proto->n_tensors; i++) {
-        Tensor *tensor = read_tensor(proto->tensors[i], payloads, error);
-        if (!tensor)
-            return false;
-        g_ptr_array_add(run_value->items, tensor);
-    }
+// ---- Maps
+
+bool run_value_of_maps(Tensor *keys, Tensor *values, RunValue *run_value, GError **error) {
+    const Type *k = &keys->type, *v = &values->type;
+    if (k->rank != 1 || (k->dtype != DT_I64 && k->dtype != DT_STRING))
+        return fail(error, "a map's keys are %s, expected a vector of i64 or of strings", type_text(k).text);
+    if (v->rank < 1 || v->rank > 2 || v->dims[v->rank - 1] != k->dims[0])
+        return fail(error, "a map's values are %s, which does not suit the keys %s", type_text(v).text,
+                    type_text(k).text);
+    *run_value = run_value_new(v->rank == 1 ? RUN_VALUE_MAP : RUN_VALUE_MAP_SEQUENCE);
+    g_ptr_array_add(run_value->items, tensor_ref(keys));
+    g_ptr_array_add(run_value->items, tensor_ref(values));
     return true;
 }
 
-static bool read_message(const ProtobufCMessage *message, const GPtrArray *payloads, RunValue *run_value,
-                         GError **error) {
-    if (message->descriptor == &tessera__sequence__descriptor)
-        return read_sequence((const Tessera__Sequence *)message, payloads, run_value, error);
-    if (message->descriptor == &onnx__tensor_proto__descriptor) {
-        *run_value = run_value_of_tensor(read_tensor((const Onnx__TensorProto *)message, payloads, error));
-        return run_value->tensor != NULL;
-    }
-    const Tessera__Optional *optional = (const Tessera__Optional *)message;
-    if (optional->base.n_unknown_fields > 0)
-        return fail(error, "expected an optional tensor or sequence, and found something else");
-    if (optional->tensor || optional->sequence)
-        return read_message(optional->tensor ? &optional->tensor->base : &optional->sequence->base, payloads, run_value,
-                            error);
-    run_value->kind = RUN_VALUE_NOTHING;
-    return true;
+int64_t map_count(const RunValue *maps) {
+    return maps->kind == RUN_VALUE_MAP ? 1 : run_value_tensor(maps, MAP_VALUES)->type.dims[0];
 }
 
-static char **name_field(ProtobufCMessage *message) {
-    return &G_STRUCT_MEMBER(char *, message,
-                            protobuf_c_message_descriptor_get_field_by_name(message->descriptor, "name")->offset);
-}
-
-bool run_value_from_proto(GBytes *bytes, const ValueInfo *declared, RunValue *run_value, char **name, GError **error) {
-    const ProtobufCMessageDescriptor *descriptor = declared && declared->optional   ? &tessera__optional__descriptor
-                                                   : declared && declared->sequence ? &tessera__sequence__descriptor
-                                                                                    : &onnx__tensor_proto__descriptor;
-    g_autoptr(GPtrArray) payloads = g_ptr_array_new_with_free_func((GDestroyNotify)g_bytes_unref);
-    g_autoptr(GBytes) skeleton = wire_skeleton(descriptor, bytes, payloads, error);
-    ProtobufCMessage *message = skeleton ? wire_unpack(descriptor, skeleton, error) : NULL;
-    if (!message)
-        return false;
-    *run_value = (RunValue){0};
-    bool read = read_message(message, payloads, run_value, error);
-    if (!read)
-        run_value_clear(run_value);
-    else if (name)
-        *name = g_strdup(*name_field(message));
-    wire_free(message);
-    return read;
-}
-
-GBytes *run_value_to_proto(const RunValue *run_value, const ValueInfo *declared, GError **error) {
-    g_autoptr(GPtrArray) owned = g_ptr_array_new_with_free_func(g_free);
-    g_autofree Onnx__TensorProto **tensors = g_new0(Onnx__TensorProto *, run_value_count(run_value) + 1);
-    for (int i = 0; i < run_value_count(run_value); i++)
-        tensors[i] = tensor_to_proto(run_value_tensor(run_value, i), owned);
-
-    Tessera__Sequence sequence = TESSERA__SEQUENCE__INIT;
-    Tessera__Optional optional = TESSERA__OPTIONAL__INIT;
-    ProtobufCMessage *message = &optional.base;
-    sequence.has_elem_type = optional.has_elem_type = true;
-    optional.elem_type = HOLDS_NOTHING;
-    if (run_value->kind == RUN_VALUE_SEQUENCE) {
-        optional.elem_type = HOLDS_SEQUENCE;
-        optional.sequence = &sequence;
-        sequence.elem_type = HOLDS_TENSOR;
-        sequence.n_tensors = run_value_count(run_value);
-        sequence.tensors = tensors;
-        message = &sequence.base;
-    } else if (run_value->kind == RUN_VALUE_TENSOR) {
-        optional.elem_type = HOLDS_TENSOR;
-        optional.tensor = tensors[0];
-        message = &tensors[0]->base;
-    }
-    if (declared && declared->optional)
-        message = &optional.base;
-    *name_field(message) = declared ? declared->name : NULL;
-    return wire_pack(message, error);
+bool map_at(const RunValue *maps, int64_t index, RunValue *map, GError **error) {
+    Tensor *keys = run_value_tensor(maps, MAP_KEYS);
+    const Tensor *all = run_value_tensor(maps, MAP_VALUES);
+    Type type = type_make(all->type.dtype, type_dims(&keys->type));
+    View row = view_dense(&type, (char *)all->data + index * type_bytes(&type));
+    g_autoptr(Tensor) values = tensor_from_view(&row, error);
+    return values && run_value_of_maps(keys, values, map, error);
 }

@@ -17,6 +17,23 @@ static Tensor *only_array(GBytes *file, const ValueInfo *declared, GError **erro
     return NULL;
 }
 
+static Tensor *array_ending_in(const GArray *arrays, const char *suffix) {
+    for (guint i = 0; i < arrays->len; i++)
+        if (g_str_has_suffix(g_array_index(arrays, NamedTensor, i).name, suffix))
+            return g_array_index(arrays, NamedTensor, i).tensor;
+    return NULL;
+}
+
+static bool read_maps(GBytes *file, RunValue *run_value, GError **error) {
+    g_autoptr(GArray) arrays = npz_read(file, error);
+    if (!arrays)
+        return false;
+    Tensor *keys = array_ending_in(arrays, "keys"), *values = array_ending_in(arrays, "values");
+    return keys && values && arrays->len == MAP_TENSORS
+               ? run_value_of_maps(keys, values, run_value, error)
+               : fail(error, "a map is read from an .npz file of two arrays, named keys and values");
+}
+
 static bool is_pickle(GBytes *file) {
     size_t size;
     const uint8_t *bytes = g_bytes_get_data(file, &size);
@@ -32,6 +49,8 @@ bool run_value_from_file(GBytes *file, const ValueInfo *declared, RunValue *run_
         g_prefix_error(error, "it is not an .npy or .npz file, and as a .pb file: ");
         return false;
     }
+    if (declared && declared->key_dtype != DT_NONE && npz_recognise(file))
+        return read_maps(file, run_value, error);
     Tensor *tensor = npy_recognise(file) ? npy_read(file, error) : only_array(file, declared, error);
     if (tensor)
         *run_value = run_value_of_tensor(tensor);
@@ -125,14 +144,16 @@ Tensor *tensor_convert(Tensor *tensor, DType dtype, GError **error) {
 
 bool run_value_convert(RunValue *run_value, const ValueInfo *declared, GPtrArray *notes, GError **error) {
     DType dtype = declared->type.dtype;
-    if (run_value->kind != RUN_VALUE_TENSOR || dtype == DT_NONE || run_value->tensor->type.dtype == dtype)
+    Tensor **tensor =
+        run_value_has_keys(run_value) ? (Tensor **)&run_value->items->pdata[MAP_VALUES] : &run_value->tensor;
+    if (!*tensor || dtype == DT_NONE || (*tensor)->type.dtype == dtype)
         return true;
-    Tensor *converted = tensor_convert(run_value->tensor, dtype, error);
+    Tensor *converted = tensor_convert(*tensor, dtype, error);
     if (!converted)
         return false;
     g_ptr_array_add(notes, g_strdup_printf("input '%s' was converted from %s to %s", declared->name,
-                                           dtype_name(run_value->tensor->type.dtype), dtype_name(dtype)));
-    tensor_unref(run_value->tensor);
-    run_value->tensor = converted;
+                                           dtype_name((*tensor)->type.dtype), dtype_name(dtype)));
+    tensor_unref(*tensor);
+    *tensor = converted;
     return true;
 }

@@ -70,7 +70,7 @@ void run_value_from_onnx_value(Builder *b, const OnnxValue *operand, RunValue *r
         *run_value = run_value_copy(operand->held);
         return;
     }
-    *run_value = operand->kind == RUN_VALUE_SEQUENCE ? run_value_new_sequence() : (RunValue){.kind = operand->kind};
+    *run_value = run_value_new(operand->kind);
     for (int i = 0; i < operand->count; i++) {
         build_require(b, operand->items[i]->is_constant, "its results cannot be computed between stages");
         GError *error = NULL;
@@ -138,7 +138,7 @@ static Value *assume_tensor(Importer *importer, Slot slot, int item) {
     g_array_append_val(importer->stage->assumptions, assumption);
     if (binding->folded)
         return build_constant(importer->b, assume_contents(importer, assumption_at(importer, index)));
-    if (binding->run_value.kind == RUN_VALUE_SEQUENCE)
+    if (binding->run_value.items)
         name = graph_printf(graph, "%s[%d]", name, item);
     Value *value = build_input(importer->b, name, &assumption.type);
     g_hash_table_insert(importer->assumed, value, GINT_TO_POINTER(index));

@@ -1,6 +1,7 @@
 // Loads a model, and decodes its tensors when they are first asked for.
 #include "frontend/model/model.h"
 
+#include "frontend/import/digests.h"
 #include "frontend/import/importer.h"
 #include "frontend/model/proto.h"
 #include "ir/constant.h"
@@ -30,6 +31,7 @@ static OnnxModel *model_new(void) {
 
 static void model_clear(void *data) {
     OnnxModel *model = data;
+    digests_forget(model);
     g_hash_table_unref(model->tensors);
     g_clear_pointer(&model->external, external_files_free);
     g_mutex_clear(&model->lock);
@@ -269,7 +271,7 @@ Slot model_find(const OnnxModel *model, const char *name) {
 static bool declare_tensor(const Onnx__TypeProto__Tensor *proto, ValueInfo *declared, GError **error) {
     if (proto->elem_type != DT_NONE && !type_from_proto(proto->elem_type, NULL, 0, &declared->type, error))
         return false;
-    if (!proto->shape)
+    if (!proto->shape || declared->key_dtype != DT_NONE)
         return true;
     if (proto->shape->n_dim > MAX_RANK)
         return fail(error, "it has %zu axes, and the limit is %d", proto->shape->n_dim, MAX_RANK);
@@ -294,10 +296,14 @@ static bool declare_type(const Onnx__TypeProto *proto, ValueInfo *declared, GErr
         declared->sequence = true;
         proto = proto->sequence_type->elem_type;
     }
+    if (proto && proto->value_case == ONNX__TYPE_PROTO__VALUE_MAP_TYPE) {
+        declared->key_dtype = proto->map_type->key_type == DT_STRING ? DT_STRING : DT_I64;
+        proto = proto->map_type->value_type;
+    }
     if (!proto || proto->value_case == ONNX__TYPE_PROTO__VALUE__NOT_SET)
         return true;
     if (proto->value_case != ONNX__TYPE_PROTO__VALUE_TENSOR_TYPE)
-        return fail(error, "its type holds a map, a sparse tensor or nested sequences, which are not supported");
+        return fail(error, "its type holds a sparse tensor, or nested sequences or maps, which are not supported");
     return declare_tensor(proto->tensor_type, declared, error);
 }
 

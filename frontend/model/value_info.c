@@ -19,8 +19,14 @@ bool value_info_check_shape(const ValueInfo *declared, const Type *type, GError 
 char *value_info_text(const ValueInfo *declared) {
     const Type *type = &declared->type;
     GString *text = g_string_new(declared->optional ? "optional " : "");
-    g_string_append_printf(text, "%s%s[%s", declared->sequence ? "sequence of " : "",
-                           type->dtype == DT_NONE ? "?" : dtype_name(type->dtype), declared->ranked ? "" : "...");
+    const char *element = type->dtype == DT_NONE ? "?" : dtype_name(type->dtype);
+    g_string_append(text, declared->sequence ? "sequence of " : "");
+    if (declared->key_dtype != DT_NONE) {
+        g_string_append_printf(text, "map%s from %s to %s", declared->sequence ? "s" : "",
+                               dtype_name(declared->key_dtype), element);
+        return g_string_free(text, FALSE);
+    }
+    g_string_append_printf(text, "%s[%s", element, declared->ranked ? "" : "...");
     for (int axis = 0; declared->ranked && axis < type->rank; axis++) {
         g_string_append(text, axis ? "," : "");
         if (type->dims[axis] >= 0)

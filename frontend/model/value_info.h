@@ -10,9 +10,10 @@ typedef struct {
     bool ranked;                   // otherwise `type` has only its element type
     Type type;                     // an open dimension is -1
     const char *symbols[MAX_RANK]; // interned names of open dimensions, or NULL
+    DType key_dtype; // of a map or a sequence of maps, whose values have the element type and no rank; else DT_NONE
 } ValueInfo;
 
-// "f32[batch,3,224,224]", "sequence of f32[...]".
+// "f32[batch,3,224,224]", "sequence of f32[...]", "map from i64 to f32".
 char *value_info_text(const ValueInfo *declared);
 bool value_info_is_static(const ValueInfo *declared);
 bool value_info_check_shape(const ValueInfo *declared, const Type *type, GError **error);

@@ -43,7 +43,7 @@ static ReadResult read_varint(Span *span, uint64_t *value) {
     return READ_INVALID;
 }
 
-static ReadResult read_field(Span *span, WireField *field) {
+static inline ReadResult read_field(Span *span, WireField *field) {
     const uint8_t *start = span->at;
     uint64_t tag, ignored, size = 0;
     ReadResult result = read_varint(span, &tag);
@@ -93,6 +93,13 @@ static bool emit_payload(Walk *walk, Span data) {
 
 static bool walk_message(Walk *walk, const ProtobufCMessageDescriptor *descriptor, Span span, int depth);
 
+// Fills in the length that was left blank before `start`.
+static void close_length(Walk *walk, size_t start) {
+    for (int i = 0; walk->out && i < LENGTH_BYTES; i++)
+        walk->out->data[start - LENGTH_BYTES + i] =
+            ((walk->out->len - start) >> (7 * i) & 0x7f) | (i < LENGTH_BYTES - 1 ? 0x80 : 0);
+}
+
 static bool walk_nested(Walk *walk, const ProtobufCMessageDescriptor *descriptor, const WireField *field, int depth) {
     Span after_tag = field->whole;
     uint64_t tag;
@@ -103,9 +110,40 @@ static bool walk_nested(Walk *walk, const ProtobufCMessageDescriptor *descriptor
     size_t start = walk->out ? walk->out->len : 0;
     if (!walk_message(walk, descriptor, field->contents, depth + 1))
         return false;
-    for (int i = 0; walk->out && i < LENGTH_BYTES; i++)
-        walk->out->data[start - LENGTH_BYTES + i] =
-            ((walk->out->len - start) >> (7 * i) & 0x7f) | (i < LENGTH_BYTES - 1 ? 0x80 : 0);
+    close_length(walk, start);
+    return true;
+}
+
+// Whether the field is one element of a list of integers or floats, with a tag of one byte.
+static bool is_listed_number(const ProtobufCFieldDescriptor *known, const WireField *field) {
+    uint8_t tag = *field->whole.at;
+    return known && known->label == PROTOBUF_C_LABEL_REPEATED && tag < 0x80 &&
+           ((known->type == PROTOBUF_C_TYPE_INT64 && (tag & 7) == PROTOBUF_C_WIRE_TYPE_VARINT) ||
+            (known->type == PROTOBUF_C_TYPE_FLOAT && (tag & 7) == PROTOBUF_C_WIRE_TYPE_32BIT));
+}
+
+// An attribute's numbers are a field each, and a tree ensemble has millions, which protobuf-c reads far faster packed.
+// This packs the first and those of its list that follow it in `rest`.
+static bool pack_numbers(Walk *walk, const WireField *first, Span *rest) {
+    uint8_t tag = *first->whole.at, buffer[1024];
+    uint8_t head[1 + LENGTH_BYTES] = {(tag & ~7) | PROTOBUF_C_WIRE_TYPE_LENGTH_PREFIXED};
+    if (!emit(walk, head, sizeof head))
+        return false;
+    size_t start = walk->out->len, used = 0;
+    WireField field = *first;
+    for (Span ahead = *rest;; *rest = ahead) {
+        for (const uint8_t *byte = field.whole.at + 1; byte < field.whole.end; byte++)
+            buffer[used++] = *byte;
+        bool goes_on = ahead.at < ahead.end && *ahead.at == tag && read_field(&ahead, &field) == READ_OK;
+        if (goes_on && used < sizeof buffer / 2)
+            continue;
+        if (!emit(walk, buffer, used))
+            return false;
+        if (!goes_on)
+            break;
+        used = 0;
+    }
+    close_length(walk, start);
     return true;
 }
 
@@ -154,7 +192,8 @@ static bool walk_message(Walk *walk, const ProtobufCMessageDescriptor *descripto
             return fail(walk->error, "the file is damaged or is not ONNX: there is no valid field at byte %zu", offset);
         if (is_tensor && field.number == RAW_DATA_FIELD && field.delimited)
             raw_data = field.contents;
-        else if (!walk_field(walk, known, &field, depth))
+        else if (!(walk->out && is_listed_number(known, &field) ? pack_numbers(walk, &field, &span)
+                                                                : walk_field(walk, known, &field, depth)))
             return false;
     }
     return !is_tensor || emit_payload(walk, raw_data);

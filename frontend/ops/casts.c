@@ -1,4 +1,5 @@
 // Cast, CastLike and BitCast. Numbers are converted by a map; strings are parsed or printed here, from the contents.
+#include "frontend/ops/common.h"
 #include "frontend/ops/shared.h"
 
 #include <inttypes.h>
@@ -18,10 +19,9 @@ static Value *to_power_of_two(Builder *b, Value *x, RoundMode mode, bool saturat
     Value *magnitude = build_unary(b, OP_ABS, build_cast(b, x, DT_F64));
     Value *bits = build_add(b, build_convert(b, OP_BITCAST, magnitude, DT_I64), integer(b, carries[mode]));
     Value *code = build_sub(b, build_div(b, bits, integer(b, one)), integer(b, BIAS_DIFFERENCE));
-    Value *clamped = build_clamp(b, code, integer(b, 0), integer(b, HIGHEST));
-    Value *valid =
-        saturate ? build_binary(b, OP_EQUAL, magnitude, magnitude) : build_binary(b, OP_EQUAL, code, clamped);
-    code = build_select(b, valid, clamped, integer(b, NOT_A_NUMBER));
+    Value *within = build_clamp(b, code, integer(b, 0), integer(b, HIGHEST));
+    Value *valid = saturate ? build_binary(b, OP_EQUAL, magnitude, magnitude) : build_binary(b, OP_EQUAL, code, within);
+    code = build_select(b, valid, within, integer(b, NOT_A_NUMBER));
     return build_convert(b, OP_BITCAST, build_cast(b, code, DT_U8), DT_F8E8M0);
 }
 
@@ -96,7 +96,7 @@ static Value *parsed(Builder *b, const Tensor *strings, DType to) {
     return build_constant(b, numbers);
 }
 
-static Value *cast_input(OnnxCall *c, DType to) {
+Value *cast_input(OnnxCall *c, DType to) {
     Builder *b = c->b;
     Value *x = c->in[0];
     if (dtype_of(x) == to)
@@ -129,6 +129,7 @@ static void import_cast_like(OnnxCall *c) {
 
 static void import_bit_cast(OnnxCall *c) {
     attr_require(c, "to");
+    onnx_require(c, dtype_of(c->in[0]) != DT_STRING, "a string has no bits to cast");
     c->out[0] = build_convert(c->b, OP_BITCAST, c->in[0], attr_dtype(c, "to", DT_NONE));
 }
 

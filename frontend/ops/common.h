@@ -37,6 +37,12 @@ Type checked_type(Builder *b, DType dtype, Dims dims);
 // Like build_checked_indices, for positions that cannot count from the end: a negative one is an error too.
 Value *checked_positions(Builder *b, Value *positions, int64_t size);
 
+// From casts.c: the node's first input as Cast would give it, from and to strings too.
+Value *cast_input(OnnxCall *c, DType to);
+// From reductions.c: the first or last position of the extreme, or of a NaN if there is one, as a float. The axis
+// stays.
+Value *extreme_position(Builder *b, ScalarOp extreme, Value *x, int axis, bool last);
+
 // ---- Shorthand that keeps the ops with long formulas readable.
 
 // The most steps that one node is unrolled into: the time steps of a recurrence, the pivots of a determinant.

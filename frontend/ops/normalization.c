@@ -177,9 +177,12 @@ static void import_mean_variance_norm(OnnxCall *c) {
     Builder *b = c->b;
     Value *x = build_widened(b, c->in[0]);
     IntList axes = attr_given(c, "axes") ? attr_ints(c, "axes") : (IntList){3, all_but_channels};
-    Moments moments = moments_over(b, x, axes.count ? distinct_axes(b, axes, rank_of(x)) : dims_iota(rank_of(x)));
-    Value *deviation = build_binary_number(b, OP_ADD, build_unary(b, OP_SQRT, moments.variance), 1e-9);
-    c->out[0] = build_cast(b, build_div(b, build_sub(b, x, moments.mean), deviation), dtype_of(c->in[0]));
+    bool takes_all = !axes.count || attr_int(c, "across_channels", 0);
+    Moments moments = moments_over(b, x, takes_all ? dims_iota(rank_of(x)) : distinct_axes(b, axes, rank_of(x)));
+    Value *y = build_sub(b, x, moments.mean);
+    if (attr_int(c, "normalize_variance", 1))
+        y = build_div(b, y, build_binary_number(b, OP_ADD, build_unary(b, OP_SQRT, moments.variance), 1e-9));
+    c->out[0] = build_cast(b, y, dtype_of(c->in[0]));
 }
 
 // A vector of zeros stays zeros.
@@ -236,5 +239,5 @@ ONNX_OPS({"Softmax", 1, ONNX_LATEST, "input:f1+", import_softmax, false},
          // Exporters wrote it into the default domain, with this meaning, before opset 17 defined it.
          {"LayerNormalization", 1, ONNX_LATEST, "X:f1+ scale:f bias:f?", import_layer_norm},
          {"RMSNormalization", 23, ONNX_LATEST, "X:f1+ scale:f", import_rms_norm},
-         {"MeanVarianceNormalization", 9, ONNX_LATEST, "X:f", import_mean_variance_norm},
+         {"MeanVarianceNormalization", 1, ONNX_LATEST, "X:f", import_mean_variance_norm},
          {"LpNormalization", 1, ONNX_LATEST, "input:f1+", import_lp_norm}, {"LRN", 1, ONNX_LATEST, "X:f2+", import_lrn})

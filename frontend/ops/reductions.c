@@ -72,9 +72,8 @@ static Value *positions_along(Builder *b, const Value *x, int axis) {
     return build_iota(b, dim_of(x, axis) <= 1 << 24 ? DT_F32 : DT_F64, dims_of(x), axis);
 }
 
-// The first or last position of the extreme, or of a NaN if there is one. It is two reductions rather than a sort,
-// so that the axis can be split over tiles.
-static Value *extreme_position(Builder *b, ScalarOp extreme, Value *x, int axis, bool last) {
+// It is two reductions rather than a sort, so that the axis can be split over tiles.
+Value *extreme_position(Builder *b, ScalarOp extreme, Value *x, int axis, bool last) {
     Value *hits = build_binary(b, OP_EQUAL, x, build_reduce(b, extreme, x, DIMS(axis)));
     if (dtype_is_float(dtype_of(x)))
         hits = build_binary(b, OP_OR, hits, build_unary(b, OP_IS_NAN, x));

@@ -1,5 +1,7 @@
-// RegexFullMatch. ONNX names the syntax of RE2, and GRegex gives much of that another meaning. So a pattern is parsed
+// Patterns, and RegexFullMatch. GRegex gives much of RE2's syntax another meaning. So a pattern is parsed
 // by RE2's rules and written out again in terms on which the two agree: codes of characters, and explicit classes.
+#include "frontend/ops/regex.h"
+
 #include "frontend/op.h"
 
 #include <string.h>
@@ -18,6 +20,7 @@ typedef struct {
     GString *members, *complements;
     size_t repeated_to; // where in `out` the last repetition ended
     int flags, depth;
+    int choices; // that backtracking has: a repetition of varying length counts one, and an alternative two
 } Parser;
 
 static void expect(Parser *p, bool condition, const char *fault) {
@@ -275,6 +278,8 @@ static void emit_repetition(Parser *p, gssize atom, int least, int most) {
     else
         g_string_append_printf(p->out, "{%d,%d}", least, most);
     p->repeated_to = p->out->len;
+    p->choices += least != most ? 1 : 2 * p->choices;
+    p->choices = MIN(p->choices, 2);
 }
 
 static void parse_alternatives(Parser *p) {
@@ -284,11 +289,12 @@ static void parse_alternatives(Parser *p) {
         bool repeats = parse_repetition(p, &least, &most);
         if (repeats) {
             expect(p, atom >= 0 && !repeated, "a repetition has nothing to repeat");
-            accept(p, "?"); // how greedy it is does not change whether the whole text matches
+            accept(p, "?"); // how greedy it is changes neither a whole match nor the longest
             emit_repetition(p, atom, least, most);
         } else if (accept(p, "|")) {
             g_string_append_c(p->out, '|');
             atom = -1;
+            p->choices = 2;
         } else {
             atom = parse_atom(p, atom);
         }
@@ -304,20 +310,38 @@ static GString *new_string(Builder *b, const char *text) {
     return graph_own(b->graph, g_string_new(text), string_free);
 }
 
-// Matches a whole string just where `pattern` does in RE2.
-static GRegex *compile_pattern(Builder *b, const char *pattern) {
-    Parser p = {b, pattern, new_string(b, "\\A(?:"), new_string(b, ""), new_string(b, "")};
+// Matches just where `pattern` does in RE2: a whole string, or any part of one.
+static Pattern compile_pattern(Builder *b, const char *pattern, bool whole, Graph *keeper) {
+    Parser p = {b, pattern, new_string(b, whole ? "\\A(?:" : "(?:"), new_string(b, ""), new_string(b, "")};
     expect(&p, g_utf8_validate(pattern, -1, NULL), "it is not UTF-8");
     parse_alternatives(&p);
     expect(&p, !*p.at, "a ) closes no group");
     GError *error = NULL;
-    GRegex *regex = g_regex_new(g_string_append(p.out, ")\\z")->str, 0, 0, &error);
+    GRegex *regex = g_regex_new(g_string_append(p.out, whole ? ")\\z" : ")")->str, 0, 0, &error);
     if (!regex) {
         graph_own(b->graph, error, (GDestroyNotify)g_error_free);
         const char *reason = strrchr(error->message, ':'); // what comes before quotes the translation
         build_fail(b, "the pattern is not valid%s", reason ? reason : "");
     }
-    return graph_own(b->graph, regex, (GDestroyNotify)g_regex_unref);
+    return (Pattern){graph_own(keeper, regex, (GDestroyNotify)g_regex_unref), p.choices < 2};
+}
+
+Pattern compile_search_pattern(Builder *b, const char *text, Graph *keeper) {
+    return compile_pattern(b, text, false, keeper);
+}
+
+// GRegex's other algorithm is much slower, but finds every match at a position, the longest first.
+bool pattern_search(Builder *b, const Pattern *pattern, const char *text, int length, int from, int *begin, int *end) {
+    GMatchInfo *match = NULL;
+    GError *error = NULL;
+    bool found = (pattern->first_is_longest ? g_regex_match_full : g_regex_match_all_full)(pattern->regex, text, length,
+                                                                                           from, 0, &match, &error) &&
+                 g_match_info_fetch_pos(match, 0, begin, end);
+    g_match_info_free(match);
+    bool gave_up = error != NULL;
+    g_clear_error(&error);
+    build_require(b, !gave_up, "matching \"%.40s\" takes too many steps", text);
+    return found;
 }
 
 // Backtracking is quick, but gives up on patterns such as (a*)*b. GRegex's other algorithm never backtracks.
@@ -337,7 +361,7 @@ static bool matches(Builder *b, const GRegex *regex, const char *text) {
 
 static void import_regex(OnnxCall *c) {
     const Tensor *x = input_contents(c, 0);
-    const GRegex *regex = compile_pattern(c->b, attr_text(c, "pattern", ""));
+    const GRegex *regex = compile_pattern(c->b, attr_text(c, "pattern", ""), true, c->b->graph).regex;
     Tensor *y = build_tensor(c->b, DT_BOOL, dims_of(c->in[0]));
     for (int64_t i = 0; i < count_of(c->in[0]); i++)
         tensor_set_int(y, i, matches(c->b, regex, tensor_string(x, i)));

@@ -25,11 +25,12 @@ static void slice_one_axis(SliceAttrs *slice, int axis, int64_t start, int64_t e
 
 static void import_slice(OnnxCall *c) {
     Value *x = c->in[0];
-    if (c->opset < 10)
+    int since = c->op->variant; // the first opset in which the bounds are inputs
+    if (c->opset < since)
         attr_require(c, "starts");
-    IntList starts = attr_or_input_ints(c, "starts", 1, 10), ends = attr_or_input_ints(c, "ends", 2, 10);
+    IntList starts = attr_or_input_ints(c, "starts", 1, since), ends = attr_or_input_ints(c, "ends", 2, since);
     IntList steps = input_ints(c, 4);
-    Dims axes = listed_axes(c, attr_or_input_ints(c, "axes", 3, 10), starts.count, "starts");
+    Dims axes = listed_axes(c, attr_or_input_ints(c, "axes", 3, since), starts.count, "starts");
     onnx_require(c, ends.count == starts.count && (!steps.count || steps.count == starts.count),
                  "starts, ends and steps differ in length");
     SliceAttrs slice = {dims_filled(rank_of(x), 0), dims_filled(rank_of(x), 1), dims_of(x)};
@@ -156,8 +157,9 @@ static void import_center_crop_pad(OnnxCall *c) {
     c->out[0] = build_pad(c->b, x, before, after, NULL);
 }
 
-ONNX_OPS({"Slice", 1, 9, "data:a", import_slice},
-         {"Slice", 10, ONNX_LATEST, "data:a starts:i1! ends:i1! axes:i1!? steps:i1!?", import_slice},
+ONNX_OPS({"Slice", 1, 9, "data:a", import_slice, 10},
+         {"Slice", 10, ONNX_LATEST, "data:a starts:i1! ends:i1! axes:i1!? steps:i1!?", import_slice, 10},
+         {"DynamicSlice", 1, ONNX_LATEST, "data:a starts:i1! ends:i1! axes:i1!?", import_slice, 1},
          {"Split", 1, ONNX_LATEST, "input:a1+ split:n1!?", import_split},
          {"Concat", 1, ONNX_LATEST, "inputs:A1+*", import_concat}, {"Pad", 1, 10, "data:n", import_pad},
          {"Pad", 11, ONNX_LATEST, "data:A pads:i! constant_value:A=? axes:i1!?", import_pad},

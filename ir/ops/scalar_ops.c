@@ -50,7 +50,7 @@ static const struct {
     [OP_CAST] = {"cast", 1, ORDERED},
     [OP_CAST_SATURATE] = {"cast_saturate", 1, ORDERED},
     [OP_CAST_CHECKED] = {"cast_checked", 1, ORDERED},
-    [OP_BITCAST] = {"bitcast", 1, ORDERED},
+    [OP_BITCAST] = {"bitcast", 1, EXACT}, // a string gives the number that stands for it
     [OP_NEG] = {"neg", 1, KIND_NUMBER},
     [OP_ABS] = {"abs", 1, KIND_NUMBER, fabs},
     [OP_SIGN] = {"sign", 1, KIND_NUMBER, sign},

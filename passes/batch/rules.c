@@ -5,6 +5,7 @@
 
 #include "ir/ops/composites.h"
 #include "ir/ops/control.h"
+#include "ir/ops/forest.h"
 #include "ir/ops/integer.h"
 #include "ir/ops/recurrence.h"
 #include "passes/match.h"
@@ -311,6 +312,7 @@ static const struct {
     {&attention_primitive, batch_attention},
     {&rotary_primitive, batch_all},
     {&lookup_primitive, batch_rows},
+    {&forest_primitive, batch_images},
     {&recurrence_primitive, batch_recurrence},
     {&counted_loop_primitive, batch_counted_loop},
 };

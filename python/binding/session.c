@@ -320,8 +320,9 @@ PyObject *list_declarations(const TesseraSession *session,
             int64_t size = d.tensor.dims[axis];
             PyList_SetItem(shape, axis, size < 0 ? text_to_python(d.dim_names[axis]) : PyLong_FromLongLong(size));
         }
-        g_autoptr(PyObject) entry = Py_BuildValue("NiNNiN", text_to_python(d.name), d.kind, PyBool_FromLong(d.optional),
-                                                  PyBool_FromLong(d.has_default), d.tensor.dtype, shape);
+        g_autoptr(PyObject) entry =
+            Py_BuildValue("NiNNiNi", text_to_python(d.name), d.kind, PyBool_FromLong(d.optional),
+                          PyBool_FromLong(d.has_default), d.tensor.dtype, shape, d.key_dtype);
         if (PyErr_Occurred() || PyList_Append(list, entry) < 0)
             return NULL;
     }

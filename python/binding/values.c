@@ -78,7 +78,20 @@ static TesseraValue *value_from_strings(const TesseraArray *shape, PyObject *str
     return checked(tessera_value_of_strings(shape->rank, shape->dims, (const char *const *)texts));
 }
 
+static TesseraValue *value_from_normal_form(PyObject *form);
+
+static TesseraValue *value_from_maps(PyObject *form) {
+    TesseraValue *keys = value_from_normal_form(PyDict_GetItemString(form, "keys"));
+    TesseraValue *values = keys ? value_from_normal_form(PyDict_GetItemString(form, "values")) : NULL;
+    TesseraValue *maps = values ? checked(tessera_value_of_map(keys, values)) : NULL;
+    tessera_value_free(keys);
+    tessera_value_free(values);
+    return maps;
+}
+
 static TesseraValue *value_from_normal_form(PyObject *form) {
+    if (PyDict_Check(form))
+        return value_from_maps(form);
     if (form == Py_None)
         return tessera_value_of_nothing();
     if (PyList_Check(form)) {
@@ -106,8 +119,8 @@ TesseraValue *value_from_python(PyObject *object, const TesseraDeclaration *decl
         *keep = Py_NewRef(object);
         return value;
     }
-    *keep = PyObject_CallFunction(normal_form, "ONii", object, text_to_python(declaration->name), declaration->kind,
-                                  declaration->tensor.dtype);
+    *keep = PyObject_CallFunction(normal_form, "ONiii", object, text_to_python(declaration->name), declaration->kind,
+                                  declaration->tensor.dtype, declaration->key_dtype);
     return *keep ? value_from_normal_form(*keep) : NULL;
 }
 
@@ -154,11 +167,45 @@ static PyObject *sequence_to_python(const TesseraValue *sequence) {
     return g_steal_pointer(&list);
 }
 
+// Takes the value, and gives its elements as a flat list.
+static PyObject *elements_to_python(TesseraValue *tensor) {
+    g_autoptr(PyObject) array = value_to_python(tensor);
+    g_autoptr(PyObject) flat = array ? PyObject_CallMethod(array, "ravel", NULL) : NULL;
+    return flat ? PyObject_CallMethod(flat, "tolist", NULL) : NULL;
+}
+
+static PyObject *dict_of_row(PyObject *keys, PyObject *values, Py_ssize_t row) {
+    g_autoptr(PyObject) dict = PyDict_New();
+    for (Py_ssize_t i = 0, count = PyList_Size(keys); dict && i < count; i++)
+        if (PyDict_SetItem(dict, PyList_GetItem(keys, i), PyList_GetItem(values, row * count + i)) < 0)
+            return NULL;
+    return g_steal_pointer(&dict);
+}
+
+static PyObject *maps_to_python(const TesseraValue *maps) {
+    g_autoptr(PyObject) keys = elements_to_python(tessera_value_map_keys(maps));
+    g_autoptr(PyObject) values = keys ? elements_to_python(tessera_value_map_values(maps)) : NULL;
+    if (!values)
+        return NULL;
+    if (tessera_value_kind(maps) == TESSERA_MAP)
+        return dict_of_row(keys, values, 0);
+    int count = tessera_value_length(maps);
+    g_autoptr(PyObject) list = PyList_New(count);
+    for (int i = 0; list && i < count; i++) {
+        PyObject *dict = dict_of_row(keys, values, i);
+        if (!dict || PyList_SetItem(list, i, dict) < 0)
+            return NULL;
+    }
+    return g_steal_pointer(&list);
+}
+
 PyObject *value_to_python(TesseraValue *value) {
     PyObject *object = NULL;
     switch (tessera_value_kind(value)) {
     case TESSERA_TENSOR: object = tensor_to_python(&value); break;
     case TESSERA_SEQUENCE: object = sequence_to_python(value); break;
+    case TESSERA_MAP:
+    case TESSERA_MAP_SEQUENCE: object = maps_to_python(value); break;
     case TESSERA_NOTHING: object = Py_NewRef(Py_None); break;
     }
     tessera_value_free(value);

@@ -9,8 +9,8 @@ class UsageError(Error, ValueError): ...
 
 _Options: TypeAlias = list[tuple[str, str | None]]
 _Contents: TypeAlias = bytes | mmap | None
-# name, kind, optional, has_default, element type, shape
-_Declaration: TypeAlias = tuple[str, int, bool, bool, int, list[int | str | None] | None]
+# name, kind, optional, has_default, element type, shape, the type of a map's keys
+_Declaration: TypeAlias = tuple[str, int, bool, bool, int, list[int | str | None] | None, int]
 
 class Session:
     def __new__(cls, path: bytes | None, contents: _Contents, options: _Options, /) -> Session: ...

@@ -11,7 +11,7 @@ from typing import Any
 from tessera import _core
 from tessera._iobinding import IOBinding, OrtValue
 from tessera._options import PROVIDER, Model, Path, SessionOptions, model_source, option_pairs
-from tessera._values import SEQUENCE, tensor_type
+from tessera._values import ELEMENT_TYPES, MAP_SEQUENCE, SEQUENCE, tensor_type
 
 ONNXRUNTIME_KEYWORDS = ("disabled_optimizers", "enable_fallback", "read_config_from_model")
 
@@ -21,7 +21,7 @@ class NodeArg:
     """An input or an output. An open dimension is its name, or None."""
 
     name: str
-    type: str  # "tensor(float)", "seq(tensor(int64))"
+    type: str  # "tensor(float)", "seq(tensor(int64))", "seq(map(int64,tensor(float)))"
     shape: list[int | str | None]
 
 
@@ -37,8 +37,10 @@ class ModelMetadata:
 
 
 def _node_arg(declaration: "_core._Declaration") -> NodeArg:
-    name, kind, optional, _, element_type, shape = declaration
-    text = f"seq({tensor_type(element_type)})" if kind == SEQUENCE else tensor_type(element_type)
+    name, kind, optional, _, element_type, shape, key_type = declaration
+    text = tensor_type(element_type)
+    text = f"map({ELEMENT_TYPES[key_type][0]},{text})" if key_type else text
+    text = f"seq({text})" if kind in (SEQUENCE, MAP_SEQUENCE) else text
     return NodeArg(name, f"optional({text})" if optional else text, [] if kind == SEQUENCE else shape or [])
 
 
@@ -97,7 +99,8 @@ class InferenceSession:
     def run(
         self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any], run_options: Any = None
     ) -> list[Any]:
-        """The named outputs, or all of them: an array for a tensor, a list for a sequence, None for an empty optional.
+        """The named outputs, or all of them: an array for a tensor, a list for a sequence, a dict for a map, and None
+        for an empty optional.
 
         Any number of threads may call this at once. With state, they take turns.
         """

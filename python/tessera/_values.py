@@ -1,6 +1,7 @@
 """ONNX's element types as NumPy's, and the normal form in which the extension takes an input."""
 
 import importlib
+from collections.abc import Mapping
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -8,7 +9,7 @@ from numpy.typing import NDArray
 
 Array: TypeAlias = NDArray[Any]
 
-TENSOR, SEQUENCE = 0, 1  # TesseraKind
+TENSOR, SEQUENCE, NOTHING, MAP, MAP_SEQUENCE = range(5)  # TesseraKind
 STRING = 8
 
 # By ONNX's number: the name in ONNX's notation for types, and the name in NumPy or else in the ml_dtypes package.
@@ -99,14 +100,30 @@ def _tensor_form(value: Any, declared_type: int) -> tuple[Any, ...]:
     return number, np.require(array, dtype, ["C", "A"])
 
 
-def normal_form(value: Any, name: str, kind: int, declared_type: int) -> Any:
-    """None for nothing, and a list for a sequence. A tensor is its element type and a dense, aligned array; one of
-    strings has an array of its shape, and then a flat list of bytes."""
+def _maps_form(value: Any, kind: int, declared_type: int, key_type: int) -> dict[str, Any]:
+    maps = list(value) if isinstance(value, list | tuple) else [value]
+    if not all(isinstance(each, Mapping) for each in maps) or (kind == MAP and len(maps) != 1):
+        raise TypeError(f"expected {'a dict' if kind == MAP else 'a list of dicts'}")
+    keys = list(maps[0]) if maps else []
+    if any(each.keys() != maps[0].keys() for each in maps):
+        raise ValueError("the dicts must all have the same keys")
+    if not all(isinstance(key, str | bytes if key_type == STRING else int | np.integer) for key in keys):
+        raise TypeError(f"the keys must be of type {ELEMENT_TYPES[key_type][0]}")
+    values = np.array([[each[key] for key in keys] for each in maps], DTYPES[declared_type or 1])
+    values = values.reshape(len(keys) if kind == MAP else (len(maps), len(keys)))
+    return {"keys": _tensor_form(keys, key_type), "values": _tensor_form(values, declared_type)}
+
+
+def normal_form(value: Any, name: str, kind: int, declared_type: int, key_type: int) -> Any:
+    """None for nothing, a list for a sequence, and a dict of two tensors for maps. A tensor is its element type and a
+    dense, aligned array; one of strings has an array of its shape, and then a flat list of bytes."""
     from tessera._core import UsageError
 
     try:
         if value is None:
             return None
+        if kind in (MAP, MAP_SEQUENCE):
+            return _maps_form(value, kind, declared_type, key_type)
         if kind == SEQUENCE and isinstance(value, list | tuple):
             return [_tensor_form(item, declared_type) for item in value]
         return _tensor_form(value, declared_type)

@@ -1,4 +1,4 @@
-// Ops whose results have sizes that depend on the data, ops on strings, and those of ai.onnx.ml.
+// Ops whose results have sizes that depend on the data, and ops on strings.
 #include "tests/frontend/ops/nodes.h"
 
 TEST(nonzero_counts_nan_but_not_negative_zero) {
@@ -40,20 +40,23 @@ TEST(ngrams_may_skip_tokens_but_a_single_token_counts_once) {
                       "i64[4] 7,7,8,8", "f32[2] 3,2");
 }
 
-TEST(the_last_of_repeated_keys_wins_and_nan_is_a_key) {
-    assert_node_gives("ai.onnx.ml::LabelEncoder 4 keys_floats=[2.,nan,0.,2.,-7.] values_int64s=[1,2,3,4,5]",
-                      "f32[6] 2,nan,-0.0,-7,1,-9", "i64[6] 4,2,3,5,-1,-1");
+#define TOKENIZER "com.microsoft::Tokenizer 1 pad_value=_ "
+
+TEST(a_token_is_the_longest_match) {
+    assert_node_gives(TOKENIZER "mark=0 mincharnum=1 tokenexp=a|ab", "string[2] ab a,b", "string[2,2] ab,a,_,_");
+    assert_node_gives(TOKENIZER "mark=0 mincharnum=1 tokenexp=a?(ab)?", "string[1] ab", "string[1,1] ab");
+    assert_node_gives(TOKENIZER "mark=0 mincharnum=2 tokenexp=\\pL+", "string[1] é été", "string[1,1] été");
 }
 
-// The root sends x <= 1 to leaf 0, and the rest to a node that sends members of {2, 4} to leaf 1 and others to leaf 2.
-#define TREE                                                                                                    \
-    "ai.onnx.ml::TreeEnsemble 5 n_targets=1 tree_roots=[0] nodes_featureids=[0,0] nodes_modes=<u8[2]0,6> "      \
-    "nodes_splits=<f32[2]1,0> membership_values=<f32[3]2,4,nan> nodes_truenodeids=[0,1] nodes_trueleafs=[1,1] " \
-    "leaf_targetids=[0,0,0] leaf_weights=<f32[3]10,20,30> nodes_missing_value_tracks_true=[1,0] "
+TEST(each_separator_cuts_what_the_one_before_left) {
+    assert_node_gives(TOKENIZER "mark=1 mincharnum=1 separators={-+,x}", "string[1,2] a--bxc,x",
+                      "string[1,2,5] \x02,a,b,c,\x03,\x02,\x03,_,_,_");
+    assert_node_gives(TOKENIZER "mark=1 mincharnum=1 separators={x}", "string[1] x", "string[1,0]");
+}
 
-TEST(walks_of_different_depths_each_stop_at_their_leaf) {
-    assert_node_gives(TREE "nodes_falsenodeids=[1,2] nodes_falseleafs=[0,1]", "f32[4,1] 1,4,3,nan",
-                      "f32[4,1] 10,20,30,10");
-    assert_node_refused(TREE "nodes_falsenodeids=[1,0] nodes_falseleafs=[0,0]", "f32[1,1]", "cycle");
-    assert_node_refused(TREE "nodes_falsenodeids=[2,2] nodes_falseleafs=[0,1]", "f32[1,1]", "out of range");
+// As sklearn.utils.murmurhash3_32 gives them.
+TEST(hashes_are_murmurhash3) {
+    assert_node_gives("com.microsoft::MurmurHash3 1", "i32[1] 3", "u32[1] 847579505");
+    assert_node_gives("com.microsoft::MurmurHash3 1 positive=0", "string[2] foo,abcde", "i32[2] -156908512,-392455434");
+    assert_node_gives("com.microsoft::MurmurHash3 1 positive=0 seed=42", "string[1] foo", "i32[1] -1322301282");
 }
