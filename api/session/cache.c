@@ -89,6 +89,15 @@ static int64_t program_bytes(const Program *program) {
     return bytes;
 }
 
+// What a tensor keeps alive, the text of its strings included.
+static int64_t held_bytes(const Tensor *tensor) {
+    enum { STRING_OVERHEAD = 64 }; // its header, and its place in the table of strings
+    int64_t bytes = type_bytes(&tensor->type);
+    for (int64_t i = 0; tensor->type.dtype == DT_STRING && i < type_count(&tensor->type); i++)
+        bytes += STRING_OVERHEAD + (int64_t)strlen(tensor_string(tensor, i));
+    return bytes;
+}
+
 static int64_t own_bytes(const Specialisation *specialisation) {
     const ImportedStage *imported = specialisation->imported;
     int64_t bytes = array_bytes(imported->assumptions) + array_bytes(imported->sources) +
@@ -96,7 +105,12 @@ static int64_t own_bytes(const Specialisation *specialisation) {
                     (specialisation->program ? program_bytes(specialisation->program) : 0);
     for (guint i = 0; i < imported->assumptions->len; i++) {
         const Tensor *contents = g_array_index(imported->assumptions, Assumption, i).contents;
-        bytes += contents ? type_bytes(&contents->type) : 0;
+        bytes += contents ? held_bytes(contents) : 0;
+    }
+    // Strings that were made from such contents. Constants of other types may be the model's own weights.
+    for (guint i = 0; i < imported->sources->len; i++) {
+        const Tensor *constant = g_array_index(imported->sources, Source, i).constant;
+        bytes += constant && constant->type.dtype == DT_STRING ? held_bytes(constant) : 0;
     }
     return bytes;
 }

@@ -114,6 +114,27 @@ TEST(an_error_is_one_line) {
 }
 
 // A whole program, and one in stages. Each result must outlive its input, and the next run's strings.
+// A cast from strings is compiled for their very contents, which the session keeps, within 64 MiB.
+TEST(the_text_that_stages_are_compiled_for_counts_against_their_budget) {
+    enum { TEXT_BYTES = 8 << 20, RUNS = 16 };
+    strings_settle();
+    int64_t before = strings_alive();
+    TesseraSession *session = open_text("(x: string[1]) -> (y) { y = Cast(x) to=7; }", "host");
+    g_autofree char *number = g_strnfill(TEXT_BYTES, ' ');
+    for (int run = 0; run < RUNS; run++) {
+        number[g_snprintf(number, TEXT_BYTES, "%d", run)] = ' ';
+        RunValue input = run_value_of_tensor(tensor_new(&(Type){DT_STRING, 1, {1}}, NULL));
+        tensor_set_string(input.tensor, 0, number);
+        library_bind_input(session, 0, &input);
+        ck_assert_msg(tessera_run(session), "%s", tessera_error());
+        ck_assert_double_eq(tensor_double(library_result(session, 0)->tensor, 0), run);
+        run_value_clear(&input);
+    }
+    strings_settle();
+    ck_assert_int_le(strings_alive(), before + 10);
+    tessera_close(session);
+}
+
 REPEATED_TEST(strings_go_with_their_tensors, 4) {
     strings_settle();
     int64_t before = strings_alive();
