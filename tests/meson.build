@@ -44,6 +44,7 @@ test_sources = files(
   'cmd/test_commands.c',
   'cmd/test_dump.c',
   'cmd/test_images.c',
+  'cmd/test_labels.c',
   'cmd/test_out_of_memory.c',
   'cmd/test_outputs.c',
   'cmd/test_profile.c',

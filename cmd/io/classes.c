@@ -7,18 +7,27 @@
 #include <jansson.h>
 #include <math.h>
 
-static char **labels_from_json(json_t *root) {
+static char **labels_from_json(const char *text, GError **error) {
+    json_error_t problem;
+    json_auto_t *root = json_loads(text, 0, &problem);
+    if (!root) {
+        fail(error, "not valid JSON at line %d: %s", problem.line, problem.text);
+        return NULL;
+    }
     json_t *names = json_object_get(root, "id2label") ? json_object_get(root, "id2label") : root;
     g_autoptr(GStrvBuilder) labels = g_strv_builder_new();
-    for (size_t i = 0;; i++) {
+    for (size_t i = 0; i < json_array_size(names) + json_object_size(names); i++) {
         g_autofree char *key = g_strdup_printf("%zu", i);
         json_t *name = json_is_array(names) ? json_array_get(names, i) : json_object_get(names, key);
         if (json_is_array(name)) // ["n01440764", "tench"]
             name = json_array_get(name, json_array_size(name) - 1);
-        if (!json_is_string(name))
-            return g_strv_builder_end(labels);
+        if (!json_is_string(name)) {
+            fail(error, "class %zu has no name; expected a list of names, or names by their numbers from 0", i);
+            return NULL;
+        }
         g_strv_builder_add(labels, json_string_value(name));
     }
+    return g_strv_builder_end(labels);
 }
 
 // Windows programs may save text as UTF-16, or put a byte order mark before UTF-8.
@@ -36,9 +45,12 @@ char **read_labels(const char *path, GError **error) {
     if (!file)
         return NULL;
     g_autofree char *text = g_strchomp(file_text(file));
-    json_auto_t *root = json_loads(text, 0, NULL);
-    char **labels = root ? labels_from_json(root) : g_strsplit(text, "\n", -1);
-    for (char **label = labels; *label; label++)
+    // A bracket alone says little, since a vocabulary starts with a line such as [PAD].
+    bool is_json = g_regex_match_simple("^\\s*([[{]\\s*)+\"", text, G_REGEX_RAW, 0);
+    char **labels = is_json ? labels_from_json(text, error) : g_regex_split_simple("\r\n?|\n", text, G_REGEX_RAW, 0);
+    if (!labels)
+        g_prefix_error(error, "%s: ", path);
+    for (char **label = labels; label && *label; label++)
         g_strchomp(*label);
     return labels;
 }
