@@ -12,7 +12,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from tessera._core import Error, UsageError
-from tessera._options import Model, Path, option_pairs
+from tessera._options import Model, Path, model_source, option_pairs
 
 COMMAND = os.path.join(os.path.dirname(__file__), "tessera")
 EXECUTABLE_MAGIC = b"\x89TSX"
@@ -27,18 +27,19 @@ def _is_compiled(path: str) -> bool:
 
 def _run_command(name: str, model: Model, options: Mapping[str, Any]) -> str:
     with contextlib.ExitStack() as files:
-        if isinstance(model, str | os.PathLike):
-            path = os.fspath(model)
+        given_path, contents = model_source(model, files, map_file=True)
+        if given_path is not None:
+            path = shown = os.fsdecode(given_path)
         else:
-            path = os.path.join(files.enter_context(tempfile.TemporaryDirectory()), "model")
-            pathlib.Path(path).write_bytes(model)
+            path, shown = os.path.join(files.enter_context(tempfile.TemporaryDirectory()), "model"), "<memory>"
+            pathlib.Path(path).write_bytes(contents or b"")
         defaults = {} if _is_compiled(path) else {"device": "host"}
         pairs = option_pairs({**defaults, **options}, files)
         flags = [f"--{flag}" if value is None else f"--{flag}={value}" for flag, value in pairs]
         done = subprocess.run([COMMAND, name, *flags, "--", path], capture_output=True, text=True, errors="replace")
     if done.returncode == 0:
-        return done.stdout
-    message = done.stderr.rpartition("tessera: error: ")[2].partition("\nTry 'tessera")[0].strip()
+        return done.stdout.replace(path, shown)
+    message = done.stderr.rpartition("tessera: error: ")[2].partition("\nTry 'tessera")[0].strip().replace(path, shown)
     raise (UsageError if done.returncode == USAGE_STATUS else Error)(message or f"status {done.returncode}")
 
 

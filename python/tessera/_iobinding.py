@@ -3,6 +3,7 @@
 import ctypes
 import math
 from collections.abc import Sequence
+from copy import deepcopy
 from typing import Any
 
 import numpy as np
@@ -46,6 +47,15 @@ class OrtValue:
         cls, shape: Sequence[int], element_type: Any, device_type: str = "cpu", device_id: int = 0
     ) -> "OrtValue":
         return cls.ortvalue_from_numpy(np.zeros(shape, _dtype(element_type)), device_type)
+
+    @classmethod
+    def ortvalue_from_numpy_with_onnx_type(cls, data: Array, onnx_element_type: int) -> "OrtValue":
+        """Reads the array's bytes as a type that NumPy may lack, such as bfloat16."""
+        return cls(data.view(DTYPES[onnx_element_type]))
+
+    @classmethod
+    def from_dlpack(cls, data: Any) -> "OrtValue":
+        return cls(np.from_dlpack(data))
 
     def numpy(self) -> Any:
         return self._value
@@ -109,7 +119,7 @@ class IOBinding:
     def __init__(self, session: Any) -> None:
         self._inputs: dict[str, Any] = {}
         self._outputs: dict[str, Array | None] = {}
-        self._results: list[Any] = []
+        self._results: dict[str, Any] = {}
 
     def bind_cpu_input(self, name: str, arr_on_cpu: Any) -> None:
         self._inputs[name] = arr_on_cpu
@@ -148,25 +158,24 @@ class IOBinding:
         if not self._outputs:
             raise UsageError("no output is bound")
         feed = {name: value.numpy() if isinstance(value, OrtValue) else value for name, value in self._inputs.items()}
-        results = session.run(list(self._outputs), feed, run_options)
-        for index, (name, target) in enumerate(self._outputs.items()):
+        self._results = dict(zip(self._outputs, session.run(list(self._outputs), feed, run_options)))
+        for name, target in self._outputs.items():
             if target is not None:
-                _copy(results[index], target, f'the output "{name}"')
-                results[index] = target
-        self._results = results
+                _copy(self._results.pop(name), target, f'the output "{name}"')
 
     def get_outputs(self) -> list[OrtValue]:
-        return [OrtValue(result) for result in self._results]
+        """Those that are bound to memory are there before a run too."""
+        return [OrtValue(self._results.get(name) if bound is None else bound) for name, bound in self._outputs.items()]
 
     def copy_outputs_to_cpu(self) -> list[Any]:
-        return [result.copy() if isinstance(result, np.ndarray) else result for result in self._results]
+        return [deepcopy(value.numpy()) for value in self.get_outputs()]
 
     def clear_binding_inputs(self) -> None:
         self._inputs.clear()
 
     def clear_binding_outputs(self) -> None:
         self._outputs.clear()
-        self._results = []
+        self._results = {}
 
     def synchronize_inputs(self) -> None:
         """Does nothing: a run is over when it returns."""

@@ -5,7 +5,7 @@ import enum
 import mmap
 import os
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -24,7 +24,9 @@ def _option_text(value: object, files: contextlib.ExitStack) -> str:
         np.save(file, value)
         file.flush()
         return file.name
-    return ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
+    if isinstance(value, list | tuple):
+        return ",".join(_option_text(item, files) for item in value)
+    return str(value)
 
 
 def option_pairs(keywords: Mapping[str, object], files: contextlib.ExitStack) -> Options:
@@ -34,10 +36,12 @@ def option_pairs(keywords: Mapping[str, object], files: contextlib.ExitStack) ->
         name = keyword.replace("_", "-")
         if isinstance(value, Mapping):
             pairs += [(name, f"{key}={_option_text(item, files)}") for key, item in value.items()]
-        elif isinstance(value, list | tuple):
+        elif isinstance(value, bool | np.bool_):
+            pairs += [(name, None)] if value else []
+        elif isinstance(value, Iterable) and not isinstance(value, str | bytes):
             pairs += [(name, _option_text(item, files)) for item in value]
-        elif value is not None and value is not False:
-            pairs.append((name, None if value is True else _option_text(value, files)))
+        elif value is not None:
+            pairs.append((name, _option_text(value, files)))
     return pairs
 
 

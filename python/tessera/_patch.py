@@ -31,6 +31,8 @@ class FallbackWarning(UserWarning):
 def _beyond_tessera(sess_options: Any) -> str | None:
     if getattr(sess_options, "optimized_model_filepath", None):
         return "the options ask for ONNX Runtime's optimised model as a file"
+    if getattr(sess_options, "enable_profiling", False):
+        return "the options ask for ONNX Runtime's profile"
     method = getattr(sess_options, "_opaque_method", None)
     return method and f"the options give weights through {method}"
 
@@ -68,6 +70,16 @@ class PatchedSession(InferenceSession):
         session = object.__new__(_originals["InferenceSession"])
         vars(session).update(vars(self))
         return session
+
+    def end_profiling(self) -> str:
+        return "" if self._fallback is None else str(self._fallback.end_profiling())
+
+    def _leave_to_onnxruntime(self, method: str, *arguments: Any, **keywords: Any) -> Any:
+        """Stands for each method of ONNX Runtime's that Tessera lacks."""
+        if self._fallback is None:
+            with self._fallback_lock:
+                self._fall_back(self._open_fallback(), f"the program calls {method}")
+        return getattr(self._fallback, method)(*arguments, **keywords)
 
     def _fall_back(self, session: Any, reason: str) -> None:
         warnings.warn(f"Tessera leaves a model to ONNX Runtime: {reason}", FallbackWarning, stacklevel=3)
@@ -167,6 +179,9 @@ def patch_onnxruntime(**options: Any) -> None:
         sys.modules["onnxruntime"] = package
         return
     onnxruntime = importlib.import_module("onnxruntime")
+    for name in set(dir(onnxruntime.InferenceSession)) - set(dir(PatchedSession)):
+        if not name.startswith("_") and callable(getattr(onnxruntime.InferenceSession, name)):
+            setattr(PatchedSession, name, functools.partialmethod(PatchedSession._leave_to_onnxruntime, name))
     replacements = {
         "InferenceSession": PatchedSession,
         "IOBinding": IOBinding,

@@ -9,6 +9,7 @@ from onnx.backend import base
 
 from tessera._core import UsageError
 from tessera._session import InferenceSession
+from tessera._values import element_type
 
 
 class BackendRep(base.BackendRep):
@@ -25,6 +26,14 @@ class BackendRep(base.BackendRep):
             inputs = dict(zip(names, values))
         outputs = base.namedtupledict("Outputs", [arg.name for arg in self.session.get_outputs()])
         return tuple.__new__(outputs, self.session.run(None, inputs))
+
+
+def _declaration(name: str, value: Any) -> onnx.ValueInfoProto:
+    """A list of arrays is a sequence, as in ONNX's own tests."""
+    if isinstance(value, list) and value and all(isinstance(item, np.ndarray) for item in value):
+        return onnx.helper.make_tensor_sequence_value_info(name, element_type(value[0]), None)
+    array = np.asarray(value)
+    return onnx.helper.make_tensor_value_info(name, element_type(array), array.shape)
 
 
 class Backend(base.Backend):
@@ -48,16 +57,12 @@ class Backend(base.Backend):
     ) -> tuple[Any, ...]:
         names: Sequence[str] = [name for name in node.input if name]
         given = inputs if isinstance(inputs, Mapping) else dict(zip(names, inputs))
-        feed = {name: np.asarray(value) for name, value in given.items()}
-        declared = [
-            onnx.helper.make_tensor_value_info(name, onnx.helper.np_dtype_to_tensor_dtype(array.dtype), array.shape)
-            for name, array in feed.items()
-        ]
+        declared = [_declaration(name, value) for name, value in given.items()]
         outputs = [onnx.helper.make_empty_tensor_value_info(name) for name in node.output if name]
         version = kwargs.pop("opset_version", 1 if node.domain else onnx.defs.onnx_opset_version())
         opsets = [onnx.helper.make_opsetid(node.domain, version)]
         model = onnx.helper.make_model(onnx.helper.make_graph([node], "node", declared, outputs), opset_imports=opsets)
-        return cls.prepare(model, device, **kwargs).run(feed)
+        return cls.prepare(model, device, **kwargs).run(given)
 
 
 is_compatible = Backend.is_compatible

@@ -20,6 +20,12 @@ def test_a_node():
     assert tessera.backend.run_node(node, [X, np.float32(1.5)])[0].tolist() == [[1, 1.5]]
 
 
+def test_a_node_that_takes_a_sequence():
+    node = onnx.helper.make_node("ConcatFromSequence", ["items"], ["y"], axis=1)
+    assert tessera.backend.run_node(node, [[X, X[:, :1]]])[0].tolist() == [[1, 2, 1]]
+    assert tessera.backend.run_node(node, [[X, X]])[0].tolist() == [[1, 2, 1, 2]]
+
+
 def test_refusals():
     assert not tessera.backend.supports_device("CUDA")
     with pytest.raises(tessera.UsageError, match="CUDA"):

@@ -23,3 +23,11 @@ def test_a_report_as_data_as_text_and_in_a_notebook(tmp_path):
         assert report.data["device"]["tiles"] == 4 and f"{report.data['cycles']['total']} modelled" in str(report)
         assert report._repr_html_().count("<") == 2 and "&lt;title&gt;Tessera report" in report._repr_html_()
     assert "on the host" in tessera.report(MODEL, dim={"N": 8})._repr_html_()
+
+
+def test_a_model_in_memory_is_called_that():
+    assert str(tessera.report(MODEL, dim={"N": 8})).startswith("<memory> on the host")
+    with pytest.raises(tessera.Error, match=r"^<memory>: it has no IR"):
+        tessera.dump(MODEL)
+    with pytest.raises(TypeError, match="a path or bytes"):
+        tessera.dump(3)

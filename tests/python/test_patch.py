@@ -111,3 +111,35 @@ def test_worker_processes_are_patched_too(run, method):
         method,
     )
     assert done.stdout == "[True]\n", done.stderr
+
+
+@pytest.mark.parametrize("words", [["script.py"], ["-m", "script"], ["."]])
+def test_a_program_is_still_main_after_its_last_line(run, tmp_path, words):
+    text = """
+        import atexit, os, pickle
+        class Job:
+            pass
+        atexit.register(lambda: print(type(pickle.loads(pickle.dumps(Job()))).__name__, os.path.isabs(__file__)))
+        print(on_tessera(ort.InferenceSession("m.onnx")), sys.argv[1:])
+        """
+    (tmp_path / "__main__.py").write_text(PRELUDE + textwrap.dedent(text))
+    done = run(text, launcher=("-m", "tessera", *words))
+    assert done.stdout == "True ['script.py']\nJob True\n", done.stderr
+
+
+def test_what_only_onnxruntime_has_is_left_to_it(run):
+    done = run(
+        """
+        import json
+        options = ort.SessionOptions()
+        options.enable_profiling = True
+        session = ort.InferenceSession("m.onnx", options)
+        session.run(None, feed)
+        print(len(json.load(open(session.end_profiling()))) > 0)
+        session = ort.InferenceSession("m.onnx")
+        print(hasattr(session, "get_tuning_results"), on_tessera(session))
+        print(session.get_tuning_results(), session.run(None, feed)[0])
+        """
+    )
+    assert done.stdout == "True\nTrue True\n[] [[2. 6.]]\n", done.stderr
+    assert "ONNX Runtime's profile" in done.stderr and "calls get_tuning_results" in done.stderr

@@ -292,3 +292,20 @@ def test_batch_enlarges_a_model_with_a_baked_batch_of_one():
     session = tessera.InferenceSession(serialised(model), batch=3)
     assert session.get_inputs()[0].shape == session.get_outputs()[0].shape == [3, 2]
     assert_array_equal(session.run(None, {"x": X})[0], 2 * X)
+
+
+def test_options_may_be_any_collection_and_numpys_own_values():
+    model = serialised(SCALER)
+    session = tessera.InferenceSession(model, grad={"x": 0}.keys(), static=np.True_, verify=np.False_, dim={"N": 1})
+    assert [output.name for output in session.get_outputs()] == ["y", "x_grad"]
+    assert tessera.InferenceSession(model, const={"x": [[1, 2], [3, 4]]}).run(None, {})[0].tolist() == [[2, 6], [6, 12]]
+
+
+def test_an_output_that_is_bound_to_memory_is_there_before_the_run():
+    session = tessera.InferenceSession(serialised(SCALER))
+    binding = session.io_binding()
+    binding.bind_ortvalue_input("x", tessera.OrtValue.from_dlpack(np.float32([[1, 2]])))
+    binding.bind_ortvalue_output("y", tessera.OrtValue.ortvalue_from_numpy_with_onnx_type(np.zeros((1, 2), "u4"), 1))
+    (output,) = binding.get_outputs()
+    session.run_with_iobinding(binding)
+    assert output.numpy().tolist() == [[2, 6]]
