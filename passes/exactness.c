@@ -21,7 +21,7 @@ typedef enum {
 
 typedef struct {
     Need need;
-    // Another ONNX op sees the value. A step that stays inside one, as in ArgMax, LeakyRelu and QuantizeLinear, is
+    // Another ONNX op sees the value. A step that stays inside one, as in LeakyRelu and QuantizeLinear, is
     // either continuous or expected to fall both ways.
     bool is_seen;
 } Use;
@@ -71,7 +71,7 @@ static bool is_threshold(const Node *comparison) {
 static bool magnifies(const Node *node, int input, bool is_seen) {
     Value *x = node->inputs[input];
     double exponent;
-    if (node->op.primitive == &forest_primitive)
+    if (node->op.primitive == &forest_primitive || node->op.primitive == &sort_primitive)
         return true;
     switch (elementwise_op(node)) {
     case OP_SIGN:
@@ -79,8 +79,9 @@ static bool magnifies(const Node *node, int input, bool is_seen) {
     case OP_CEIL:
     case OP_ROUND:
     case OP_IS_NAN:
-    case OP_IS_INF:
-    case OP_EQUAL: return is_seen;
+    case OP_IS_INF: return is_seen;
+    // ArgMax gives the first of equal extremes, as a sort does, so ties must stay ties.
+    case OP_EQUAL: return is_seen || made_by(view_root(node->inputs[!input]), &reduce_primitive);
     case OP_LESS:
     case OP_LESS_EQUAL: return is_seen || is_threshold(node);
     case OP_CAST: return !dtype_is_float(dtype_of(node->outputs)) && !in_one_op(node, x->node);

@@ -24,6 +24,9 @@ class NodeArg:
     type: str  # "tensor(float)", "seq(tensor(int64))", "seq(map(int64,tensor(float)))"
     shape: list[int | str | None]
 
+    def __hash__(self) -> int:
+        return hash(self.name)
+
 
 @dataclasses.dataclass
 class ModelMetadata:

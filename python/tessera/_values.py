@@ -76,7 +76,10 @@ def array_of_strings(texts: list[str], shape: tuple[int, ...]) -> Array:
 
 
 def _encode(text: object) -> bytes:
-    return text if isinstance(text, bytes) else str(text).encode(errors="surrogateescape")
+    encoded = text if isinstance(text, bytes) else str(text).encode(errors="surrogateescape")
+    if b"\0" in encoded:
+        raise ValueError("a string cannot hold a NUL character")
+    return encoded
 
 
 def _unwrapped(value: Any) -> Any:
@@ -128,4 +131,4 @@ def normal_form(value: Any, name: str, kind: int, declared_type: int, key_type: 
             return [_tensor_form(item, declared_type) for item in value]
         return _tensor_form(value, declared_type)
     except (TypeError, ValueError, OverflowError) as error:
-        raise UsageError(f'the input "{name}": {error}') from None
+        raise UsageError(f'the input "{repr(name)[1:-1]}": {error}') from None

@@ -27,6 +27,9 @@ static const struct {
     {"%c = less(0, %p) from \"b\"  %y = cast(%c) to=f32 from \"b\"", 2},
     // Nothing is exact behind a trained bias.
     {"%a = add(%p, %bias)  %y = less(%a, 0.5)", 1},
+    {"%a = add(%p, %bias)  %m = reduce(%a) op=max axes=[1]  %t = broadcast(%m) dims=[4,4]"
+     "%c = equal(%a, %t) from \"argmax\"  %y = select(%c, %x, 0) from \"argmax\"",
+     1},
     {"%a = sigmoid(%p)  %y = less(%a, 0.5)", 1},
     // Ordinary networks.
     {"%y = div(%p, %x)", 0},
@@ -34,9 +37,6 @@ static const struct {
     {"%c = less(0, %p)  %a = mul(%p, 0.1)  %y = select(%c, %p, %a)", 0},
     {"%q = mul(%p, %p)  %e = add(%q, 1e-5)  %s = sqrt(%e)  %y = div(%p, %s)", 0},
     {"%a = round(%p) from \"q\"  %y = cast_saturate(%a) to=i8 from \"q\"", 0},
-    {"%m = reduce(%p) op=max axes=[1]  %t = broadcast(%m) dims=[4,4]  %c = equal(%p, %t) from \"argmax\""
-     "%y = select(%c, %x, 0) from \"argmax\"",
-     0},
 };
 
 REPEATED_TEST(marks_only_where_exactness_shows, G_N_ELEMENTS(cases)) {

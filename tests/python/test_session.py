@@ -309,3 +309,29 @@ def test_an_output_that_is_bound_to_memory_is_there_before_the_run():
     (output,) = binding.get_outputs()
     session.run_with_iobinding(binding)
     assert output.numpy().tolist() == [[2, 6]]
+
+
+def test_a_string_with_a_nul_is_refused_by_its_inputs_name():
+    model = parse("g (string[1] x) => (string[1] y) { y = Identity(x) }")
+    model.graph.input[0].name = model.graph.node[0].input[0] = "a\nb"
+    with pytest.raises(tessera.UsageError, match=r'^the input "a\\nb": .*NUL'):
+        tessera.InferenceSession(model.SerializeToString()).run(None, {"a\nb": ["x\0y"]})
+
+
+def test_descriptions_of_inputs_may_be_keys():
+    session = tessera.InferenceSession(serialised(SCALER))
+    assert {arg: 1 for arg in session.get_inputs()}[session.get_inputs()[0]] == 1
+
+
+@pytest.mark.parametrize("tail", ["ArgMax<axis=1>(c)", "TopK<axis=1>(c, k)"])
+def test_ties_between_whole_sums_go_to_the_first(tail):
+    random = np.random.default_rng(0)
+    outputs = "y" if "ArgMax" in tail else "best, y"
+    signature = "(float[1,32,24,24] x) => (int64[1,1,22,22] y) <int64[1] k = {1}>"
+    model = parse(f"g {signature} {{ c = Conv(x, w) {outputs} = {tail} }}")
+    model.graph.initializer.append(
+        onnx.numpy_helper.from_array(np.float32(random.integers(-1, 2, (32, 32, 3, 3))), "w")
+    )
+    feed = {"x": np.float32(random.random((1, 32, 24, 24)) > 0.97)}
+    ours, theirs = (runtime.InferenceSession(model.SerializeToString()) for runtime in (tessera, onnxruntime))
+    assert_array_equal(ours.run(None, feed)[0], theirs.run(None, feed)[0])
