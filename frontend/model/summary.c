@@ -143,7 +143,7 @@ bool model_check_ops(const OnnxModel *model, const GArray *outputs, GError **err
             continue;
         g_string_append_printf(missing, "%s%s (opset %d, %d node%s)", missing->len ? ", " : "", use->name, use->opset,
                                use->count, use->count == 1 ? "" : "s");
-        any_custom |= strstr(use->name, "::") != NULL;
+        any_custom |= strstr(use->name, "::") && !g_str_has_prefix(use->name, "ai.onnx");
     }
     return missing->len == 0 || fail(error, "it uses ops that are not supported: %s%s", missing->str,
                                      any_custom ? "; custom ops are loaded with --plugin" : "");

@@ -1,6 +1,5 @@
 #include "ir/ops/forest.h"
 
-#include "ir/ops.h"
 #include "ir/ops/common.h"
 
 #include <math.h>
@@ -135,7 +134,3 @@ const Primitive forest_primitive = {
     .terms = forest_terms,
     .work = forest_work,
 };
-
-__attribute__((constructor)) static void register_forest(void) {
-    primitive_register(&forest_primitive);
-}

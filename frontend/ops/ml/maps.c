@@ -2,6 +2,17 @@
 // are one vector and a matrix, so ZipMap computes nothing.
 #include "frontend/ops/ml/ml.h"
 
+static void import_zip_map(OnnxCall *c) {
+    Value *keys = class_labels(c, "classlabels_int64s"), *values = build_cast(c->b, feature_rows(c), DT_F32);
+    onnx_require(c, dim_of(values, 1) == count_of(keys), "X has %" PRId64 " columns, for %" PRId64 " labels",
+                 dim_of(values, 1), count_of(keys));
+    OnnxValue *maps = onnx_sequence(c->b, MAP_TENSORS);
+    maps->kind = RUN_VALUE_MAP_SEQUENCE;
+    maps->items[MAP_KEYS] = keys;
+    maps->items[MAP_VALUES] = values;
+    set_output_value(c, 0, maps);
+}
+
 static Value **input_map(OnnxCall *c) {
     const OnnxValue *map = input_onnx_value(c, 0);
     onnx_require(c, map->kind == RUN_VALUE_MAP, "X is %s, expected a map", run_value_kind_text(map->kind));
@@ -40,5 +51,6 @@ static void import_cast_map(OnnxCall *c) {
     c->out[0] = spread(b, values, keys, filler, attr_int_within(c, "max_map", 1, 1, INT32_MAX));
 }
 
-ONNX_OPS({"ai.onnx.ml::DictVectorizer", 1, ONNX_LATEST, "X:x", import_dict_vectorizer, 0, ONNX_NO_GRADIENT},
+ONNX_OPS({"ai.onnx.ml::ZipMap", 1, ONNX_LATEST, "X:f1+", import_zip_map, 0, ONNX_NO_GRADIENT},
+         {"ai.onnx.ml::DictVectorizer", 1, ONNX_LATEST, "X:x", import_dict_vectorizer, 0, ONNX_NO_GRADIENT},
          {"ai.onnx.ml::CastMap", 1, ONNX_LATEST, "X:x", import_cast_map, 0, ONNX_NO_GRADIENT})
