@@ -71,6 +71,7 @@ test_sources = files(
   'frontend/ops/graphcore/test_losses.c',
   'frontend/ops/ml/test_features.c',
   'frontend/ops/ml/test_linear.c',
+  'frontend/ops/ml/test_maps.c',
   'frontend/ops/ml/test_trees.c',
   'frontend/ops/nodes.c',
   'frontend/ops/test_arithmetic.c',

@@ -189,7 +189,8 @@ static Tensor *source_tensor(const Environment *env, const ImportedStage *import
 static void store_results(Environment *env, const ImportedStage *imported, const GPtrArray *outputs, RunValue *finals) {
     for (guint index = 0; index < imported->results->len; index++) {
         const Result *result = &g_array_index(imported->results, Result, index);
-        RunValue run_value = result->unchanged ? run_value_copy(&env->at[result->slot].run_value) : run_value_new(result->kind);
+        RunValue run_value =
+            result->unchanged ? run_value_copy(&env->at[result->slot].run_value) : run_value_new(result->kind);
         bool folded = false;
         for (int i = 0; i < result->source_count; i++) {
             const Source *source = &g_array_index(imported->sources, Source, result->first_source + i);
@@ -265,8 +266,7 @@ static Tensor *copy_of(Session *session, const Tensor *tensor, GError **error) {
 
 // A result may be a weight or an input, so the caller, who may write to it, gets a copy.
 static bool deliver(Session *session, const RunValue *result, RunValue *output, GError **error) {
-    g_auto(RunValue) copy =
-        run_value_new(result->kind);
+    g_auto(RunValue) copy = run_value_new(result->kind);
     if (result->tensor && can_take(output->tensor, &result->tensor->type)) {
         memmove(output->tensor->data, result->tensor->data, type_bytes(&result->tensor->type));
         return true;

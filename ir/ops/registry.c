@@ -17,7 +17,7 @@ static const Primitive *const built_in[] = {
     &resample_primitive,      &softmax_primitive,        &normalize_primitive,
     &recurrence_primitive,    &attention_primitive,      &rotary_primitive,
     &routed_matmul_primitive, &dequantize_primitive,     &integer_conv_primitive,
-    &lookup_primitive, &forest_primitive,        &fill_padding_primitive,
+    &lookup_primitive,        &forest_primitive,         &fill_padding_primitive,
 };
 
 static GSList *registered; // const Primitive *

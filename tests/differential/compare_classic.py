@@ -165,7 +165,13 @@ def recipes():
         texts = np.array([" ".join(random.choice(TEXT.split(), length)) for length in lengths], dtype=object)
         texts = texts[:, None] if column else texts
         pipeline = make_pipeline(vectoriser, linear_model.LogisticRegression())
-        return export(pipeline, texts, random.integers(0, 3, 60), texts[:30], **{f"{pipeline.steps[0][0]}__{name}": value for name, value in options.items()})
+        return export(
+            pipeline,
+            texts,
+            random.integers(0, 3, 60),
+            texts[:30],
+            **{f"{pipeline.steps[0][0]}__{name}": value for name, value in options.items()},
+        )
 
     yield "text-counts", lambda: on_texts(text.CountVectorizer(), locale="C.UTF-8")
     yield "text-tf-idf", lambda: on_texts(text.TfidfVectorizer(ngram_range=(1, 2)), locale="C.UTF-8")

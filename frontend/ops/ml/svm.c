@@ -15,7 +15,7 @@ enum { MAX_CLASSES = 1 << 10 };
 typedef struct {
     Tensor *directions;       // [vectors, features]: for any other kernel, the vectors themselves
     Tensor *centre, *offsets; // of the radial kernel alone
-    Tensor *coefficients;     // [vectors, decisions]
+    Tensor *coefficients; // [vectors, decisions]; NULL for the linear kernel, which has a direction for each decision
 } SupportVectors;
 
 static int attr_kernel(OnnxCall *c) {
@@ -83,6 +83,12 @@ static const void *digest_vectors(OnnxCall *c, int64_t features, Graph *keeper) 
     Value *coefficients =
         sizes.count > 1 ? coefficients_by_pair(c, sizes, count) : listed_matrix(c, "coefficients", count, 1, DT_F32);
     SupportVectors *support = graph_alloc(keeper, sizeof *support);
+    if (attr_kernel(c) == KERNEL_LINEAR) { // the two matmuls are one
+        Value *sums =
+            build_matmul(b, last_axes_swapped(b, build_cast(b, coefficients, DT_F64)), build_cast(b, vectors, DT_F64));
+        support->directions = kept_tensor(keeper, build_contents(b, build_cast(b, sums, DT_F32)));
+        return support;
+    }
     support->coefficients = kept_tensor(keeper, build_contents(b, build_take(b, coefficients, order, 0)));
     Tensor *mixed = build_contents(b, build_take(b, vectors, order, 0));
     if (attr_kernel(c) == KERNEL_RBF)
@@ -131,9 +137,10 @@ static Value *kernel_values(OnnxCall *c, const SupportVectors *support, Value *x
 static Value *decisions_of(OnnxCall *c, Value *x) {
     Builder *b = c->b;
     const SupportVectors *support = node_digest(c, digest_vectors, dim_of(x, 1));
-    Value *coefficients = build_cast(b, build_constant(b, support->coefficients), dtype_of(x));
-    Value *rho = with_dims(b, required_floats(c, "rho", dtype_of(x)), DIMS(dim_of(coefficients, 1)), "rho");
-    return build_add(b, build_matmul(b, kernel_values(c, support, x), coefficients), rho);
+    Value *y = kernel_values(c, support, x);
+    if (support->coefficients)
+        y = build_matmul(b, y, build_cast(b, build_constant(b, support->coefficients), dtype_of(x)));
+    return build_add(b, y, with_dims(b, required_floats(c, "rho", dtype_of(x)), DIMS(dim_of(y, 1)), "rho"));
 }
 
 // With no support vectors the coefficients are a linear model's.
