@@ -1,5 +1,6 @@
 // The public calls that tell what a model says of itself: its metadata, and its inputs and outputs in full.
 #include "api/library.h"
+#include "api/session/internal.h"
 
 static TesseraDeclaration declaration_at(const GArray *list, int index) {
     if ((guint)index >= list->len)
@@ -22,8 +23,15 @@ TesseraDeclaration tessera_input_declaration(const TesseraSession *session, int 
     return declaration_at(session_inputs(session->session), index);
 }
 
+// Exporters leave open, or out, what follows from the inputs. A model that is compiled as one program has it all.
 TesseraDeclaration tessera_output_declaration(const TesseraSession *session, int index) {
-    return declaration_at(session_outputs(session->session), index);
+    const Session *inner = session->session;
+    TesseraDeclaration declaration = declaration_at(session_outputs(inner), index);
+    if (declaration.name && inner->compiled && !inner->stage_break && inner->whole && !inner->states) {
+        declaration.tensor = array_of_type(&inner->whole->output_types[index], NULL);
+        memset((void *)declaration.dim_names, 0, sizeof declaration.dim_names);
+    }
+    return declaration;
 }
 
 static bool pair_at(char **pairs, int index, const char **key, const char **value) {

@@ -335,3 +335,11 @@ def test_ties_between_whole_sums_go_to_the_first(tail):
     feed = {"x": np.float32(random.random((1, 32, 24, 24)) > 0.97)}
     ours, theirs = (runtime.InferenceSession(model.SerializeToString()) for runtime in (tessera, onnxruntime))
     assert_array_equal(ours.run(None, feed)[0], theirs.run(None, feed)[0])
+
+
+def test_an_outputs_type_and_shape_follow_from_fixed_inputs():
+    model = parse("g (float[1,3] x) => (float[A,B] y, int64[2] z) { y = Transpose(x) z = Shape(x) }")
+    model.graph.output[1].ClearField("type")
+    for runtime in tessera, onnxruntime:
+        outputs = runtime.InferenceSession(model.SerializeToString()).get_outputs()
+        assert [(arg.type, arg.shape) for arg in outputs] == [("tensor(float)", [3, 1]), ("tensor(int64)", [2])]
