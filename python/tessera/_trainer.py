@@ -34,7 +34,7 @@ class Trainer:
                 [pair for pair in pairs if pair[0] not in names],
                 [pair for pair in pairs if pair[0] in names],
             )
-        self._input_names = [name for name, _, _, has_default, _, _ in self._trainer.inputs() if not has_default]
+        self._input_names = [name for name, _, _, has_default, *_ in self._trainer.inputs() if not has_default]
 
     def _batch(self, inputs: Any, target: Any) -> list[tuple[str, Any]]:
         if not isinstance(inputs, Mapping):
