@@ -120,7 +120,12 @@ static bool set_device(TesseraOptions *options, const char *name, GError **error
                            name, did_you_mean(name, built_in));
     g_free(options->device_file);
     options->device_file = g_strv_contains(built_in, name) ? NULL : g_strdup(name);
-    return device_find(name, &options->compile.device, error);
+    Device device;
+    if (!device_find(name, &device, error))
+        return false;
+    device.half_partials = options->compile.device.half_partials;
+    options->compile.device = device;
+    return true;
 }
 
 static bool set_tiles(TesseraOptions *options, const char *value, GError **error) {
@@ -171,6 +176,12 @@ static bool set_state_precision(TesseraOptions *options, const char *value, GErr
 
 static bool set_last_position(TesseraOptions *options, const char *value, GError **error) {
     return append_names(&options->compile.last_positions, value, error);
+}
+
+static bool set_partials(TesseraOptions *options, const char *value, GError **error) {
+    options->compile.device.half_partials = g_str_equal(value, "fp16");
+    return options->compile.device.half_partials || g_str_equal(value, "fp32") ||
+           usage_error(error, "expected fp32 or fp16, and got '%s'", value);
 }
 
 static bool set_keep_fp32(TesseraOptions *options, const char *value, GError **error) {
@@ -246,6 +257,7 @@ static const Option known_options[] = {
     {"state-precision", set_state_precision},
     {"grad", set_grad},
     {"precision", set_precision},
+    {"partials", set_partials},
     {"keep-fp32", set_keep_fp32},
     {"disable-pass", set_disable_pass},
     {"inplace-priority", set_inplace_priority},

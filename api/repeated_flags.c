@@ -25,13 +25,12 @@ static Evidence agrees_if(bool condition) {
 
 // --tiles and --chips change a device, and speak for themselves.
 static Evidence device_evidence(const Comparison *c) {
-    const Device *a = c->device, *b = &c->options->compile.device;
-    return agrees_if(
-        a->target == b->target && g_str_equal(a->name, b->name) &&
-        (!a->target->tiled || (a->bytes_per_tile == b->bytes_per_tile && a->workers == b->workers && a->ghz == b->ghz &&
-                               a->fp32_macs == b->fp32_macs && a->fp16_macs == b->fp16_macs &&
-                               a->exchange_bytes == b->exchange_bytes && a->sync_cycles == b->sync_cycles &&
-                               a->host_gb_per_s == b->host_gb_per_s && a->link_gb_per_s == b->link_gb_per_s)));
+    const Device *a = c->device;
+    Device b = c->options->compile.device;
+    b.tiles = a->tiles;
+    b.chips = a->chips;
+    g_autofree char *compiled = device_describe(a), *asked = device_describe(&b);
+    return agrees_if(a->target == b.target && (!a->target->tiled || g_str_equal(compiled, asked)));
 }
 
 static Evidence tiles_evidence(const Comparison *c) {
@@ -40,6 +39,10 @@ static Evidence tiles_evidence(const Comparison *c) {
 
 static Evidence chips_evidence(const Comparison *c) {
     return agrees_if(c->device->target->tiled && c->device->chips == c->options->chips);
+}
+
+static Evidence partials_evidence(const Comparison *c) {
+    return agrees_if(c->device->half_partials == c->options->compile.device.half_partials);
 }
 
 static Evidence static_evidence(const Comparison *c) {
@@ -137,7 +140,7 @@ static Evidence find_evidence(const Comparison *c, const char *flag) {
         {"device", device_evidence}, {"tiles", tiles_evidence},         {"chips", chips_evidence},
         {"static", static_evidence}, {"verify", verify_evidence},       {"shape", shape_evidence},
         {"dim", dim_evidence},       {"const", const_evidence},         {"output", output_evidence},
-        {"grad", grad_evidence},     {"precision", precision_evidence},
+        {"grad", grad_evidence},     {"precision", precision_evidence}, {"partials", partials_evidence},
     };
     for (size_t i = 0; i < G_N_ELEMENTS(finders); i++)
         if (g_str_equal(finders[i].flag, flag))

@@ -7,11 +7,13 @@
 #include <math.h>
 #include <string.h>
 
+// docs/devices.md gives the source of each figure.
 #define FABRIC .chips = 1, .exchange_bytes = 4, .sync_cycles = 90, .host_gb_per_s = 64, .link_gb_per_s = 320
-#define TILED(label, count, bytes, clock, macs)                                                             \
+#define TILED(label, count, bytes, clock, columns)                                                          \
     {                                                                                                       \
         .target = &tile_target, .name = (label), .tiles = (count), .bytes_per_tile = (bytes), .workers = 6, \
-        .ghz = (clock), .fp32_macs = (macs), .fp16_macs = 4 * (macs), FABRIC                                \
+        .ghz = (clock), .matrix_columns = (columns), .fp32_macs = (columns), .fp16_macs = 4 * (columns),    \
+        .mixed_macs = 32, FABRIC                                                                            \
     }
 
 static const Device built_in[] = {
@@ -20,6 +22,26 @@ static const Device built_in[] = {
     TILED("bow", 1472, 638976, 1.85, 16),
     {.target = &host_target, .name = "host", .chips = 1, .tiles = 1},
 };
+
+static const Device *built_in_named(const char *name) {
+    for (size_t i = 0; i < G_N_ELEMENTS(built_in); i++)
+        if (g_str_equal(name, built_in[i].name))
+            return &built_in[i];
+    return NULL;
+}
+
+// Rates default to the proportions that mk2 has. `model` is the built-in device that this one is, or NULL.
+static void set_defaults(Device *device, const Device *model) {
+    device->matrix_columns = model ? model->matrix_columns : 16;
+    device->matrix_depth_bytes = 32;
+    device->matrix_load_bytes = 16;
+    device->mixed_macs = model ? model->mixed_macs : MAX(device->fp16_macs / 2, 1);
+    device->int8_macs = device->fp32_macs;
+    device->exchange_latency_cycles = 213;
+    device->host_latency_ns = device->offchip_latency_ns = 8800;
+    device->link_latency_ns = 524;
+    device->offchip_gb_per_s = device->host_gb_per_s;
+}
 
 typedef enum { STORED_INT, STORED_INT64, STORED_DOUBLE } Storage;
 
@@ -46,6 +68,18 @@ static const DeviceField device_fields[] = {
     DEVICE_FIELD(sync_cycles, INT, 0, 1000000, false),
     DEVICE_FIELD(host_gb_per_s, DOUBLE, 0.001, 1000000, false),
     DEVICE_FIELD(link_gb_per_s, DOUBLE, 0.001, 1000000, false),
+    DEVICE_FIELD(mixed_macs, INT, 1, 65536, false),
+    DEVICE_FIELD(int8_macs, INT, 1, 1 << 20, false),
+    DEVICE_FIELD(fp8_macs, INT, 0, 1 << 20, false),
+    DEVICE_FIELD(matrix_columns, INT, 1, 4096, false),
+    DEVICE_FIELD(matrix_depth_bytes, INT, 4, 16384, false),
+    DEVICE_FIELD(matrix_load_bytes, INT, 1, 1 << 20, false),
+    DEVICE_FIELD(exchange_latency_cycles, INT, 0, 1000000, false),
+    DEVICE_FIELD(host_latency_ns, DOUBLE, 0, 1e9, false),
+    DEVICE_FIELD(link_latency_ns, DOUBLE, 0, 1e9, false),
+    DEVICE_FIELD(offchip_bytes, INT64, 0, 1e15, false),
+    DEVICE_FIELD(offchip_gb_per_s, DOUBLE, 0.001, 1000000, false),
+    DEVICE_FIELD(offchip_latency_ns, DOUBLE, 0, 1e9, false),
 };
 enum { FIELD_COUNT = G_N_ELEMENTS(device_fields) };
 
@@ -123,7 +157,7 @@ static bool read_fields(json_t *root, Device *device, GError **error) {
     for (int i = 0; i < FIELD_COUNT; i++)
         if (device_fields[i].required && !json_object_get(root, device_fields[i].name))
             return fail(error, "the field \"%s\" is missing", device_fields[i].name);
-    return device_check(device, error);
+    return true;
 }
 
 static bool read_device(const char *path, Device *device, GError **error) {
@@ -139,16 +173,45 @@ static bool read_device(const char *path, Device *device, GError **error) {
         return fail(error, "not valid UTF-8 JSON at line %d: %s", problem.line, problem.text);
     g_autofree char *base = g_filename_display_basename(path);
     *device = (Device){.target = &tile_target, .name = g_intern_string(base), FABRIC};
+    // Some defaults follow from other fields, so the file is read both before and after they are set.
+    if (!read_fields(root, device, error))
+        return false;
+    set_defaults(device, NULL);
+    return read_fields(root, device, error) && device_check(device, error);
+}
+
+char *device_describe(const Device *device) {
+    g_autofree char *name = g_utf8_make_valid(device->name, -1);
+    json_auto_t *root = json_pack("{ss}", "name", name);
+    for (const DeviceField *field = device_fields; field < device_fields + FIELD_COUNT; field++) {
+        double value = field_get(device, field);
+        json_object_set_new(root, field->name,
+                            field->storage == STORED_DOUBLE ? json_real(value) : json_integer((json_int_t)value));
+    }
+    size_t length = json_dumpb(root, NULL, 0, JSON_COMPACT);
+    char *text = g_malloc0(length + 1);
+    json_dumpb(root, text, length, JSON_COMPACT);
+    return text;
+}
+
+bool device_complete(Device *device, const char *description, GError **error) {
+    const Device *model = built_in_named(device->name);
+    set_defaults(device, model && model->target->tiled ? model : NULL);
+    if (!description)
+        return true;
+    json_auto_t *root = json_loads(description, JSON_REJECT_DUPLICATES, NULL);
     return read_fields(root, device, error);
 }
 
 bool device_find(const char *name, Device *device, GError **error) {
-    for (size_t i = 0; i < G_N_ELEMENTS(built_in); i++)
-        if (g_str_equal(name, built_in[i].name)) {
-            *device = built_in[i];
-            device->name = g_intern_static_string(device->name);
-            return true;
-        }
+    const Device *model = built_in_named(name);
+    if (model) {
+        *device = *model;
+        device->name = g_intern_static_string(device->name);
+        if (model->target->tiled)
+            set_defaults(device, model);
+        return true;
+    }
     if (!g_str_has_suffix(name, ".json") && !g_file_test(name, G_FILE_TEST_IS_REGULAR)) {
         g_set_error(error, TESSERA_ERROR, ERROR_USAGE,
                     "unknown device \"%s\": expected mk1, mk2, bow, host or a JSON file", name);

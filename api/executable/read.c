@@ -134,8 +134,9 @@ static bool get_device(const Tsx__Device *message, Device *device, GError **erro
         .sync_cycles = message->sync_cycles,
         .host_gb_per_s = message->host_gb_per_s,
         .link_gb_per_s = message->link_gb_per_s,
+        .half_partials = message->half_partials,
     };
-    return device_check(device, error);
+    return (message->host || device_complete(device, message->description, error)) && device_check(device, error);
 }
 
 static bool get_ports(Tsx__Port *const *messages, size_t count, GArray *ports, GError **error) {

@@ -103,6 +103,8 @@ static Tsx__Device *put_device(Writer *w, const Device *device) {
     message->sync_cycles = device->sync_cycles;
     message->host_gb_per_s = device->host_gb_per_s;
     message->link_gb_per_s = device->link_gb_per_s;
+    message->description = device->target->tiled ? keep(w, device_describe(device)) : NULL;
+    message->has_half_partials = message->half_partials = device->half_partials;
     return message;
 }
 

@@ -12,7 +12,7 @@
     X(chain) X(map) X(byte_gemm) X(gemm) X(winograd) X(direct_conv) X(depthwise) X(weight_grad) X(depthwise_grad) \
     X(pack) X(pool) X(unpool) X(resample) X(reduce) X(line_reduce) X(scan) X(sort) X(softmax) \
     X(normalize) X(gather) X(scatter) \
-    X(put_row) X(recurrence) X(sum_partials) X(merge) \
+    X(put_row) X(recurrence) X(sum_partials) X(merge) X(half_partials) \
     X(block_gemm) X(gemv) X(unpack) X(gather_packed) \
     X(few_queries) X(attention) X(rotary) X(routed_gemm)
 // clang-format on

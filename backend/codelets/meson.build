@@ -40,6 +40,7 @@ codelet_sources = files(
   'integer/requantize.c',
   'matmul/byte_gemm.c',
   'matmul/gemm.c',
+  'matmul/half_partials.c',
   'matmul/microkernels.c',
   'matmul/multiply.c',
   'matmul/pairwise.c',

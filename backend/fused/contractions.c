@@ -4,14 +4,6 @@
 
 #include "backend/fused/pairwise.h"
 
-#define EPILOGUE_FIELD(Struct, member, kind) \
-    { #member, FIELD_##kind, offsetof(Struct, epilogue.member), NULL }
-#define EPILOGUE_FIELDS(Struct)                                                                                      \
-    EPILOGUE_FIELD(Struct, bias, BOOL), EPILOGUE_FIELD(Struct, residual, BOOL),                                      \
-        {"activation", FIELD_ENUM, offsetof(Struct, epilogue.activation), scalar_op_name},                           \
-        EPILOGUE_FIELD(Struct, low, FLOAT), EPILOGUE_FIELD(Struct, high, FLOAT), EPILOGUE_FIELD(Struct, wide, BOOL), \
-        EPILOGUE_FIELD(Struct, corrections, BOOL)
-
 bool epilogue_supports(ScalarOp activation) {
     switch (activation) {
     case OP_TANH:

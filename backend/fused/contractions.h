@@ -16,7 +16,16 @@ typedef struct {
     // An input between the bias and the residual holds what pairwise.h needs, for a codelet that goes pairwise. The
     // weights are then one matrix, in f32.
     bool corrections;
+    bool float8; // both operands were widened from 8-bit floats, which only the cycle model cares about
 } Epilogue;
+
+#define EPILOGUE_FIELD(Struct, member, kind) \
+    { #member, FIELD_##kind, offsetof(Struct, epilogue.member), NULL }
+#define EPILOGUE_FIELDS(Struct)                                                                                      \
+    EPILOGUE_FIELD(Struct, bias, BOOL), EPILOGUE_FIELD(Struct, residual, BOOL),                                      \
+        {"activation", FIELD_ENUM, offsetof(Struct, epilogue.activation), scalar_op_name},                           \
+        EPILOGUE_FIELD(Struct, low, FLOAT), EPILOGUE_FIELD(Struct, high, FLOAT), EPILOGUE_FIELD(Struct, wide, BOOL), \
+        EPILOGUE_FIELD(Struct, corrections, BOOL), EPILOGUE_FIELD(Struct, float8, BOOL)
 
 bool epilogue_supports(ScalarOp activation);
 
@@ -73,8 +82,8 @@ extern const Primitive unpack_panels_primitive, gather_packed_primitive;
 
 // ---- The last stage of a product whose sum was split over tiles.
 
-// sum_partials: (f32 partials [parts, rows, columns], then the epilogue's inputs) -> y [rows, columns] of `dtype`.
-// Parts are added in order.
+// sum_partials: (f32 or f16 partials [parts, rows, columns], then the epilogue's inputs) -> y [rows, columns] of
+// `dtype`. Parts are added in order.
 typedef struct {
     DType dtype; // f32 or f16
     Epilogue epilogue;

@@ -3,8 +3,8 @@
 static bool infer_sum_partials(const Op *op, const Type *inputs, Type *outputs, GError **error) {
     const SumPartialsAttrs *attrs = op->attrs;
     const Epilogue *epilogue = &attrs->epilogue;
-    if (inputs[0].dtype != DT_F32 || inputs[0].rank != 3 || inputs[0].dims[0] == 0)
-        return fail(error, "the partial sums are %s, expected some f32 matrices", type_text(&inputs[0]).text);
+    if ((inputs[0].dtype != DT_F32 && inputs[0].dtype != DT_F16) || inputs[0].rank != 3 || inputs[0].dims[0] == 0)
+        return fail(error, "the partial sums are %s, expected some f32 or f16 matrices", type_text(&inputs[0]).text);
     if (attrs->dtype != DT_F32 && attrs->dtype != DT_F16)
         return fail(error, "the result must be f32 or f16");
     if (epilogue->activation != OP_COPY && epilogue->activation != OP_CLAMP && !epilogue_supports(epilogue->activation))

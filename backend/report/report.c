@@ -134,11 +134,14 @@ static int add_programs(Collector *c) {
 }
 
 static json_t *device_json(const Device *device) {
-    return json_pack("{so si si sI si sf si si si si sf sf}", "name", report_string(device->name), "chips",
-                     device->chips, "tiles", device->tiles, "bytes_per_tile", (json_int_t)device->bytes_per_tile,
-                     "workers", device->workers, "ghz", device->ghz, "fp32_macs", device->fp32_macs, "fp16_macs",
-                     device->fp16_macs, "exchange_bytes", device->exchange_bytes, "sync_cycles", device->sync_cycles,
-                     "host_gb_per_s", device->host_gb_per_s, "link_gb_per_s", device->link_gb_per_s);
+    g_autofree char *description = device_describe(device);
+    json_t *json = json_loads(description, 0, NULL);
+    json_object_set_new(json, "name", report_string(device->name));
+    return json;
+}
+
+static int half_macs(const Device *device) {
+    return device->half_partials ? device->fp16_macs : device->mixed_macs;
 }
 
 // The cycles that the arithmetic alone would take, over those on the device.
@@ -147,7 +150,7 @@ static double share_of_peak(const Collector *c) {
     int64_t cycles = step_cost_total(&c->total) - c->total.host;
     if (cycles == 0)
         return 0;
-    double ideal = ((c->flops - c->half_flops) / device->fp32_macs + c->half_flops / device->fp16_macs) / 2;
+    double ideal = ((c->flops - c->half_flops) / device->fp32_macs + c->half_flops / half_macs(device)) / 2;
     return ideal / device_tile_count(device) / (double)cycles;
 }
 
@@ -171,6 +174,7 @@ static json_t *summary(const Collector *c, int stages) {
     json_object_set_new(report, "streamed_cycles", json_integer((json_int_t)c->streamed_cycles));
     json_object_set_new(report, "examples", json_integer(c->request->examples));
     json_object_set_new(report, "examples_per_s", json_real(seconds > 0 ? (double)c->request->examples / seconds : 0));
+    json_object_set_new(report, "partials", json_string(device->half_partials ? "fp16" : "fp32"));
     return report;
 }
 
@@ -185,7 +189,7 @@ json_t *report_build(const ReportRequest *request) {
     json_object_set_new(report, "steps", c.steps);
     json_object_set_new(report, "tensors", c.tensors);
     report_totals(report);
-    Arithmetic arithmetic = {c.half_flops, c.single_flops, request->device->fp16_macs, c.has_uncounted_jumps};
+    Arithmetic arithmetic = {c.half_flops, c.single_flops, half_macs(request->device), c.has_uncounted_jumps};
     json_object_set_new(report, "advice", report_advice(report, request, &arithmetic));
     return report;
 }

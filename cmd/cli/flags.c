@@ -40,6 +40,8 @@ const FlagGroup compiler_flags = {
                "add an output X_grad for each of these inputs or initializers, and an input Y_grad (ones, if not "
                "given) for each floating output"),
         OPTION("precision", "fp32|fp16", "fp16 stores weights as float16, and on tiles most activations too"),
+        OPTION("partials", "fp32|fp16",
+               "on tiles, the type of the running sums of float16 matmuls and convolutions (default: fp32)"),
         OPTION("keep-fp32", "NODE,...", "keep these ONNX nodes out of float16; * stands for any text"),
         OPTION("O0", NULL, "turn optimisation off"),
         OPTION("disable-pass", "PASS", "turn one pass off; `tessera dump --help` lists them"),

@@ -186,18 +186,77 @@ static Value *pool_gradient(Builder *b, Node *node, Value *const *output_grads, 
     return BUILD(b, &unpool_primitive, &unpool, g);
 }
 
-// The terms of a maximum are the rows of its window, where there are enough to be worth cutting.
+static int longest_axis(const Window *window) {
+    int longest = 0;
+    for (int axis = 1; axis < window->kernel.count; axis++)
+        longest = window->kernel.at[axis] > window->kernel.at[longest] ? axis : longest;
+    return longest;
+}
+
+// The terms of a maximum or a sum lie along the longest axis of its window, where there are enough to be worth cutting.
 static Terms pool_terms(const Node *node) {
-    enum { FEWEST_ROWS = 8 };
+    enum { FEWEST_TERMS = 8 };
     const PoolAttrs *pool = node->op.attrs;
-    int64_t rows = pool->window.kernel.at[0];
-    return (Terms){.count = pool->kind == POOL_MAX && rows >= FEWEST_ROWS ? rows : 0, .combine = OP_MAX, .axes = {-1}};
+    int64_t count = pool->window.kernel.at[longest_axis(&pool->window)];
+    bool splits = (pool->kind == POOL_MAX || pool->kind == POOL_SUM) && count >= FEWEST_TERMS;
+    return (Terms){.count = splits ? count : 0, .combine = pool->kind == POOL_MAX ? OP_MAX : OP_ADD, .axes = {-1}};
+}
+
+static void keep_taps(Window *window, int axis, int64_t begin, int64_t end) {
+    window->kernel.at[axis] = end - begin;
+    window->pads_begin.at[axis] -= begin * window->dilations.at[axis];
 }
 
 static void pool_keep_terms(void *attrs, int64_t begin, int64_t end) {
     Window *window = &((PoolAttrs *)attrs)->window;
-    window->kernel.at[0] = end - begin;
-    window->pads_begin.at[0] -= begin * window->dilations.at[0];
+    keep_taps(window, longest_axis(window), begin, end);
+}
+
+Value *pool_as_wide_sum(Builder *b, const Node *node) {
+    const PoolAttrs *pool = node->op.attrs;
+    PoolAttrs summing = {POOL_SUM, pool->window};
+    Value *x = node->inputs[0], *sum = BUILD(b, &pool_primitive, &summing, build_widened(b, x));
+    if (is_average(pool->kind))
+        sum = build_div(b, sum, build_divisors(b, pool, &x->type, dtype_of(sum)));
+    return build_cast(b, sum, dtype_of(x));
+}
+
+// Where the first maximum is in the second of two halves, which were cut along `axis`.
+static Value *second_half_wins(Builder *b, Value *x, const PoolAttrs *halves, int axis) {
+    Value *maxima[2];
+    for (int i = 0; i < 2; i++)
+        maxima[i] = BUILD(b, &pool_primitive, (&(PoolAttrs){POOL_MAX, halves[i].window}), x);
+    Value *first_is_number = build_binary(b, OP_EQUAL, maxima[0], maxima[0]);
+    Value *first_is_largest = build_binary(b, OP_EQUAL, maxima[0], build_binary(b, OP_MAX, maxima[0], maxima[1]));
+    // A half that lies in the padding has the lowest number for its maximum, and must not win a tie.
+    Dims dims = dims_filled(halves->window.size.count, 1);
+    dims.at[axis] = halves->window.size.at[axis];
+    Tensor *only_second = build_tensor(b, DT_BOOL, dims);
+    for (int64_t i = 0; i < dims.at[axis]; i++)
+        tensor_set_double(only_second, i,
+                          meetings_of_window(&halves[0].window, axis, i, dim_of(x, 2 + axis)).count == 0 &&
+                              meetings_of_window(&halves[1].window, axis, i, dim_of(x, 2 + axis)).count > 0);
+    Value *is_larger = build_binary(b, OP_AND, first_is_number, build_unary(b, OP_NOT, first_is_largest));
+    return build_binary(b, OP_OR, is_larger, build_constant(b, only_second));
+}
+
+// The outermost axis is cut, so that the second half's tap numbers follow the first's.
+Value *pool_in_halves(Builder *b, const Node *node) {
+    const PoolAttrs *pool = node->op.attrs;
+    int axis = 0;
+    while (pool->window.kernel.at[axis] == 1)
+        axis++;
+    int64_t edges[] = {0, pool->window.kernel.at[axis] / 2, pool->window.kernel.at[axis]};
+    PoolAttrs halves[] = {*pool, *pool};
+    Value *x = node->inputs[0], *results[2];
+    for (int i = 0; i < 2; i++) {
+        keep_taps(&halves[i].window, axis, edges[i], edges[i + 1]);
+        results[i] = BUILD(b, &pool_primitive, &halves[i], x);
+    }
+    if (pool->kind != POOL_ARGMAX)
+        return build_binary(b, pool->kind == POOL_MAX ? OP_MAX : OP_ADD, results[0], results[1]);
+    Value *later = build_binary_number(b, OP_ADD, results[1], (double)(edges[1] * tap_stride(&pool->window, axis)));
+    return build_select(b, second_half_wins(b, x, halves, axis), later, results[0]);
 }
 
 static OpWork pool_work(const Op *op, G_GNUC_UNUSED const View *inputs, G_GNUC_UNUSED const View *outputs) {
@@ -319,8 +378,14 @@ static Value *unpool_gradient(Builder *b, Node *node, Value *const *output_grads
     return BUILD(b, &pool_primitive, &sum, g);
 }
 
-static OpWork unpool_work(const Op *op, G_GNUC_UNUSED const View *inputs, G_GNUC_UNUSED const View *outputs) {
-    return (OpWork){.terms = (double)dims_product(unpool_window(op)->kernel)};
+// A position sums only the windows that cover it.
+static OpWork unpool_work(const Op *op, const View *inputs, G_GNUC_UNUSED const View *outputs) {
+    const Window *window = unpool_window(op);
+    OpWork work = {.terms = 1};
+    for (int axis = 0; axis < window->kernel.count; axis++)
+        work.terms *=
+            (double)CLAMP(inputs->type.dims[2 + axis], 1, ceil_div(window->kernel.at[axis], window->strides.at[axis]));
+    return work;
 }
 
 const Primitive unpool_primitive = {

@@ -49,7 +49,9 @@ static bool reduce_infer(const Op *op, const Type *inputs, Type *outputs, GError
         return fail(error, "a reduction must be by add, mul, max, min, and or or");
     if (!expect_combinable(how, &inputs[0], error) || !expect_axes(reduce->axes, inputs[0].rank, error))
         return false;
-    outputs[0] = inputs[0];
+    if (reduce->to != DT_NONE && !(dtype_is_float(reduce->to) && dtype_is_float(inputs[0].dtype)))
+        return fail(error, "only a reduction of floats can give another type, and only floats");
+    outputs[0] = type_make(reduce->to != DT_NONE ? reduce->to : inputs[0].dtype, type_dims(&inputs[0]));
     for (int i = 0; i < reduce->axes.count; i++)
         outputs[0].dims[reduce->axes.at[i]] = 1;
     return true;
@@ -65,7 +67,7 @@ static bool reduce_evaluate(const Op *op, const View *inputs, const View *output
         walk_add(y->type.dims[axis] == 1 ? &terms : &kept, (Axis){x->type.dims[axis], {xs.at[axis], ys.at[axis]}});
     Axis row = walk_take_row(&terms);
     for (Cursor at = walk_start(&kept); at.more; walk_next(&kept, &at))
-        scalar_store(dtype, y->data + at.offset[1],
+        scalar_store(y->type.dtype, y->data + at.offset[1],
                      terms.empty ? scalar_op_identity(how, dtype)
                                  : walk_fold(&terms, row, how, dtype, x->data + at.offset[0]));
     return true;
@@ -113,7 +115,10 @@ static Terms reduce_terms(const Node *node) {
 const Primitive reduce_primitive = {
     .name = "reduce",
     .attrs_size = sizeof(ReduceAttrs),
-    .fields = (const Field[]){ENUM_FIELD(ReduceAttrs, op, scalar_op_name), FIELD(ReduceAttrs, axes, DIMS), {0}},
+    .fields = (const Field[]){ENUM_FIELD(ReduceAttrs, op, scalar_op_name),
+                              FIELD(ReduceAttrs, axes, DIMS),
+                              ENUM_FIELD(ReduceAttrs, to, dtype_enum_name),
+                              {0}},
     .min_inputs = 1,
     .max_inputs = 1,
     .infer = reduce_infer,

@@ -8,6 +8,7 @@
 typedef struct {
     ScalarOp op; // ADD, MUL, MAX, MIN, AND or OR
     Dims axes;   // ascending
+    DType to;    // the result's type, if floats are to give other floats: a form that only vertices take
 } ReduceAttrs;
 
 // Inclusive and forwards; flips and pads give the other forms.
@@ -35,3 +36,7 @@ Value *build_argsort(Builder *b, Value *x, int axis, int64_t count, bool descend
 // The `decompose` hooks of scan and sort.
 Value *scan_in_runs(Builder *b, const Node *node);
 Value *sort_in_runs(Builder *b, const Node *node);
+// Slower forms, for the rows that those hooks leave: a scan as one half after the other, and a sort as a network of
+// merges of runs that have at most `longest` elements.
+Value *scan_in_halves(Builder *b, const Node *node);
+Value *sort_by_merging(Builder *b, const Node *node, int64_t longest);

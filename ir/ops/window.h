@@ -84,3 +84,8 @@ typedef struct {
 } UnpoolAttrs;
 
 extern const Primitive pool_primitive, unpool_primitive;
+
+// Forms of a pool that need no whole window in one place: an average or a sum as a sum in f32 or wider, whose terms can
+// be cut; and any but an average as the pools of two halves of its window, which must have several taps.
+Value *pool_as_wide_sum(Builder *b, const Node *node);
+Value *pool_in_halves(Builder *b, const Node *node);

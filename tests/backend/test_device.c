@@ -29,6 +29,28 @@ TEST(a_file_gives_the_fields_and_the_rest_have_defaults) {
     ck_assert(device.chips == 1 && device.exchange_bytes == 4 && device.link_gb_per_s == 320);
 }
 
+TEST(further_fields_follow_the_required_ones_unless_they_are_given) {
+    enter_scratch_folder();
+    Device plain, other;
+    ck_assert(read_text("{" REQUIRED ", \"fp16_macs\": 32}", &plain, NULL));
+    ck_assert(plain.mixed_macs == 16 && plain.int8_macs == 8 && plain.fp8_macs == 0 && plain.offchip_bytes == 0);
+    ck_assert(read_text("{\"mixed_macs\": 32, \"host_latency_ns\": 0, " REQUIRED ", \"fp16_macs\": 32}", &other, NULL));
+    ck_assert(other.mixed_macs == 32 && other.host_latency_ns == 0);
+
+    g_autofree char *description = device_describe(&other);
+    ck_assert(read_text(description, &plain, NULL));
+    g_autofree char *again = device_describe(&plain);
+    ck_assert_str_eq(again, description);
+}
+
+TEST(a_device_from_an_early_executable_is_completed_by_its_name) {
+    Device mk1;
+    ck_assert(device_find("mk1", &mk1, NULL));
+    mk1.mixed_macs = mk1.matrix_columns = 0;
+    ck_assert(device_complete(&mk1, NULL, NULL) && mk1.mixed_macs == 32 && mk1.matrix_columns == 8);
+    ck_assert(!device_complete(&mk1, "{", NULL));
+}
+
 TEST(a_wrong_or_missing_field_is_named) {
     static const char *const cases[][2] = {
         {"{" REQUIRED "}", "\"fp16_macs\" is missing"},

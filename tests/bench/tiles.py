@@ -16,7 +16,7 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-# Batch, rows, depth and columns of an fp16 matmul on bow, and the longest tile's compute cycles.
+# Batch, rows, depth and columns of an fp16 matmul with fp16 partials on bow, and the longest tile's compute cycles.
 READINGS = [((1, 729, 1152, 3456), 37277), ((1, 729, 1152, 1152), 14153), ((16, 729, 72, 729), 8488)]
 
 
@@ -37,10 +37,13 @@ def write_matmul(path: Path, batch: int, rows: int, depth: int, columns: int) ->
 
 
 def print_matmuls(tessera: str, folder: Path) -> None:
+    on_bow = ["--device", "bow", "--partials", "fp16"]
     for shape, reading in READINGS:
-        cycles = report(tessera, write_matmul(folder / "matmul.onnx", *shape), "--device", "bow")["cycles"]["compute"]
+        cycles = report(tessera, write_matmul(folder / "matmul.onnx", *shape), *on_bow)["cycles"]["compute"]
         print(f"{shape}: {cycles} modelled, {reading} on hardware ({cycles / reading - 1:+.1%})")
-    share = report(tessera, write_matmul(folder / "matmul.onnx", 1, 2048, 2048, 2048))["share_of_peak"]
+    share = report(tessera, write_matmul(folder / "matmul.onnx", 1, 2048, 2048, 2048), "--partials", "fp16")[
+        "share_of_peak"
+    ]
     print(f"2048 cubed on mk2: {share:.1%} of the peak")
 
 

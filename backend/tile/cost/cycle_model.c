@@ -1,22 +1,24 @@
 // A tile has a matrix unit and a vector unit, which its workers feed in turn. So work is rounded up to whole blocks
-// and vectors, and then to a multiple of the workers.
+// and vectors, and then to a multiple of the workers; and what a worker does once costs the tile once for each.
+// docs/devices.md gives the source of each constant.
 #include "backend/tile/cost/cycles.h"
 
 #include "backend/fused/chain.h"
 #include "backend/fused/contractions.h"
+#include "backend/fused/half_partials.h"
 
 enum {
-    VERTEX_CYCLES = 60,     // to start the workers, read the vertex's state and join them again
-    VECTOR_BYTES = 8,       // what the vector unit takes in a cycle
-    ACCUMULATOR_BYTES = 16, // what it adds to its accumulators in a cycle
+    VECTOR_BYTES = 8,       // what the vector unit takes in a cycle, and the matrix unit in one load
+    ACCUMULATOR_BYTES = 16, // what the vector unit adds to its accumulators in a cycle
 
-    // The matrix unit holds a block of weights, PANEL columns by this many bytes deep, and streams rows through it.
-    BLOCK_DEPTH_BYTES = 32,
-    BLOCK_LOAD_CYCLES = PANEL * BLOCK_DEPTH_BYTES / ACCUMULATOR_BYTES,
-    BLOCK_DRAIN_CYCLES = 48, // the pipeline empties before the next block can be loaded
+    // A pass loads a block of weights into the matrix unit, and streams rows through it.
+    PASS_CYCLES = 16,          // the supervisor's loops
+    WORKER_PASS_CYCLES = 19,   // each worker finds its rows, fills the pipeline and drains it
+    WORKER_WINDOW_CYCLES = 15, // and, where there are several taps, reads from a list which rows meet this one
 
     DIVISION_CYCLES = 6,  // for a vector; also exp, log, tanh, sigmoid and square roots, which the hardware has
     SERIES_CYCLES = 24,   // the functions that take a polynomial
+    TAP_CYCLES = 2,       // a depthwise convolution loads a vector of each operand
     LOOKUP_CYCLES = 4,    // to find a row of a table from its index
     EMULATION_FACTOR = 8, // 64-bit elements are handled in software
 };
@@ -49,18 +51,44 @@ static int scalar_op_cycles(ScalarOp op) {
     }
 }
 
-double matrix_cycles(const Device *device, DType dtype, int64_t batches, int64_t rows, int64_t taps, int64_t depth,
-                     int64_t columns) {
-    int64_t block_depth = BLOCK_DEPTH_BYTES / dtype_size(dtype);
-    double row_cycles = (double)(block_depth * PANEL) / (dtype == DT_F16 ? device->fp16_macs : device->fp32_macs);
-    double blocks = (double)batches * (double)taps * (double)(ceil_div(depth, block_depth) * ceil_div(columns, PANEL));
-    double streaming = (double)round_up(rows, device->workers) * row_cycles;
-    return VERTEX_CYCLES + blocks * (BLOCK_LOAD_CYCLES + streaming + BLOCK_DRAIN_CYCLES);
+MatrixMode matrix_mode(const Device *device, DType operands, bool half_partials, bool float8) {
+    if (float8 && device->fp8_macs > 0)
+        return MODE_FP8;
+    if (operands == DT_F16)
+        return half_partials ? MODE_FP16 : MODE_MIXED;
+    return operands == DT_I16 ? MODE_INT8 : MODE_FP32;
+}
+
+int matrix_macs(const Device *device, MatrixMode mode) {
+    return (int[]){[MODE_FP32] = device->fp32_macs,
+                   [MODE_MIXED] = device->mixed_macs,
+                   [MODE_FP16] = device->fp16_macs,
+                   [MODE_INT8] = device->int8_macs,
+                   [MODE_FP8] = device->fp8_macs}[mode];
+}
+
+double matrix_cycles(const Device *device, const MatrixWork *work) {
+    // Quantised operands are less their zero points, and so take 16 bits.
+    static const int operand_bytes[] = {
+        [MODE_FP32] = 4, [MODE_MIXED] = 2, [MODE_FP16] = 2, [MODE_INT8] = 2, [MODE_FP8] = 1};
+    int64_t size = operand_bytes[work->mode], macs = matrix_macs(device, work->mode);
+    int64_t columns = device->matrix_columns, depth = device->matrix_depth_bytes / size;
+    if (work->mode == MODE_MIXED) // wider sums leave some columns idle
+        columns = CLAMP(columns * macs / device->fp16_macs, 1, columns);
+    // Each load of a row may come from another tap, so taps of few channels share a block.
+    int64_t terms = work->taps == 1 ? work->channels
+                                    : work->taps / work->adjacent_taps *
+                                          round_up(work->adjacent_taps * work->channels, VECTOR_BYTES / size);
+    double passes = (double)work->groups * (double)ceil_div(terms, depth) * (double)ceil_div(work->columns, columns);
+    double loading = (double)(columns * device->matrix_depth_bytes) / device->matrix_load_bytes;
+    double starting = PASS_CYCLES + device->workers * (WORKER_PASS_CYCLES + (work->taps > 1) * WORKER_WINDOW_CYCLES);
+    double streaming = (double)round_up(work->rows, device->workers) * (double)(depth * columns) / (double)macs;
+    return VERTEX_CYCLES + passes * (loading + starting + streaming);
 }
 
 double depthwise_cycles(const Device *device, DType dtype, int64_t pixels, int64_t taps, int64_t channels) {
     int64_t whole_vectors = round_up(channels, VECTOR_BYTES / dtype_size(dtype));
-    return VERTEX_CYCLES + vector_cycles(device, dtype, pixels * whole_vectors, (double)taps);
+    return VERTEX_CYCLES + vector_cycles(device, dtype, pixels * whole_vectors, (double)(taps * TAP_CYCLES));
 }
 
 double sum_cycles(const Device *device, DType dtype, int64_t parts, int64_t elements) {
@@ -79,28 +107,60 @@ static const Type *result_type(const Kernel *kernel) {
 }
 
 static double gemm_cycles(const Device *device, const Kernel *kernel) {
+    const Epilogue *epilogue = &((const GemmAttrs *)kernel->op.attrs)->epilogue;
     const Type *x = &kernel->operands[0].type, *y = result_type(kernel);
-    return matrix_cycles(device, x->dtype, x->dims[0], x->dims[1], 1, x->dims[2], y->dims[2]) +
-           epilogue_cycles(device, &((const GemmAttrs *)kernel->op.attrs)->epilogue, y);
+    MatrixMode mode = matrix_mode(device, x->dtype, false, epilogue->float8);
+    return matrix_cycles(device, &(MatrixWork){mode, x->dims[0], x->dims[1], 1, x->dims[2], y->dims[2], 1}) +
+           epilogue_cycles(device, epilogue, y);
 }
 
-static int64_t pixel_count(const Type *image) {
-    return dims_product(dims_range(type_dims(image), 0, 4));
+// Whether every window lies before the image, as in a phase of a transposed convolution that no tap falls on.
+static bool reads_nothing(const Window *window) {
+    for (int i = 0; i < window->kernel.count; i++)
+        if ((window->size.at[i] - 1) * window->strides.at[i] + (window->kernel.at[i] - 1) * window->dilations.at[i] <
+            window->pads_begin.at[i])
+            return true;
+    return false;
+}
+
+static double storing_cycles(const Device *device, const Type *y) {
+    return VERTEX_CYCLES + vector_cycles(device, y->dtype, type_count(y), 1);
+}
+
+// Completes `work` from the window.
+static double convolving_cycles(const Device *device, const Window *window, const Type *y, MatrixWork work) {
+    work.rows = y->dims[0] * dims_product(window->size);
+    work.taps = dims_product(window->kernel);
+    work.adjacent_taps = work.groups == 1 && window->dilations.at[2] == 1 ? window->kernel.at[2] : 1;
+    return reads_nothing(window) ? storing_cycles(device, y) : matrix_cycles(device, &work);
 }
 
 static double direct_conv_cycles(const Device *device, const Kernel *kernel) {
     const PackedConvAttrs *attrs = kernel->op.attrs;
     const Type *x = &kernel->operands[0].type, *y = result_type(kernel);
-    int64_t groups = kernel->operands[1].type.dims[0], taps = dims_product(attrs->window.kernel);
-    return matrix_cycles(device, x->dtype, groups, pixel_count(y), taps, x->dims[4] / groups, attrs->columns / groups) +
-           epilogue_cycles(device, &attrs->epilogue, y);
+    int64_t groups = kernel->operands[1].type.dims[0];
+    MatrixWork work = {matrix_mode(device, x->dtype, false, attrs->epilogue.float8), groups,
+                       .channels = x->dims[4] / groups, .columns = attrs->columns / groups};
+    return convolving_cycles(device, &attrs->window, y, work) + epilogue_cycles(device, &attrs->epilogue, y);
+}
+
+static double half_partials_cycles(const Device *device, const Kernel *kernel) {
+    const HalfPartialsAttrs *attrs = kernel->op.attrs;
+    const Type *x = &kernel->operands[0].type, *y = result_type(kernel);
+    MatrixWork work = {matrix_mode(device, x->dtype, true, attrs->epilogue.float8), x->dims[1], .channels = x->dims[5],
+                       .columns = attrs->columns};
+    return convolving_cycles(device, &attrs->window, y, work) + epilogue_cycles(device, &attrs->epilogue, y);
 }
 
 static double depthwise_conv_cycles(const Device *device, const Kernel *kernel) {
     const PackedConvAttrs *attrs = kernel->op.attrs;
+    const Window *window = &attrs->window;
     const Type *x = &kernel->operands[0].type, *y = result_type(kernel);
-    return depthwise_cycles(device, x->dtype, pixel_count(y), dims_product(attrs->window.kernel), attrs->columns) +
-           epilogue_cycles(device, &attrs->epilogue, y);
+    int64_t pixels = y->dims[0] * dims_product(window->size);
+    return epilogue_cycles(device, &attrs->epilogue, y) +
+           (reads_nothing(window)
+                ? storing_cycles(device, y)
+                : depthwise_cycles(device, x->dtype, pixels, dims_product(window->kernel), attrs->columns));
 }
 
 static double sum_partials_cycles(const Device *device, const Kernel *kernel) {
@@ -128,9 +188,14 @@ static const struct {
     {&chain_primitive, chain_cycles},
     {&gemm_primitive, gemm_cycles},
     {&direct_conv_primitive, direct_conv_cycles},
+    {&half_partials_primitive, half_partials_cycles},
     {&depthwise_conv_primitive, depthwise_conv_cycles},
     {&sum_partials_primitive, sum_partials_cycles},
 };
+
+bool uses_matrix_unit(const Primitive *primitive) {
+    return primitive == &gemm_primitive || primitive == &direct_conv_primitive || primitive == &half_partials_primitive;
+}
 
 // Any other runs on the vector unit, for as long as the work that its primitive states.
 static double work_cycles(const Device *device, const Kernel *kernel) {

@@ -1,8 +1,11 @@
-// A compute set takes as long as its slowest tile. An exchange takes a sync, and then as long as its busiest sender,
-// receiver or link. A copy is one send, however many tiles receive it.
+// A compute set takes as long as its slowest tile. An exchange takes a sync, a latency, and then as long as its busiest
+// sender, receiver or link. A copy is one send, however many tiles receive it.
 #include "backend/tile/cost/cycles.h"
 
 #include <math.h>
+
+// The ways on and off a chip, other than to another.
+typedef enum { FROM_HOST, TO_HOST, FROM_OFFCHIP, TRANSFER_KINDS } Transfer;
 
 // What a step asks of one tile, in cycles.
 typedef struct {
@@ -14,7 +17,9 @@ typedef struct {
     const Program *program;
     double *kernel_cycles; // negative until needed
     TileLoad *loads;
-    GArray *loaded; // uint32_t: the tiles that have any
+    GArray *loaded;        // uint32_t: the tiles that have any
+    bool streams_offchip;  // streamed weights fit in the memory beside the chips
+    unsigned transferring; // a bit for each Transfer that the step before made, if it did nothing else
 } Account;
 
 static TileLoad *load_of(Account *a, uint32_t tile) {
@@ -50,7 +55,7 @@ static StepCost compute_cost(Account *a, const Step *step) {
         load_of(a, vertex->tile)->computing += *cycles;
     }
     StepCost cost = {.tiles = (int)a->loaded->len};
-    cost.compute = whole_cycles(take_heaviest(a).computing);
+    cost.compute = COMPUTE_SET_CYCLES + whole_cycles(take_heaviest(a).computing);
     return cost;
 }
 
@@ -67,14 +72,20 @@ static int64_t wire_bytes(const Device *device, const Kernel *copy) {
 typedef struct {
     StepCost cost;
     int64_t leaving[MAX_CHIPS], arriving[MAX_CHIPS];
+    int64_t transferred[MAX_CHIPS][TRANSFER_KINDS];
+    bool between_tiles;
+    bool gathers, scatters; // some tile rearranges data before it sends, or after it receives
 } Exchange;
 
 // Data from the host or from another chip crosses once to each chip that it reaches.
-static void add_chip_link_traffic(const Program *program, Exchange *e, uint32_t from, int to_chip, int64_t bytes) {
+static void add_chip_link_traffic(const Account *a, Exchange *e, uint32_t from, int to_chip, int64_t bytes) {
+    const Program *program = a->program;
     int from_chip = (int)from / program->device.tiles;
     if (!program_is_tile(program, from)) {
+        bool is_weight = from >= program_weight_memory(program, 0), offchip = is_weight && a->streams_offchip;
         e->cost.host_bytes += bytes;
-        e->cost.streamed_bytes += from >= program_weight_memory(program, 0) ? bytes : 0;
+        e->cost.streamed_bytes += is_weight ? bytes : 0;
+        e->transferred[to_chip][offchip ? FROM_OFFCHIP : FROM_HOST] += bytes;
     } else if (from_chip != to_chip) {
         e->cost.link_bytes += bytes;
         e->leaving[from_chip] += bytes;
@@ -95,20 +106,47 @@ static void add_copy(Account *a, Exchange *e, const Copy *copy) {
         uint32_t to = address_memory(copy_target(program, copy, receiver));
         if (!program_is_tile(program, to)) {
             e->cost.host_bytes += bytes;
-            if (from_tile)
+            if (from_tile) {
                 load_of(a, from)->host_transfers += cycles;
+                e->transferred[from / program->device.tiles][TO_HOST] += bytes;
+            }
         } else if (to == from) {
             load_of(a, to)->receiving += MESSAGE_CYCLES + local_copy_cycles(on_wire);
+            e->scatters = true;
         } else {
             *(from_tile ? &load_of(a, to)->receiving : &load_of(a, to)->host_transfers) += cycles;
             int chip = (int)to / program->device.tiles;
             if (!(chips_reached >> chip & 1))
-                add_chip_link_traffic(program, e, from, chip, bytes);
+                add_chip_link_traffic(a, e, from, chip, bytes);
             chips_reached |= (uint64_t)1 << chip;
         }
     }
-    if (from_tile && chips_reached)
+    if (from_tile && chips_reached) {
         load_of(a, from)->sending += cycles;
+        e->between_tiles = true;
+        e->gathers |= !view_is_dense(&kernel->operands[0]);
+        e->scatters |= !view_is_dense(&kernel->operands[1]);
+    }
+}
+
+// The busiest chip's time on its ways to the host and to its own memory. Transfers of one kind in successive steps
+// are requested together, and wait once.
+static double transfer_cycles(Account *a, const Exchange *e, double busiest_tile) {
+    const Device *device = &a->program->device;
+    double moving_ns = 0, waiting_ns = 0;
+    unsigned kinds = 0;
+    for (int chip = 0; chip < device->chips; chip++) {
+        const int64_t *bytes = e->transferred[chip];
+        moving_ns = MAX(moving_ns, (double)(bytes[FROM_HOST] + bytes[TO_HOST]) / device->host_gb_per_s +
+                                       (double)bytes[FROM_OFFCHIP] / device->offchip_gb_per_s);
+        for (int kind = 0; kind < TRANSFER_KINDS; kind++)
+            kinds |= (unsigned)(bytes[kind] > 0) << kind;
+    }
+    for (int kind = 0; kind < TRANSFER_KINDS; kind++)
+        if ((kinds & ~a->transferring) >> kind & 1)
+            waiting_ns = MAX(waiting_ns, kind == FROM_OFFCHIP ? device->offchip_latency_ns : device->host_latency_ns);
+    a->transferring = e->between_tiles ? 0 : kinds;
+    return waiting_ns * device->ghz + MAX(moving_ns * device->ghz, busiest_tile);
 }
 
 static StepCost exchange_cost(Account *a, const Step *step) {
@@ -116,15 +154,37 @@ static StepCost exchange_cost(Account *a, const Step *step) {
     Exchange e = {{.sync = device->sync_cycles}};
     for (uint32_t i = step->first; i < step->first + step->count; i++)
         add_copy(a, &e, program_copy(a->program, i));
-    for (int chip = 0; chip < device->chips; chip++) {
-        double cycles = (double)MAX(e.leaving[chip], e.arriving[chip]) * device->ghz / device->link_gb_per_s;
-        e.cost.link = MAX(e.cost.link, whole_cycles(cycles));
-    }
+    double link = 0, link_latency = e.cost.link_bytes > 0 ? device->link_latency_ns * device->ghz : 0;
+    for (int chip = 0; chip < device->chips; chip++)
+        link = MAX(link, (double)MAX(e.leaving[chip], e.arriving[chip]) * device->ghz / device->link_gb_per_s);
     TileLoad most = take_heaviest(a);
-    e.cost.exchange = MAX(whole_cycles(MAX(most.sending, most.receiving)), e.cost.link);
-    e.cost.host =
-        whole_cycles(MAX((double)e.cost.host_bytes * device->ghz / device->host_gb_per_s, most.host_transfers));
+    double busiest = MAX(most.sending, most.receiving);
+    double latency = MAX(link_latency, e.between_tiles ? device->exchange_latency_cycles : 0);
+    e.cost.link = whole_cycles(link_latency + link);
+    e.cost.exchange = whole_cycles(latency + (e.gathers + e.scatters) * REARRANGE_CYCLES + MAX(busiest, link));
+    e.cost.host = whole_cycles(transfer_cycles(a, &e, most.host_transfers));
     return e.cost;
+}
+
+// Whether the weights that a run streams fit in the memory beside the chips. A weight takes room once, and whole.
+static bool streamed_weights_fit_offchip(const Program *program) {
+    const Device *device = &program->device;
+    if (device->offchip_bytes == 0)
+        return false;
+    g_autofree bool *counted = g_new0(bool, program->weights->len + 1);
+    uint32_t first_weight = program_weight_memory(program, 0);
+    int64_t bytes = 0;
+    for (guint i = program->setup_steps; i < program->steps->len; i++) {
+        const Step *step = program_step(program, i);
+        for (uint32_t copy = 0; step->kind == STEP_EXCHANGE && copy < step->count; copy++) {
+            uint32_t from = address_memory(program_copy(program, step->first + copy)->from);
+            if (from >= first_weight && !counted[from - first_weight]) {
+                counted[from - first_weight] = true;
+                bytes += type_bytes(&((const Tensor *)program->weights->pdata[from - first_weight])->type);
+            }
+        }
+    }
+    return bytes <= device->offchip_bytes * device->chips;
 }
 
 StepCost *account_cycles(const Program *program) {
@@ -137,6 +197,10 @@ StepCost *account_cycles(const Program *program) {
     StepCost *costs = g_new0(StepCost, program->steps->len + 1);
     for (guint i = 0; i < program->steps->len; i++) {
         const Step *step = program_step(program, i);
+        if (i == program->setup_steps)
+            account.streams_offchip = streamed_weights_fit_offchip(program);
+        if (i == program->setup_steps || step->kind != STEP_EXCHANGE)
+            account.transferring = 0;
         if (step->kind == STEP_JUMP)
             costs[i].sync = program->device.sync_cycles;
         else

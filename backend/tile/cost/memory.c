@@ -10,31 +10,13 @@ enum {
     TENSORS_NAMED = 4, // in a refusal
 };
 
-static void add_exchange_state(const Program *program, const Step *step, int64_t *bytes) {
-    for (uint32_t i = step->first; i < step->first + step->count; i++) {
-        const Copy *copy = program_copy(program, i);
-        if (program_is_tile(program, address_memory(copy->from)))
-            bytes[address_memory(copy->from)] += INSTRUCTION_BYTES;
-        for (uint32_t receiver = 0; receiver < copy->receiver_count; receiver++) {
-            uint32_t to = address_memory(copy_target(program, copy, receiver));
-            if (program_is_tile(program, to))
-                bytes[to] += INSTRUCTION_BYTES;
-        }
-    }
-}
-
-int64_t *reserved_bytes(const Program *program) {
-    int64_t *bytes = g_new(int64_t, program->tile_bytes->len);
-    for (guint tile = 0; tile < program->tile_bytes->len; tile++)
-        bytes[tile] = device_code_bytes(&program->device);
+static int64_t *count_state(const Program *program) {
+    int64_t *bytes = g_new0(int64_t, program->tile_bytes->len);
     for (guint i = 0; i < program->vertices->len; i++) {
         const Vertex *vertex = program_vertex(program, i);
         bytes[vertex->tile] +=
             VERTEX_BYTES + POINTER_BYTES * kernel_operand_count(program_kernel(program, vertex->kernel));
     }
-    for (guint i = program->setup_steps; i < program->steps->len; i++)
-        if (program_step(program, i)->kind == STEP_EXCHANGE)
-            add_exchange_state(program, program_step(program, i), bytes);
     return bytes;
 }
 
@@ -79,14 +61,14 @@ TileMemory *account_memory(const Program *program) {
         g_array_append_vals(changes->pdata[a->tile],
                             (Change[]){{a->first_step, a->bytes}, {a->last_step + 1, -a->bytes}}, 2);
     }
-    g_autofree int64_t *reserved = reserved_bytes(program);
+    g_autofree int64_t *code = count_code(program), *state = count_state(program);
     for (guint tile = 0; tile < tiles; tile++) {
         TileMemory *m = &memory[tile];
         m->step = fullest_step(changes->pdata[tile]);
         m->bytes[USE_PADDING] = g_array_index(program->tile_bytes, int64_t, tile);
-        m->bytes[USE_CODE] = device_code_bytes(&program->device);
-        m->bytes[USE_STATE] = reserved[tile] - m->bytes[USE_CODE];
-        m->total = m->bytes[USE_PADDING] + reserved[tile];
+        m->bytes[USE_CODE] = code[tile];
+        m->bytes[USE_STATE] = state[tile];
+        m->total = m->bytes[USE_PADDING] + code[tile] + state[tile];
     }
     for (guint i = 0; i < program->allocations->len; i++) {
         const Allocation *a = &g_array_index(program->allocations, Allocation, i);
@@ -118,10 +100,10 @@ static void list_largest_tensors(const Program *program, guint tile, uint32_t st
 }
 
 bool check_tiles_fit(const Program *program, GError **error) {
-    g_autofree int64_t *totals = reserved_bytes(program);
+    g_autofree int64_t *totals = count_code(program), *state = count_state(program);
     guint fullest = 0;
     for (guint tile = 0; tile < program->tile_bytes->len; tile++) {
-        totals[tile] += g_array_index(program->tile_bytes, int64_t, tile);
+        totals[tile] += state[tile] + g_array_index(program->tile_bytes, int64_t, tile);
         fullest = totals[tile] > totals[fullest] ? tile : fullest;
     }
     if (totals[fullest] <= program->device.bytes_per_tile)

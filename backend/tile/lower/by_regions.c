@@ -7,7 +7,7 @@ static void region_emit(const Job *job, Assembler *assembler, int tile, const Bo
 }
 
 static void region_combine(const Job *job, Assembler *assembler, int tile, Operand *operands) {
-    emit_reduction(assembler, tile, ((const RegionSplit *)job)->terms.combine, operands);
+    emit_reduction(assembler, tile, job->combine, operands);
 }
 
 // The axis that an op runs along, if it has one; otherwise the innermost axis of its largest input of that rank. Images
@@ -63,7 +63,6 @@ static void lower_split(RegionSplit *g, Mapping **inputs) {
     job->feed_count = count;
     job->flops = g->node ? node_flops(g->node) : 0;
     job->parts = 1;
-    job->partial_dtype = g->type->dtype;
     job->reads = region_task_reads;
     job->emit = region_emit;
     job->emit_combine = region_combine;

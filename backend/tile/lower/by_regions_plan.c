@@ -3,6 +3,7 @@
 #include "backend/tile/lower/by_regions.h"
 
 #include "backend/tile/cost/cycles.h"
+#include "ir/ops/reduce.h"
 
 #include <math.h>
 #include <string.h>
@@ -38,6 +39,8 @@ Op region_task_op(const RegionSplit *g, const Box *task) {
         node_localize_terms(g->node, &region, task->begin[region.rank], task->end[region.rank], g->attrs);
     else if (op.primitive->localize)
         op.primitive->localize(g->node, &region, g->attrs);
+    if (g->job.parts > 1 && g->job.partial_dtype != g->type->dtype)
+        ((ReduceAttrs *)g->attrs)->to = g->job.partial_dtype;
     return op;
 }
 
@@ -93,14 +96,14 @@ static Choice grid_choice(const RegionSplit *g, const unsigned *repeats, Dims bl
     int rank = g->type->rank;
     int64_t parts = block.count > rank ? ceil_div(g->extents.at[rank], block.at[rank]) : 1;
     if (parts > 1) {
-        int64_t elements = dims_product(dims_range(block, 0, rank)), size = dtype_size(g->type->dtype);
-        int64_t received = parts * ceil_div(elements, worthwhile_parts(elements * size, parts));
-        cost.cycles += device->sync_cycles + receive_cycles(device, received * size, parts) +
-                       sum_cycles(device, g->type->dtype, parts, received / parts);
-        cost.bytes += 2 * received * size * ceil_div(parts, device->tiles);
+        Combining combining =
+            plan_combining(device, dims_range(block, 0, rank), g->job.order, g->job.partial_dtype, parts);
+        cost.cycles += combining.cycles;
+        cost.bytes += 2 * combining.bytes * ceil_div(parts, device->tiles);
     }
     int64_t tasks = block_count(g->extents, block);
-    double cycles = (cost.cycles + device->sync_cycles) * (double)ceil_div(tasks, device->tiles);
+    double cycles =
+        (cost.cycles + exchange_start_cycles(device) + COMPUTE_SET_CYCLES) * (double)ceil_div(tasks, device->tiles);
     return (Choice){plan_score(cycles, tasks, device), cost.bytes, block, -1};
 }
 
@@ -207,7 +210,7 @@ static Choice follow_choice(const RegionSplit *g, const unsigned *repeats, int f
         *total = (TaskCost){total->cycles + cost.cycles, total->bytes + cost.bytes};
         worst = (TaskCost){MAX(worst.cycles, total->cycles), MAX(worst.bytes, total->bytes)};
     }
-    return (Choice){worst.cycles, worst.bytes, NO_DIMS, feed};
+    return (Choice){COMPUTE_SET_CYCLES + worst.cycles, worst.bytes, NO_DIMS, feed};
 }
 
 static Choice choose_split(RegionSplit *g) {
@@ -222,6 +225,10 @@ static Choice choose_split(RegionSplit *g) {
         g->grain.at[job->outputs[0]->inner] = VECTOR_GRAIN;
     Choice best = choose_grid(g, repeats);
     g->grain = grain;
+    if (!fits(g, &best)) {
+        Choice finer = choose_grid(g, repeats);
+        best = is_better(g, &finer, &best) ? finer : best;
+    }
     for (int feed = 0, tried = 0; feed < job->feed_count && tried < FEEDS_TRIED; feed++) {
         if (!can_follow(g, feed, repeats[feed]))
             continue;
@@ -260,7 +267,7 @@ static bool partials_would_round(DType dtype, ScalarOp combine) {
 }
 
 static void describe_space(RegionSplit *g) {
-    const Job *job = &g->job;
+    Job *job = &g->job;
     g->extents = type_dims(g->type);
     g->grain = g->node ? node_grain(g->node) : dims_filled(g->type->rank, 1);
     for (int i = 1; i < job->output_count; i++)
@@ -268,7 +275,12 @@ static void describe_space(RegionSplit *g) {
             for (int axis = 0; axis < g->grain.count; axis++)
                 g->grain.at[axis] = MAX(g->extents.at[axis], 1);
     g->terms = g->node && g->type->rank < MAX_RANK ? node_terms(g->node) : (Terms){0};
-    if (g->terms.count > 1 && !partials_would_round(g->type->dtype, g->terms.combine)) {
+    // A reduction can give its parts in f32, so that only the whole is rounded. Any other op that would round stays
+    // whole.
+    bool would_round = partials_would_round(g->type->dtype, g->terms.combine);
+    job->partial_dtype = would_round ? DT_F32 : g->type->dtype;
+    job->combine = g->terms.combine;
+    if (g->terms.count > 1 && (!would_round || g->op.primitive == &reduce_primitive)) {
         g->extents.at[g->extents.count++] = g->terms.count;
         g->grain.at[g->grain.count++] = 1;
     }

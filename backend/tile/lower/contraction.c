@@ -1,7 +1,8 @@
-// Lowers matmul, convolution and both of convolution's gradients, once they are canonical and planned: says what each
-// task reads, and makes its vertex a gemm or a convolution over weights in panels.
+// Lowers matmul, convolution and both of convolution's gradients, once they are canonical and planned: makes a job
+// whose feeds are x, the weights of each class of taps, and the epilogue's operands.
 #include "backend/tile/lower/contraction.h"
 #include "backend/fused/contractions.h"
+#include "backend/tile/cost/cycles.h"
 #include "backend/tile/lower/job.h"
 
 #include <string.h>
@@ -21,119 +22,25 @@ bool is_planned_contraction(const Node *node) {
     return dtype == DT_F32 || dtype == DT_F16 || (dtype == DT_I16 && dim_of(node->inputs[0], -1) % 2 == 0);
 }
 
-// Where the task's first tap of its first window falls in the image, along spatial axis i.
-static int64_t first_position(const ContractionShape *shape, const Box *task, int i) {
-    return task->begin[AXIS_SPACE + i] * shape->strides[i] + task->begin[AXIS_TAP + i] * shape->dilations[i] -
-           shape->pads[i];
-}
-
-static Box box_of_axes(const Box *task, Dims axes) {
-    Box box = {axes.count};
-    for (int i = 0; i < axes.count; i++) {
-        box.begin[i] = axes.at[i] < 0 ? 0 : task->begin[axes.at[i]];
-        box.end[i] = axes.at[i] < 0 ? 1 : task->end[axes.at[i]];
-    }
-    return box;
-}
-
-// Never empty: a task that lies wholly in the padding gets one position that it does not read.
-static Box input_box(const ContractionShape *shape, const Box *task) {
-    Box box = box_of_axes(task, DIMS(AXIS_BATCH, AXIS_GROUP, -1, -1, -1, AXIS_CHANNEL));
-    for (int i = 0; i < 3; i++) {
-        int64_t last = (task->end[AXIS_SPACE + i] - 1) * shape->strides[i] +
-                       (task->end[AXIS_TAP + i] - 1) * shape->dilations[i] - shape->pads[i];
-        box.begin[AXIS_SPACE + i] = CLAMP(first_position(shape, task, i), 0, shape->image[i] - 1);
-        box.end[AXIS_SPACE + i] = CLAMP(last, 0, shape->image[i] - 1) + 1;
-    }
-    return box;
-}
-
-static Box weight_box(const ContractionShape *shape, const Box *task) {
-    if (shape->form == FORM_DEPTHWISE)
-        return box_of_axes(task, DIMS(AXIS_GROUP, AXIS_COLUMN, AXIS_TAP, AXIS_TAP + 1, AXIS_TAP + 2, AXIS_CHANNEL));
-    Box box = box_of_axes(task, DIMS(AXIS_GROUP, AXIS_COLUMN, -1, AXIS_TAP, AXIS_TAP + 1, AXIS_TAP + 2, AXIS_CHANNEL));
-    box.begin[1] /= PANEL;
-    box.end[1] = ceil_div(box.end[1], PANEL);
-    box.end[2] = PANEL;
-    if (shape->dtype == DT_I16) { // the channels are in pairs
-        box.begin[CONTRACTION_RANK] /= 2;
-        box.end[CONTRACTION_RANK] /= 2;
-        box.end[box.rank++] = 2;
-    }
-    return box;
-}
-
 static Box contraction_task_reads(const Job *job, int feed, const Box *task) {
     const CanonicalForm *p = &((const Product *)job)->canonical;
+    int first_late = job->feed_count - job->late_feeds;
     if (feed == FEED_X)
-        return input_box(&p->shape, task);
-    if (feed == FEED_WEIGHTS)
-        return weight_box(&p->shape, task);
-    if (feed == FEED_WEIGHTS + 1 && p->group->bias)
+        return task_input_box(&p->shape, task);
+    if (feed < first_late)
+        return task_weight_box(&p->shape, task, feed - FEED_WEIGHTS);
+    if (feed == first_late && p->group->bias)
         return box_of_axes(task, DIMS(p->shape.form == FORM_MATMUL ? -1 : AXIS_GROUP, AXIS_COLUMN));
     return box_of_axes(task, dims_iota(CONTRACTION_RANK));
-}
-
-// Gives the epilogue's operands and the output, which follow `first` others, the shapes that a kernel expects.
-static void shape_results(const Epilogue *epilogue, Operand *operands, int first, Dims y) {
-    if (epilogue->bias) {
-        operands[first] = operand_as(&operands[first], DIMS(y.at[y.count - 1]));
-        first++;
-    }
-    for (int i = first; i <= first + epilogue->residual; i++)
-        operands[i] = operand_as(&operands[i], y);
-}
-
-static Window task_window(const ContractionShape *shape, const Box *task) {
-    Dims three = dims_filled(3, 0), size = box_dims(task);
-    Window window = {three, three, three, three, three, three};
-    Box read = input_box(shape, task);
-    for (int i = 0; i < 3; i++) {
-        window.kernel.at[i] = size.at[AXIS_TAP + i];
-        window.strides.at[i] = shape->strides[i];
-        window.dilations.at[i] = shape->dilations[i];
-        window.pads_begin.at[i] = read.begin[AXIS_SPACE + i] - first_position(shape, task, i);
-        window.size.at[i] = size.at[AXIS_SPACE + i];
-    }
-    return window;
-}
-
-// Whether each position of the output reads the same position of x, and no other.
-static bool is_pointwise(const Window *window, const Type *x) {
-    for (int i = 0; i < 3; i++)
-        if (window->kernel.at[i] != 1 || window->pads_begin.at[i] != 0 || window->strides.at[i] != 1 ||
-            window->size.at[i] != x->dims[AXIS_SPACE + i])
-            return false;
-    return true;
 }
 
 static void contraction_emit(const Job *job, Assembler *assembler, int tile, const Box *task, Operand *operands) {
     const CanonicalForm *p = &((const Product *)job)->canonical;
     Epilogue epilogue = job->parts > 1 ? (Epilogue){0} : p->group->epilogue;
-    epilogue.wide = p->shape.dtype == DT_F16 && (job->parts > 1 || dtype_of(p->group->head->outputs) == DT_F32);
-    Dims size = box_dims(task);
-    Type x = operands[FEED_X].view.type;
-    Window window = task_window(&p->shape, task);
-    int64_t groups = size.at[AXIS_GROUP], columns = size.at[AXIS_COLUMN], channels = size.at[AXIS_CHANNEL];
-    int64_t taps = dims_product(window.kernel), rows = size.at[AXIS_BATCH] * dims_product(window.size);
-    int inputs = 2 + epilogue.bias + epilogue.residual;
-    bool depthwise = p->shape.form == FORM_DEPTHWISE;
-    int pairs = p->shape.dtype == DT_I16;
-    Dims panels = DIMS(groups, ceil_div(columns, PANEL), taps * channels >> pairs, PANEL << pairs);
-    operands[FEED_WEIGHTS] = operand_as(&operands[FEED_WEIGHTS], depthwise ? DIMS(taps, groups) : panels);
-    if (p->shape.form == FORM_MATMUL || (!depthwise && groups == 1 && is_pointwise(&window, &x))) {
-        operands[FEED_X] = operand_as(&operands[FEED_X], DIMS(groups, rows, channels));
-        shape_results(&epilogue, operands, 2, DIMS(groups, rows, columns));
-        assembler_vertex(assembler, tile, &(Op){&gemm_primitive, &(GemmAttrs){columns, epilogue}, inputs, 1}, operands);
-        return;
-    }
-    const int64_t *image = x.dims + AXIS_SPACE, *windows = window.size.at;
-    operands[FEED_X] = operand_as(&operands[FEED_X], DIMS(x.dims[0], image[0], image[1], image[2], groups * channels));
-    shape_results(&epilogue, operands, 2, DIMS(x.dims[0], windows[0], windows[1], windows[2], groups * columns));
-    PackedConvAttrs attrs = {.window = window, .columns = groups * columns, .epilogue = epilogue};
-    assembler_vertex(assembler, tile,
-                     &(Op){depthwise ? &depthwise_conv_primitive : &direct_conv_primitive, &attrs, inputs, 1},
-                     operands);
+    DType result = job->parts > 1 ? job->partial_dtype : dtype_of(p->group->head->outputs);
+    epilogue.wide = p->shape.dtype == DT_F16 && result == DT_F32;
+    epilogue.float8 = p->shape.float8;
+    emit_task_vertices(&(TaskVertices){p->m->device, &p->shape, task, epilogue, assembler, tile}, operands);
 }
 
 static void contraction_combine(const Job *job, Assembler *assembler, int tile, Operand *operands) {
@@ -143,18 +50,80 @@ static void contraction_combine(const Job *job, Assembler *assembler, int tile, 
         return;
     }
     SumPartialsAttrs attrs = {dtype_of(p->group->head->outputs), p->group->epilogue};
-    int64_t elements = operands[0].view.type.dims[1];
+    int64_t parts = operands[0].view.type.dims[0], elements = operands[0].view.type.dims[1];
     int64_t columns = attrs.epilogue.bias ? type_count(&operands[1].view.type) : elements;
-    operands[0] = operand_as(&operands[0], DIMS(job->parts, elements / columns, columns));
+    operands[0] = operand_as(&operands[0], DIMS(parts, elements / columns, columns));
     shape_results(&attrs.epilogue, operands, 1, DIMS(elements / columns, columns));
     assembler_vertex(assembler, tile, &(Op){&sum_partials_primitive, &attrs, 1 + job->late_feeds, 1}, operands);
 }
 
+// The axis along which a box of this shape is contiguous, when it is stored in `order`.
+static int innermost_axis(const Box *box, Dims order) {
+    int i = order.count - 1;
+    while (i > 0 && box->end[order.at[i]] - box->begin[order.at[i]] == 1)
+        i--;
+    return (int)order.at[i];
+}
+
+// A copy in blocks of one shape, each on a tile of its own.
+static Mapping *laid_out(const CanonicalForm *p, Mapping *source, Dims block, Dims order) {
+    Mapper *m = p->m;
+    Box whole = box_whole(&source->type);
+    g_autoptr(GArray) blocks = list_blocks(&whole, block);
+    g_autofree int *tiles = g_new(int, blocks->len);
+    g_autofree Need *needs = g_new(Need, blocks->len);
+    choose_tiles(m, (int)blocks->len, false, tiles);
+    for (guint i = 0; i < blocks->len; i++)
+        needs[i] = (Need){tiles[i], g_array_index(blocks, Box, i)};
+    assembler_step(m->assembler, STEP_EXCHANGE, p->group->name, p->group->origin, 0);
+    deliver(m, &(Feed){source, order}, needs, (int)blocks->len, BUFFER_EXCHANGE);
+    Mapping *result = mapper_keep(m, mapping_new(&source->type, source->name, (int)order.at[order.count - 1]));
+    for (guint i = 0; i < blocks->len; i++)
+        mapping_add(result, &needs[i].box, needs[i].tile, &needs[i].operand);
+    return result;
+}
+
+// The exchange carries whole words, so narrower elements that change their order on the way each take a word. Where
+// many tiles read each of them, it is cheaper to lay the operand out once in its readers' order. `read` is a task's
+// box.
+static Mapping *regrouped(const CanonicalForm *p, Mapping *mapping, Dims order, const Box *read) {
+    Mapper *m = p->m;
+    const Device *device = m->device;
+    const Type *type = &mapping->type;
+    int inner = innermost_axis(read, order), size = dtype_size(type->dtype);
+    if (mapping->constant || size >= device->exchange_bytes || m->strategy->depth_first)
+        return mapping;
+    const Piece *first = mapping_piece(mapping, 0);
+    int64_t parts = worthwhile_parts(type_bytes(type), device->tiles), share = ceil_div(type_count(type), parts);
+    double saving = receive_cycles(device, box_count(read) * (device->exchange_bytes - size), 0);
+    if ((first->strides[inner] == 1 && first->box.end[inner] - first->box.begin[inner] > 1) ||
+        saving < 2 * (exchange_start_cycles(device) + (double)share))
+        return mapping;
+
+    // With the inner axis first, compact_block takes no axis for a batch.
+    Dims extents = type_dims(type);
+    extents.at[inner] = type->dims[0];
+    extents.at[0] = type->dims[inner];
+    Dims swapped = compact_block(extents, 0, parts), block = swapped;
+    block.at[0] = swapped.at[inner];
+    block.at[inner] = swapped.at[0];
+    return laid_out(p, mapping, block, order);
+}
+
 // Panels are only a view of the weights and an order of its axes, so delivering a block is what packs it.
-static Feed weight_feed(const CanonicalForm *p) {
+static Feed weight_feed(const CanonicalForm *p, Mapping *weights, const int64_t *class) {
+    Dims begin = dims_filled(CONTRACTION_RANK, 0), step = dims_filled(CONTRACTION_RANK, 1),
+         dims = type_dims(&weights->type);
+    for (int i = 0; i < 3; i++) {
+        begin.at[2 + i] = class[i];
+        step.at[2 + i] = tap_period(&p->shape, i);
+        dims.at[2 + i] = ceil_div(dims.at[2 + i] - class[i], step.at[2 + i]);
+    }
+    if (dims_product(step) > 1)
+        weights = mapper_keep(p->m, mapping_slice(weights, begin, step, dims));
     if (p->shape.form == FORM_DEPTHWISE)
-        return (Feed){p->weights, order_with_inner(CONTRACTION_RANK, 0)};
-    Mapping *panels = mapper_keep(p->m, mapping_split_axis(p->weights, 1, PANEL));
+        return (Feed){weights, order_with_inner(CONTRACTION_RANK, 0)};
+    Mapping *panels = mapper_keep(p->m, mapping_split_axis(weights, 1, PANEL));
     if (p->shape.dtype != DT_I16)
         return (Feed){panels, order_with_inner(CONTRACTION_RANK + 1, 2)};
     return (Feed){mapper_keep(p->m, mapping_split_axis(panels, CONTRACTION_RANK, 2)), DIMS(0, 1, 3, 4, 5, 6, 2, 7)};
@@ -165,9 +134,15 @@ static int list_feeds(const CanonicalForm *p, Job *job, Feed *feeds) {
     Mapper *m = p->m;
     const Group *group = p->group;
     bool is_matmul = p->shape.form == FORM_MATMUL;
+    const Box *task = &g_array_index(job->tasks, Box, 0);
+    Box x = task_input_box(&p->shape, task);
+    Box w = box_of_axes(task, DIMS(AXIS_GROUP, AXIS_COLUMN, AXIS_TAP, AXIS_TAP + 1, AXIS_TAP + 2, AXIS_CHANNEL));
+    Dims classes = tap_classes(&p->shape), order = order_with_inner(CONTRACTION_RANK, p->shape.form != FORM_DEPTHWISE);
     int count = 0;
-    feeds[count++] = (Feed){p->x, job->order};
-    feeds[count++] = weight_feed(p);
+    feeds[count++] = (Feed){regrouped(p, p->x, job->order, &x), job->order};
+    Mapping *weights = p->shape.dtype == DT_I16 ? p->weights : regrouped(p, p->weights, order, &w);
+    FOR_EACH_INDEX (class, classes.at, 3)
+        feeds[count++] = weight_feed(p, weights, class);
     if (group->bias) {
         Dims dims = DIMS(is_matmul ? 1 : p->shape.extents[AXIS_GROUP], p->shape.extents[AXIS_COLUMN]);
         feeds[count++] = (Feed){reshaped(m, mapping_of(m, group->bias), dims), dims_iota(2)};
@@ -191,18 +166,19 @@ void lower_contraction(Mapper *m, const Group *group) {
     Mapping *y =
         mapper_keep(m, mapping_new(&type, tensor_name(group->last->outputs), (int)job->order.at[CONTRACTION_RANK - 1]));
     g_autoptr(GArray) tasks = list_blocks(&space, block);
-    Feed feeds[4];
+    int classes = (int)dims_product(tap_classes(&p->shape));
+    g_autofree Feed *feeds = g_new(Feed, classes + 3);
 
-    job->flops =
-        2 * (double)type_count(&type) * (double)dims_product(dims_range(extents, CONTRACTION_RANK, CONTRACTION_AXES));
-    job->partial_dtype = dtype_is_float(type.dtype) ? DT_F32 : type.dtype;
+    job->flops = node_flops(group->head);
+    job->partial_dtype = partial_dtype(&p->shape);
+    job->combine = OP_ADD;
     job->tasks = tasks;
     job->parts = (int)block_count(dims_range(extents, CONTRACTION_RANK, CONTRACTION_AXES),
                                   dims_range(block, CONTRACTION_RANK, CONTRACTION_AXES));
     job->pins_weights = p->shape.constant_weights && weight_readers(&p->shape, block.at) == 1;
     job->feeds = feeds;
     job->feed_count = list_feeds(p, job, feeds);
-    job->late_feeds = job->feed_count - 2;
+    job->late_feeds = job->feed_count - FEED_WEIGHTS - classes;
     job->outputs = &y;
     job->output_count = 1;
     job->reads = contraction_task_reads;

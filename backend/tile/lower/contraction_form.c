@@ -58,30 +58,11 @@ static void canonical_conv(CanonicalForm *p, const ConvAttrs *conv, Mapping *x, 
     take_window(&p->shape, window->size, window->strides, window->dilations, window->pads_begin);
 }
 
-// Puts stride - 1 zeros between neighbours.
-static Mapping *spaced_out(CanonicalForm *p, Mapping *y, Dims strides) {
-    Mapper *m = p->m;
-    int rank = y->type.rank;
-    PadAttrs pad = {dims_filled(rank, 0), dims_filled(rank, 1), type_dims(&y->type)};
-    for (int axis = 2; axis < rank; axis++) {
-        pad.step.at[axis] = strides.at[axis - 2];
-        pad.dims.at[axis] = (pad.dims.at[axis] - 1) * pad.step.at[axis] + 1;
-    }
-    if (dims_equal(pad.dims, type_dims(&y->type)))
-        return y;
-    Value operands[] = {{y->type}, {type_make(y->type.dtype, NO_DIMS)}}, result = {type_make(y->type.dtype, pad.dims)};
-    g_autoptr(Tensor) zero = tensor_new(&operands[1].type, NULL);
-    View view = tensor_view(zero);
-    Mapping *inputs[] = {y, mapper_keep(m, constant_mapping(m, zero, &view, "zero"))};
-    Node node = {{&pad_primitive, &pad, 2, 1}, (Value *[]){&operands[0], &operands[1]}, &result};
-    return lower_loose_node(m, &node, inputs, p->group->name, p->group->origin);
-}
-
 // The transpose is a convolution of unit stride over the spaced-out input, with the kernel reversed.
 static void canonical_conv_transpose(CanonicalForm *p, const ConvAttrs *conv, Mapping *y, Mapping *weights) {
     Mapper *m = p->m;
     const Window *window = &conv->window;
-    p->x = permuted(m, grouped_image(m, spaced_out(p, y, window->strides), conv->groups), CHANNELS_LAST);
+    p->x = permuted(m, grouped_image(m, y, conv->groups), CHANNELS_LAST);
     Mapping *swapped = permuted(m, grouped_weights(m, weights, conv->groups), DIMS(0, 2, 3, 4, 5, 1));
     Dims dims = type_dims(&swapped->type), pads = window->pads_begin;
     Dims begin = DIMS(0, 0, dims.at[2] - 1, dims.at[3] - 1, dims.at[4] - 1, 0);
@@ -89,6 +70,7 @@ static void canonical_conv_transpose(CanonicalForm *p, const ConvAttrs *conv, Ma
     for (int i = 0; i < pads.count; i++)
         pads.at[i] = (window->kernel.at[i] - 1) * window->dilations.at[i] - pads.at[i];
     take_window(&p->shape, window->size, dims_filled(pads.count, 1), window->dilations, pads);
+    right_align(p->shape.spacing, window->strides.at, pads.count, 1);
 }
 
 // The weights' gradient is x convolved with y: channels act as the batch and the batch as channels, and strides and
@@ -100,16 +82,18 @@ static void canonical_weight_grad(CanonicalForm *p, const ConvAttrs *conv, Mappi
     take_window(&p->shape, window->kernel, window->dilations, window->strides, window->pads_begin);
 }
 
-// A strided kernel of one tap skips positions, which then need not be sent.
+// A strided kernel of one tap skips positions, which then need not be sent. So does the one window of a dilated kernel.
 static void drop_unread_positions(CanonicalForm *p) {
     ContractionShape *shape = &p->shape;
     Dims dims = type_dims(&p->x->type), step = dims_filled(CONTRACTION_RANK, 1);
-    for (int i = 0; i < 3; i++)
-        if (p->weights->type.dims[2 + i] == 1 && shape->pads[i] == 0) {
-            step.at[AXIS_SPACE + i] = shape->strides[i];
-            dims.at[AXIS_SPACE + i] = ceil_div(dims.at[AXIS_SPACE + i], shape->strides[i]);
-            shape->strides[i] = 1;
+    for (int i = 0; i < 3; i++) {
+        bool one_tap = p->weights->type.dims[2 + i] == 1, one_window = shape->extents[AXIS_SPACE + i] == 1;
+        if ((one_tap || one_window) && shape->pads[i] == 0 && shape->spacing[i] == 1) {
+            step.at[AXIS_SPACE + i] = one_tap ? shape->strides[i] : shape->dilations[i];
+            dims.at[AXIS_SPACE + i] = ceil_div(dims.at[AXIS_SPACE + i], step.at[AXIS_SPACE + i]);
+            shape->strides[i] = shape->dilations[i] = 1;
         }
+    }
     if (dims_product(step) > 1)
         p->x = mapper_keep(p->m, mapping_slice(p->x, dims_filled(CONTRACTION_RANK, 0), step, dims));
 }
@@ -128,6 +112,21 @@ static void canonical_operands(CanonicalForm *p) {
         canonical_weight_grad(p, head->op.attrs, first, second);
 }
 
+// Whether a value holds 8-bit floats that have only been widened, and perhaps dequantised by constants.
+static bool comes_from_float8(const Value *value) {
+    for (;;) {
+        const Node *node = value->node->lazy ? value->node->lazy : value->node;
+        if (dtype_is_float(dtype_of(value)) && dtype_size(dtype_of(value)) == 1)
+            return true;
+        ScalarOp op = node->op.primitive == &map_primitive ? ((const MapAttrs *)node->op.attrs)->op : OP_ADD;
+        bool is_cast = node->op.primitive == &map_primitive && node->op.input_count == 1 &&
+                       ((const MapAttrs *)node->op.attrs)->to != DT_NONE;
+        if (!op_is_view(&node->op) && !is_cast && !((op == OP_MUL || op == OP_SUB) && node->inputs[1]->is_constant))
+            return false;
+        value = node->inputs[0];
+    }
+}
+
 static void measure_operands(CanonicalForm *p) {
     ContractionShape *shape = &p->shape;
     const int64_t *x = p->x->type.dims, *weights = p->weights->type.dims;
@@ -143,10 +142,13 @@ static void measure_operands(CanonicalForm *p) {
     shape->dtype = p->x->type.dtype;
     shape->constant_weights = p->weights->constant;
     shape->residual = p->group->residual != NULL;
+    Value *const *inputs = p->group->head->inputs;
+    shape->half_partials = p->m->device->half_partials && shape->dtype == DT_F16 && shape->form != FORM_DEPTHWISE;
+    shape->float8 = p->m->device->fp8_macs > 0 && comes_from_float8(inputs[0]) && comes_from_float8(inputs[1]);
 }
 
 CanonicalForm canonical_form(Mapper *m, const Group *group) {
-    CanonicalForm p = {m, group};
+    CanonicalForm p = {m, group, .shape.spacing = {1, 1, 1}};
     canonical_operands(&p);
     drop_unread_positions(&p);
     measure_operands(&p);

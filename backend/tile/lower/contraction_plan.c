@@ -36,6 +36,12 @@ Dims contraction_order(const ContractionShape *shape) {
     }
 }
 
+DType partial_dtype(const ContractionShape *shape) {
+    if (shape->dtype == DT_I16)
+        return DT_I32;
+    return shape->half_partials ? DT_F16 : DT_F32;
+}
+
 static int64_t product_of(const int64_t *numbers, int first, int end) {
     int64_t product = 1;
     for (int i = first; i < end; i++)
@@ -58,7 +64,9 @@ static int64_t input_elements(const ContractionShape *shape, const int64_t *bloc
         int64_t length = block[axis == AXIS_COLUMN ? AXIS_CHANNEL : axis];
         int i = axis - AXIS_SPACE;
         if (i >= 0 && i < 3)
-            length = MIN((length - 1) * shape->strides[i] + (block[AXIS_TAP + i] - 1) * shape->dilations[i] + 1,
+            length = MIN(((length - 1) * shape->strides[i] + (block[AXIS_TAP + i] - 1) * shape->dilations[i]) /
+                                 shape->spacing[i] +
+                             1,
                          shape->image[i]);
         elements *= length;
         *pieces *= 1 + (double)(length - 1) / (double)shape->piece[axis];
@@ -70,11 +78,28 @@ static void add_partial_sums(const Search *s, int64_t parts, double *cycles, int
     const Device *device = s->device;
     Dims extents = {CONTRACTION_RANK};
     memcpy(extents.at, s->block, CONTRACTION_RANK * sizeof *s->block);
-    int64_t size = dtype_size(DT_F32), partial = dims_product(extents) * size;
-    int64_t share = dims_product(linear_block(extents, contraction_order(s->shape), worthwhile_parts(partial, parts)));
-    *cycles += device->sync_cycles + receive_cycles(device, (parts - 1) * share * size, parts) +
-               local_copy_cycles(share * size) + sum_cycles(device, DT_F32, parts, share);
-    *bytes += (partial + (parts + 1) * share * size) * ceil_div(parts, device->tiles);
+    DType dtype = partial_dtype(s->shape);
+    Combining combining = plan_combining(device, extents, contraction_order(s->shape), dtype, parts);
+    *cycles += combining.cycles;
+    *bytes += (dims_product(extents) * dtype_size(dtype) + combining.bytes) * ceil_div(parts, device->tiles);
+}
+
+// Each tap meets the positions of one phase.
+static double multiplying_cycles(const Search *s) {
+    const ContractionShape *shape = s->shape;
+    const int64_t *block = s->block;
+    MatrixWork work = {.mode = matrix_mode(s->device, (DType)shape->dtype, shape->half_partials, shape->float8),
+                       .groups = block[AXIS_GROUP],
+                       .rows = block[AXIS_BATCH],
+                       .taps = product_of(block, AXIS_TAP, AXIS_CHANNEL),
+                       .channels = block[AXIS_CHANNEL],
+                       .columns = block[AXIS_COLUMN],
+                       .adjacent_taps = block[AXIS_GROUP] == 1 && shape->dilations[2] == 1 ? block[AXIS_TAP + 2] : 1};
+    for (int i = 0; i < 3; i++)
+        work.rows *= ceil_div(block[AXIS_SPACE + i], shape->spacing[i]);
+    if (shape->form == FORM_DEPTHWISE)
+        return depthwise_cycles(s->device, (DType)shape->dtype, work.rows, work.taps, work.groups);
+    return matrix_cycles(s->device, &work);
 }
 
 static void consider(Search *s) {
@@ -92,11 +117,12 @@ static void consider(Search *s) {
     bool weights_stay =
         shape->constant_weights && s->counts[AXIS_BATCH] * product_of(s->counts, AXIS_SPACE, AXIS_COLUMN) == 1;
 
-    int64_t received = x + (weights_stay ? 0 : weights) + shape->residual * y / parts;
+    // The columns that fill up a panel take room, but are sent only from a home, which has them too.
+    int64_t sent = shape->constant_weights ? weights : groups * columns * taps * block[AXIS_CHANNEL] * size;
+    int64_t received = x + (weights_stay ? 0 : sent) + shape->residual * y / parts;
     int64_t bytes = x + weights + shape->residual * y / parts + (parts == 1 ? y : 0);
-    double cycles = s->device->sync_cycles + receive_cycles(s->device, received, (int64_t)pieces + 1) +
-                    (depthwise ? depthwise_cycles(s->device, dtype, rows, taps, groups)
-                               : matrix_cycles(s->device, dtype, groups, rows, taps, block[AXIS_CHANNEL], columns));
+    double cycles = exchange_start_cycles(s->device) + receive_cycles(s->device, received, (int64_t)pieces + 1) +
+                    COMPUTE_SET_CYCLES + multiplying_cycles(s);
     int64_t tasks = product_of(s->counts, 0, CONTRACTION_AXES);
     double phases = (double)ceil_div(tasks, s->device->tiles);
     bool best_fits = s->best.bytes <= s->working_bytes;
@@ -143,8 +169,11 @@ static void prepare(Search *s, bool fine) {
         if (!fine && axis >= AXIS_TAP && axis < AXIS_CHANNEL && shape->extents[axis] < SHORTEST_CUT_KERNEL)
             s->grain[axis] = shape->extents[axis];
     }
-    s->grain[AXIS_COLUMN] = PANEL;
-    s->grain[AXIS_CHANNEL] = !fine ? VECTOR_GRAIN : shape->dtype == DT_I16 ? 2 : 1;
+    for (int i = 0; i < 3 && !fine; i++)
+        s->grain[AXIS_SPACE + i] = shape->spacing[i];
+    int64_t depth = round_up(s->device->matrix_depth_bytes / dtype_size((DType)shape->dtype), VECTOR_GRAIN);
+    s->grain[AXIS_COLUMN] = fine ? PANEL : round_up(s->device->matrix_columns, PANEL);
+    s->grain[AXIS_CHANNEL] = !fine ? MAX(depth, VECTOR_GRAIN) : shape->dtype == DT_I16 ? 2 : 1;
     s->axis_count = 0;
     s->grain[AXIS_GROUP] = shape->form == FORM_DEPTHWISE ? VECTOR_GRAIN : 1;
     for (int i = 0; i < CONTRACTION_AXES; i++)

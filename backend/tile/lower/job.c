@@ -1,10 +1,12 @@
 // Runs a job's tasks in phases of at most one task a tile. A phase is an exchange that delivers operands and a compute
 // set. Where tasks give partial results, each box of the output is then shared out among the tiles that worked on it,
-// by a second exchange, and combined by a second compute set.
+// by a second exchange, and combined by a second compute set. Many small parts take two such rounds.
 #include "backend/tile/lower/job.h"
 
+#include "backend/tile/cost/cycles.h"
 #include "ir/ops/reduce.h"
 
+#include <math.h>
 #include <string.h>
 
 typedef struct {
@@ -26,7 +28,9 @@ void emit_reduction(Assembler *assembler, int tile, ScalarOp op, Operand *operan
     if (op == OP_OR)
         operands[0].view.type.dtype = operands[1].view.type.dtype =
             bits_of_size[dtype_size(operands[0].view.type.dtype)];
-    assembler_vertex(assembler, tile, &(Op){&reduce_primitive, &(ReduceAttrs){op, DIMS(0)}, 1, 1}, operands);
+    DType from = operands[0].view.type.dtype, to = operands[1].view.type.dtype;
+    ReduceAttrs attrs = {op, DIMS(0), to == from ? DT_NONE : to};
+    assembler_vertex(assembler, tile, &(Op){&reduce_primitive, &attrs, 1, 1}, operands);
 }
 
 static const Box *task_at(const Job *job, int index) {
@@ -106,37 +110,92 @@ static void compute_phase(const Run *run, int first, int count) {
     run->m->chip_tasks[run->m->chip] += count;
 }
 
-// Collects, on one tile, a share of the partial results of the tasks from `first_task` on.
-static Operand collect_partials(const Run *run, int first_task, const Box *share, int tile) {
-    const Job *job = run->job;
-    Type type = type_make(job->partial_dtype, box_dims(share));
-    Operand row = {view_ordered(&type, job->order, NULL),
-                   assembler_buffer(run->m->assembler, tile, job->parts * type_bytes(&type), BUFFER_EXCHANGE,
-                                    job->outputs[0]->name)};
-    Operand first = piece_operand(&run->partials[first_task], type.dtype, share);
-    assembler_copy(run->m->assembler, &first, &row);
-    for (int part = 1; part < job->parts; part++)
-        assembler_copy_alike(run->m->assembler, run->partials[first_task + part].buffer, type_bytes(&type));
-    return operand_as(&row, DIMS(job->parts, type_count(&type)));
+// The shape of the shares in which `tiles` tiles combine a box.
+static Dims share_of(Dims extents, Dims order, DType dtype, int64_t tiles) {
+    return linear_block(extents, order, worthwhile_parts(dims_product(extents) * dtype_size(dtype), tiles));
 }
 
-// Combines the partial results of tasks [first, end).
-static void combine_phase(const Run *run, int first, int end) {
+static Combining one_round(const Device *device, Dims share, DType dtype, int64_t parts) {
+    int64_t elements = dims_product(share), bytes = elements * dtype_size(dtype);
+    return (Combining){1,
+                       exchange_start_cycles(device) + receive_cycles(device, (parts - 1) * bytes, parts) +
+                           local_copy_cycles(bytes) + COMPUTE_SET_CYCLES + sum_cycles(device, dtype, parts, elements),
+                       (parts + 1) * bytes};
+}
+
+Combining plan_combining(const Device *device, Dims extents, Dims order, DType dtype, int64_t parts) {
+    Combining direct = one_round(device, share_of(extents, order, dtype, parts), dtype, parts);
+    int runs = (int)sqrt((double)parts);
+    if (runs < 2)
+        return direct;
+    Dims share = share_of(extents, order, dtype, parts / runs);
+    Combining first = one_round(device, share, dtype, ceil_div(parts, runs));
+    Combining second = one_round(device, share_of(share, order, dtype, runs), dtype, runs);
+    Combining both = {runs, first.cycles + second.cycles, first.bytes + second.bytes};
+    return both.cycles < direct.cycles ? both : direct;
+}
+
+// Collects, on one tile, a share of some partial results that have one box.
+static Operand collect_partials(const Run *run, const Piece *partials, int count, const Box *share, int tile) {
+    const Job *job = run->job;
+    Type type = type_make(job->partial_dtype, box_dims(share));
+    Operand row = {
+        view_ordered(&type, job->order, NULL),
+        assembler_buffer(run->m->assembler, tile, count * type_bytes(&type), BUFFER_EXCHANGE, job->outputs[0]->name)};
+    Operand first = piece_operand(partials, type.dtype, share);
+    assembler_copy(run->m->assembler, &first, &row);
+    for (int part = 1; part < count; part++)
+        assembler_copy_alike(run->m->assembler, partials[part].buffer, type_bytes(&type));
+    return operand_as(&row, DIMS(count, type_count(&type)));
+}
+
+static GArray *list_shares(const Job *job, const Box *box, int tiles) {
+    return list_blocks(box, share_of(box_dims(box), job->order, job->partial_dtype, tiles));
+}
+
+// The first of two rounds. It takes the job's `parts` for each box, and gives `runs` for each share of each box: Piece.
+static GArray *combine_runs(const Run *run, const Piece *partials, int count, int runs) {
     const Job *job = run->job;
     Assembler *assembler = run->m->assembler;
-    g_autofree Box *shares = g_new(Box, end - first);
-    g_autofree int *tiles = g_new(int, end - first);
-    g_autofree Operand *collected = g_new(Operand, end - first);
+    GArray *results = g_array_new(false, false, sizeof(Piece));
+    g_autofree Operand *collected = g_new(Operand, count);
+    assembler_step(assembler, STEP_EXCHANGE, run->name, job->origin, 0);
+    for (const Piece *parts = partials; parts < partials + count; parts += job->parts) {
+        g_autoptr(GArray) shares = list_shares(job, &parts->box, job->parts / runs);
+        for (guint share = 0; share < shares->len; share++)
+            for (int64_t i = 0; i < runs; i++) {
+                int first = (int)(job->parts * i / runs), end = (int)(job->parts * (i + 1) / runs);
+                Piece result = {g_array_index(shares, Box, share), parts[first + share].tile};
+                collected[results->len] = collect_partials(run, parts + first, end - first, &result.box, result.tile);
+                g_array_append_val(results, result);
+            }
+    }
+    assembler_step(assembler, STEP_COMPUTE, run->name, job->origin, 0);
+    for (guint i = 0; i < results->len; i++) {
+        Piece *result = &g_array_index(results, Piece, i);
+        Operand memory = allocate_box(run->m, result->tile, job->partial_dtype, &result->box, job->order,
+                                      BUFFER_TEMPORARY, job->outputs[0]->name);
+        *result = piece_make(&result->box, result->tile, &memory);
+        emit_reduction(assembler, result->tile, job->combine, (Operand[]){collected[i], memory});
+    }
+    return results;
+}
+
+// Makes the output of `total` partial results, of which each `parts` in a row have one box.
+static void combine_last(const Run *run, const Piece *partials, int total, int parts) {
+    const Job *job = run->job;
+    Assembler *assembler = run->m->assembler;
+    g_autofree Box *shares = g_new(Box, total);
+    g_autofree int *tiles = g_new(int, total);
+    g_autofree Operand *collected = g_new(Operand, total);
     int count = 0;
     assembler_step(assembler, STEP_EXCHANGE, run->name, job->origin, 0);
-    for (int task = first; task < end; task += job->parts) {
-        const Box *box = &run->partials[task].box;
-        int64_t sharers = worthwhile_parts(box_count(box) * dtype_size(job->partial_dtype), job->parts);
-        g_autoptr(GArray) blocks = list_blocks(box, linear_block(box_dims(box), job->order, sharers));
+    for (const Piece *first = partials; first < partials + total; first += parts) {
+        g_autoptr(GArray) blocks = list_shares(job, &first->box, parts);
         for (int i = 0; i < (int)blocks->len; i++, count++) {
             shares[count] = g_array_index(blocks, Box, i);
-            tiles[count] = run->tiles[task + i];
-            collected[count] = collect_partials(run, task, &shares[count], tiles[count]);
+            tiles[count] = first[i].tile;
+            collected[count] = collect_partials(run, first, parts, &shares[count], tiles[count]);
         }
     }
     int first_late = job->feed_count - job->late_feeds;
@@ -152,6 +211,20 @@ static void combine_phase(const Run *run, int first, int end) {
         operands[1 + job->late_feeds] = place_output(run, 0, &shares[i], tiles[i], offered);
         job->emit_combine(job, assembler, tiles[i], operands);
     }
+}
+
+// Combines the partial results of tasks [first, end).
+static void combine_phase(const Run *run, int first, int end) {
+    const Job *job = run->job;
+    const Piece *partials = run->partials + first;
+    int runs =
+        plan_combining(run->m->device, box_dims(&partials->box), job->order, job->partial_dtype, job->parts).runs;
+    if (runs == 1) {
+        combine_last(run, partials, end - first, job->parts);
+        return;
+    }
+    g_autoptr(GArray) fewer = combine_runs(run, partials, end - first, runs);
+    combine_last(run, (const Piece *)fewer->data, (int)fewer->len, runs);
 }
 
 void lower_job(Mapper *m, const Job *job) {

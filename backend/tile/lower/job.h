@@ -23,6 +23,7 @@ struct Job {
     int output_count;
     Dims order; // of the first output's axes in memory
     DType partial_dtype;
+    ScalarOp combine; // how partial results are joined
 
     // The box of a feed that a task reads. For a late feed, only the output's axes of the task are given.
     Box (*reads)(const Job *job, int feed, const Box *task);
@@ -34,6 +35,15 @@ struct Job {
 };
 
 void lower_job(Mapper *m, const Job *job);
+
+// How the partial results for one box of the output are combined.
+typedef struct {
+    int runs;      // if above 1, the parts are first combined in so many runs, and then those
+    double cycles; // modelled
+    int64_t bytes; // that a tile receives and writes
+} Combining;
+
+Combining plan_combining(const Device *device, Dims extents, Dims order, DType dtype, int64_t parts);
 
 // An `emit_combine` for a job with no late feeds. OP_OR joins the bits of elements of any type.
 void emit_reduction(Assembler *assembler, int tile, ScalarOp op, Operand *operands);

@@ -2,6 +2,7 @@
 #include "backend/tile/lower/mapper.h"
 
 #include "backend/tile/cost/cycles.h"
+#include "backend/tile/lower/reformulate.h"
 #include "ir/builder.h"
 
 enum {
@@ -44,5 +45,5 @@ bool split_long_rows(Graph *graph, const Device *device, GError **error) {
     while (any_long_rows(graph, device))
         if (!graph_rewrite(graph, split_node, (void *)device, 0, error))
             return false;
-    return true;
+    return reformulate_for_tiles(graph, device, error); // for what has no decomposition, or is still too large
 }

@@ -2,7 +2,7 @@
 // an earlier buffer, or an earlier run, left there.
 #include "backend/tile/simulator/simulator.h"
 
-#include "backend/fused/contractions.h"
+#include "backend/fused/half_partials.h"
 
 #include <string.h>
 
@@ -81,12 +81,21 @@ static bool is_written(View shadow) {
     return true;
 }
 
+// Of one group, for a kernel whose second operand is weights in panels; or else -1.
+static int64_t panel_columns(const Kernel *kernel) {
+    const Op *op = &kernel->op;
+    if (op->primitive == &gemm_primitive)
+        return ((const GemmAttrs *)op->attrs)->columns;
+    if (op->primitive == &half_partials_primitive)
+        return ((const HalfPartialsAttrs *)op->attrs)->columns;
+    if (op->primitive == &direct_conv_primitive)
+        return ((const PackedConvAttrs *)op->attrs)->columns / kernel->operands[1].type.dims[0];
+    return -1;
+}
+
 // The columns that fill up the last panel of a product's weights affect nothing, so they may be unwritten.
 static bool are_panels_written(const Kernel *kernel, View shadow) {
-    int64_t groups = shadow.type.dims[0], panels = shadow.type.dims[1];
-    int64_t columns = kernel->op.primitive == &gemm_primitive
-                          ? ((const GemmAttrs *)kernel->op.attrs)->columns
-                          : ((const PackedConvAttrs *)kernel->op.attrs)->columns / groups;
+    int64_t panels = shadow.type.dims[1], columns = panel_columns(kernel);
     if (type_count(&shadow.type) == 0)
         return is_written(shadow);
     View last = shadow;
@@ -100,7 +109,7 @@ static bool are_panels_written(const Kernel *kernel, View shadow) {
 static bool check_vertex(const MemoryCheck *check, const Vertex *vertex, GError **error) {
     const Kernel *kernel = program_kernel(check->program, vertex->kernel);
     const Address *addresses = vertex_addresses(check->program, vertex);
-    bool has_panels = kernel->op.primitive == &gemm_primitive || kernel->op.primitive == &direct_conv_primitive;
+    bool has_panels = panel_columns(kernel) >= 0;
     for (int i = 0; i < kernel_operand_count(kernel); i++) {
         View shadow = shadow_view(check, &kernel->operands[i], addresses[i]);
         if (i >= kernel->op.input_count)

@@ -120,13 +120,13 @@ static Program *broadcast_program(Device device) {
 TEST(steps_cost_their_busiest_tile) {
     g_autoptr(Program) program = broadcast_program(test_device("mk2", 3));
     g_autofree StepCost *costs = account_cycles(program);
-    ck_assert_int_eq(costs[0].host, 1004); // the tile's 4 bytes a cycle, and 4 to begin
-    ck_assert_int_eq(costs[1].exchange, 1004);
+    ck_assert_int_eq(costs[0].host, 11704 + 1004);   // 8.8 us; then the tile's 4 bytes a cycle, and 4 to begin
+    ck_assert_int_eq(costs[1].exchange, 697 + 1004); // 524 ns to the other chip
     ck_assert_int_eq(costs[1].sync, 90);
     ck_assert_int_eq(costs[1].bytes_moved, 12000);
     ck_assert_int_eq(costs[1].link_bytes, 4000);
-    ck_assert_int_eq(costs[2].compute, 60 + 504); // 500 vectors, rounded up to six workers
-    ck_assert_int_eq(program_cycles(program), 2 * (90 + 1004) + 564);
+    ck_assert_int_eq(costs[2].compute, 138 + 60 + 504); // 500 vectors, rounded up to six workers
+    ck_assert_int_eq(program_cycles(program), 2 * (90 + 1004) + 11704 + 697 + 702);
 }
 
 TEST(slow_links_set_the_pace) {
@@ -136,15 +136,16 @@ TEST(slow_links_set_the_pace) {
     device.host_gb_per_s = 4;
     g_autoptr(Program) program = broadcast_program(device);
     g_autofree StepCost *costs = account_cycles(program);
-    ck_assert_int_eq(costs[0].host, 2000);
-    ck_assert_int_eq(costs[1].exchange, 8000);
+    ck_assert_int_eq(costs[0].host, 2 * 8800 + 2000);
+    ck_assert_int_eq(costs[1].exchange, 2 * 524 + 8000);
 }
 
 TEST(every_byte_of_a_tile_has_a_use) {
     g_autoptr(Program) program = broadcast_program(test_device("mk2", 3));
     g_autofree TileMemory *tiles = account_memory(program);
     ck_assert_int_eq(tiles[1].bytes[BUFFER_ACTIVATION], 4000);
-    ck_assert_int_eq(tiles[1].bytes[USE_STATE], 4 + 8 + 2 * 4); // a receive, and a vertex of two operands
-    ck_assert_int_eq(tiles[1].total, 4000 + 20 + 638976 / 32);
-    ck_assert_int_eq(tiles[5].total, 638976 / 32);
+    ck_assert_int_eq(tiles[1].bytes[USE_STATE], 8 + 2 * 4);               // a vertex of two operands
+    ck_assert_int_eq(tiles[5].total, 7 * 128 + 3 * 8);                    // stacks, and three steps
+    ck_assert_int_eq(tiles[1].bytes[USE_CODE], tiles[5].total + 256 + 4); // a codelet, and a receive
+    ck_assert_int_eq(tiles[1].total, 4000 + 16 + tiles[1].bytes[USE_CODE]);
 }

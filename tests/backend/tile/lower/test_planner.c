@@ -32,6 +32,7 @@ static StepCost cost_of(const Program *program, const char *name) {
 
 static StepCost half_matmul_cost(const char *device_name, int batch, int rows, int depth, int columns) {
     Device device = test_device(device_name, 0);
+    device.half_partials = true;
     g_autofree char *text = g_strdup_printf("%%a: f16[%d,%d,%d] = input  %%b: f16[%d,%d,%d] = input"
                                             "%%y = matmul(%%a, %%b)  output %%y",
                                             batch, rows, depth, batch, depth, columns);
@@ -214,10 +215,41 @@ TEST(a_row_is_split_where_it_would_not_fit_or_would_leave_tiles_idle) {
     ck_assert_int_eq(cost_of(many, "normalize").compute, cost_of(many, NULL).compute);
 }
 
+static int64_t device_cycles(const char *text) {
+    Device device = test_device("mk2", 0);
+    g_autoptr(Program) program = planned(text, &device, NULL);
+    StepCost cost = cost_of(program, NULL);
+    return step_cost_total(&cost) - cost.host;
+}
+
+#define SAME_3X3 " groups=1 kernel=[3,3] dilations=[1,1] pads_begin=[1,1] pads_end=[1,1] "
+
+// Both have the same multiply-adds. The strided one writes four times as much.
+TEST(a_strided_transposed_convolution_multiplies_no_zeros) {
+#define OPERANDS "%g: f16[4,256,28,28] = input  %w: f16[256,256,3,3] = input  %y = conv_transpose(%g, %w)" SAME_3X3
+    int64_t plain = device_cycles(OPERANDS "strides=[1,1] size=[28,28]  output %y");
+    ck_assert_int_lt(device_cycles(OPERANDS "strides=[2,2] size=[56,56]  output %y"), plain * 5 / 4);
+}
+
+TEST(the_gradient_of_a_wide_window_costs_about_as_much_as_a_matmul) {
+    int64_t matmul =
+        device_cycles("%g: f16[512,128] = input  %w: f16[128,1200] = input  %y = matmul(%g, %w)  output %y");
+    ck_assert_int_lt(device_cycles("%g: f16[512,128,1,1] = input  %w: f16[128,1,4,300] = input"
+                                   "%y = conv_transpose(%g, %w) groups=1 kernel=[4,300] strides=[1,1] dilations=[1,1]"
+                                   " pads_begin=[0,0] pads_end=[0,0] size=[4,300]  output %y"),
+                     2 * matmul);
+}
+
+TEST(an_f16_reduction_is_split_as_an_f32_one_is) {
+    ck_assert_int_le(device_cycles("%x: f16[1024,1024] = input  %y = reduce(%x) op=add axes=[0]  output %y"),
+                     device_cycles("%x: f32[1024,1024] = input  %y = reduce(%x) op=add axes=[0]  output %y"));
+}
+
 TEST(a_refusal_gives_the_figures) {
     Device device = test_device("mk2", 2);
     g_autoptr(GError) error = NULL;
-    ck_assert(
-        !try_planning("%x: f32[200000] = input  %big = scan(%x) op=mul axis=0  output %big", &device, NULL, &error));
-    assert_error_matches(error, "tile \\d needs \\d+ bytes of its 638976 at step \\d+, scan.*big \\(800000 bytes\\)");
+    ck_assert(!try_planning("%x: f32[200000] = input  %f = slice(%x) begin=[199999] step=[-1] dims=[200000]  %big = "
+                            "add(%x, %f)  output %big",
+                            &device, NULL, &error));
+    assert_error_matches(error, "tile \\d needs \\d+ bytes of its 638976 at step \\d+, .*x \\(\\d+ bytes\\)");
 }
