@@ -43,7 +43,7 @@ Role role_of(const Node *node) {
         {&add_bias_primitive, ROLE_ELEMENTWISE},
         {&concat_primitive, ROLE_SELECTION},
         {&pad_primitive, ROLE_SELECTION},
-        {&fill_padding_primitive, ROLE_SELECTION},
+        {&fill_padding_primitive, ROLE_AVERAGE},
         {&gather_primitive, ROLE_SELECTION},
         {&sort_primitive, ROLE_SELECTION},
         {&unpool_primitive, ROLE_AVERAGE},

@@ -214,7 +214,9 @@ static Width width_of(const Planner *p, const Node *node) {
         return (Width){true, true};
     if (p->options->stores_halves)
         return width_on_tiles(p, node);
-    bool wide = role != ROLE_SELECTION || reads_any_wide(p, node, true);
+    // A cache is written where it lies, in its own type.
+    bool writes_input = made_by(result, &scatter_primitive) && made_by(view_root(node->inputs[0]), &input_primitive);
+    bool wide = role != ROLE_SELECTION || (!writes_input && reads_any_wide(p, node, true));
     return (Width){wide, wide};
 }
 

@@ -182,6 +182,12 @@ static Value *recognise_attention(Builder *b, Node *node, G_GNUC_UNUSED void *da
                    .mask = scores.mask ? by_head(b, scores.mask, batched) : NULL,
                    .scale = scores.scale,
                    .nan_to_zero = guarded != NULL};
+    Value *half_key = scores.length ? before_widening(b, a.key) : NULL;
+    Value *half_value = half_key ? before_widening(b, a.value) : NULL;
+    if (half_value) {
+        a.key = half_key;
+        a.value = half_value;
+    }
     Value *key = before_repeating(b, a.key), *value = key ? before_repeating(b, a.value) : NULL;
     if (value && dim_of(key, 1) == dim_of(value, 1)) {
         a.key = key;

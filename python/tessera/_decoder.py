@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import json
 import operator
 import os
@@ -19,7 +20,7 @@ from tessera._session import InferenceSession, NodeArg
 
 # The most tokens in one run. Longer runs are no faster, and take more memory.
 CHUNK = 256
-DECODER_FILES = ("model.tsx", "decoder_model_merged.onnx", "model.onnx", "decoder_with_past_model.onnx")
+DECODER_FILES = ("decoder_model_merged.onnx", "model.onnx", "decoder_with_past_model.onnx", "model.tsx")
 TOKEN_INPUTS = ("input_ids", "decoder_input_ids")
 CROSS_ATTENTION = re.compile(r"encoder|cross")
 RECURRENT = re.compile(r"conv|recurrent|ssm")
@@ -27,8 +28,9 @@ RECURRENT = re.compile(r"conv|recurrent|ssm")
 Array = NDArray[Any]
 
 
-def _dtype(declared: NodeArg) -> np.dtype[Any]:
-    name = declared.type.removeprefix("tensor(").removesuffix(")")
+@functools.cache
+def _dtype(declared: str) -> np.dtype[Any]:
+    name = declared.removeprefix("tensor(").removesuffix(")")
     return np.dtype({"float": "float32", "double": "float64"}.get(name, name))
 
 
@@ -152,12 +154,12 @@ class Decoder:
         for name, given in (named if inputs is None else {next(iter(declared)): inputs, **named}).items():
             if name not in declared:
                 raise UsageError(f"the encoder has no input {name!r}; it takes {', '.join(declared)}")
-            array = np.asarray(given).astype(_dtype(declared[name]), casting="same_kind", copy=False)
+            array = np.asarray(given).astype(_dtype(declared[name].type), casting="same_kind", copy=False)
             feed[name] = array[None] if array.ndim < len(declared[name].shape) else array
         if "input_ids" in feed:
             self._checked_ids(feed["input_ids"])
             if "attention_mask" in declared:
-                feed.setdefault("attention_mask", np.ones(feed["input_ids"].shape, _dtype(declared["attention_mask"])))
+                feed.setdefault("attention_mask", np.ones(feed["input_ids"].shape, _dtype(declared["attention_mask"].type)))
         hidden = self._encoder.run(None, feed)[0]
         if len(hidden) != 1:
             raise UsageError(f"a decoder follows one sequence, and the encoder was given {len(hidden)}")
@@ -279,7 +281,7 @@ class Decoder:
         is_opening = self._is_opening()
         session = self._opener if is_opening and self._opener else self._session
         feed = {
-            each.name: np.asarray(self._input(each, tokens, is_opening), _dtype(each)) for each in session.get_inputs()
+            each.name: np.asarray(self._input(each, tokens, is_opening), _dtype(each.type)) for each in session.get_inputs()
         }
         if not is_opening:
             return np.asarray(session.run([self._logits.name], feed)[0])

@@ -58,7 +58,11 @@ static Rows rows_of_item(const Round *round, int operand, int64_t item, int64_t 
                   keys.end - keys.begin, size * view->strides[2], size * view->type.dims[3]};
 }
 
+// Turn by turn it takes a row from each quarter, since memory serves four streams faster than one.
 INLINE void prefetch_row(const Rows *rows, int64_t row) {
+    int64_t quarter = rows->count >> 2;
+    if (row < 4 * quarter)
+        row = (row & 3) * quarter + (row >> 2);
     for (int64_t i = 0; row < rows->count && i < rows->bytes; i += LINE)
         __builtin_prefetch(rows->first + row * rows->stride + i, 0, 2);
 }
@@ -82,7 +86,8 @@ INLINE Vec sum_each(Vec *sums) {
 // The products of a query with LANES keys, of which those past `count` repeat the last.
 INLINE Vec dot_products(const float *q, float scale, int64_t depth, const char *keys, int64_t stride, int64_t count,
                         bool halves) {
-    Vec sums[LANES] = {0};
+    Vec sums[LANES];
+    UNROLL for (int k = 0; k < LANES; k++) sums[k] = splat(0);
     int64_t i = 0;
     for (; i + LANES <= depth; i += LANES) {
         Vec x = load(q + i) * scale;
@@ -125,10 +130,15 @@ INLINE void multiply_by_keys(Heads *h, Rows keys, bool halves) {
 
 INLINE void mix_columns(const Heads *h, Rows values, int64_t column, int rows, int vectors, int64_t lanes,
                         bool halves) {
-    Vec sums[ROWS][VECTORS] = {0};
-    Rows upcoming = column == 0 ? h->upcoming : (Rows){0};
+    Vec sums[ROWS][VECTORS];
+    UNROLL for (int r = 0; r < rows; r++) UNROLL for (int v = 0; v < vectors; v++) sums[r][v] = splat(0);
+    // The first two passes over the values share the fetching.
+    Rows upcoming = h->upcoming;
+    int halved = h->p->width >= 2 * VECTORS * LANES;
+    int64_t first = column == 0 ? 0 : halved && column == VECTORS * LANES ? (values.count + 1) >> 1 : upcoming.count;
     for (int64_t key = 0; key < values.count; key++) {
-        prefetch_row(&upcoming, key);
+        if (!(key & halved))
+            prefetch_row(&upcoming, first + (key >> halved));
         UNROLL for (int v = 0; v < vectors; v++) {
             Vec value = load_cached(values.first + key * values.stride, column + v * LANES, lanes, halves);
             UNROLL for (int r = 0; r < rows; r++) sums[r][v] = mul_add(splat(h->weights[r][key]), value, sums[r][v]);

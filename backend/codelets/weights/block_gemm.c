@@ -11,6 +11,9 @@ enum {
     TILE_ROWS = REGISTERS == 32 ? 6 : 4,
     VECTORS = 2,
     STRIP = VECTORS * LANES,
+    MOST_STREAMS = 4,               // strips that a tile of few rows reads at once: see multiply_few_rows
+    AHEAD = 512,                   // how far it prefetches, in bytes
+    LONG_PART_BYTES = 512 << 10,
     FEW_ROWS = 3,                   // up to this many, the time goes into reading the weights
     ROW_BLOCK_BYTES = 192 << 10,    // of rounded rows, which stay in the second-level cache while the weights go by
     ACTIVATED_COLUMNS = 16 * PANEL, // at a time, while they are still in the cache
@@ -149,14 +152,20 @@ typedef struct {
     Products products;
 } Shape;
 
+INLINE int streams_for(int64_t rows) {
+    return rows == 1 ? MOST_STREAMS : rows == 2 ? MOST_STREAMS / 2 : 1;
+}
+
 typedef struct {
     const NarrowGemm *gemm;
     const Run *runs;
     int64_t run_length, run_count, row, column;
+    int64_t stream_gap, end; // in columns: from one stream to the next, and where they stop
     const char *prefetch; // with many rows, the tiles of a strip share the fetching of the next
     int64_t prefetch_step;
 } Tile;
 
+#define EACH_STREAM UNROLL for (int s = 0; s < streams_for(t.rows); s++)
 #define EACH_ROW UNROLL for (int r = 0; r < t.rows; r++)
 #define EACH_VECTOR UNROLL for (int v = 0; v < VECTORS; v++)
 #define SUM(array) array[r * VECTORS + v]
@@ -195,14 +204,14 @@ INLINE Vec sum_as_float(Shape t, Vec sum) {
 }
 
 // BLOCK_GRAIN steps of k, from number `first` of the run. Vector v's words are at words + v * gap.
-INLINE void sum_grain(Shape t, Vec *sums, const Run *runs, int first, const char *words, int64_t gap, int64_t ahead) {
+INLINE void sum_grain(Shape t, Vec *sums, const Run *runs, int first, const char *words, int64_t gap) {
     int fields = 8 / t.bits;
     UNROLL for (int line = 0; line < t.bits / 2; line++, words += 4 * PANEL) {
         UVec packed[VECTORS];
         EACH_VECTOR {
             packed[v] = load_words(words + v * gap);
             if (t.rows <= FEW_ROWS && v * LANES % PANEL == 0)
-                __builtin_prefetch(words + v * gap + ahead, 0, 2);
+                __builtin_prefetch(words + v * gap + AHEAD, 0, 2);
         }
         UNROLL for (int field = 0; field < fields; field++) {
             Vec codes[VECTORS];
@@ -215,52 +224,69 @@ INLINE void sum_grain(Shape t, Vec *sums, const Run *runs, int first, const char
     }
 }
 
-INLINE void run_tile(Shape t, Tile *tile) {
-    const NarrowGemm *g = tile->gemm;
+// Where a strip's weights are, from the first stream's.
+typedef struct {
+    int64_t offset, panel_gap;
+} Stream;
+
+// Adds one run of k to the totals of one strip.
+INLINE void add_run(Shape t, Vec *totals, const Run *runs, const Tile *tile, const WeightLayout *layout, BlockBytes bytes,
+                    const char *block, const char *words, int64_t panel_gap) {
+    int64_t lane = lane_of_vector(tile->column, 0, VECTORS), lane_gap = LANES % PANEL, gap = panel_gap + 4 * lane_gap;
+    Vec sums[TILE_ROWS * VECTORS], scales[VECTORS];
+    EACH_ROW EACH_VECTOR SUM(sums) = splat_bits(&runs[r].start);
+    sum_grain(t, sums, runs, 0, words + 4 * lane, gap);
+    if (__builtin_expect(tile->run_length == RUN, true))
+        sum_grain(t, sums, runs, BLOCK_GRAIN, words + BLOCK_GRAIN * PANEL * t.bits / 8 + 4 * lane, gap);
+    EACH_VECTOR {
+        const char *parameters = block + v * panel_gap + bytes.scales_at;
+        scales[v] = load_numbers(layout->scales, parameters, lane + v * lane_gap);
+        if (t.rows <= FEW_ROWS && v * LANES % PANEL == 0)
+            __builtin_prefetch(parameters + AHEAD, 0, 2);
+    }
+    EACH_ROW {
+        Vec scale = splat(runs[r].scale);
+        EACH_VECTOR SUM(totals) = accumulate(sum_as_float(t, SUM(sums)), scales[v] * scale, SUM(totals));
+    }
+    if (layout->zero_points) {
+        EACH_VECTOR scales[v] *= load_shifts(layout, t.bits, block + v * panel_gap + bytes.zero_points_at, lane + v * lane_gap);
+        EACH_ROW EACH_VECTOR SUM(totals) = accumulate(splat(runs[r].sum), scales[v], SUM(totals));
+    }
+}
+
+// A stream that has passed the end repeats the first, and stores nothing.
+INLINE void run_tile(Shape t, Tile *given) {
+    const Tile tile = *given;
+    const NarrowGemm *g = tile.gemm;
     const WeightLayout layout = *g->layout;
     const BlockBytes bytes = g->bytes;
-    const char *block = panel_of_vector(g, tile->column, 0), *words = block, *prefetch = tile->prefetch;
-    int64_t panel_gap = LANES == PANEL ? panel_of_vector(g, tile->column, 1) - block : 0;
-    int64_t lane = lane_of_vector(tile->column, 0, VECTORS), lane_gap = LANES % PANEL;
-    int64_t gap = panel_gap + 4 * lane_gap, ahead = ceil_div(STRIP, PANEL) * g->panel_bytes;
-    int64_t grain_bytes = BLOCK_GRAIN * PANEL * t.bits / 8, step = tile->prefetch_step;
-    bool whole_runs = tile->run_length == RUN;
-    Vec totals[TILE_ROWS * VECTORS], sums[TILE_ROWS * VECTORS], results[TILE_ROWS * VECTORS];
-    EACH_ROW EACH_VECTOR SUM(totals) = splat(0);
-    for (const Run *runs = tile->runs, *end = runs + tile->run_count * t.rows; runs < end; runs += t.rows) {
-        EACH_ROW EACH_VECTOR SUM(sums) = splat_bits(&runs[r].start);
-        sum_grain(t, sums, runs, 0, words + 4 * lane, gap, ahead);
-        words += grain_bytes;
-        if (__builtin_expect(whole_runs, true)) {
-            sum_grain(t, sums, runs, BLOCK_GRAIN, words + 4 * lane, gap, ahead);
-            words += grain_bytes;
-        }
+    const char *block = panel_of_vector(g, tile.column, 0), *words = block, *prefetch = tile.prefetch;
+    Stream streams[MOST_STREAMS];
+    Vec totals[MOST_STREAMS][TILE_ROWS * VECTORS], results[TILE_ROWS * VECTORS];
+    EACH_STREAM {
+        int64_t column = tile.column + (tile.column + s * tile.stream_gap < tile.end ? s * tile.stream_gap : 0);
+        const char *panel = panel_of_vector(g, column, 0);
+        streams[s] = (Stream){s ? panel - block : 0, LANES == PANEL ? panel_of_vector(g, column, 1) - panel : 0};
+        EACH_ROW EACH_VECTOR SUM(totals[s]) = splat(0);
+    }
+    int64_t run_bytes = tile.run_length * PANEL * t.bits / 8;
+    for (const Run *runs = tile.runs, *end = runs + tile.run_count * t.rows; runs < end; runs += t.rows) {
+        EACH_STREAM add_run(t, totals[s], runs, &tile, &layout, bytes, block + streams[s].offset,
+                            words + streams[s].offset, streams[s].panel_gap);
         if (t.rows > FEW_ROWS) {
             UNROLL for (int line = 0; line < 2; line++) __builtin_prefetch(prefetch + 64 * line, 0, 2);
-            prefetch += step;
+            prefetch += tile.prefetch_step;
         }
-        Vec scales[VECTORS];
-        EACH_VECTOR {
-            const char *parameters = block + v * panel_gap + bytes.scales_at;
-            scales[v] = load_numbers(layout.scales, parameters, lane + v * lane_gap);
-            if (t.rows <= FEW_ROWS && v * LANES % PANEL == 0)
-                __builtin_prefetch(parameters + ahead, 0, 2);
-        }
-        EACH_ROW {
-            Vec scale = splat(runs[r].scale);
-            EACH_VECTOR SUM(totals) = accumulate(sum_as_float(t, SUM(sums)), scales[v] * scale, SUM(totals));
-        }
-        if (layout.zero_points) {
-            EACH_VECTOR scales[v] *=
-                load_shifts(&layout, t.bits, block + v * panel_gap + bytes.zero_points_at, lane + v * lane_gap);
-            EACH_ROW EACH_VECTOR SUM(totals) = accumulate(splat(runs[r].sum), scales[v], SUM(totals));
-        }
+        words += run_bytes;
         if (words == block + bytes.scales_at)
             words = block += bytes.size;
     }
-    tile->prefetch = prefetch;
-    EACH_ROW EACH_VECTOR SUM(results) = SUM(totals);
-    store_sums(g, results, t.rows, VECTORS, tile->row, tile->column);
+    given->prefetch = prefetch;
+    EACH_STREAM {
+        EACH_ROW EACH_VECTOR SUM(results) = SUM(totals[s]);
+        if (s == 0 || tile.column + s * tile.stream_gap < tile.end)
+            store_sums(g, results, t.rows, VECTORS, tile.row, tile.column + s * tile.stream_gap);
+    }
 }
 
 // clang-format off
@@ -286,6 +312,18 @@ static void (*const microkernels[WEIGHT_FORMATS][TILE_ROWS + 1])(Tile *tile) = {
 
 // ---- Blocks of rows
 
+// A core reads memory a third faster from four places that are far apart than from one. So the columns are cut into
+// streams, and a tile takes a strip from each.
+static void multiply_few_rows(const BlockGemmState *s, const NarrowGemm *g, Range rows, Range columns, Run *runs) {
+    int64_t count = rows.end - rows.begin, width = columns.end - columns.begin;
+    round_rows(s, g->a + rows.begin * g->a_stride, count, runs);
+    Tile tile = {g, runs, s->run_length, s->runs, rows.begin, columns.begin,
+                 round_up(ceil_div(width, streams_for(count)), MAX(STRIP, PANEL)), columns.end};
+    for (; tile.column < MIN(columns.begin + tile.stream_gap, columns.end); tile.column += STRIP)
+        microkernels[g->layout->format][count](&tile);
+    activate_rows(&g->activation, g->c + rows.begin * g->c_stride + columns.begin, count, width, g->c_stride);
+}
+
 static void multiply_block(const BlockGemmState *s, const NarrowGemm *g, Range rows, Range columns, Run *runs) {
     // Rows are shared evenly between tiles: `tall` of them have one more than `low`.
     int64_t count = rows.end - rows.begin, tiles = ceil_div(count, TILE_ROWS), low = count / tiles,
@@ -294,7 +332,7 @@ static void multiply_block(const BlockGemmState *s, const NarrowGemm *g, Range r
         round_rows(s, g->a + (rows.begin + row) * g->a_stride, low + (i < tall), runs + row * s->runs);
 
     int64_t strip_bytes = ceil_div(STRIP, PANEL) * g->panel_bytes;
-    Tile tile = {g, .run_length = s->run_length, .run_count = s->runs,
+    Tile tile = {g, .run_length = s->run_length, .run_count = s->runs, .stream_gap = g->columns,
                  .prefetch_step = MIN(ceil_div(strip_bytes, MAX(tiles * s->runs, 1)), 128)};
     for (int64_t first = columns.begin; first < columns.end; first += ACTIVATED_COLUMNS) {
         int64_t end = MIN(first + ACTIVATED_COLUMNS, columns.end);
@@ -319,8 +357,8 @@ static void run_block_gemm(const PreparedKernel *prepared, char *const *operands
         point_at_matrix(&g, prepared->kernel, operands, batch);
         for (int64_t i = 0; i < blocks; i++) {
             Range block = range_of_part(rows, blocks, i);
-            multiply_block(s, &g, (Range){mine.rows.begin + block.begin, mine.rows.begin + block.end}, mine.columns,
-                           worker->scratch);
+            block = (Range){mine.rows.begin + block.begin, mine.rows.begin + block.end};
+            (block.end - block.begin <= FEW_ROWS ? multiply_few_rows : multiply_block)(s, &g, block, mine.columns, worker->scratch);
         }
     }
 }
@@ -343,6 +381,10 @@ static bool prepare_block_gemm(const Kernel *kernel, int threads, PreparedKernel
         s->order[i] = i / per_word * per_word + i % 4 * (per_word / 4) + i % per_word / 4;
     s->split.row_grain = dims[1] > 4 * TILE_ROWS ? 2 : dims[1];
     prepared->parts = split_matmul(&s->split, dims[2] / 4, threads);
+    // Short streams are slow, so a thread gets more than one part only if each is still long.
+    int64_t long_parts = attrs->columns / PANEL * s->gemm.panel_bytes / LONG_PART_BYTES / threads * threads;
+    if (dims[1] <= FEW_ROWS && prepared->parts == s->split.column_parts)
+        prepared->parts = s->split.column_parts = (int)MIN(prepared->parts, MAX(long_parts, threads));
     prepared->scratch_bytes = s->block_rows * row_bytes;
     prepared->run = run_block_gemm;
     return true;

@@ -1,6 +1,5 @@
 // One program for every length of a state must compute what a program for each length does, whatever the padding holds.
 #include "api/session/internal.h"
-#include "ir/constant.h"
 #include "tests/support/sessions.h"
 
 #include <math.h>
@@ -149,6 +148,34 @@ REPEATED_TEST(a_padded_program_computes_what_an_exact_one_does, 2 * G_N_ELEMENTS
     ck_assert(is_noted != cases[which].is_padded || is_partly_padded);
     ck_assert(!cases[which].is_padded || g_hash_table_size(twins.programs) == 2);
     ck_assert(!cases[which].kernel || has_kernel(twins.kept->whole->program, cases[which].kernel));
+}
+
+// So a token's cost does not follow the capacity.
+REPEATED_TEST(nothing_but_the_append_and_attention_touches_the_cache, 3) {
+    static const char *const types[] = {"f32", "f32", "f16"};
+    g_autofree char *text = g_strdup_printf(
+        "opset 18 (x: %s[1,4,n,16], past: %s[1,2,t,16]) -> (y, all) { zero = i64[1] {0}; one = i64[1] {1};"
+        "two = i64[1] {2}; new = Slice(x, zero, two, one); all = Concat(past, new) axis=2; u = Unsqueeze(all, two);"
+        "twice = i64[3] {2,1,1}; e = Expand(u, twice); heads = i64[4] {1,4,-1,16}; v = Reshape(e, heads);"
+        "k = Transpose(v) perm=[0,1,3,2]; s = MatMul(x, k); p = Softmax(s); y = MatMul(p, v); }",
+        types[_i], types[_i]);
+    CompileOptions options = test_options("host");
+    options.state = (char *[]){"past=all", NULL};
+    options.half_state = _i == 1;
+    g_autoptr(Session) session = session_of(text, &options);
+    g_autofree char *input = g_strdup_printf("%s[1,4,1,16] random", types[_i]);
+    g_autoptr(GArray) outputs = try_run(session, input, NULL);
+    const Program *program = session->whole->program;
+    for (guint i = 0; i < program->vertices->len; i++) {
+        const Vertex *vertex = program_vertex(program, i);
+        const Kernel *kernel = program_kernel(program, vertex->kernel);
+        const Address *addresses = vertex_addresses(program, vertex);
+        if (kernel->op.primitive == &scatter_primitive)
+            ck_assert(memcmp(&addresses[0], &addresses[3], sizeof *addresses) == 0);
+        else
+            ck_assert_int_le(type_count(&kernel->operands[kernel->op.input_count].type), 64);
+    }
+    ck_assert(has_kernel(program, "scatter") && has_kernel(program, "attention"));
 }
 
 TEST(a_full_cache_moves_to_a_larger_one) {
