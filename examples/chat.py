@@ -58,7 +58,9 @@ def main() -> None:
         decoder.rewind(len(fed) - kept)
         logits = decoder.feed(prompt[kept:])
         streamer, answer = TextStreamer(tokenizer), list[int]()
-        while len(answer) < args.longest and (token := sample(logits, args.temperature, random)) != tokenizer.eos_token_id:
+        while (
+            len(answer) < args.longest and (token := sample(logits, args.temperature, random)) != tokenizer.eos_token_id
+        ):
             streamer.put(np.array([token]))
             answer.append(token)
             logits = decoder.feed([token])

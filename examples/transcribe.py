@@ -42,7 +42,10 @@ def words(decoder: tessera.Decoder, config: dict[str, Any]) -> Iterator[int]:
     logits = decoder.feed([config["decoder_start_token_id"]])
     prompt = [config["no_timestamps_token_id"]]
     if config.get("is_multilingual"):
-        prompt[:0] = max(config["lang_to_id"].values(), key=lambda token: logits[token]), config["task_to_id"]["transcribe"]
+        prompt[:0] = (
+            max(config["lang_to_id"].values(), key=lambda token: logits[token]),
+            config["task_to_id"]["transcribe"],
+        )
     logits = decoder.feed(prompt)
     while decoder.length != decoder.context:
         logits[config["suppress_tokens"]] = -np.inf
@@ -64,7 +67,7 @@ def main() -> None:
     folder = exported(args.model)
     processor, decoder = WhisperProcessor.from_pretrained(folder), tessera.Decoder(folder)
     config = json.loads((folder / "generation_config.json").read_text())
-    streamer = TextStreamer(processor.tokenizer, skip_special_tokens=True)
+    streamer = TextStreamer(processor.tokenizer, skip_special_tokens=True, clean_up_tokenization_spaces=False)
     for start in range(0, len(sound), RATE * WINDOW_SECONDS):
         window = sound[start : start + RATE * WINDOW_SECONDS]
         decoder.encode(processor(window, sampling_rate=RATE, return_tensors="np").input_features)

@@ -10,7 +10,7 @@
 
 typedef struct {
     Value *query, *transposed_key, *mask;
-    double scale;
+    double scale, softcap;
     Value *length; // of the real keys, if they are padded
 } Scores;
 
@@ -44,7 +44,14 @@ static Value *before_scale(Value *value, double *scale) {
 
 static bool match_product(Value *value, Scores *scores) {
     scores->scale = 1;
+    scores->softcap = 0;
     value = before_regrouping(before_scale(before_regrouping(value), &scores->scale));
+    if (is_map(value, OP_TANH) && has_one_reader(value)) { // cap * tanh(x) is a softcap of cap * x
+        scores->softcap = scores->scale;
+        value = value->node->inputs[0];
+        for (int factors = 0; factors < 2; factors++)
+            value = before_regrouping(before_scale(value, &scores->scale));
+    }
     if (!is_private(value, &matmul_primitive))
         return false;
     scores->query = before_scale(value->node->inputs[0], &scores->scale);
@@ -90,6 +97,19 @@ static bool match_scores(Builder *b, Value *value, Scores *scores) {
             return true;
     }
     return false;
+}
+
+// Some also clamp their masked scores to that float, which can likewise be done to the mask alone.
+static bool match_clamped(Builder *b, Value *value, Scores *scores) {
+    double low;
+    Value **in = value->node->inputs;
+    if (!scores->length || !is_map(value, OP_MAX) || !has_one_reader(value) || !uniform_number(in[1], &low) ||
+        low > -FLT_MAX)
+        return match_scores(b, value, scores);
+    if (!match_scores(b, in[0], scores) || !scores->mask)
+        return false;
+    scores->mask = build_broadcast(b, build_binary_number(b, OP_MAX, unbroadcast(scores->mask), low), dims_of(value));
+    return true;
 }
 
 // select(is_nan(p), 0, p), where those are p's only readers, gives p.
@@ -169,7 +189,7 @@ static Value *recognise_attention(Builder *b, Node *node, G_GNUC_UNUSED void *da
     const SoftmaxAttrs *softmax = weights->node->op.attrs;
     Value *masked = before_filling(weights->node->inputs[0], scores.length, -1, true);
     if (softmax->log || softmax->axis != rank_of(weights) - 1 || !masked ||
-        !match_scores(b, before_regrouping(masked), &scores) || dtype_of(scores.query) != DT_F32 ||
+        !match_clamped(b, before_regrouping(masked), &scores) || dtype_of(scores.query) != DT_F32 ||
         scores.transposed_key->is_constant || values->is_constant) // weights are better packed once, by gemm
         return NULL;
 
@@ -181,6 +201,7 @@ static Value *recognise_attention(Builder *b, Node *node, G_GNUC_UNUSED void *da
                    .value = by_head(b, values, batched),
                    .mask = scores.mask ? by_head(b, scores.mask, batched) : NULL,
                    .scale = scores.scale,
+                   .softcap = scores.softcap,
                    .nan_to_zero = guarded != NULL};
     Value *half_key = scores.length ? before_widening(b, a.key) : NULL;
     Value *half_value = half_key ? before_widening(b, a.value) : NULL;
@@ -208,6 +229,17 @@ static Value *finish_node(Builder *b, Node *node, G_GNUC_UNUSED void *data) {
     return has_spans ? reading_halves(b, node) : NULL;
 }
 
+static void note_unfused(const Graph *graph, GPtrArray *notes) {
+    FOR_EACH_NODE (node, graph)
+        if (notes && node->op.primitive == &fill_padding_primitive &&
+            ((const FillPaddingAttrs *)node->op.attrs)->lowest) {
+            g_ptr_array_add(notes, g_strdup_printf("the softmax \"%s\" is not fused as attention, so its time follows "
+                                                   "the capacity of the state, and not its length",
+                                                   node->origin ? node->origin : ""));
+            return;
+        }
+}
+
 static bool has_node(const Graph *graph, const Primitive *primitive) {
     FOR_EACH_NODE (node, graph)
         if (node->op.primitive == primitive)
@@ -220,5 +252,6 @@ bool attention_pass(Graph *graph, const PassOptions *options, GError **error) {
     if (!options->stores_halves && has_node(graph, &softmax_primitive) &&
         !graph_rewrite(graph, recognise_attention, NULL, 0, error))
         return false;
+    note_unfused(graph, options->notes);
     return !(is_padded || has_node(graph, &attention_primitive)) || graph_rewrite(graph, finish_node, NULL, 0, error);
 }

@@ -159,7 +159,9 @@ class Decoder:
         if "input_ids" in feed:
             self._checked_ids(feed["input_ids"])
             if "attention_mask" in declared:
-                feed.setdefault("attention_mask", np.ones(feed["input_ids"].shape, _dtype(declared["attention_mask"].type)))
+                feed.setdefault(
+                    "attention_mask", np.ones(feed["input_ids"].shape, _dtype(declared["attention_mask"].type))
+                )
         hidden = self._encoder.run(None, feed)[0]
         if len(hidden) != 1:
             raise UsageError(f"a decoder follows one sequence, and the encoder was given {len(hidden)}")
@@ -281,7 +283,8 @@ class Decoder:
         is_opening = self._is_opening()
         session = self._opener if is_opening and self._opener else self._session
         feed = {
-            each.name: np.asarray(self._input(each, tokens, is_opening), _dtype(each.type)) for each in session.get_inputs()
+            each.name: np.asarray(self._input(each, tokens, is_opening), _dtype(each.type))
+            for each in session.get_inputs()
         }
         if not is_opening:
             return np.asarray(session.run([self._logits.name], feed)[0])

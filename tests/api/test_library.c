@@ -178,9 +178,10 @@ REPEATED_TEST(the_example_runs_against_either_library, 2) {
 TEST(the_decoder_example_feeds_each_token_once) {
     enter_scratch_folder();
     write_model(
-        "decoder.onnx", "(input_ids: i64[1,n], \"past_key_values.0\": i64[1,t]) -> (logits, \"present.0\") {"
-                        "\"present.0\" = Concat(\"past_key_values.0\", input_ids) axis=1; sum = ReduceSum(\"present.0\");"
-                        "seven = i64[] {7}; next = Mod(sum, seven); values = f32[2] {0,1}; logits = OneHot(next, seven, values); }");
+        "decoder.onnx",
+        "(input_ids: i64[1,n], \"past_key_values.0\": i64[1,t]) -> (logits, \"present.0\") {"
+        "\"present.0\" = Concat(\"past_key_values.0\", input_ids) axis=1; sum = ReduceSum(\"present.0\");"
+        "seven = i64[] {7}; next = Mod(sum, seven); values = f32[2] {0,1}; logits = OneHot(next, seven, values); }");
     assert_shell(0, "^5\n3\n6\n5\n",
                  "cc -Wall -Wextra -Werror " SOURCE_ROOT "/examples/generate.c -I" SOURCE_ROOT "/api -L" BUILD_ROOT
                  "/packaging -ltessera -Wl,-rpath," BUILD_ROOT "/packaging -o generate && ./generate decoder.onnx 2 3");

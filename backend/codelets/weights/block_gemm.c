@@ -11,8 +11,8 @@ enum {
     TILE_ROWS = REGISTERS == 32 ? 6 : 4,
     VECTORS = 2,
     STRIP = VECTORS * LANES,
-    MOST_STREAMS = 4,               // strips that a tile of few rows reads at once: see multiply_few_rows
-    AHEAD = 512,                   // how far it prefetches, in bytes
+    MOST_STREAMS = 4, // strips that a tile of few rows reads at once: see multiply_few_rows
+    AHEAD = 512,      // how far it prefetches, in bytes
     LONG_PART_BYTES = 512 << 10,
     FEW_ROWS = 3,                   // up to this many, the time goes into reading the weights
     ROW_BLOCK_BYTES = 192 << 10,    // of rounded rows, which stay in the second-level cache while the weights go by
@@ -161,7 +161,7 @@ typedef struct {
     const Run *runs;
     int64_t run_length, run_count, row, column;
     int64_t stream_gap, end; // in columns: from one stream to the next, and where they stop
-    const char *prefetch; // with many rows, the tiles of a strip share the fetching of the next
+    const char *prefetch;    // with many rows, the tiles of a strip share the fetching of the next
     int64_t prefetch_step;
 } Tile;
 
@@ -230,8 +230,8 @@ typedef struct {
 } Stream;
 
 // Adds one run of k to the totals of one strip.
-INLINE void add_run(Shape t, Vec *totals, const Run *runs, const Tile *tile, const WeightLayout *layout, BlockBytes bytes,
-                    const char *block, const char *words, int64_t panel_gap) {
+INLINE void add_run(Shape t, Vec *totals, const Run *runs, const Tile *tile, const WeightLayout *layout,
+                    BlockBytes bytes, const char *block, const char *words, int64_t panel_gap) {
     int64_t lane = lane_of_vector(tile->column, 0, VECTORS), lane_gap = LANES % PANEL, gap = panel_gap + 4 * lane_gap;
     Vec sums[TILE_ROWS * VECTORS], scales[VECTORS];
     EACH_ROW EACH_VECTOR SUM(sums) = splat_bits(&runs[r].start);
@@ -249,7 +249,8 @@ INLINE void add_run(Shape t, Vec *totals, const Run *runs, const Tile *tile, con
         EACH_VECTOR SUM(totals) = accumulate(sum_as_float(t, SUM(sums)), scales[v] * scale, SUM(totals));
     }
     if (layout->zero_points) {
-        EACH_VECTOR scales[v] *= load_shifts(layout, t.bits, block + v * panel_gap + bytes.zero_points_at, lane + v * lane_gap);
+        EACH_VECTOR scales[v] *=
+            load_shifts(layout, t.bits, block + v * panel_gap + bytes.zero_points_at, lane + v * lane_gap);
         EACH_ROW EACH_VECTOR SUM(totals) = accumulate(splat(runs[r].sum), scales[v], SUM(totals));
     }
 }
@@ -317,8 +318,14 @@ static void (*const microkernels[WEIGHT_FORMATS][TILE_ROWS + 1])(Tile *tile) = {
 static void multiply_few_rows(const BlockGemmState *s, const NarrowGemm *g, Range rows, Range columns, Run *runs) {
     int64_t count = rows.end - rows.begin, width = columns.end - columns.begin;
     round_rows(s, g->a + rows.begin * g->a_stride, count, runs);
-    Tile tile = {g, runs, s->run_length, s->runs, rows.begin, columns.begin,
-                 round_up(ceil_div(width, streams_for(count)), MAX(STRIP, PANEL)), columns.end};
+    Tile tile = {g,
+                 runs,
+                 s->run_length,
+                 s->runs,
+                 rows.begin,
+                 columns.begin,
+                 round_up(ceil_div(width, streams_for(count)), MAX(STRIP, PANEL)),
+                 columns.end};
     for (; tile.column < MIN(columns.begin + tile.stream_gap, columns.end); tile.column += STRIP)
         microkernels[g->layout->format][count](&tile);
     activate_rows(&g->activation, g->c + rows.begin * g->c_stride + columns.begin, count, width, g->c_stride);
@@ -358,7 +365,8 @@ static void run_block_gemm(const PreparedKernel *prepared, char *const *operands
         for (int64_t i = 0; i < blocks; i++) {
             Range block = range_of_part(rows, blocks, i);
             block = (Range){mine.rows.begin + block.begin, mine.rows.begin + block.end};
-            (block.end - block.begin <= FEW_ROWS ? multiply_few_rows : multiply_block)(s, &g, block, mine.columns, worker->scratch);
+            (block.end - block.begin <= FEW_ROWS ? multiply_few_rows : multiply_block)(s, &g, block, mine.columns,
+                                                                                       worker->scratch);
         }
     }
 }

@@ -11,6 +11,10 @@ Value *real_length(const OnnxCall *c, int64_t padded_size) {
     return build_sub(c->b, build_scalar(c->b, DT_I64, (double)padded_size), c->state->importer->slack);
 }
 
+static bool holds_lengths(DType dtype) {
+    return dtype == DT_I64 || dtype == DT_I32;
+}
+
 bool set_length_output(OnnxCall *c, Value *longest, Value *shortest) {
     Builder *b = c->b;
     DType dtype = dtype_of(longest);
@@ -18,7 +22,7 @@ bool set_length_output(OnnxCall *c, Value *longest, Value *shortest) {
         c->out[0] = longest;
         return true;
     }
-    if (dtype != DT_I64 && dtype != DT_I32)
+    if (!holds_lengths(dtype))
         return false;
     const Importer *importer = c->state->importer;
     Value *slopes = build_binary_number(b, OP_DIV, build_sub(b, longest, shortest), (double)importer->env->most_slack);
@@ -132,8 +136,8 @@ bool import_on_lengths(OnnxCall *c) {
         if (strcmp(linear_ops[i].op, c->op->name) != 0 || !is_linear(c, linear_ops[i].linearity))
             continue;
         Value *longest = result_at_end(c, true);
-        // A cast to booleans is a comparison, and might differ between the ends.
-        return (dtype_of(longest) != DT_BOOL || linear_ops[i].linearity == UNCROSSING) &&
+        // After a cast to any other type, the ends might agree though what lies between them does not.
+        return (holds_lengths(dtype_of(longest)) || linear_ops[i].linearity == UNCROSSING) &&
                set_length_output(c, longest, result_at_end(c, false));
     }
     return false;

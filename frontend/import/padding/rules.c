@@ -297,6 +297,11 @@ static void append(OnnxCall *c, int input, Value *fresh, int axis, int output) {
 static void concat(OnnxCall *c) {
     apply_op(c);
     int axis = attr_axis(c, "axis", 1, rank_of(c->in[0])), last = c->input_count - 1;
+    for (int i = 0; i <= last; i++)
+        if (has_axis(axes_of(c, i), axis) && dim_of(c->in[i], axis) == dim_of(c->out[0], axis)) { // the rest are empty
+            set_output_value(c, 0, input_onnx_value(c, i));
+            return;
+        }
     bool appends = last > 0 && has_axis(axes_of(c, 0), axis);
     AxisSet axes = axes_of(c, appends ? 0 : last);
     for (int i = appends; i < last + appends; i++)

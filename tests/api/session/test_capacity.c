@@ -34,6 +34,11 @@ static const struct {
     {POSITIONS "d = Sub(r, columns); a = Abs(d); most = i64[] {7}; i = Min(a, most); table = f32[8] random;"
                "m = Gather(table, i); masked = Add(s, m);" MIX,
      true, "attention"},
+    {"cap = f32[] {0.7}; d = Div(s, cap); h = Tanh(d); masked = Mul(h, cap);" MIX, true, "attention"},
+    {POSITIONS "seen = LessOrEqual(columns, r); f = Cast(seen) to=1; m = Log(f); a = Add(s, m);"
+               "low = f32[] {-3.4028235e38}; masked = Max(a, low);" MIX,
+     true, "attention"},
+    {"none = f32[2,0,4] {}; same = Concat(none, all) axis=1; y = ReduceSum(same, one);", true},
     {"p = LogSoftmax(s); e = Exp(p); y = MatMul(e, all);", true},
     {"table = f32[40,4] random; rows = Slice(table, t, total); y = Add(x, rows);", true},
     {"c = CumSum(mask, by); back = Neg(n); y = Slice(c, back, far, one);", true},
@@ -154,8 +159,9 @@ REPEATED_TEST(a_padded_program_computes_what_an_exact_one_does, 2 * G_N_ELEMENTS
 REPEATED_TEST(nothing_but_the_append_and_attention_touches_the_cache, 3) {
     static const char *const types[] = {"f32", "f32", "f16"};
     g_autofree char *text = g_strdup_printf(
-        "opset 18 (x: %s[1,4,n,16], past: %s[1,2,t,16]) -> (y, all) { zero = i64[1] {0}; one = i64[1] {1};"
+        "opset 18 (in: %s[1,n,4,16], past: %s[1,2,t,16]) -> (y, all) { zero = i64[1] {0}; one = i64[1] {1};"
         "two = i64[1] {2}; new = Slice(x, zero, two, one); all = Concat(past, new) axis=2; u = Unsqueeze(all, two);"
+        "x = Transpose(in) perm=[0,2,1,3];"
         "twice = i64[3] {2,1,1}; e = Expand(u, twice); heads = i64[4] {1,4,-1,16}; v = Reshape(e, heads);"
         "k = Transpose(v) perm=[0,1,3,2]; s = MatMul(x, k); p = Softmax(s); y = MatMul(p, v); }",
         types[_i], types[_i]);
@@ -163,7 +169,7 @@ REPEATED_TEST(nothing_but_the_append_and_attention_touches_the_cache, 3) {
     options.state = (char *[]){"past=all", NULL};
     options.half_state = _i == 1;
     g_autoptr(Session) session = session_of(text, &options);
-    g_autofree char *input = g_strdup_printf("%s[1,4,1,16] random", types[_i]);
+    g_autofree char *input = g_strdup_printf("%s[1,1,4,16] random", types[_i]);
     g_autoptr(GArray) outputs = try_run(session, input, NULL);
     const Program *program = session->whole->program;
     for (guint i = 0; i < program->vertices->len; i++) {
