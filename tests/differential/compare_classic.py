@@ -81,7 +81,7 @@ def recipes():
         "svc-platt": lambda: svm.SVC(probability=True, random_state=0),
         "svc-poly": lambda: svm.SVC(kernel="poly", coef0=0.5),
         "svc-sigmoid": lambda: svm.SVC(kernel="sigmoid", gamma=0.01),
-        "svc-linear": lambda: svm.NuSVC(nu=0.2, kernel="linear", probability=True, random_state=0),
+        "svc-linear": lambda: svm.NuSVC(nu=0.5, kernel="linear", probability=True, random_state=0),
         "one-vs-rest": lambda: multiclass.OneVsRestClassifier(linear_model.LogisticRegression()),
         "calibrated": lambda: calibration.CalibratedClassifierCV(svm.LinearSVC(), cv=2),
         "bayes": naive_bayes.GaussianNB,
