@@ -15,24 +15,22 @@ static double multiply_add_loop(int64_t rounds) {
     return 2.0 * LANES * SUMS * (double)rounds;
 }
 
-DECLARE_CODELET(forest)
-
 #define LIST_CODELET(name) &ISA(name##_codelet),
-static const Codelet *const codelets[] = {FOR_EACH_CODELET(LIST_CODELET) LIST_CODELET(forest) NULL};
+static const Codelet *const codelets[] = {FOR_EACH_CODELET(LIST_CODELET) NULL};
 
 const InstructionSet ISA(instruction_set) = {G_STRINGIFY(ISA_NAME), codelets, halves_to_floats, floats_to_halves,
                                              multiply_add_loop};
 
 #if LANES == 16
 static const Codelet *const pairwise_codelets[] = {FOR_EACH_PAIRWISE_CODELET(LIST_CODELET)
-                                                       FOR_EACH_CODELET(LIST_CODELET) LIST_CODELET(forest) NULL};
+                                                       FOR_EACH_CODELET(LIST_CODELET) NULL};
 
 const InstructionSet instruction_set_avx512_pairwise = {HAS_PAIRWISE_MATMUL ? "avx512-crossed" : "unpaired",
                                                         pairwise_codelets, halves_to_floats, floats_to_halves,
                                                         multiply_add_loop};
 
 static const Codelet *const wide_pairwise_codelets[] = {FOR_EACH_WIDE_PAIRWISE_CODELET(LIST_CODELET)
-                                                            FOR_EACH_CODELET(LIST_CODELET) LIST_CODELET(forest) NULL};
+                                                            FOR_EACH_CODELET(LIST_CODELET) NULL};
 
 const InstructionSet instruction_set_avx512_wide_pairwise = {HAS_PAIRWISE_MATMUL ? "avx512-wide-crossed" : "unpaired",
                                                              wide_pairwise_codelets, halves_to_floats, floats_to_halves,

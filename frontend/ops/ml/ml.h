@@ -19,7 +19,7 @@ Value *listed_matrix(OnnxCall *c, const char *name, int64_t rows, int64_t column
 Value *times_listed_rows(OnnxCall *c, Value *x, const char *name, int64_t rows);
 
 PostTransform attr_post_transform(OnnxCall *c);
-Value *post_transformed(Builder *b, PostTransform transform, Value *scores);
+Value *post_transformed(Builder *b, PostTransform transform, Value *y);
 // The f32 output of a regressor.
 Value *regressor_output(OnnxCall *c, Value *scores);
 // Both classes' transformed scores, from the second one's column alone. That is a margin, whose opposite is its
@@ -91,6 +91,6 @@ void add_vote(LinkedTrees *trees, int32_t leaf, int64_t target, double weight);
 typedef struct PackedForest PackedForest;
 
 // Fails on a cycle.
-const PackedForest *pack_forest(const LinkedTrees *trees, Graph *keeper);
+const PackedForest *pack_forest(const LinkedTrees *linked, Graph *keeper);
 // [rows, targets]. A target that no leaf votes for is zero.
 Value *build_forest(Builder *b, const PackedForest *forest, Value *x);
