@@ -222,6 +222,9 @@ static const struct {
      ""},
     {"com.microsoft::BiasSoftmax", "axis is_inner_broadcast"},
     {"com.microsoft::DequantizeLinear QLinearConcat QuantizeLinear", "axis"},
+    {"com.microsoft::CausalConvWithState",
+     "activation channels_last dilation input_channel_offset input_channels ndim state_channels_last state_length "
+     "state_update_capacity state_window"},
     {"com.microsoft::DynamicQuantizeLSTM",
      "activation_alpha activation_beta activations clip direction hidden_size input_forget"},
     {"com.microsoft::EmbedLayerNormalization", "epsilon mask_index_type"},
@@ -239,6 +242,7 @@ static const struct {
      "causal do_rotary k_norm_epsilon k_quant_type kv_cache_bit_width kv_num_heads local_window_size num_heads "
      "q_norm_epsilon qk_norm_epsilon qk_output rotary_interleaved scale sliding_window_cache smooth_softmax "
      "softcap v_quant_type"},
+    {"com.microsoft::LinearAttention", "chunk_size kv_num_heads q_num_heads scale state_window update_rule"},
     {"com.microsoft::MatMulBnb4", "K N block_size quant_type training_mode transB"},
     {"com.microsoft::MatMulNBits", "K N accuracy_level bits block_size weight_prepacked"},
     {"com.microsoft::MoE QMoE",

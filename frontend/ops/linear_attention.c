@@ -111,6 +111,22 @@ static void import_causal_conv(OnnxCall *c) {
     c->out[1] = build_slice_axis(b, whole, 2, length, length + taps - 1);
 }
 
+// ONNX Runtime's forms, which came first, have further attributes.
+static void import_microsoft_form(OnnxCall *c) {
+    static const char *const unsupported[] = {"state_window",   "channels_last",        "state_length",
+                                              "input_channels", "input_channel_offset", "state_update_capacity"};
+    for (size_t i = 0; i < G_N_ELEMENTS(unsupported); i++)
+        refuse_attribute(c, unsupported[i]);
+    attr_int_within(c, "ndim", 1, 1, 1);
+    attr_int_within(c, "dilation", 1, 1, 1);
+    attr_int_within(c, "state_channels_last", -1, -1, 0);
+    (c->op->variant ? import_causal_conv : import_linear_attention)(c);
+}
+
 ONNX_OPS({"LinearAttention", 27, ONNX_LATEST, "query:F3 key:F3 value:F3 past_state:f4? decay:F3? beta:F3?",
           import_linear_attention},
-         {"CausalConvWithState", 27, ONNX_LATEST, "input:F3 weight:F3 bias:F1? past_state:F3?", import_causal_conv})
+         {"CausalConvWithState", 27, ONNX_LATEST, "input:F3 weight:F3 bias:F1? past_state:F3?", import_causal_conv},
+         {"com.microsoft::LinearAttention", 1, ONNX_LATEST,
+          "query:F3 key:F3 value:F3 past_state:f4? decay:F3? beta:F3?", import_microsoft_form},
+         {"com.microsoft::CausalConvWithState", 1, ONNX_LATEST, "input:F3 weight:F3 bias:F1? past_state:F3?",
+          import_microsoft_form, true})

@@ -123,7 +123,8 @@ class Decoder:
         self._recurrent = [name for name in states if RECURRENT.search(name)]
         self._values = next((name for name in reversed(states) if name not in self._recurrent), None)
         # A cache of a fixed size is a shared buffer, and the mask says how much of it is in use.
-        self._buffer_size = self._cached() or None
+        sizes = (self._cached(name) for name in states if name not in self._recurrent)
+        self._buffer_size = min(sizes, default=0)
         self._cross_names = [name for name in self._inputs if name.startswith("past") and CROSS_ATTENTION.search(name)]
         self._opener = _open(files.opener, None, options | {"state_precision": None}) if files.opener else None
         shared = {key: value for key, value in options.items() if not key.startswith("state")}
@@ -223,8 +224,8 @@ class Decoder:
                 raise UsageError(f"the id {token} is outside the vocabulary, 0 to {limit - 1}")
         return tokens
 
-    def _cached(self) -> int:
-        return int(self._session.get_state(self._values).shape[-2]) if self._values else 0
+    def _cached(self, name: str) -> int:
+        return int(self._session.get_state(name).shape[-2])
 
     @contextlib.contextmanager
     def _undone_on_failure(self) -> Iterator[None]:
@@ -235,7 +236,7 @@ class Decoder:
             # An interrupt may come between a run and its counting, so the session is asked.
             self._length = length
             with contextlib.suppress(Error):
-                if not self._buffer_size and (extra := self._cached() - length):
+                if self._values and not self._buffer_size and (extra := self._cached(self._values) - length):
                     self._session.rewind_state(extra)
                 if length:
                     self._session.set_state(saved)

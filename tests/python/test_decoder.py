@@ -105,6 +105,51 @@ def test_norms_of_queries_and_keys_take_any_steps(tmp_path):
     assert_follows(tessera.Decoder(path), tessera.InferenceSession(path).run(["logits"], feed)[0][0])
 
 
+@pytest.mark.parametrize("capacity", [4, 7])
+def test_a_buffer_that_holds_only_a_window(tmp_path, capacity):
+    expected = truth(genai(tmp_path, ", local_window_size = 4"), TOKENS[:30])
+    path = genai(tmp_path, ", local_window_size = 4, sliding_window_cache = 1")
+    for decoder in (tessera.Decoder(path), tessera.Decoder(configured(tmp_path))):
+        assert_follows(decoder, expected)
+        decoder.rewind(15)
+        assert_follows(decoder, expected)
+
+    ours, theirs = tessera.InferenceSession(path), onnxruntime.InferenceSession(path)
+    caches, length = [np.zeros((1, 2, capacity, 16), np.float32)] * 2, 0
+    for count in (2, 1, 1, 1, 9, 1, 1, 1, 1, 3, 1):
+        feed = {"input_ids": TOKENS[None, length : length + count]}
+        length += count
+        feed["attention_mask"] = np.ones((1, length), np.int64)
+        feed |= {"past_key_values.0.key": caches[0], "past_key_values.0.value": caches[1]}
+        logits, *caches = ours.run(None, feed)
+        np.testing.assert_allclose(logits[0], expected[length - count : length], atol=1e-4)
+        resident = length if length <= capacity else 4 + (length - 4) % (capacity - 3)
+        np.testing.assert_allclose(caches[0][:, :, :resident], theirs.run(None, feed)[1][:, :, :resident], atol=1e-5)
+
+
+def test_recurrent_state_beside_a_cache(tmp_path):
+    mlp = """t = Transpose <perm = [0,2,1]> (a) c, "present.1.conv" = com.microsoft.CausalConvWithState
+        <ndim = 1, activation = "silu"> (t, taps, "", "past.1.conv") u = Transpose <perm = [0,2,1]> (c)
+        z, "present.2.recurrent" = com.microsoft.LinearAttention <q_num_heads = 4, kv_num_heads = 4, update_rule = "linear">
+        (u, a, a, "past.2.recurrent")"""
+    model = onnx.load(genai(tmp_path, mlp=mlp, taps=(64, 1, 3)))
+    zeros = {"past.1.conv": np.zeros((1, 64, 2), np.float32), "past.2.recurrent": np.zeros((1, 4, 16, 16), np.float32)}
+    for name, array in zeros.items():
+        for ports, port in ((model.graph.input, name), (model.graph.output, name.replace("past", "present"))):
+            ports.append(onnx.helper.make_tensor_value_info(port, onnx.TensorProto.FLOAT, ["batch", *array.shape[1:]]))
+    onnx.save(model, tmp_path / "model.onnx")
+    expected = truth(tmp_path / "model.onnx", TOKENS[:40], **zeros)
+    decoder = tessera.Decoder(tmp_path)
+    assert_follows(decoder, expected)
+    with pytest.raises(tessera.UsageError, match="recurrent"):
+        decoder.rewind(1)
+    with pytest.raises(tessera.Error, match="out of range"):
+        decoder.feed(TOKENS)
+    assert_follows(decoder, expected)
+    decoder.reset()
+    assert_follows(decoder, expected)
+
+
 def test_a_file_alone_a_long_prompt_and_a_float16_cache(tmp_path):
     path = genai(tmp_path)
     expected = truth(path, TOKENS)

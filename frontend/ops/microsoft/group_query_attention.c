@@ -35,12 +35,22 @@ static bool shares_cache(const OnnxCall *c) {
     return c->in[KEY] && c->in[CACHED_KEY] && dim_of(c->in[KEY], 1) == 0;
 }
 
+// With sliding_window_cache, the buffer holds only the latest tokens. A cache that is too short for that, or that is
+// state and has every token so far, grows as any other does, and so can be rewound.
+static bool evicts(OnnxCall *c) {
+    if (!attr_int(c, "sliding_window_cache", 0) || !c->in[CACHED_KEY])
+        return false;
+    int64_t cached = dim_of(c->in[CACHED_KEY], 2), total = input_int(c, TOTAL_LENGTH, 0);
+    bool grows = input_state(c, CACHED_KEY) && cached + dim_of(c->in[QUERY], 1) == total;
+    return cached >= attr_positive(c, "local_window_size") && total > cached && !grows;
+}
+
 // A prompt, which is as long as the total, starts the cache whatever its padding. Other tokens end it.
 static CacheLengths cache_lengths(OnnxCall *c) {
     Builder *b = c->b;
     int64_t batch = dim_of(c->in[QUERY], 0), fresh = dim_of(c->in[QUERY], 1), total = input_int(c, TOTAL_LENGTH, 0);
     int64_t cached = c->in[CACHED_KEY] ? dim_of(c->in[CACHED_KEY], 2) : 0;
-    onnx_require(c, total >= fresh && total <= cached + (shares_cache(c) ? 0 : fresh),
+    onnx_require(c, total >= fresh && (evicts(c) || total <= cached + (shares_cache(c) ? 0 : fresh)),
                  "total_sequence_length is %" PRId64 ", with %" PRId64 " new tokens and room for %" PRId64 " past ones",
                  total, fresh, cached);
     Value *last = checked_positions(b, build_reshape(b, c->in[LAST_POSITIONS], DIMS(batch, 1)), total);
@@ -60,6 +70,18 @@ static Value *zeros_from(Builder *b, Value *cache, Value *length) {
     return where_else(b, below(b, rows, build_reshape(b, length, DIMS(dim_of(length, 0), 1, 1, 1))), cache, 0);
 }
 
+// Writes `fresh` after the first `before` rows of each example's heads.
+static Value *appended(Builder *b, Value *cache, Value *fresh, Value *before) {
+    int64_t batch = dim_of(fresh, 0), heads = dim_of(fresh, 1), count = dim_of(fresh, 2), size = dim_of(fresh, 3);
+    Value *positions = build_add(b, before, build_iota(b, DT_I64, DIMS(count), 0));
+    Value *slots = build_broadcast(b, build_unsqueeze(b, positions, 1), DIMS(batch, heads, count));
+    Value *rows = BUILD(b, &scatter_primitive, &(ScatterAttrs){OP_COPY},
+                        build_reshape(b, cache, DIMS(batch * heads, dim_of(cache, 2), size)),
+                        build_reshape(b, slots, DIMS(batch * heads, count)),
+                        build_reshape(b, fresh, DIMS(batch * heads, count, size)));
+    return build_reshape(b, build_named(rows, "Append"), dims_of(cache));
+}
+
 // Each example's past entries, then its fresh ones, then zeros. A cache that is state keeps whatever it has in place of
 // those zeros, as ONNX Runtime's shared buffer does.
 static Value *updated_cache(OnnxCall *c, int input, Value *fresh, const CacheLengths *lengths) {
@@ -75,12 +97,40 @@ static Value *updated_cache(OnnxCall *c, int input, Value *fresh, const CacheLen
     if (count == 0)
         return in_place ? past : zeros_from(b, past, lengths->after);
     Value *cache = in_place ? past : fitted(b, zeros_from(b, past, lengths->before), 2, lengths->capacity, NULL);
-    Value *slots = build_broadcast(b, build_unsqueeze(b, token_positions(c, lengths), 1), DIMS(batch, heads, count));
-    Value *rows = BUILD(b, &scatter_primitive, &(ScatterAttrs){OP_COPY},
-                        build_reshape(b, cache, DIMS(batch * heads, lengths->capacity, size)),
-                        build_reshape(b, slots, DIMS(batch * heads, count)),
-                        build_reshape(b, fresh, DIMS(batch * heads, count, size)));
-    return build_reshape(b, build_named(rows, "Append"), dims_of(cache));
+    return appended(b, cache, fresh, lengths->before);
+}
+
+// How many of so many tokens such a buffer holds. When it is full, it drops all but the window's at once.
+static Value *resident_rows(OnnxCall *c, Value *tokens) {
+    Builder *b = c->b;
+    double window = (double)attr_positive(c, "local_window_size"), capacity = (double)dim_of(c->in[CACHED_KEY], 2);
+    Value *past_window = build_binary_number(b, OP_MAX, plus(b, tokens, -window), 0);
+    return build_binary(b, OP_MIN, tokens,
+                        plus(b, build_binary_number(b, OP_MOD, past_window, capacity - window + 1), window));
+}
+
+// Sets the presents, and gives the keys and values to attend to: the resident ones and then the fresh ones. The lengths
+// are left counting from the first of those.
+static void slide_caches(OnnxCall *c, Value **parts, CacheLengths *lengths) {
+    Builder *b = c->b;
+    refuse_input(c, ADDED_SCORES, "attention_bias, with sliding_window_cache,");
+    onnx_require(c, c->in[CACHED_VALUE] && !shares_cache(c), "sliding_window_cache needs past and new keys and values");
+    int64_t batch = dim_of(c->in[QUERY], 0), capacity = dim_of(c->in[CACHED_KEY], 2);
+    Value *before = resident_rows(c, lengths->before), *kept = resident_rows(c, lengths->after);
+    Value *after = build_add(b, before, build_sub(b, lengths->after, lengths->before));
+    Value *rows = build_add(b, build_sub(b, after, kept), build_iota(b, DT_I64, DIMS(capacity), 0));
+    for (int i = KEY; i <= VALUE; i++) {
+        Value *past = c->in[CACHED_KEY + i - KEY], *fresh = build_cast(b, parts[i], dtype_of(past));
+        int64_t heads = dim_of(fresh, 1), size = dim_of(fresh, 3);
+        with_dims(b, past, DIMS(batch, heads, capacity, size), "the past state");
+        parts[i] = appended(b, after_past(b, past, fresh), fresh, before);
+        Value *slots = build_broadcast(b, build_unsqueeze(b, rows, 1), DIMS(batch, heads, capacity));
+        Value *latest = BUILD(b, &gather_primitive, &(GatherAttrs){0},
+                              build_reshape(b, parts[i], DIMS(batch * heads, dim_of(parts[i], 2), size)),
+                              build_reshape(b, slots, DIMS(batch * heads, capacity)));
+        c->out[i] = zeros_from(b, build_reshape(b, latest, dims_of(past)), kept);
+    }
+    *lengths = (CacheLengths){.total = dim_of(parts[KEY], 2), .before = before, .after = after};
 }
 
 static Value *normalized_heads(OnnxCall *c, Value *x, int weight, const char *own_epsilon) {
@@ -138,7 +188,6 @@ static Value *filled_part(Builder *b, Value *cache, const CacheLengths *lengths,
 
 static void import_group_query_attention(OnnxCall *c) {
     Builder *b = c->b;
-    refuse_attribute(c, "sliding_window_cache");
     refuse_attribute(c, "kv_cache_bit_width");
     refuse_input(c, KEY_SCALE, "k_scale");
     refuse_input(c, VALUE_SCALE, "v_scale");
@@ -146,13 +195,17 @@ static void import_group_query_attention(OnnxCall *c) {
     CacheLengths lengths = cache_lengths(c);
     Value *parts[3];
     read_operands(c, &lengths, parts);
-    c->out[1] = updated_cache(c, CACHED_KEY, parts[KEY], &lengths);
-    c->out[2] = updated_cache(c, CACHED_VALUE, parts[VALUE], &lengths);
+    if (evicts(c)) {
+        slide_caches(c, parts, &lengths);
+    } else {
+        parts[KEY] = c->out[1] = updated_cache(c, CACHED_KEY, parts[KEY], &lengths);
+        parts[VALUE] = c->out[2] = updated_cache(c, CACHED_VALUE, parts[VALUE], &lengths);
+    }
 
     Attention a = {build_widened(b, parts[QUERY]), .scale = attention_scale(c, parts[QUERY]),
                    .softcap = attr_float(c, "softcap", 0)};
-    a.key = filled_part(b, c->out[1], &lengths, dtype_of(a.query));
-    a.value = filled_part(b, c->out[2], &lengths, dtype_of(a.query));
+    a.key = filled_part(b, parts[KEY], &lengths, dtype_of(a.query));
+    a.value = filled_part(b, parts[VALUE], &lengths, dtype_of(a.query));
     bool causal = attr_int(c, "causal", 1);
     int64_t window = attr_int_within(c, "local_window_size", -1, -1, INT64_MAX);
     a.spans =
