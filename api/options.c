@@ -184,6 +184,22 @@ static bool set_partials(TesseraOptions *options, const char *value, GError **er
            usage_error(error, "expected fp32 or fp16, and got '%s'", value);
 }
 
+static bool set_weights(TesseraOptions *options, const char *value, GError **error) {
+    DType width = width_named(value);
+    if (!width || width == DT_F32)
+        return usage_error(error, "expected fp16, bf16, int8 or int4, and got '%s'", value);
+    options->compile.passes.lossy.weights = width;
+    return true;
+}
+
+static bool set_activations(TesseraOptions *options, const char *value, GError **error) {
+    DType width = width_named(value);
+    if (width != DT_F32 && width != DT_I8)
+        return usage_error(error, "expected fp32 or int8, and got '%s'", value);
+    options->compile.passes.lossy.activations = width;
+    return true;
+}
+
 static bool set_keep_fp32(TesseraOptions *options, const char *value, GError **error) {
     // An overflow's message lists nodes with spaces between them, and is meant to be pasted.
     g_autoptr(GString) names = g_string_new(value);
@@ -258,6 +274,8 @@ static const Option known_options[] = {
     {"grad", set_grad},
     {"precision", set_precision},
     {"partials", set_partials},
+    {"weights", set_weights},
+    {"activations", set_activations},
     {"keep-fp32", set_keep_fp32},
     {"disable-pass", set_disable_pass},
     {"inplace-priority", set_inplace_priority},

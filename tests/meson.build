@@ -52,6 +52,7 @@ test_sources = files(
   'cmd/test_profile.c',
   'cmd/test_report.c',
   'cmd/test_run.c',
+  'cmd/test_shrinking.c',
   'cmd/test_text_models.c',
   'cmd/train/test_formulas.c',
   'cmd/train/test_meanings.c',

@@ -42,7 +42,11 @@ const FlagGroup compiler_flags = {
         OPTION("precision", "fp32|fp16", "fp16 stores weights as float16, and on tiles most activations too"),
         OPTION("partials", "fp32|fp16",
                "on tiles, the type of the running sums of float16 matmuls and convolutions (default: fp32)"),
-        OPTION("keep-fp32", "NODE,...", "keep these ONNX nodes out of float16; * stands for any text"),
+        OPTION("weights", "fp16|bf16|int8|int4", "round the large weights of matmuls, convolutions and embeddings"),
+        OPTION("activations", "fp32|int8",
+               "on the host, int8 lets a matmul by quantised weights round its other operand, and is faster (default: "
+               "as the node's accuracy_level says)"),
+        OPTION("keep-fp32", "NODE,...", "keep these ONNX nodes out of float16, and spare them --weights and --activations; * stands for any text"),
         OPTION("O0", NULL, "turn optimisation off"),
         OPTION("disable-pass", "PASS", "turn one pass off; `tessera dump --help` lists them"),
         OPTION("inplace-priority", "VARIANT=N", "reorder in-place proposals; 0 turns one off"),

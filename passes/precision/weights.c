@@ -9,6 +9,7 @@
 enum {
     BLOCK = 32,         // weights that share a scale
     NARROW_TABLE = 128, // rows up to this long are often sines or positions, which four bits would ruin
+    FEW_FILTER_WEIGHTS = 1 << 20, // such layers come early in a CNN: four bits would save little, and harm most
 };
 
 static const char *const width_names[DT_COUNT] = {
@@ -59,6 +60,7 @@ static Value *shrunk_table(Builder *b, Value *table, DType to) {
 static Value *shrunk_filters(Builder *b, Value *filters, DType to) {
     int64_t depth = count_of(filters) / dim_of(filters, 0), channels = dim_of(filters, 1);
     int64_t together = channels % BLOCK == 0 ? BLOCK : channels % (BLOCK / 2) == 0 ? BLOCK / 2 : channels;
+    to = to == DT_I4 && count_of(filters) < FEW_FILTER_WEIGHTS ? DT_I8 : to;
     Value *rows = build_reshape(b, filters, DIMS(-1, depth));
     return build_reshape(b, shrunk_matrix(b, rows, to, depth / channels * together), dims_of(filters));
 }
