@@ -17,6 +17,7 @@ sources += files(
   'session/compile.c',
   'session/compile_options.c',
   'session/file.c',
+  'session/prepare.c',
   'session/record.c',
   'session/recycler.c',
   'session/remedies.c',

@@ -145,6 +145,11 @@ static bool set_output(TesseraOptions *options, const char *value, GError **erro
     return append_names(&options->compile.outputs, value, error);
 }
 
+static bool set_prepare(TesseraOptions *options, const char *value, GError **error) {
+    strv_append(&options->compile.prepare, value);
+    return strchr(value, '=') || usage_error(error, "expected DIMENSION=16 or INPUT=1x16, and got '%s'", value);
+}
+
 static bool set_grad(TesseraOptions *options, const char *value, GError **error) {
     return append_names(&options->compile.passes.grad, value, error);
 }
@@ -224,6 +229,14 @@ static bool set_threads(TesseraOptions *options, const char *value, GError **err
     return parse_count(value, MAX_THREADS, &options->run.threads, error);
 }
 
+static bool set_cache_mb(TesseraOptions *options, const char *value, GError **error) {
+    int64_t megabytes;
+    if (!parse_integer(value, 0, INT32_MAX, &megabytes, error))
+        return false;
+    options->run.cache_bytes = MAX(megabytes << 20, 1); // 0 would be the default
+    return true;
+}
+
 static bool set_seed(TesseraOptions *options, const char *value, GError **error) {
     return g_ascii_string_to_unsigned(value, 10, 0, UINT64_MAX, &options->run.seed, NULL) ||
            usage_error(error, "'%s' is not a whole number of at most 64 bits", value);
@@ -266,6 +279,7 @@ static const Option known_options[] = {
     {"shape", set_shape},
     {"dim", set_dim},
     {"batch", set_batch},
+    {"prepare", set_prepare},
     {"const", set_const},
     {"output", set_output},
     {"last-position", set_last_position},
@@ -283,6 +297,7 @@ static const Option known_options[] = {
     {"O0", .turn_on = set_unoptimized},
     {"verify", .turn_on = set_verify},
     {"threads", set_threads, .run_time = true},
+    {"cache-mb", set_cache_mb, .run_time = true},
     {"seed", set_seed, .run_time = true},
     {"plugin", set_plugin, .run_time = true},
     {"check-memory", .turn_on = set_check_memory, .run_time = true},

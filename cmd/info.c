@@ -73,7 +73,7 @@ static void print_program(const Program *program) {
 
 static bool info(char **operands, GError **error) {
     g_autoptr(Runner) runner = runner_open(operands[0], error);
-    if (!runner)
+    if (!runner || !session_check_file(runner->session, error))
         return false;
     const ModelSummary *summary = session_summary(runner->session);
     const Program *program = runner_stored_program(runner);

@@ -28,6 +28,7 @@ sources += files(
   'model/order.c',
   'model/other_formats.c',
   'model/resolve.c',
+  'model/spares.c',
   'model/summary.c',
   'model/tensor_proto.c',
   'model/value_info.c',

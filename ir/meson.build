@@ -16,6 +16,7 @@ sources += files(
   'ops/control_gradients.c',
   'ops/conv.c',
   'ops/dequantize.c',
+  'ops/dynamic_quantize.c',
   'ops/fields.c',
   'ops/fill_padding.c',
   'ops/forest.c',

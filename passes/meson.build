@@ -19,6 +19,7 @@ sources += files(
   'precision/widths.c',
   'recognise/activations.c',
   'recognise/attention.c',
+  'recognise/dynamic_quantize.c',
   'recognise/quantized.c',
   'recognise/recognise.c',
   'recognise/statistics.c',

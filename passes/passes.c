@@ -4,6 +4,7 @@
 #include "ir/graph.h"
 #include "ir/ops/composites.h"
 #include "ir/ops/control.h"
+#include "passes/recognise/dynamic_quantize.h"
 
 // Constant folding: a node whose inputs are all known becomes a constant. The builder does the work, as it does
 // during import; this pass is for graphs that were built with folding off.
@@ -45,6 +46,7 @@ const Pass passes[] = {
     {"simplify", "the same again, on what the passes since have built", false, simplify_pass},
     {"recompute", "compute activations again for the gradients, for --recompute", true, recompute_pass},
     {"attention", "make one node of scores, softmax and weighted sum, on the host", false, attention_pass},
+    {"dynamic-quantize", "make one node of DynamicQuantizeLinear, on the host", false, dynamic_quantize_pass},
     {"layout", "choose the order of each value's axes in memory", false, layout_pass},
     {"inplace", "let nodes write over operands that are no longer needed", false, inplace_pass},
     {"schedule", "order the nodes to keep live memory low", false, schedule_pass},

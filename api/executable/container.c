@@ -136,27 +136,42 @@ static bool read_header(GBytes *file, Header *header, GError **error) {
 typedef struct {
     const char *body;
     uint64_t body_bytes;
+    int first_chunk;
     atomic_int damaged; // a chunk, or -1
 } Check;
 
-static void check_chunk(void *data, int chunk, G_GNUC_UNUSED int thread) {
+static void check_chunk(void *data, int part, G_GNUC_UNUSED int thread) {
     Check *check = data;
+    int chunk = check->first_chunk + part;
     uint64_t start = (uint64_t)chunk * CHUNK_BYTES, expected;
     memcpy(&expected, check->body + check->body_bytes + chunk * sizeof expected, sizeof expected);
     if (XXH3_64bits(check->body + start, MIN(CHUNK_BYTES, check->body_bytes - start)) != expected)
         check->damaged = chunk;
 }
 
+// The chunks that begin in [start, end) of the body.
+static bool check_chunks(GBytes *file, const Header *header, ThreadPool *pool, uint64_t start, uint64_t end,
+                         GError **error) {
+    Check check = {g_bytes_get_data(file, NULL), header->body_bytes, (int)ceil_div((int64_t)start, CHUNK_BYTES), -1};
+    thread_pool_run(pool, (int)ceil_div((int64_t)end, CHUNK_BYTES) - check.first_chunk, check_chunk, &check);
+    return check.damaged < 0 ||
+           fail(error, "the executable is damaged: the checksum of the MiB from byte %" PRIu64 " does not match",
+                (uint64_t)check.damaged * CHUNK_BYTES);
+}
+
 bool container_read(GBytes *file, ThreadPool *pool, GBytes **description, GBytes **data, GError **error) {
     Header header = {0};
-    if (!read_header(file, &header, error))
+    if (!read_header(file, &header, error) || !check_chunks(file, &header, pool, 0, data_offset(&header), error))
         return false;
-    Check check = {g_bytes_get_data(file, NULL), header.body_bytes, -1};
-    thread_pool_run(pool, (int)chunk_count(&header), check_chunk, &check);
-    if (check.damaged >= 0)
-        return fail(error, "the executable is damaged: the checksum of the MiB from byte %" PRIu64 " does not match",
-                    (uint64_t)check.damaged * CHUNK_BYTES);
     *description = g_bytes_new_from_bytes(file, sizeof header, header.description_bytes);
     *data = g_bytes_new_from_bytes(file, data_offset(&header), header.body_bytes - data_offset(&header));
     return true;
+}
+
+bool container_check_data(GBytes *file, ThreadPool *pool, uint64_t bytes, GError **error) {
+    Header header = {0};
+    if (!read_header(file, &header, error))
+        return false;
+    uint64_t start = data_offset(&header);
+    return check_chunks(file, &header, pool, start, start + MIN(bytes, header.body_bytes - start), error);
 }

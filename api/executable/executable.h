@@ -18,6 +18,12 @@ typedef struct {
     GBytes *model;
     GPtrArray *tensors; // Tensor *, or NULL
     CompileOptions options;
+    // With a model: what need not be worked out again at every start. Each may be NULL when it is written.
+    GPtrArray *prepared; // Program *, for some shapes; their ports have the inputs' names
+    GArray *weights;     // StoredWeight; those that another version of Tessera packed are not read
+    // uint64_t, for each of `tensors`. One that is not 0 marks a spare: a weight that is also there in packed form, and
+    // that few runs will read. Spares come last in the file, and are checked only when they are read.
+    GArray *checksums;
 } Executable;
 
 // A program's largest arrays are stored as they are in memory. Changing one of these structs changes the format.
@@ -32,7 +38,7 @@ bool executable_write(const Executable *executable, const char *path, ThreadPool
 
 // Called once the file's plugins are known, before its kernels are read: fails unless those plugins are loaded.
 typedef bool (*PluginCheck)(char *const *plugins, GError **error);
-// Checks every checksum, on the pool if there is one, and verifies the program. Tensors are slices of `file`.
+// Checks all but the spares, on the pool if there is one, and verifies the programs. Tensors are slices of `file`.
 Executable *executable_read(GBytes *file, ThreadPool *pool, PluginCheck check_plugins, GError **error);
 void executable_free(Executable *executable);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Executable, executable_free)
@@ -46,5 +52,7 @@ bool container_recognise(GBytes *file);
 
 // The data section is `blocks` (GBytes *) in order, each padded to the alignment. The pool may be NULL.
 bool container_write(const char *path, ThreadPool *pool, GBytes *description, const GPtrArray *blocks, GError **error);
-// Checks every byte, on the pool if there is one, and gives the two parts as slices of the file.
+// Gives the two parts as slices of the file, and checks all that comes before the data.
 bool container_read(GBytes *file, ThreadPool *pool, GBytes **description, GBytes **data, GError **error);
+// Checks the data's first bytes, or all of a shorter section, on the pool if there is one.
+bool container_check_data(GBytes *file, ThreadPool *pool, uint64_t bytes, GError **error);

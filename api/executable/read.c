@@ -2,6 +2,7 @@
 // count, type and extent is checked here, and the program is then verified.
 #include "api/executable/executable.h"
 
+#include "api/config.h"
 #include "api/executable.pb-c.h"
 #include "api/session/signature.h"
 #include "backend/target.h"
@@ -275,6 +276,7 @@ static bool get_options(GBytes *data, const Tsx__Options *message, CompileOption
     options->passes.disabled = get_strings(message->disabled_passes, message->n_disabled_passes);
     options->passes.grad = get_strings(message->grad, message->n_grad);
     options->passes.keep_fp32 = get_strings(message->keep_fp32, message->n_keep_fp32);
+    options->prepare = get_strings(message->prepare, message->n_prepare);
     options->lowering.cuts = get_strings(message->cuts, message->n_cuts);
     options->static_only = message->static_only;
     options->half_state = message->half_state;
@@ -298,6 +300,25 @@ static bool get_options(GBytes *data, const Tsx__Options *message, CompileOption
                      &options->passes.inplace_priority, error);
 }
 
+static bool get_preparation(GBytes *data, const Tsx__Staged *staged, Executable *executable, GError **error) {
+    g_array_append_vals(executable->checksums, staged->checksums, staged->n_checksums);
+    g_array_set_size(executable->checksums, staged->n_tensors);
+    for (size_t i = 0; i < staged->n_prepared; i++) {
+        Program *program = get_program(data, staged->prepared[i], error);
+        if (!program)
+            return false;
+        g_ptr_array_add(executable->prepared, program);
+    }
+    for (size_t i = 0; g_strcmp0(staged->packed_by, VERSION) == 0 && i < staged->n_weights; i++) {
+        const Tsx__PackedWeight *message = staged->weights[i];
+        StoredWeight weight = {{message->key_low, message->key_high}, get_tensor(data, message->tensor, error)};
+        if (!weight.tensor)
+            return false;
+        g_array_append_val(executable->weights, weight);
+    }
+    return true;
+}
+
 static bool get_contents(GBytes *data, const Tsx__Executable *message, Executable *executable, GError **error) {
     if (!get_declared(message->inputs, message->n_inputs, executable->inputs, error) ||
         !get_declared(message->outputs, message->n_outputs, executable->outputs, error) ||
@@ -315,7 +336,8 @@ static bool get_contents(GBytes *data, const Tsx__Executable *message, Executabl
     executable->model = get_block(data, staged->model, error);
     return executable->model &&
            get_tensors(data, staged->tensors, staged->n_tensors, false, executable->tensors, error) &&
-           get_options(data, staged->options, &executable->options, error);
+           get_options(data, staged->options, &executable->options, error) &&
+           get_preparation(data, staged, executable, error);
 }
 
 static Executable *executable_new(const Tsx__Executable *message) {
@@ -324,6 +346,9 @@ static Executable *executable_new(const Tsx__Executable *message) {
     executable->outputs = value_info_array_new();
     executable->defaults = g_ptr_array_new_with_free_func(clear_tensor);
     executable->tensors = g_ptr_array_new_with_free_func(clear_tensor);
+    executable->prepared = g_ptr_array_new_with_free_func((GDestroyNotify)program_unref);
+    executable->weights = stored_weights_new();
+    executable->checksums = g_array_new(false, true, sizeof(uint64_t));
     executable->plugins = get_strings(message->plugins, message->n_plugins);
     executable->record = get_strings(message->record, message->n_record);
     const Tsx__Summary *summary = message->summary;
@@ -351,6 +376,9 @@ Executable *executable_read(GBytes *file, ThreadPool *pool, PluginCheck check_pl
         fail(error, "the executable is not valid: its description cannot be read");
         return NULL;
     }
+    bool has_spares = message->staged && message->staged->has_spares_offset;
+    if (!container_check_data(file, pool, has_spares ? message->staged->spares_offset : UINT64_MAX, error))
+        return NULL;
     g_autoptr(Executable) executable = executable_new(message);
     if (executable->plugins && check_plugins && !check_plugins(executable->plugins, error))
         return NULL;
@@ -367,6 +395,9 @@ void executable_free(Executable *executable) {
     g_array_unref(executable->outputs);
     g_ptr_array_unref(executable->defaults);
     g_ptr_array_unref(executable->tensors);
+    g_ptr_array_unref(executable->prepared);
+    g_array_unref(executable->weights);
+    g_array_unref(executable->checksums);
     g_strfreev(executable->plugins);
     g_strfreev(executable->record);
     model_summary_clear(&executable->summary);

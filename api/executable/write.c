@@ -2,6 +2,7 @@
 // Tables are written in sorted order and padding never is, so equal executables give equal files.
 #include "api/executable/executable.h"
 
+#include "api/config.h"
 #include "api/executable.pb-c.h"
 #include "backend/target.h"
 
@@ -11,7 +12,7 @@ typedef struct {
     GPtrArray *memory; // everything that the messages point to
     GPtrArray *blocks; // GBytes *: the data section
     uint64_t data_bytes;
-    GHashTable *placed; // Tensor * -> Tsx__Extent *
+    GHashTable *placed; // the address of a tensor's elements -> Tsx__Extent *
 } Writer;
 
 static void *keep(Writer *w, void *memory) {
@@ -69,10 +70,11 @@ static Tsx__Tensor *put_tensor(Writer *w, const Tensor *tensor) {
         PUT_LIST(w, message, strings, type_count(&tensor->type), (char *)string_text(((uint32_t *)tensor->data)[i]));
         return message;
     }
-    message->data = g_hash_table_lookup(w->placed, tensor);
-    if (!message->data)
+    message->data = g_hash_table_lookup(w->placed, tensor->data);
+    if (!message->data || message->data->size != (uint64_t)type_bytes(&tensor->type))
         message->data = put_block(w, g_bytes_new_static(tensor->data, type_bytes(&tensor->type)));
-    g_hash_table_insert(w->placed, (void *)tensor, message->data);
+    if (message->data->size)
+        g_hash_table_insert(w->placed, tensor->data, message->data);
     return message;
 }
 
@@ -222,6 +224,7 @@ static Tsx__Options *put_options(Writer *w, const CompileOptions *options) {
     message->disabled_passes = put_strings(options->passes.disabled, &message->n_disabled_passes);
     message->grad = put_strings(options->passes.grad, &message->n_grad);
     message->keep_fp32 = put_strings(options->passes.keep_fp32, &message->n_keep_fp32);
+    message->prepare = put_strings(options->prepare, &message->n_prepare);
     message->cuts = put_strings(options->lowering.cuts, &message->n_cuts);
     message->static_only = options->static_only;
     message->has_half_state = message->half_state = options->half_state;
@@ -235,12 +238,37 @@ static Tsx__Options *put_options(Writer *w, const CompileOptions *options) {
     return message;
 }
 
+static Tsx__PackedWeight *put_packed_weight(Writer *w, const StoredWeight *weight) {
+    Tsx__PackedWeight *message = new_message(w, &tsx__packed_weight__descriptor);
+    message->key_low = weight->key.low;
+    message->key_high = weight->key.high;
+    message->tensor = put_tensor(w, weight->tensor);
+    return message;
+}
+
+// Nothing may follow the spares.
+static void put_model_data(Writer *w, const GPtrArray *tensors, const GArray *checksums, Tsx__Staged *message) {
+    PUT_LIST(w, message, checksums, checksums ? checksums->len : 0, g_array_index(checksums, uint64_t, i));
+    PUT_LIST(w, message, tensors, tensors ? tensors->len : 0,
+             i < message->n_checksums && message->checksums[i] ? NULL : put_tensor(w, tensors->pdata[i]));
+    message->has_spares_offset = true;
+    message->spares_offset = w->data_bytes;
+    for (size_t i = 0; i < message->n_tensors; i++)
+        if (!message->tensors[i])
+            message->tensors[i] = put_tensor(w, tensors->pdata[i]);
+}
+
 static Tsx__Staged *put_staged(Writer *w, const Executable *executable) {
     Tsx__Staged *message = new_message(w, &tsx__staged__descriptor);
-    const GPtrArray *tensors = executable->tensors;
+    const GPtrArray *prepared = executable->prepared;
+    const GArray *weights = executable->weights;
     message->model = put_block(w, g_bytes_ref(executable->model));
-    PUT_LIST(w, message, tensors, tensors ? tensors->len : 0, put_tensor(w, g_ptr_array_index(tensors, i)));
     message->options = put_options(w, &executable->options);
+    PUT_LIST(w, message, prepared, prepared ? prepared->len : 0, put_program(w, prepared->pdata[i]));
+    PUT_LIST(w, message, weights, weights ? weights->len : 0,
+             put_packed_weight(w, &g_array_index(weights, StoredWeight, i)));
+    message->packed_by = VERSION;
+    put_model_data(w, executable->tensors, executable->checksums, message);
     return message;
 }
 

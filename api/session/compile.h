@@ -15,6 +15,7 @@ typedef struct {
     char **state;          // "IN=OUT", with * for any text; or NULL
     bool half_state;       // --state-precision fp16
     char **last_positions; // outputs to cut to their last position, or NULL
+    char **prepare;        // shapes whose programs an executable holds: "DIMENSION=16,INPUT=1x16"; or NULL
     int64_t batch;         // the size of the inputs' first axis, or 0 for the model's own
     bool static_only;
     PassOptions passes;

@@ -12,6 +12,7 @@ void compile_options_clear(CompileOptions *options) {
     g_clear_pointer(&options->constants, g_hash_table_unref);
     g_clear_pointer(&options->outputs, g_strfreev);
     g_clear_pointer(&options->state, g_strfreev);
+    g_clear_pointer(&options->prepare, g_strfreev);
     g_clear_pointer(&options->last_positions, g_strfreev);
     g_clear_pointer(&options->passes.disabled, g_strfreev);
     g_clear_pointer(&options->passes.inplace_priority, g_hash_table_unref);
@@ -54,6 +55,7 @@ CompileOptions compile_options_copy(const CompileOptions *options) {
     copy.constants = copy_table(options->constants, share_tensor, (GDestroyNotify)tensor_unref);
     copy.outputs = copy_list(options->outputs);
     copy.last_positions = copy_list(options->last_positions);
+    copy.prepare = copy_list(options->prepare);
     copy.state = copy_list(options->state);
     copy.passes.disabled = copy_list(options->passes.disabled);
     copy.passes.inplace_priority = copy_table(options->passes.inplace_priority, NULL, NULL);

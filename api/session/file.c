@@ -1,16 +1,28 @@
 // Reads a session from a file, and writes it as an executable: one program if the model is a single static stage, and
-// otherwise the model itself with its options, to be staged at run time.
+// otherwise the model itself with its options, to be staged at run time, and what prepare.c adds.
 #include "api/executable/executable.h"
 #include "api/plugin/plugin.h"
 #include "api/session/internal.h"
+#include "frontend/model/spares.h"
 #include "ir/text/text.h"
+
+static bool adopt_staged(Session *session, const Executable *executable, GError **error) {
+    OnnxModel *model = model_from_stored(executable->model, executable->tensors, error);
+    if (!model || !session_adopt_model(session, model, &executable->options, error) ||
+        !model_adopt_spares(model, executable->checksums, error))
+        return false;
+    if (!executable->options.device.target->tiled)
+        weight_store_adopt(session->weights->store, executable->weights);
+    for (guint i = 0; i < executable->prepared->len; i++)
+        if (!session_add_prepared(session, executable->prepared->pdata[i], error))
+            return false;
+    return true;
+}
 
 static bool adopt_executable(Session *session, const Executable *executable, GError **error) {
     session->is_executable = true;
-    if (!executable->program) {
-        OnnxModel *model = model_from_stored(executable->model, executable->tensors, error);
-        return model && session_adopt_model(session, model, &executable->options, error);
-    }
+    if (!executable->program)
+        return adopt_staged(session, executable, error);
     session->summary = model_summary_copy(&executable->summary);
     session->record = g_strdupv(executable->record);
     session->inputs = g_array_ref(executable->inputs);
@@ -32,12 +44,18 @@ static char *ir_text_in(GBytes *file) {
 bool session_load(Session *session, GBytes *file, GError **error) {
     if (executable_recognise(file)) {
         g_autoptr(Executable) executable = executable_read(file, session->pool, plugins_require, error);
+        session->executable = executable && executable->model ? g_bytes_ref(file) : NULL;
         return executable && adopt_executable(session, executable, error);
     }
     if ((session->text = ir_text_in(file)))
         return true;
     OnnxModel *model = model_load(file, session->path, error);
     return model && session_adopt_model(session, model, NULL, error);
+}
+
+bool session_check_file(const Session *session, GError **error) {
+    return !session->executable || container_check_data(session->executable, session->pool, UINT64_MAX, error) ||
+           session_blame(session, error);
 }
 
 static bool write_with_plugins(const Session *session, Executable *executable, const char *path, GError **error) {
@@ -81,13 +99,21 @@ static bool save_program(const Session *session, const char *path, GError **erro
     return write_with_plugins(session, &executable, path, error);
 }
 
-static bool save_model(const Session *session, const char *path, GError **error) {
-    g_autoptr(GPtrArray) data = model_stored_data(session->model, error);
-    if (!data)
+static bool save_model(Session *session, const char *path, GError **error) {
+    g_auto(Preparation) preparation = {0};
+    if (!session_check_file(session, error))
+        return false;
+    if (!session_prepare(session, &preparation, error))
         return session_blame(session, error);
-    Executable executable = {
-        session->inputs, session->outputs,           .summary = session->summary, .model = session->model->skeleton,
-        .tensors = data, .options = session->options};
+    Executable executable = {session->inputs,
+                             session->outputs,
+                             .summary = session->summary,
+                             .model = session->model->skeleton,
+                             .tensors = preparation.tensors,
+                             .options = session->options,
+                             .prepared = preparation.programs,
+                             .weights = preparation.weights,
+                             .checksums = preparation.checksums};
     return write_with_plugins(session, &executable, path, error);
 }
 
@@ -95,6 +121,11 @@ bool session_save(Session *session, const char *path, GError **error) {
     if (!session_compile(session, error))
         return false;
     bool is_static = !session->stage_break && session->whole && session->whole->storable;
+    if (is_static && session->options.prepare) {
+        g_set_error(error, TESSERA_ERROR, ERROR_USAGE,
+                    "--prepare is for a model with open shapes, and this has none left");
+        return session_blame(session, error);
+    }
     if (!is_static && session->text) {
         fail(error, "an executable holds strings only if it is compiled from an .onnx file");
         return session_blame(session, error);

@@ -24,6 +24,21 @@ Specialisation *session_instantiate(Session *session);
 // The driver's last step alone.
 bool compile_lower(Compilation *compilation, GError **error);
 
+// ---- What an executable with open shapes holds besides its model: see prepare.c.
+
+typedef struct {
+    GPtrArray *programs; // Program *: for the shapes that --prepare names
+    GArray *weights;     // StoredWeight
+    GPtrArray *tensors;  // Tensor *: the model's data
+    GArray *checksums;   // uint64_t: see Executable
+} Preparation;
+
+bool session_prepare(Session *session, Preparation *preparation, GError **error);
+void preparation_clear(Preparation *preparation);
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Preparation, preparation_clear)
+// Has the session run a stored program for the inputs that it fits.
+bool session_add_prepared(Session *session, Program *program, GError **error);
+
 // ---- Session
 
 struct Session {
@@ -50,7 +65,9 @@ struct Session {
     SharedWeights *weights; // counted
     ModelSignature *signature;
     SpecialisationCache *cache;
-    int64_t instances; // the specialisations that templates have given
+    int64_t instances;   // the specialisations that templates have given
+    GPtrArray *prepared; // Specialisation *: an executable's programs for some of its shapes
+    GBytes *executable;  // the file, if it holds a model
     char **files;
 
     CompileOptions options;
@@ -93,6 +110,8 @@ char *constant_record(const void *value);
 bool session_pair_states(Session *session, GError **error);
 // Takes the model.
 bool session_adopt_model(Session *session, OnnxModel *model, const CompileOptions *options, GError **error);
+// Another session on the same model, with other options and these packed weights.
+Session *session_sibling(const Session *session, const CompileOptions *options, SharedWeights *weights, GError **error);
 // Reads a model of any form into a new session.
 bool session_load(Session *session, GBytes *file, GError **error);
 

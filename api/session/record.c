@@ -79,6 +79,7 @@ char **compile_options_record(const CompileOptions *options) {
     add_table(lines, "inplace-priority", options->passes.inplace_priority, priority_text);
     add_sequence(lines, "output", options->outputs);
     add_sequence(lines, "grad", options->passes.grad);
+    add_set(lines, "prepare", options->prepare);
     add_set(lines, "state", options->state);
     if (options->half_state)
         add_line(lines, "state-precision fp16");

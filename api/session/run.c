@@ -357,6 +357,10 @@ static bool suits_state(const Session *session, const Specialisation *whole) {
 static bool run_all(Session *session, const RunValue *const *inputs, RunValue *outputs, GError **error) {
     if (session->whole && session_bind_whole(session, session->whole, inputs) && suits_state(session, session->whole))
         return session_run_whole(session, session->whole, outputs, error) || session_blame(session, error);
+    for (guint i = 0; !session->states && i < session->prepared->len; i++)
+        if (session_bind_whole(session, session->prepared->pdata[i], inputs))
+            return session_run_whole(session, session->whole = session->prepared->pdata[i], outputs, error) ||
+                   session_blame(session, error);
     if (!inputs_check(session->inputs, inputs, error) ||
         (!session->model && !explain_misfit(session->whole, inputs, error)))
         return session_blame(session, error);

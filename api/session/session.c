@@ -19,6 +19,7 @@ static Session *session_new(const char *path, const RunOptions *options, GError 
                          .results = recycler_new(),
                          .notes = g_ptr_array_new_with_free_func(g_free),
                          .noted = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL),
+                         .prepared = g_ptr_array_new_with_free_func((GDestroyNotify)specialisation_free),
                          .programs = g_ptr_array_new_with_free_func((GDestroyNotify)program_unref),
                          .profiled = g_ptr_array_new_with_free_func((GDestroyNotify)program_unref)};
     session->machine_options.memory = &session->memory;
@@ -31,6 +32,8 @@ void session_free(Session *session) {
     if (!session->cache)
         g_clear_pointer(&session->whole, specialisation_free);
     g_clear_pointer(&session->cache, specialisation_cache_free);
+    g_ptr_array_unref(session->prepared);
+    g_bytes_unref(session->executable);
     g_clear_pointer(&session->signature, signature_free);
     g_clear_pointer(&session->inputs, g_array_unref);
     g_clear_pointer(&session->outputs, g_array_unref);
@@ -149,6 +152,7 @@ static bool configure(Session *session, const CompileOptions *options, GError **
     session->options = copy;
     session->options.passes.notes = session->notes;
     session_forget_specialisations(session);
+    g_ptr_array_set_size(session->prepared, 0);
     session->inputs = g_array_ref(signature->inputs);
     session->outputs = g_array_ref(signature->outputs);
     session->signature = g_steal_pointer(&signature);
@@ -208,9 +212,23 @@ Session *session_open(const char *path, const RunOptions *options, GError **erro
     bool mapped = false;
     g_autoptr(GBytes) file = read_file_mapped(path, &mapped, error);
     Session *session = file ? session_open_bytes(file, path, options, error) : NULL;
-    if (session && session->model && mapped)
+    // Packed weights that lie in the mapping would only have to be faulted in again.
+    if (session && session->model && mapped && !weight_store_has_adopted(session->weights->store))
         session->model->mapping = g_bytes_ref(file);
     return session;
+}
+
+static bool share_model(Session *clone, const Session *session, const CompileOptions *options, SharedWeights *weights,
+                        GError **error) {
+    clone->weights = g_atomic_rc_box_acquire(weights);
+    return session_adopt_model(clone, model_ref(session->model), options, error);
+}
+
+Session *session_sibling(const Session *session, const CompileOptions *options, SharedWeights *weights,
+                         GError **error) {
+    RunOptions run = {thread_pool_size(session->pool), .machine.cancellation = session->machine_options.cancellation};
+    g_autoptr(Session) sibling = session_new(session->path, &run, error);
+    return sibling && share_model(sibling, session, options, weights, error) ? g_steal_pointer(&sibling) : NULL;
 }
 
 Session *session_clone(Session *session, const RunOptions *options, GError **error) {
@@ -224,11 +242,12 @@ Session *session_clone(Session *session, const RunOptions *options, GError **err
         return !session->inputs || text_configure(clone, &session->options, error) ? g_steal_pointer(&clone) : NULL;
     }
     if (session->model) {
-        clone->weights = g_atomic_rc_box_acquire(session->weights);
-        return session_adopt_model(clone, model_ref(session->model), session->signature ? &session->options : NULL,
-                                   error)
-                   ? g_steal_pointer(&clone)
-                   : NULL;
+        bool shared =
+            share_model(clone, session, session->signature ? &session->options : NULL, session->weights, error);
+        clone->executable = session->executable ? g_bytes_ref(session->executable) : NULL;
+        for (guint i = 0; shared && i < session->prepared->len; i++)
+            shared = session_add_prepared(clone, ((Specialisation *)session->prepared->pdata[i])->program, error);
+        return shared ? g_steal_pointer(&clone) : NULL;
     }
     g_autoptr(GPtrArray) defaults = g_ptr_array_new();
     for (int i = 0; i < session->whole->feed_count; i++)

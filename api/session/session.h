@@ -26,6 +26,8 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Session, session_free)
 Session *session_clone(Session *session, const RunOptions *options, GError **error);
 
 bool session_is_executable(const Session *session);
+// Checks the spare weights of an executable, which opening it does not.
+bool session_check_file(const Session *session, GError **error);
 bool session_is_text(const Session *session);
 // Fails for a configured text that leaves out the numbers of a constant.
 bool session_check_weights(const Session *session, GError **error);

@@ -25,6 +25,7 @@ codelet_sources = files(
   'conv/winograd_wide.c',
   'elementwise/chain.c',
   'elementwise/copy.c',
+  'elementwise/dynamic_quantize.c',
   'elementwise/gather.c',
   'elementwise/quantize.c',
   'elementwise/scalar_loops.c',

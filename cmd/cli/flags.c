@@ -30,6 +30,9 @@ const FlagGroup compiler_flags = {
         OPTION("dim", "NAME=N", "fix a named open dimension, as in batch=8"),
         OPTION("batch", "N",
                "the examples in a batch, be the model's first axis open or fixed (training's default: 32)"),
+        OPTION("prepare", "NAME=N,...",
+               "keep shapes open, but store a program for these dimensions, or for NAME=1x16 of an input; repeat it "
+               "for more"),
         OPTION("const", "NAME=FILE", "turn an input into a constant"),
         OPTION("output", "NAME,...", "compute these values, inner ones too, in place of the model's outputs"),
         OPTION("last-position", "NAME,...", "compute only the last entry along these outputs' second-last axis"),
@@ -60,6 +63,8 @@ const FlagGroup run_time_flags = {
     (const Flag[]){
         OPTION("plugin", "FILE", "load custom ops from a shared library, to compile and again to run"),
         OPTION("threads", "N", "how many threads work (default: the cores that the process may use)"),
+        OPTION("cache-mb", "N",
+               "the memory kept for the programs of earlier shapes (default: 64 on the host, 256 on tiles)"),
         OPTION("seed", "N", "the seed of random ops (default: 0)"),
         OPTION("check-memory", NULL, "on a simulated device, fail on a read of bytes that nobody wrote"),
         {NULL},

@@ -2,6 +2,7 @@
 #include "ir/ops.h"
 #include "ir/ops/composites.h"
 #include "ir/ops/dequantize.h"
+#include "ir/ops/dynamic_quantize.h"
 #include "ir/ops/forest.h"
 #include "ir/ops/integer.h"
 #include "ir/ops/recurrence.h"
@@ -17,7 +18,7 @@ static const Primitive *const built_in[] = {
     &resample_primitive,      &softmax_primitive,        &normalize_primitive,
     &recurrence_primitive,    &attention_primitive,      &rotary_primitive,
     &routed_matmul_primitive, &dequantize_primitive,     &integer_conv_primitive,
-    &lookup_primitive,        &forest_primitive,         &fill_padding_primitive,
+    &lookup_primitive, &dynamic_quantize_primitive,        &forest_primitive,         &fill_padding_primitive,
 };
 
 static GSList *registered; // const Primitive *

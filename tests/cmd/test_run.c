@@ -232,3 +232,20 @@ TEST(a_name_cannot_drive_the_terminal) {
         "tessera run m.onnx -i $'x\\033[2J=1' && tessera info m.onnx && tessera bench m.onnx --profile --seconds 0");
     assert_shell(1, "^[^\033]*missing[^\033]*$", "tessera run m.onnx");
 }
+
+REPEATED_TEST(state_goes_from_one_set_of_inputs_to_the_next, 2) {
+    enter_scratch_folder();
+    write_model("m.onnx", "(x: f32[N], past.sum: f32[1]) -> (y: f32[1], next.sum: f32[1]) {"
+                          "s = ReduceSum(x); next.sum = Add(past.sum, s); y = Neg(next.sum); }");
+    save_npy("a.npy", DT_F32, DIMS(2), VALUES(1, 2));
+    save_npy("b.npy", DT_F32, DIMS(1), VALUES(10));
+    assert_shell(
+        0, "\\[-3\\].*\\[-13\\].*\\[-16\\]",
+        "tessera run m.onnx --device %s --state 'past.*=next.*' a.npy b.npy a.npy --cache-mb 0 --save-state s.npz",
+        devices[_i]);
+    assert_shell(
+        0, "\\[-26\\]",
+        "tessera compile m.onnx --device %s --state past.sum=next.sum -o m.tsx && tessera run m.tsx -i s.npz b.npy",
+        devices[_i]);
+    assert_shell(2, "expected IN=OUT", "tessera run m.onnx --state past.sum a.npy");
+}

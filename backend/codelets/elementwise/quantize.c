@@ -15,18 +15,20 @@ INLINE void quantize_some(uint8_t *y, const float *x, int64_t count, bool divide
     store_some_bytes(y, rounded_to_bytes(steps, zero_point), count);
 }
 
+void quantize_row(uint8_t *y, const float *x, int64_t count, bool divides, float scale, int16_t zero_point) {
+    int64_t i = 0;
+    for (; i + VECTOR_BYTES <= count; i += VECTOR_BYTES)
+        quantize_some(y + i, x + i, VECTOR_BYTES, divides, scale, zero_point);
+    if (i < count)
+        quantize_some(y + i, x + i, count - i, divides, scale, zero_point);
+}
+
 static bool quantize(const Shortcut *s, char *const *operands, void *out, int64_t count) {
     float zero_point = number_or(operands, s->zero_point, 0), scale = number_or(operands, s->scale, 1);
     if (number_or(operands, s->low, 0) != 0 || number_or(operands, s->high, 0) != UINT8_MAX ||
         !(zero_point >= 0 && zero_point <= UINT8_MAX) || zero_point != (float)(int)zero_point)
         return false;
-    const float *x = (const float *)operands[s->x];
-    bool divides = s->divides;
-    int64_t i = 0;
-    for (; i + VECTOR_BYTES <= count; i += VECTOR_BYTES)
-        quantize_some((uint8_t *)out + i, x + i, VECTOR_BYTES, divides, scale, (int16_t)zero_point);
-    if (i < count)
-        quantize_some((uint8_t *)out + i, x + i, count - i, divides, scale, (int16_t)zero_point);
+    quantize_row(out, (const float *)operands[s->x], count, s->divides, scale, (int16_t)zero_point);
     return true;
 }
 

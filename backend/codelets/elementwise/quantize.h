@@ -16,6 +16,11 @@ struct Shortcut {
     bool divides; // by the scale
 };
 
+#define quantize_row ISA(quantize_row)
+
+// u8(clamp(round(x / scale) + zero_point)), or the same with x * scale.
+void quantize_row(uint8_t *y, const float *x, int64_t count, bool divides, float scale, int16_t zero_point);
+
 #define find_shortcut ISA(find_shortcut)
 
 // For the ops that end with number `last`. `types` has an entry for each input, and `numbers` a bit for each that is

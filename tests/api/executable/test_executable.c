@@ -64,12 +64,13 @@ TEST(every_chunk_is_checked_on_the_pool) {
     g_autoptr(GBytes) file = g_bytes_new(g_bytes_get_data(mapped, NULL), g_bytes_get_size(mapped));
     uint8_t *bytes = (uint8_t *)g_bytes_get_data(file, NULL);
     g_autoptr(GBytes) first = NULL, data = NULL;
-    for (int at = MIB - 1; at < SIZE; at += 4 * MIB + MIB / 2 + 1) {
+    ck_assert(container_read(file, pool, &first, &data, NULL) && g_bytes_equal(first, description));
+    for (int at = MIB + 1; at < SIZE; at += 4 * MIB + MIB / 2 + 1) {
         bytes[at] ^= 1;
-        ck_assert(!container_read(file, pool, &first, &data, NULL));
+        ck_assert(!container_check_data(file, pool, UINT64_MAX, NULL));
         bytes[at] ^= 1;
     }
-    ck_assert(container_read(file, pool, &first, &data, NULL) && g_bytes_equal(first, description));
+    ck_assert(container_check_data(file, pool, UINT64_MAX, NULL));
     ck_assert_uint_eq(g_bytes_get_size(data), CONTAINER_ALIGNMENT + round_up(SIZE, CONTAINER_ALIGNMENT));
 }
 
