@@ -49,7 +49,9 @@ const FlagGroup compiler_flags = {
         OPTION("activations", "fp32|int8",
                "on the host, int8 lets a matmul by quantised weights round its other operand, and is faster (default: "
                "as the node's accuracy_level says)"),
-        OPTION("keep-fp32", "NODE,...", "keep these ONNX nodes out of float16, and spare them --weights and --activations; * stands for any text"),
+        OPTION(
+            "keep-fp32", "NODE,...",
+            "keep these ONNX nodes out of float16, and spare them --weights and --activations; * stands for any text"),
         OPTION("O0", NULL, "turn optimisation off"),
         OPTION("disable-pass", "PASS", "turn one pass off; `tessera dump --help` lists them"),
         OPTION("inplace-priority", "VARIANT=N", "reorder in-place proposals; 0 turns one off"),

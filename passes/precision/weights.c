@@ -7,8 +7,8 @@
 #include "passes/integer/integer.h"
 
 enum {
-    BLOCK = 32,         // weights that share a scale
-    NARROW_TABLE = 128, // rows up to this long are often sines or positions, which four bits would ruin
+    BLOCK = 32,                   // weights that share a scale
+    NARROW_TABLE = 128,           // rows up to this long are often sines or positions, which four bits would ruin
     FEW_FILTER_WEIGHTS = 1 << 20, // such layers come early in a CNN: four bits would save little, and harm most
 };
 

@@ -28,14 +28,14 @@ REPEATED_TEST(an_executable_holds_each_weight_once_in_its_width, 4) {
 REPEATED_TEST(only_large_filters_get_four_bits, 2) {
     enum { OVERHEAD = 16 << 10 };
     int filters = _i ? 1024 : 512;
-    g_autofree char *model = g_strdup_printf(
-        "opset 21 (x: f32[1,256,4,4]) -> (y) { w = f32[%d,256,2,2] random; y = Conv(x, w); }", filters);
+    g_autofree char *model =
+        g_strdup_printf("opset 21 (x: f32[1,256,4,4]) -> (y) { w = f32[%d,256,2,2] random; y = Conv(x, w); }", filters);
     enter_scratch_folder();
     write_model("m.onnx", model);
     assert_shell(0, "", "tessera compile m.onnx --device host --weights int4 -o m.tsx");
     double size = g_ascii_strtod(assert_shell(0, "", "wc -c <m.tsx").out, NULL);
-    double codes = filters * 1024 * (_i ? 0.5 : 1);
-    ck_assert_msg(size >= codes && size <= codes * 1.04 + OVERHEAD, "%.0f bytes for %.0f of codes", size, codes);
+    double bytes = filters * 1024 * (_i ? 4.5 : 8.5) / 8;
+    ck_assert_msg(size >= bytes && size <= bytes + OVERHEAD, "%.0f bytes for %.0f of weights", size, bytes);
 }
 
 TEST(the_check_ranks_layers_by_how_far_they_move_the_outputs) {
