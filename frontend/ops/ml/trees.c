@@ -270,6 +270,12 @@ static const void *digest_classifier(OnnxCall *c, int64_t dtype, Graph *keeper) 
     return ensemble;
 }
 
+// A forest's votes often tie, but tiles add them in groups, which round differently. So shares within a few roundings
+// of the highest are made equal.
+static Value *with_ties_restored(Builder *b, Value *shares) {
+    return build_binary(b, OP_MIN, shares, times(b, build_reduce(b, OP_MAX, shares, DIMS(1)), 1 - 0x1p-20));
+}
+
 static void import_classifier(OnnxCall *c) {
     Builder *b = c->b;
     Value *x = feature_rows(c), *labels = class_labels(c, "classlabels_int64s"), *base = base_values(c, x);
@@ -289,7 +295,7 @@ static void import_classifier(OnnxCall *c) {
         int64_t voted = ensemble->highest_class;
         classes = class_above(b, build_slice_axis(b, scores, 1, voted, voted + 1), is_margin ? 0 : 0.5);
     } else {
-        classes = best_class(b, scores);
+        classes = best_class(b, is_margin || base ? scores : with_ties_restored(b, scores));
     }
     bool has_all = dim_of(scores, 1) == count;
     set_classifier_outputs(c, labels, classes,

@@ -84,6 +84,11 @@ TEST(one_score_serves_two_classes) {
 }
 
 TEST(the_first_of_equal_classes_wins) {
+    assert_node_gives("ai.onnx.ml::TreeEnsembleClassifier 1 nodes_treeids=[0] nodes_nodeids=[0] nodes_featureids=[0] "
+                      "nodes_modes={LEAF} nodes_values=[0.] nodes_truenodeids=[0] nodes_falsenodeids=[0] "
+                      "class_treeids=[0,0] class_nodeids=[0,0] class_ids=[1,2] class_weights=[0.5,0.50000006] "
+                      "classlabels_int64s=[4,5,6]",
+                      "f32[1,1]", "i64[1] 5; f32[1,3] 0,0.5,0.50000006");
     assert_node_gives(CLASSIFIER
                       "classlabels_strings={a,b,c} class_ids=[2,2] class_weights=[1.,2.] base_values=[0.,1.,0.]",
                       "f32[2,1] 0,1", "string[2] b,c; f32[2,3] 0,1,1,0,1,2");
