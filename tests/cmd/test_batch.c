@@ -31,7 +31,7 @@ TEST(every_command_takes_a_batch) {
     assert_shell(0, "f32\\[5,4\\]", "tessera dump m.onnx --batch 5");
     assert_shell(0, "", "tessera bench m.onnx --batch 5 --device host --seconds 0.01");
     assert_shell(0, "", "tessera check --against-reference m.onnx --batch 2 --device host -i x=x.npy -i k=8");
-    assert_shell(0, "", "tessera dump m.onnx --after import --weights -o m.txt");
+    assert_shell(0, "", "tessera dump m.onnx --after import --constants -o m.txt");
     assert_shell(0, "", "tessera run m.txt --batch 2 --device host -i x=x.npy -i k=8 -o out/");
     assert_saved("out/output_1.pb", DT_F32, DIMS(2), VALUES(8, 4));
     json_auto_t *report = json_loads(shell("tessera report m.onnx --batch 5 --tiles 4 --json").out, 0, NULL);

@@ -28,7 +28,7 @@ TEST(half_precision_is_advised_only_for_float32) {
 
 TEST(streamed_weights_and_serial_phases_are_pointed_out) {
     Device roomy = test_device("mk2", 32), tight = test_device("mk2", 3);
-    ck_assert(!advises(PRODUCT("f32", ""), &roomy, "streamed") && !advises(PRODUCT("f32", ""), &roomy, "serial"));
-    ck_assert(advises(PRODUCT("f32", ""), &tight, "MB of weights are streamed"));
+    ck_assert(!advises(PRODUCT("f32", ""), &roomy, "Streaming") && !advises(PRODUCT("f32", ""), &roomy, "serial"));
+    ck_assert(advises(PRODUCT("f32", ""), &tight, "Streaming weights takes"));
     ck_assert(advises(PRODUCT("f32", ""), &tight, "1 op runs in serial phases"));
 }
