@@ -85,16 +85,25 @@ class _Files:
 
 def _open(path: pathlib.Path, head_size: int | None, options: Mapping[str, Any]) -> InferenceSession:
     """Opens a decoder to give its last position's logits alone, and to keep its cache."""
+
+    def with_state(state: Mapping[str, str], logits: str, fixes_heads: bool) -> InferenceSession:
+        # GenAI's builder leaves the size of a head open.
+        dims = {"kv_cache_dim": head_size} if head_size and fixes_heads and path.suffix != ".tsx" else {}
+        chosen = {"last_position": logits, "state": state, **options, "dim": dims | options.get("dim", {})}
+        return InferenceSession(path, map_file=True, **chosen)
+
+    # Most files have the usual names, and are then opened only once.
+    with contextlib.suppress(Error):
+        session = with_state({"past_key_values.*": "present.*"}, "logits", True)
+        keeps_all = not any("past" in each.name for each in session.get_inputs())
+        if keeps_all and not any(map(CROSS_ATTENTION.search, session._compiled.state_names())):
+            return session
     plain = InferenceSession(path, map_file=True, threads=1, plugin=options.get("plugin"))
     outputs = [output.name for output in plain.get_outputs()]
     pasts = [each for each in plain.get_inputs() if not CROSS_ATTENTION.search(each.name)]
     state = {each.name: present for each in pasts if (present := _present_name(each.name, outputs))}
-    options = {"last_position": "logits" if "logits" in outputs else outputs[0], "state": state, **options}
-    # GenAI's builder leaves the size of a head open.
-    open_sizes = {each.shape[3] for each in pasts if each.name in state and len(each.shape) == 4} & {"kv_cache_dim"}
-    if head_size and open_sizes and path.suffix != ".tsx":
-        options["dim"] = {"kv_cache_dim": head_size, **options.get("dim", {})}
-    return InferenceSession(path, map_file=True, **options)
+    logits = "logits" if "logits" in outputs else outputs[0]
+    return with_state(state, logits, any("kv_cache_dim" in each.shape for each in pasts))
 
 
 class Decoder:

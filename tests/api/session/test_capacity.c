@@ -171,6 +171,7 @@ REPEATED_TEST(nothing_but_the_append_and_attention_touches_the_cache, 3) {
     g_autoptr(Session) session = session_of(text, &options);
     g_autofree char *input = g_strdup_printf("%s[1,1,4,16] random", types[_i]);
     g_autoptr(GArray) outputs = try_run(session, input, NULL);
+    ck_assert(outputs);
     const Program *program = session->whole->program;
     for (guint i = 0; i < program->vertices->len; i++) {
         const Vertex *vertex = program_vertex(program, i);
