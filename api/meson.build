@@ -25,6 +25,7 @@ sources += files(
   'session/session.c',
   'session/signature.c',
   'session/specialisation.c',
+  'session/stacking.c',
   'session/stages.c',
   'session/state.c',
   'session/state_run.c',

@@ -136,6 +136,18 @@ static bool set_chips(TesseraOptions *options, const char *value, GError **error
     return parse_count(value, MAX_CHIPS, &options->chips, error);
 }
 
+static bool set_replicas(TesseraOptions *options, const char *value, GError **error) {
+    return parse_count(value, MAX_CHIPS, &options->compile.lowering.chips.replicas, error);
+}
+
+static bool set_batches_per_step(TesseraOptions *options, const char *value, GError **error) {
+    return parse_count(value, MAX_BEATS / 2, &options->compile.lowering.chips.batches_per_step, error);
+}
+
+static void set_pipeline(TesseraOptions *options) {
+    options->compile.lowering.chips.pipeline = true;
+}
+
 static bool set_const(TesseraOptions *options, const char *value, GError **error) {
     strv_append(&options->constants, value);
     return strchr(value, '=') || usage_error(error, "expected NAME=FILE, and got '%s'", value);
@@ -275,6 +287,9 @@ static const Option known_options[] = {
     {"device", set_device},
     {"tiles", set_tiles},
     {"chips", set_chips},
+    {"pipeline", .turn_on = set_pipeline},
+    {"replicas", set_replicas},
+    {"batches-per-step", set_batches_per_step},
     {"cut-at", set_cut_at},
     {"shape", set_shape},
     {"dim", set_dim},

@@ -37,8 +37,13 @@ static Evidence tiles_evidence(const Comparison *c) {
     return agrees_if(c->device->target->tiled && c->device->tiles == c->options->tiles);
 }
 
+// Of one replica.
+static int chip_count(const Comparison *c) {
+    return c->device->chips / (c->session->model ? 1 : MAX(c->session->whole->program->repetition.replicas, 1));
+}
+
 static Evidence chips_evidence(const Comparison *c) {
-    return agrees_if(c->device->target->tiled && c->device->chips == c->options->chips);
+    return agrees_if(c->device->target->tiled && chip_count(c) == c->options->chips);
 }
 
 static Evidence partials_evidence(const Comparison *c) {
@@ -198,7 +203,7 @@ static bool refuse_flag(const Comparison *c, const char *flag, GError **error) {
     g_autoptr(GString) flags = g_string_new(NULL);
     g_string_printf(flags, "--device %s", c->device->name);
     if (c->device->target->tiled)
-        g_string_append_printf(flags, " --tiles %d --chips %d", c->device->tiles, c->device->chips);
+        g_string_append_printf(flags, " --tiles %d --chips %d", c->device->tiles, chip_count(c));
     for (char **line = c->record; line && *line; line++)
         if (is_line_of(*line, flag))
             g_string_append_printf(flags, " %s%s", dashes(flag), *line);

@@ -37,9 +37,6 @@ void machine_free(Machine *machine) {
 
 int64_t program_cycles(const Program *program) {
     g_autofree StepCost *costs = program->device.target->account_cycles(program);
-    g_autofree int64_t *runs = count_step_runs(program, NULL);
-    StepCost total = {0};
-    for (guint i = program->setup_steps; i < program->steps->len; i++)
-        step_cost_add(&total, &costs[i], runs[i]);
+    StepCost total = elapsed_cost(program, costs);
     return step_cost_total(&total);
 }

@@ -19,12 +19,35 @@ typedef struct {
     int64_t largest_tensor;
 } Shortfall;
 
+// How a run uses its chips: the flags of these names. 0 is as 1.
+typedef struct {
+    bool pipeline;
+    int replicas, batches_per_step;
+} ChipOptions;
+
+// What tiles must know of a graph that trains. A run then takes `batches_per_step` steps, and state stays on the
+// device.
+typedef struct {
+    int batches;       // in a step, on each replica
+    bool recompute;    // every stage of a pipeline recomputes
+    bool may_shrink;   // the caller can try again with less, so failing is better than spilling activations
+    const char *go_on; // the output that is false after a step that must be the run's last
+} TrainingStep;
+
 typedef struct {
     bool fuse;        // off at -O0
     char **cuts;      // with several chips, the values after which the next chip starts; or NULL
     ThreadPool *pool; // borrowed, to pack weights with; or NULL
     // StatePort, borrowed; or NULL. With them, the host appends in place, and tiles keep what is updated in place.
     const GArray *states;
+    ChipOptions chips;
+    GHashTable *annotations;      // borrowed, or NULL: see ir/annotations.h
+    const TrainingStep *training; // or NULL
+    int backward_outputs;         // so many of the last outputs are not the model's own, nor its loss
+    // In a run of several batches, each input holds them all along its first axis, unless it is named here. So does
+    // an output whose first axis has `examples` elements, and any other gains a first axis.
+    char **shared_inputs; // borrowed, or NULL
+    int64_t examples;
     Shortfall *shortfall;                 // set by a failure, if not NULL
     void (*progress)(const char *status); // or NULL: hears of each plan that is tried after the first has overflowed
 } LowerOptions;

@@ -127,7 +127,7 @@ static bool write_texts(const Runner *runner, const Dump *dump, GError **error) 
 // Of the first stage, or of a training step.
 static GPtrArray *lowered_programs(Runner *runner, GError **error) {
     if (training_requested())
-        return training_programs(runner, &(int64_t){0}, error);
+        return training_programs(runner, 0, &(int64_t){0}, &(int64_t){0}, error);
     g_autoptr(GPtrArray) programs = runner_compile(runner, error) ? session_programs(runner->session) : NULL;
     if (programs && programs->len == 0) {
         const char *reason = session_stage_break(runner->session);

@@ -23,6 +23,7 @@ command_sources = files(
   'out_of_memory.c',
   'report.c',
   'report/page.c',
+  'report/search.c',
   'report/text.c',
   'run.c',
   'train.c',

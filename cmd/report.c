@@ -12,12 +12,14 @@
 
 enum { LARGEST_TRIED = 3000000 }; // vertices and copies: about two seconds of planning
 
-static bool as_json;
+static bool as_json, searches;
 static char *out_path;
 
 static const Flag flags[] = {
     {"json", 0, FLAG_SWITCH, &as_json, NULL, "print every figure as JSON"},
     {"out", 'o', FLAG_TEXT, &out_path, "FILE", "write a self-contained HTML page"},
+    {"search", 0, FLAG_SWITCH, &searches, NULL,
+     "try batch sizes, pipelines and replicas on --chips chips in all, and print the best flags"},
     {NULL},
 };
 
@@ -70,11 +72,12 @@ static GPtrArray *counted_programs(Runner *runner, GHashTable *jump_counts, GErr
                                                                                       : NULL;
 }
 
-static json_t *build_report(Runner *runner, bool is_trial, GError **error) {
-    int64_t examples = 0;
+static json_t *build_report(Runner *runner, bool is_trial, int accumulate, GError **error) {
+    int64_t examples = 0, batch = 0;
     g_autoptr(GHashTable) jump_counts = jump_counts_new();
-    g_autoptr(GPtrArray) programs = training_requested() ? training_programs(runner, &examples, error)
-                                                         : counted_programs(runner, jump_counts, error);
+    g_autoptr(GPtrArray) programs = training_requested()
+                                        ? training_programs(runner, accumulate, &examples, &batch, error)
+                                        : counted_programs(runner, jump_counts, error);
     if (!programs)
         return NULL;
     Device device;
@@ -88,14 +91,17 @@ static json_t *build_report(Runner *runner, bool is_trial, GError **error) {
         return NULL;
     }
     progress("adding up %s", runner->path);
-    // A step of training lists its first program once for each batch, and then the update.
-    int64_t batch = examples ? examples / MAX(programs->len - 1, 1) : examples_in_run(runner);
+    if (!examples) {
+        const Repetition *repetition = programs->len ? &((const Program *)programs->pdata[0])->repetition : NULL;
+        examples = examples_in_run(runner);
+        batch = repetition && repetition->period ? examples / repetition->batches / repetition->replicas : examples;
+    }
     ReportRequest request = {runner->path,
                              &device,
                              programs,
                              session_interpreted_ops(runner->session),
                              .with_maps = out_path && !is_trial,
-                             .examples = examples ? examples : batch,
+                             .examples = examples,
                              .given = given_flags(runner, batch),
                              .try_flag = !is_trial && can_try_flags(runner, programs) ? try_flag : NULL,
                              .jump_counts = jump_counts};
@@ -110,7 +116,7 @@ static double try_flag(const char *path, const char *flag, const char *value) {
     mute_notes(true);
     g_autoptr(Runner) runner =
         tessera_options_set(options, flag, value) ? runner_open_with(path, g_steal_pointer(&options), &ignored) : NULL;
-    json_auto_t *report = runner ? build_report(runner, true, &ignored) : NULL;
+    json_auto_t *report = runner ? build_report(runner, true, 0, &ignored) : NULL;
     mute_notes(false);
     return json_number_value(json_object_get(report, "examples_per_s"));
 }
@@ -119,13 +125,63 @@ static bool add_report(json_t *reports, const char *path, GError **error) {
     g_autoptr(Runner) runner = runner_open(path, error);
     if (!runner || (out_path && !runner_check_output_path(runner, out_path, error)))
         return false;
-    json_t *report = build_report(runner, false, error);
+    json_t *report = build_report(runner, false, 0, error);
     return report && json_array_append_new(reports, report) == 0;
+}
+
+static void print_json(const json_t *json) {
+    json_dumpf(json, stdout, JSON_ENSURE_ASCII | JSON_REAL_PRECISION(12));
+    putchar('\n');
+}
+
+static json_t *report_on_arrangement(const Search *search, const Arrangement *arrangement, GError **error) {
+    TesseraOptions *options = command_options(error);
+    if (!options)
+        return NULL;
+    options->chips = arrangement->chips;
+    options->compile.batch = arrangement->batch;
+    options->compile.lowering.chips =
+        (ChipOptions){arrangement->chips > 1, arrangement->replicas, search->trains ? search->steps : search->batches};
+    mute_notes(true);
+    g_autoptr(Runner) runner = runner_open_with(search->path, options, error);
+    json_t *report = runner ? build_report(runner, true, search->batches, error) : NULL;
+    mute_notes(false);
+    return report;
+}
+
+static bool search(char **operands, GError **error) {
+    enum { BATCHES = 64 }; // unless a flag says
+    g_autoptr(TesseraOptions) options = command_options(error);
+    g_auto(TrainerOptions) training = {0};
+    Device device;
+    if (!options || !options_device(options, &device, error) ||
+        (training_requested() && !training_options(&training, error)))
+        return false;
+    const ChipOptions *given = &options->compile.lowering.chips;
+    if (operands[1] || out_path || given_inputs.arguments || given->pipeline || given->replicas ||
+        options->compile.lowering.cuts)
+        return usage_error(error, "--search takes one model, and none of -o, -i, --pipeline, --replicas and --cut-at");
+    Search search = {operands[0], device.chips,         options->compile.batch, training_requested(), BATCHES,
+                     1,           report_on_arrangement};
+    if (search.trains) {
+        search.batches = flag_given("accumulate") ? (int)training.step.accumulate : BATCHES;
+        search.steps = MAX(given->batches_per_step, 1);
+    } else if (given->batches_per_step) {
+        search.batches = given->batches_per_step;
+    }
+    json_auto_t *best = search_arrangements(&search, error);
+    if (best && as_json)
+        print_json(best);
+    else if (best)
+        search_print(best);
+    return best != NULL;
 }
 
 static bool report(char **operands, GError **error) {
     if (as_json && out_path)
         return usage_error(error, "--json prints and -o writes a page; give one of them");
+    if (searches)
+        return search(operands, error);
     json_auto_t *reports = json_array();
     for (char **path = operands; *path; path++)
         if (!add_report(reports, *path, error))
@@ -134,13 +190,10 @@ static bool report(char **operands, GError **error) {
         g_autofree char *page = report_page(reports);
         return write_file(out_path, page, strlen(page), error);
     }
-    if (as_json) {
-        json_dumpf(operands[1] ? reports : json_array_get(reports, 0), stdout,
-                   JSON_ENSURE_ASCII | JSON_REAL_PRECISION(12));
-        putchar('\n');
-    } else {
+    if (as_json)
+        print_json(operands[1] ? reports : json_array_get(reports, 0));
+    else
         report_print(reports);
-    }
     return true;
 }
 

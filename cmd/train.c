@@ -187,11 +187,23 @@ static bool save_checkpoint(Run *run, GError **error) {
     return true;
 }
 
+// How many steps may be taken before the weights are wanted.
+static int64_t steps_to_next_look(const Trainer *t) {
+    int64_t step = t->position.step, steps = t->total_steps - step;
+    if (checkpoint_path)
+        steps = MIN(steps, checkpoint_every - step % checkpoint_every);
+    if (options.validation)
+        steps = MIN(steps, validate_every ? validate_every - step % validate_every
+                                          : (dataset_rows(t->setup->data) - t->position.row) / t->step_rows);
+    return steps;
+}
+
 // The log is written before the checkpoint, so that it never lacks a step that a resumed run will not take again.
 static bool take_step(Run *run, GError **error) {
     Trainer *t = run->trainer;
     int64_t epoch = t->position.epoch;
     double before = seconds_now();
+    t->horizon = steps_to_next_look(t);
     if (!trainer_step(t, error))
         return false;
     double seconds = seconds_now() - before;
@@ -248,6 +260,8 @@ static void salvage_checkpoint(Run *run) {
 
 // Saves what a failed run has, and says where. Any rank may be the last one alive, so each writes the checkpoint.
 static void salvage(Run *run) {
+    trainer_catch_up(run->trainer);
+    workspace_fetch(run->trainer->workspace);
     bool diverged = run->trainer->diverged;
     if (diverged && !run->leads)
         return;
@@ -264,7 +278,7 @@ static bool run_steps(Run *run, GError **error) {
         return validate(run, &metrics, error);
     run->start = seconds_now();
     while (t->position.step < t->total_steps) {
-        if (stop)
+        if (stop && !trainer_is_ahead(t))
             return fail(error, "interrupted after step %" PRId64, t->position.step);
         if (!take_step(run, error))
             return false;

@@ -23,6 +23,7 @@ sources += files(
   'import/shape_values.c',
   'import/stage.c',
   'import/subgraph.c',
+  'model/annotations.c',
   'model/external.c',
   'model/model.c',
   'model/order.c',

@@ -10,6 +10,7 @@ sources += files(
   'ops/align.c',
   'ops/attention.c',
   'ops/broadcast.c',
+  'ops/collectives.c',
   'ops/common.c',
   'ops/composites.c',
   'ops/control.c',

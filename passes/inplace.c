@@ -5,6 +5,7 @@
 // later reader is brought forward by moving the proposing node, with all that depends on it, behind that reader, and
 // an `after` edge keeps it there. Searches are bounded, so the pass is linear; at a bound it turns the proposal down.
 #include "ir/alias.h"
+#include "ir/annotations.h"
 #include "ir/ops/control.h"
 #include "ir/support/error.h"
 #include "ir/text/text.h"
@@ -187,16 +188,23 @@ static int by_priority(const void *first, const void *second) {
     return (a < b) - (a > b);
 }
 
-static GArray *gather_proposals(const Graph *graph, GHashTable *priorities) {
+static void override_priority(InplaceVariant *variant, GHashTable *priorities) {
+    gpointer priority;
+    if (priorities && g_hash_table_lookup_extended(priorities, variant->name, NULL, &priority))
+        variant->priority = GPOINTER_TO_INT(priority);
+}
+
+// The flag overrides a node's annotation.
+static GArray *gather_proposals(const Graph *graph, GHashTable *priorities, GHashTable *annotations) {
     GArray *proposals = g_array_new(false, false, sizeof(Proposal));
     FOR_EACH_NODE (node, graph) {
         InplaceVariant variants[MAX_INPLACE_VARIANTS];
         int count = node->op.primitive->inplace ? node->op.primitive->inplace(node, variants) : 0;
         for (int i = 0; i < count; i++) {
             Proposal proposal = {node, variants[i]};
-            gpointer priority;
-            if (priorities && g_hash_table_lookup_extended(priorities, variants[i].name, NULL, &priority))
-                proposal.variant.priority = GPOINTER_TO_INT(priority);
+            const Annotation *annotation = node_annotation(annotations, node);
+            override_priority(&proposal.variant, annotation ? annotation->inplace_priorities : NULL);
+            override_priority(&proposal.variant, priorities);
             if (proposal.variant.priority != 0)
                 g_array_append_val(proposals, proposal);
         }
@@ -206,7 +214,7 @@ static GArray *gather_proposals(const Graph *graph, GHashTable *priorities) {
 }
 
 static void add_proposed_names(GHashTable *names, const Graph *graph) {
-    g_autoptr(GArray) proposals = gather_proposals(graph, NULL);
+    g_autoptr(GArray) proposals = gather_proposals(graph, NULL, NULL);
     for (guint i = 0; i < proposals->len; i++)
         g_hash_table_add(names, (char *)g_array_index(proposals, Proposal, i).variant.name);
 }
@@ -230,7 +238,7 @@ bool inplace_pass(Graph *graph, const PassOptions *options, G_GNUC_UNUSED GError
         note_unknown_variants(graph, options);
     g_autoptr(Aliases) aliases = aliases_new(graph);
     g_autoptr(GPtrArray) readers = g_ptr_array_new();
-    g_autoptr(GArray) proposals = gather_proposals(graph, options->inplace_priority);
+    g_autoptr(GArray) proposals = gather_proposals(graph, options->inplace_priority, options->annotations);
     Planner planner = {graph, aliases, readers};
     for (guint i = 0; i < proposals->len; i++)
         consider(&planner, &g_array_index(proposals, Proposal, i));

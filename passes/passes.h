@@ -19,6 +19,7 @@ typedef struct {
     bool optimize;                // false at -O0, where only the required passes run
     char **disabled;              // pass names, or NULL
     GHashTable *inplace_priority; // variant name -> GINT_TO_POINTER(priority), or NULL
+    GHashTable *annotations;      // borrowed, or NULL: see ir/annotations.h
     char **grad;                  // names of graph inputs to differentiate by, or NULL
     bool half_precision;          // --precision fp16
     LossyOptions lossy;

@@ -163,12 +163,12 @@ static void copy_row(DType from, const void *source, DType to, void *target, int
                          scalar_convert(from, to, scalar_load(from, (const char *)source + i * from_size)));
 }
 
-void dataset_fill(const Dataset *data, const int64_t *rows) {
+void dataset_fill(const Dataset *data, const int64_t *rows, int64_t count) {
     for (guint c = 0; c < data->columns->len; c++) {
         const Attached *a = &g_array_index(data->columns, Attached, c);
         const Tensor *batch = a->column.batch;
         DType from = a->array->type.dtype, to = batch->type.dtype;
-        for (int64_t i = 0; i < batch->type.dims[0]; i++)
+        for (int64_t i = 0; i < count; i++)
             copy_row(from, (const char *)a->array->data + rows[i] * a->row_length * dtype_size(from), to,
                      (char *)batch->data + i * a->row_length * dtype_size(to), a->row_length);
     }

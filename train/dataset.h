@@ -26,7 +26,7 @@ typedef struct {
 
 // Checks a column's array, and makes dataset_fill copy it. The column's pointers are borrowed. `notes` receives char *.
 bool dataset_attach(Dataset *data, const Column *column, GPtrArray *notes, GError **error);
-// `rows` has an entry for each row of a batch.
-void dataset_fill(const Dataset *data, const int64_t *rows);
+// Fills the first `count` rows of each column.
+void dataset_fill(const Dataset *data, const int64_t *rows, int64_t count);
 // Names the first of `rows` that holds a NaN or an infinity; NULL if none does.
 char *dataset_find_non_finite(const Dataset *data, const int64_t *rows, int64_t count);

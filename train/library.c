@@ -40,6 +40,8 @@ static Trainer *current(const TesseraTrainer *trainer) {
 }
 
 static const GArray *state_of(const TesseraTrainer *trainer) {
+    if (current(trainer))
+        workspace_fetch(current(trainer)->workspace);
     return current(trainer) ? current(trainer)->state : trainer->loaded;
 }
 
@@ -111,15 +113,24 @@ static char *describe_rows(const GArray *arrays) {
     return g_string_free(text, false);
 }
 
+static int64_t steps_in_call(const TesseraTrainer *trainer) {
+    return MAX(trainer->session->session->options.lowering.chips.batches_per_step, 1);
+}
+
+static int64_t rows_in_call(const Trainer *t) {
+    return t->step_rows * t->setup->laps;
+}
+
 static Trainer *compile_for(const TesseraTrainer *trainer, GArray *arrays, int64_t step_rows, GError **error) {
     TrainerOptions options = trainer->options;
     options.step.data = "the data";
     options.step.arrays = arrays;
+    int64_t replicas = MAX(trainer->session->session->options.lowering.chips.replicas, 1);
     if (step_rows && !options.step.batch)
-        options.step.batch = MAX(step_rows / options.step.accumulate, 1);
+        options.step.batch = MAX(step_rows / options.step.accumulate / replicas / steps_in_call(trainer), 1);
     g_autoptr(Trainer) t = trainer_new(trainer->session->session, &options, error);
-    if (t && step_rows && t->step_rows != step_rows) {
-        usage_error(error, "a step takes %" PRId64 " examples, and the batch has %" PRId64, t->step_rows, step_rows);
+    if (t && step_rows && rows_in_call(t) != step_rows) {
+        usage_error(error, "a step takes %" PRId64 " examples, and the batch has %" PRId64, rows_in_call(t), step_rows);
         return NULL;
     }
     return t && trainer_start(t, NULL, error) ? g_steal_pointer(&t) : NULL;
@@ -129,6 +140,7 @@ static bool hand_state_to(const TesseraTrainer *trainer, Trainer *t, GError **er
     if (t == current(trainer))
         return true;
     t->position = *position_of(trainer);
+    workspace_change(t->workspace);
     return state_of(trainer)->len == 0 || state_copy(t->state, state_of(trainer), error);
 }
 
@@ -137,7 +149,7 @@ static Trainer *trainer_for(TesseraTrainer *trainer, GArray *arrays, int64_t ste
     g_autofree char *row_types = describe_rows(arrays);
     for (GList *link = trainer->compiled.head; link; link = link->next) {
         Compiled *compiled = link->data;
-        if (!g_str_equal(compiled->row_types, row_types) || (step_rows && compiled->trainer->step_rows != step_rows))
+        if (!g_str_equal(compiled->row_types, row_types) || (step_rows && rows_in_call(compiled->trainer) != step_rows))
             continue;
         if (!hand_state_to(trainer, compiled->trainer, error))
             return NULL;
@@ -157,7 +169,8 @@ static Trainer *trainer_for(TesseraTrainer *trainer, GArray *arrays, int64_t ste
 }
 
 static Trainer *take_step(TesseraTrainer *trainer, GArray *arrays, GError **error) {
-    if (ends_at_zero(&trainer->options.schedule) && position_of(trainer)->step >= trainer->options.steps) {
+    if (ends_at_zero(&trainer->options.schedule) &&
+        position_of(trainer)->step + steps_in_call(trainer) > trainer->options.steps) {
         usage_error(error, "the schedule has ended, after %" PRId64 " steps", trainer->options.steps);
         return NULL;
     }
@@ -227,6 +240,7 @@ bool tessera_trainer_load_checkpoint(TesseraTrainer *trainer, const char *path) 
         if (!state_copy(current(trainer)->state, state, &error))
             return library_set_error(error);
         current(trainer)->position = position;
+        workspace_change(current(trainer)->workspace);
         return true;
     }
     g_queue_clear_full(&trainer->compiled, compiled_free);
@@ -240,7 +254,7 @@ bool tessera_trainer_save_model(TesseraTrainer *trainer, const char *path) {
     ENTER_LIBRARY;
     GError *error = NULL;
     // Of a checkpoint's tensors, only the weights have the names of initializers.
-    const GArray *weights = current(trainer) ? current(trainer)->trained : trainer->loaded;
+    const GArray *state = state_of(trainer), *weights = current(trainer) ? current(trainer)->trained : state;
     return (library_check_output_path(trainer->session, path, &error) &&
             model_write(trainer->session->session->model, weights, path, &error)) ||
            library_set_error(error);

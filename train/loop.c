@@ -1,8 +1,8 @@
 // One step of training, and validation.
 //
-// A step takes the next rows of the epoch's order, and deals them out a batch at a time, to the ranks in turn. So any
-// way of splitting a step into batches and ranks sees the same examples, and the same random numbers. A batch here is
-// one of the model's own, of which a run may take several.
+// A step takes the next rows of the epoch's order, and deals them out a batch at a time, to the replicas of all ranks
+// in turn. So any way of splitting a step into batches, replicas and ranks sees the same examples, and the same random
+// numbers. A batch here is one of the model's own, of which a run may take several.
 #include "train/trainer.h"
 
 #include "frontend/import/import.h"
@@ -18,8 +18,7 @@ enum { STEPS_TO_GROW = 2000 };
 #define HIGHEST_LOSS_SCALE 0x1p40
 
 // The order depends on the seed and the epoch alone, so a resumed run finds it again.
-static const int64_t *next_rows(Trainer *t) {
-    const Position *at = &t->position;
+static const int64_t *next_rows(Trainer *t, const Position *at) {
     if (t->order_epoch != at->epoch) {
         g_autoptr(GRand) random = g_rand_new_with_seed_array((guint32[]){at->seed, at->seed >> 32, at->epoch}, 3);
         for (int64_t i = 0; i < dataset_rows(t->setup->data); i++) {
@@ -49,15 +48,47 @@ static int64_t runs_in_step(const Trainer *t) {
     return t->step_rows / t->setup->batch;
 }
 
-static void set_scalars(Trainer *t) {
+static double rate_at(const Trainer *t, const Position *at) {
+    return t->options.step.optimizer.rate * rate_schedule_factor(&t->options.schedule, at->step, t->total_steps);
+}
+
+static void set_scalars(const Trainer *t, const Position *at, int lap) {
     const Optimizer *optimizer = &t->options.step.optimizer;
-    double step = (double)t->position.step + 1, scale = t->setup->training.scales_loss ? t->position.loss_scale : 1;
-    t->rate = optimizer->rate * rate_schedule_factor(&t->options.schedule, t->position.step, t->total_steps);
-    workspace_set(t->workspace, RATE_INPUT, t->rate);
-    workspace_set(t->workspace, MEAN_GAIN_INPUT, 1 / (1 - pow(optimizer->beta1, step)));
-    workspace_set(t->workspace, ROOT_GAIN_INPUT, 1 / sqrt(1 - pow(optimizer->beta2, step)));
-    workspace_set(t->workspace, SCALE_INPUT, scale);
-    workspace_set(t->workspace, UNSCALE_INPUT, 1 / (scale * (double)runs_in_step(t)));
+    double step = (double)at->step + 1, scale = t->setup->training.scales_loss ? at->loss_scale : 1;
+    int laps = t->setup->laps;
+    workspace_set(t->workspace, RATE_INPUT, lap, laps, rate_at(t, at));
+    workspace_set(t->workspace, MEAN_GAIN_INPUT, lap, laps, 1 / (1 - pow(optimizer->beta1, step)));
+    workspace_set(t->workspace, ROOT_GAIN_INPUT, lap, laps, 1 / sqrt(1 - pow(optimizer->beta2, step)));
+    workspace_set(t->workspace, SCALE_INPUT, lap, laps, scale);
+    workspace_set(t->workspace, UNSCALE_INPUT, lap, laps, 1 / (scale * (double)runs_in_step(t)));
+}
+
+static void advance(const Trainer *t, Position *at) {
+    at->step++;
+    at->draws += t->step_rows / own_batch(t);
+    at->row += t->step_rows;
+    if (at->row + t->step_rows > dataset_rows(t->setup->data)) {
+        at->epoch++;
+        at->row = 0;
+    }
+    if (++at->steps_at_scale >= STEPS_TO_GROW) {
+        at->loss_scale = MIN(2 * at->loss_scale, HIGHEST_LOSS_SCALE);
+        at->steps_at_scale = 0;
+    }
+}
+
+// Deals one run of a step to each replica, as the ports' run number `slot`.
+static void deal(Trainer *t, const Position *at, int64_t run, int64_t slot, int64_t *dealt) {
+    const int64_t *rows = next_rows(t, at);
+    int64_t size = own_batch(t), copies = t->setup->copies, replicas = t->setup->replicas;
+    for (int64_t replica = 0; replica < replicas; replica++)
+        for (int64_t copy = 0; copy < copies; copy++) {
+            int64_t batch =
+                ((run * copies + copy) * t->options.ranks.count + t->options.ranks.rank) * replicas + replica;
+            int64_t place = (slot * replicas + replica) * copies + copy;
+            memcpy(dealt + place * size, rows + batch * size, size * sizeof *rows);
+            set_random_keys(t, place, at->draws + batch);
+        }
 }
 
 static void copy_tensors(const GPtrArray *to, const GPtrArray *from) {
@@ -80,28 +111,71 @@ static void average_statistics(const Trainer *t) {
     }
 }
 
-static bool attempt_step(Trainer *t, const int64_t *rows, GError **error) {
-    const Ranks *ranks = &t->options.ranks;
-    set_scalars(t);
-    t->loss = 0;
-    int64_t size = own_batch(t), batch = ranks->rank;
+static bool sum_summands(const Trainer *t, GError **error) {
+    return sum_over_ranks(t, (const Summand *)t->summands->data, (int)t->summands->len, error);
+}
+
+static bool run_on_host(Trainer *t, GError **error) {
     g_autofree int64_t *dealt = g_new(int64_t, t->setup->batch);
+    set_scalars(t, &t->position, 0);
+    *t->losses = 0;
     for (int64_t run = 0; run < t->setup->accumulate; run++) {
-        for (int64_t copy = 0; copy < t->setup->copies; copy++, batch += ranks->count) {
-            memcpy(dealt + copy * size, rows + batch * size, size * sizeof *rows);
-            set_random_keys(t, copy, t->position.draws + batch);
-        }
-        dataset_fill(t->setup->data, dealt);
-        workspace_set(t->workspace, ADDS_INPUT, run > 0);
+        deal(t, &t->position, run, 0, dealt);
+        dataset_fill(t->setup->data, dealt, t->setup->batch);
+        workspace_set(t->workspace, ADDS_INPUT, 0, 1, run > 0);
         if (!bound_program_run(t->first, error))
             return false;
-        t->loss += tensor_double(workspace_find(t->workspace, LOSS_OUTPUT_NAME), 0);
+        *t->losses += tensor_double(workspace_find(t->workspace, LOSS_OUTPUT_NAME), 0);
     }
-    if (!sum_over_ranks(t, (const Summand *)t->summands->data, (int)t->summands->len, error))
+    if (!sum_summands(t, error))
         return false;
     average_statistics(t);
-    t->loss /= (double)runs_in_step(t);
-    return !t->update || !isfinite(t->loss) || bound_program_run(t->update, error);
+    t->laps_run = !t->update || !isfinite(*t->losses) || bound_program_run(t->update, error);
+    return t->laps_run;
+}
+
+static bool meet_ranks(void *trainer, int output, GError **error) {
+    const Tensor *tensor = bound_program_output(((Trainer *)trainer)->first, output);
+    return sum_over_ranks(trainer, &(Summand){tensor->data, type_count(&tensor->type), tensor->type.dtype == DT_F64}, 1,
+                          error);
+}
+
+static void feed_tiles(Trainer *t, int laps) {
+    int64_t runs = t->setup->accumulate, rows = laps * runs * t->setup->replicas * t->setup->batch;
+    g_autofree int64_t *dealt = g_new(int64_t, rows);
+    Position at = t->position;
+    for (int lap = 0; lap < laps; lap++, advance(t, &at)) {
+        set_scalars(t, &at, lap);
+        for (int64_t run = 0; run < runs; run++) {
+            deal(t, &at, run, lap * runs + run, dealt);
+            workspace_set(t->workspace, ADDS_INPUT, lap * runs + run, t->setup->laps * runs, run > 0);
+        }
+    }
+    dataset_fill(t->setup->data, dealt, rows);
+}
+
+// The run ends by itself after a step that does not hold. Any other failure waits until the steps before it are taken.
+static bool run_on_tiles(Trainer *t, GError **error) {
+    Machine *machine = bound_program_machine(t->first);
+    machine->laps = (int)CLAMP(t->horizon, 1, t->setup->laps);
+    machine->meet = meet_ranks;
+    machine->meet_data = t;
+    if (!t->failure) {
+        feed_tiles(t, machine->laps);
+        bool ran = bound_program_run(t->first, &t->failure);
+        const Tensor *losses = workspace_find(t->workspace, LOSS_OUTPUT_NAME);
+        int64_t each = type_count(&losses->type) / t->setup->laps;
+        memset(t->losses, 0, t->setup->laps * sizeof *t->losses);
+        for (int64_t i = 0; i < machine->laps_done * each; i++)
+            t->losses[i / each] += tensor_double(losses, i);
+        if (!ran || !sum_summands(t, &t->failure)) // this rank's losses stand for all
+            for (int lap = 0; lap < machine->laps_done; lap++)
+                t->losses[lap] *= t->options.ranks.count;
+        t->laps_run = machine->laps_done;
+    }
+    if (t->laps_run == 0)
+        g_propagate_error(error, g_steal_pointer(&t->failure));
+    return t->laps_run > 0;
 }
 
 // The last weight whose gradient is not finite, since a fault spreads backwards from there; or NULL.
@@ -109,60 +183,60 @@ static const char *find_overflow(const Trainer *t) {
     double total = 0;
     for (guint i = t->probes->len; i-- > 0;) {
         const NamedTensor *probe = &g_array_index(t->probes, NamedTensor, i);
-        total += tensor_double(probe->tensor, 0);
+        total += tensor_double(probe->tensor, t->lap * type_count(&probe->tensor->type) / t->setup->laps);
         if (!isfinite((float)total))
             return probe->name;
     }
     return NULL;
 }
 
-static bool report_divergence(Trainer *t, const int64_t *rows, GError **error) {
-    g_autofree char *cause = dataset_find_non_finite(t->setup->data, rows, t->step_rows);
+static bool report_divergence(Trainer *t, GError **error) {
+    g_autofree char *cause = dataset_find_non_finite(t->setup->data, next_rows(t, &t->position), t->step_rows);
     const char *advice = cause ? cause : "a lower --lr, --warmup or --clip-norm may help";
     t->diverged = true;
-    // Any other kind of step has all its gradients before it moves a weight.
-    t->partly_updated =
-        isfinite(t->loss) && !t->update && !t->setup->training.scales_loss && t->options.step.clip_norm == 0;
+    t->partly_updated = isfinite(t->loss) && !t->update && !step_is_all_or_nothing(&t->setup->training);
     if (!isfinite(t->loss))
         return fail(error, "the loss is %s (%s)", isnan(t->loss) ? "NaN" : "infinite, and so its update NaN", advice);
     return fail(error, "the gradient of '%s' is NaN or infinite (%s)", find_overflow(t), advice);
 }
 
-static void advance(Trainer *t) {
-    Position *at = &t->position;
-    at->step++;
-    at->draws += t->step_rows / own_batch(t);
-    at->row += t->step_rows;
-    if (at->row + t->step_rows > dataset_rows(t->setup->data)) {
-        at->epoch++;
-        at->row = 0;
+// Moves the position past the last run's next step, unless that met a number which is not finite.
+static bool take_next_lap(Trainer *t) {
+    t->rate = rate_at(t, &t->position);
+    t->loss = t->losses[t->lap] / (double)runs_in_step(t);
+    if (!isfinite(t->loss) || find_overflow(t)) {
+        t->laps_run = t->lap;
+        return false;
     }
-    if (++at->steps_at_scale >= STEPS_TO_GROW) {
-        at->loss_scale = MIN(2 * at->loss_scale, HIGHEST_LOSS_SCALE);
-        at->steps_at_scale = 0;
-    }
+    t->lap++;
+    advance(t, &t->position);
+    return true;
+}
+
+void trainer_catch_up(Trainer *t) {
+    while (trainer_is_ahead(t))
+        take_next_lap(t);
 }
 
 // A step that overflows has changed nothing, so it is taken again at a lower scale, and no batch goes unused.
 bool trainer_step(Trainer *t, GError **error) {
     Position *at = &t->position, before = *at;
-    const int64_t *rows = next_rows(t);
     copy_tensors(t->old_statistics, t->statistics);
     for (;; at->loss_scale /= 2, at->steps_at_scale = 0) {
-        bool ran = attempt_step(t, rows, error);
-        if (ran && isfinite(t->loss) && !find_overflow(t))
-            break;
+        if (!trainer_is_ahead(t))
+            t->lap = t->laps_run = 0;
+        bool ran = trainer_is_ahead(t) || (training_is_on_tiles(t->setup) ? run_on_tiles : run_on_host)(t, error);
+        if (ran && take_next_lap(t))
+            return true;
         copy_tensors(t->statistics, t->old_statistics);
         if (ran && isfinite(t->loss) && t->setup->training.scales_loss && at->loss_scale > LOWEST_LOSS_SCALE)
             continue;
         if (ran)
-            report_divergence(t, rows, error);
+            report_divergence(t, error);
         *at = before;
         g_prefix_error(error, "step %" PRId64 ": ", at->step + 1);
         return false;
     }
-    advance(t);
-    return true;
 }
 
 // The sum over the first `used` examples of one batch in a run. An output that is not by example counts its mean for
@@ -189,7 +263,7 @@ bool trainer_validate(Trainer *t, Metrics *metrics, GError **error) {
                 rows[copy * size + i] = start + i % MIN(size, count - start);
             set_random_keys(t, copy, ~(uint64_t)start);
         }
-        dataset_fill(t->validation_data, rows);
+        dataset_fill(t->validation_data, rows, run);
         if (!bound_program_run(t->validation, error)) {
             g_prefix_error(error, "%s: ", t->options.validation);
             return false;

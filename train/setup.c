@@ -4,6 +4,7 @@
 #include "api/options.h"
 #include "api/session/internal.h"
 #include "frontend/files/tensor_file.h"
+#include "frontend/model/annotations.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -26,7 +27,7 @@ static int64_t fixed_batch(const TrainingSetup *setup) {
     for (guint i = 0; i < session_inputs(setup->session)->len; i++) {
         const ValueInfo *input = input_at(setup, i);
         if (!input->has_default && input->type.rank > 0 && input->type.dims[0] > 0)
-            return input->type.dims[0];
+            return input->type.dims[0] / setup->session->signature->batches;
     }
     return 0;
 }
@@ -191,6 +192,9 @@ TrainingSetup *training_setup_new(Session *session, const StepOptions *options, 
                                         .clip_norm = options->clip_norm,
                                         .half_precision = setup->compile.passes.half_precision,
                                         .recompute = options->recompute};
+    setup->replicas = MAX(setup->compile.lowering.chips.replicas, 1);
+    setup->laps = MAX(setup->compile.lowering.chips.batches_per_step, 1);
+    setup->compile.lowering.chips = (ChipOptions){0}; // they are for the step alone, and not for the model's signature
     if (!loss_named(options->loss, &setup->training.loss.kind, error) ||
         (options->data && !(setup->data = open_data(options, error))) || !list_inputs(setup, error) ||
         !choose_batch(setup, options, error) || !fix_shapes(setup, options->data, error) ||
@@ -216,12 +220,24 @@ typedef struct {
     ImportedStage *stage;
 } StepSource;
 
+static void describe_for_tiles(TrainingSetup *setup, LowerOptions *lowering) {
+    DeviceStep *device = &setup->training.device;
+    lowering->chips = setup->session->options.lowering.chips;
+    *device =
+        (DeviceStep){(int)setup->accumulate, setup->replicas, device->ranks, setup->laps > 1, lowering->chips.pipeline};
+    setup->on_tiles =
+        (TrainingStep){device->batches, setup->training.recompute, setup->on_tiles.may_shrink, STEPPED_OUTPUT};
+    lowering->training = &setup->on_tiles;
+    lowering->shared_inputs = setup->compile.passes.grad;
+}
+
 static bool import_step(Compilation *c, GError **error) {
     StepSource *source = c->source;
     TrainingSetup *setup = source->setup;
     c->options.passes.notes = setup->noted ? NULL : setup->session->notes;
     if (!(source->stage = import_model(setup, c->options.passes.notes, error)) ||
-        !fit_loss(setup, source->stage->graph, error))
+        !fit_loss(setup, source->stage->graph, error) ||
+        !model_annotations(setup->session->model, source->stage->graph, &c->options.passes.annotations, error))
         return false;
     c->graph = source->stage->graph;
     setup->training.part = source->part;
@@ -229,6 +245,8 @@ static bool import_step(Compilation *c, GError **error) {
     c->options.passes.training = &setup->training;
     c->options.passes.grad = setup->variables.weights;
     c->options.passes.half_precision = false; // see TrainingOptions
+    if (training_is_on_tiles(setup) && source->part == PART_WHOLE)
+        describe_for_tiles(setup, &c->options.lowering);
     setup->noted = true;
     return true;
 }
@@ -238,6 +256,7 @@ static bool compile_step(TrainingSetup *setup, StepPart part, Compilation *c, GE
     c->import = import_step;
     c->source = &source;
     c->options = setup->compile;
+    c->options.lowering.shortfall = &setup->shortfall;
     bool compiled = compile_model(c, error);
     c->source = NULL;
     g_clear_pointer(&source.stage, imported_stage_free);
@@ -250,32 +269,60 @@ bool training_setup_observe(TrainingSetup *setup, StepPart part, PassObserver ob
 
 Program *training_setup_compile(TrainingSetup *setup, StepPart part, GError **error) {
     Compilation c = {.weights = setup->session->weights, .pool = setup->session->pool};
+    setup->shortfall = (Shortfall){0};
     return compile_step(setup, part, &c, error) ? c.program : NULL;
 }
 
-static bool fits_host(const Program *program) {
-    return program->device.target->tiled || g_array_index(program->tile_bytes, int64_t, 0) <= HOST_RUN_BYTES;
+// For one of the model's own batches that is too large: its activations are computed twice, and if need be spilled.
+static Program *compile_frugally(TrainingSetup *setup, GError **error) {
+    bool recomputes = !setup->training.recompute && !setup->training.device.pipeline;
+    setup->training.recompute |= recomputes;
+    Program *program = recomputes ? training_setup_compile(setup, PART_WHOLE, NULL) : NULL;
+    setup->on_tiles.may_shrink = false;
+    if (!program)
+        program = training_setup_compile(setup, PART_WHOLE, error);
+    if (program && recomputes)
+        add_note(setup, "the activations do not fit, so most are computed twice, as with --recompute");
+    return program;
 }
 
-Program *training_setup_compile_step(TrainingSetup *setup, bool shared, Program **update, GError **error) {
+// Gives NULL and no error if a run had better take fewer of the model's own batches.
+static Program *try_copies(TrainingSetup *setup, StepPart part, GError **error) {
+    g_autoptr(GError) failure = NULL;
+    g_autoptr(Program) program = training_setup_compile(setup, part, &failure);
+    bool tiled = training_is_on_tiles(setup);
+    if (program && (tiled || setup->copies == 1 || g_array_index(program->tile_bytes, int64_t, 0) <= HOST_RUN_BYTES))
+        return g_steal_pointer(&program);
+    if (tiled && setup->shortfall.no_room && setup->copies == 1)
+        return compile_frugally(setup, error);
+    if (setup->copies == 1 || (tiled && !setup->shortfall.no_room && setup->training.device.pipeline))
+        g_propagate_error(error, g_steal_pointer(&failure));
+    return NULL;
+}
+
+Program *training_setup_compile_step(TrainingSetup *setup, int ranks, Program **update, GError **error) {
     int64_t asked = setup->copies;
+    bool in_halves = false;
     g_autoptr(Program) program = NULL;
-    for (int64_t copies = asked; !program; copies /= 2) {
+    g_autoptr(GError) failure = NULL;
+    setup->training.device.ranks = training_is_on_tiles(setup) ? ranks : 0;
+    setup->on_tiles.may_shrink = true;
+    for (int64_t copies = asked; !program && !failure; copies /= 2) {
         while (asked % copies != 0)
             copies--;
         set_copies(setup, copies);
-        StepPart part = shared || setup->accumulate > 1 ? PART_GRADIENTS : PART_WHOLE;
-        program = training_setup_compile(setup, part, copies == 1 ? error : NULL);
-        if (!program && copies == 1)
-            return NULL;
-        if (program && copies > 1 && !fits_host(program))
-            g_clear_pointer(&program, program_unref);
+        in_halves = !training_is_on_tiles(setup) && (ranks > 1 || setup->accumulate > 1);
+        program = try_copies(setup, in_halves ? PART_GRADIENTS : PART_WHOLE, &failure);
+    }
+    if (!program) {
+        g_propagate_error(error, g_steal_pointer(&failure));
+        return NULL;
     }
     if (setup->copies < asked)
         add_note(setup, "a batch of %" PRId64 " does not fit at once, so each step adds up %" PRId64 " of %" PRId64,
                  setup->batch / setup->copies * asked, setup->accumulate, setup->batch);
     *update = NULL;
-    if ((shared || setup->accumulate > 1) && !(*update = training_setup_compile(setup, PART_UPDATE, error)))
+    if (in_halves && !(*update = training_setup_compile(setup, PART_UPDATE, error)))
         return NULL;
     return g_steal_pointer(&program);
 }

@@ -46,7 +46,10 @@ typedef struct {
     bool open_batch; // the model leaves the size open
     CompileOptions compile;
     TrainingOptions training;
-    bool noted; // the passes have given their notes, which are the same for each part
+    TrainingStep on_tiles;
+    int replicas, laps;  // a run on tiles takes so many steps
+    Shortfall shortfall; // of what was last compiled
+    bool noted;          // the passes have given their notes, which are the same for each part
 } TrainingSetup;
 
 // Whether the session is one that can be trained.
@@ -58,6 +61,10 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(TrainingSetup, training_setup_free)
 // As session_observe.
 bool training_setup_observe(TrainingSetup *setup, StepPart part, PassObserver observe, void *data, GError **error);
 Program *training_setup_compile(TrainingSetup *setup, StepPart part, GError **error);
-// Compiles what runs for each batch. If several of the model's own batches do not fit at once, it settles on fewer,
-// and more runs. `update` is set to the second half of a step that has several runs, or is `shared` among ranks.
-Program *training_setup_compile_step(TrainingSetup *setup, bool shared, Program **update, GError **error);
+// Compiles the step, for one of so many ranks. If several of the model's own batches do not fit at once, it settles on
+// fewer, and more runs. On the host, a step of several runs or ranks has two halves, and `update` is set to the second.
+Program *training_setup_compile_step(TrainingSetup *setup, int ranks, Program **update, GError **error);
+
+static inline bool training_is_on_tiles(const TrainingSetup *setup) {
+    return setup->compile.device.target->tiled;
+}

@@ -22,7 +22,7 @@ static BoundProgram *compile_part(Trainer *t, StepPart part, GError **error) {
 
 static bool compile(Trainer *t, GError **error) {
     g_autoptr(Program) update = NULL;
-    g_autoptr(Program) first = training_setup_compile_step(t->setup, t->options.ranks.count > 1, &update, error);
+    g_autoptr(Program) first = training_setup_compile_step(t->setup, t->options.ranks.count, &update, error);
     return (t->first = bind_program(t, first, error)) && (!update || (t->update = bind_program(t, update, error))) &&
            (!t->validation_data || (t->validation = compile_part(t, PART_VALIDATION, error)));
 }
@@ -63,7 +63,7 @@ static void add_summand(Trainer *t, const Tensor *tensor) {
 }
 
 static bool list_statistics(Trainer *t, GError **error) {
-    for (char **name = t->setup->variables.statistics; *name; name++) {
+    for (char **name = t->setup->variables.statistics; *name && !training_is_on_tiles(t->setup); name++) {
         Tensor *statistic = workspace_find(t->workspace, *name), *old = tensor_new(&statistic->type, error);
         if (!old)
             return false;
@@ -76,7 +76,7 @@ static bool list_statistics(Trainer *t, GError **error) {
     return true;
 }
 
-// The sums of gradients last for one step only, so a checkpoint suits any number of batches and ranks.
+// Sums and running statistics last for one step only, so a checkpoint suits any number of batches and ranks.
 static bool list_state(Trainer *t, GError **error) {
     g_autoptr(GHashTable) sums = g_hash_table_new(NULL, NULL), variables = g_hash_table_new(NULL, NULL);
     for (char **name = t->setup->compile.passes.grad; *name; name++) {
@@ -86,27 +86,30 @@ static bool list_state(Trainer *t, GError **error) {
         Tensor *probe = workspace_find_state(t->workspace, *name, PROBE_ROLE);
         if (probe)
             named_tensors_add(t->probes, *name, probe);
-        if (t->update)
-            g_hash_table_add(sums, workspace_find_state(t->workspace, *name, SUM_ROLE));
+        g_hash_table_add(sums, workspace_find_state(t->workspace, *name, SUM_ROLE));
+        g_hash_table_add(sums, workspace_find_state(t->workspace, *name, RUNNING_ROLE));
     }
+    g_hash_table_add(sums, workspace_find_state(t->workspace, LOSS_OUTPUT_NAME, SUM_ROLE));
     g_autoptr(GArray) updated = workspace_state(t->workspace);
     for (guint i = 0; i < updated->len; i++) {
         const NamedTensor *state = &g_array_index(updated, NamedTensor, i);
-        if (g_hash_table_contains(sums, state->tensor))
-            add_summand(t, state->tensor);
-        else
+        if (!g_hash_table_contains(sums, state->tensor))
             named_tensors_add(t->state, state->name, state->tensor);
+        else if (t->update)
+            add_summand(t, state->tensor);
         if (g_hash_table_contains(variables, state->tensor))
             named_tensors_add(t->trained, state->name, state->tensor);
     }
-    g_array_append_vals(t->summands, &(Summand){&t->loss, 1, true}, 1);
+    t->losses = g_new0(double, t->setup->laps);
+    g_array_append_vals(t->summands, &(Summand){t->losses, t->setup->laps, true}, 1);
     return list_statistics(t, error);
 }
 
 static bool count_rows(Trainer *t, GError **error) {
-    int64_t rows = dataset_rows(t->setup->data), batches = t->setup->accumulate * t->options.ranks.count;
+    int64_t rows = dataset_rows(t->setup->data),
+            batches = t->setup->accumulate * t->options.ranks.count * t->setup->replicas;
     if (t->options.step.arrays)
-        rows = batches * t->setup->batch; // each step brings its own
+        rows = batches * t->setup->batch * t->setup->laps; // each run brings its own
     if (batches > rows / t->setup->batch)
         return fail(error, "%s has %" PRId64 " examples, and one step takes %" PRId64 " x %" PRId64,
                     t->options.step.data, rows, batches, t->setup->batch);
@@ -157,14 +160,18 @@ void trainer_free(Trainer *t) {
     workspace_free(t->workspace);
     g_free(t->description);
     g_free(t->order);
+    g_free(t->losses);
+    g_clear_error(&t->failure);
     g_free(t);
 }
 
 bool trainer_save(const Trainer *t, const char *path, GError **error) {
+    workspace_fetch(t->workspace);
     return checkpoint_write(path, t->description, &t->position, t->state, error);
 }
 
 bool trainer_write_model(const Trainer *t, const char *path, GError **error) {
+    workspace_fetch(t->workspace);
     return model_write(t->setup->session->model, t->trained, path, error);
 }
 
@@ -205,7 +212,14 @@ static bool replace_data(const Trainer *t, Dataset **data, GArray *arrays, GErro
 // The caller chooses the order, so there are no epochs.
 bool trainer_step_on(Trainer *t, GArray *arrays, GError **error) {
     t->position.epoch = t->position.row = 0;
-    bool stepped = replace_data(t, &t->setup->data, arrays, error) && trainer_step(t, error);
+    bool stepped = replace_data(t, &t->setup->data, arrays, error);
+    double sum = 0;
+    for (int left = t->setup->laps; stepped && left > 0; left--) {
+        t->horizon = left;
+        stepped = trainer_step(t, error);
+        sum += t->loss;
+    }
+    t->loss = sum / t->setup->laps;
     t->position.epoch = 0;
     return stepped;
 }

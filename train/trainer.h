@@ -56,7 +56,9 @@ void workspace_free(Workspace *workspace);
 // Makes a zeroed tensor for each port whose name is new. The workspace owns the result.
 BoundProgram *workspace_bind(Workspace *workspace, Program *program, ThreadPool *pool, const MachineOptions *options,
                              GError **error);
-bool bound_program_run(const BoundProgram *bound, GError **error);
+bool bound_program_run(BoundProgram *bound, GError **error);
+Machine *bound_program_machine(const BoundProgram *bound);
+Tensor *bound_program_output(const BoundProgram *bound, int output);
 // The first starts timing the program's steps. The second appends each one's shortest time since, as a StepTime.
 void bound_program_profile(BoundProgram *bound);
 void bound_program_times(const BoundProgram *bound, GArray *times);
@@ -64,8 +66,12 @@ void bound_program_times(const BoundProgram *bound, GArray *times);
 // Borrowed; NULL if no program has such a port.
 Tensor *workspace_find(const Workspace *workspace, const char *name);
 Tensor *workspace_find_state(const Workspace *workspace, const char *owner, const char *role);
-// Sets a scalar input, if there is one.
-void workspace_set(const Workspace *workspace, const char *name, double number);
+// Sets one of `parts` equal parts of an input, if there is one, to a number.
+void workspace_set(const Workspace *workspace, const char *name, int64_t part, int64_t parts, double number);
+// Tiles keep their state from run to run. The first brings the tensors up to date; the second says that the caller has
+// changed them.
+void workspace_fetch(const Workspace *workspace);
+void workspace_change(const Workspace *workspace);
 // A new array of NamedTensor: the inputs that programs update, by name.
 GArray *workspace_state(const Workspace *workspace);
 
@@ -97,9 +103,9 @@ typedef struct {
     GArray *state;                             // NamedTensor: what a checkpoint holds
     GArray *trained;                           // NamedTensor: the weights that move, and the statistics
     GArray *probes;                            // NamedTensor: by the weight's name
-    GPtrArray *statistics, *old_statistics;    // Tensor *: as they are, and as they were before this step
-    GArray *summands;                          // Summand: the sums of gradients, the statistics, and `loss`
-    char *description;                         // of the run, for checkpoints
+    GPtrArray *statistics, *old_statistics;    // Tensor *, on the host: as they are, and as they were before this step
+    GArray *summands;  // Summand: `losses` and, on the host, the sums of gradients and the statistics
+    char *description; // of the run, for checkpoints
 
     Position position;
     int64_t step_rows, total_steps;
@@ -107,6 +113,12 @@ typedef struct {
     double loss, rate;           // of the last step
     bool diverged;               // a step failed for its numbers, as it then has on every rank
     bool partly_updated;         // and the weights with finite gradients took it all the same
+
+    // A run on tiles may take several steps, which trainer_step then hands out one by one.
+    int64_t horizon;   // the most that the next run may take, if not 0: the state is wanted after so many
+    int lap, laps_run; // the next step of the last run, and how many it took
+    double *losses;    // of those
+    GError *failure;   // that ended it early, or NULL
 } Trainer;
 
 Position first_position(const Session *session);
@@ -124,13 +136,18 @@ bool trainer_start(Trainer *trainer, const char *path, GError **error);
 
 // A step that fails leaves the position as it was, and the state too unless it sets `partly_updated`.
 bool trainer_step(Trainer *trainer, GError **error);
+// Whether the state has taken steps that the position has not, and a way to skip them.
+static inline bool trainer_is_ahead(const Trainer *trainer) {
+    return trainer->lap < trainer->laps_run;
+}
+void trainer_catch_up(Trainer *trainer);
 
 typedef struct {
     double loss, accuracy; // the second is NAN unless the target holds labels
 } Metrics;
 bool trainer_validate(Trainer *trainer, Metrics *metrics, GError **error);
 
-// For a trainer that was made from `arrays` in its options: the same, on other arrays with rows of those types. A step
-// takes `step_rows` of them.
+// For a trainer that was made from `arrays` in its options: the same, on other arrays with rows of those types. The
+// first takes the steps of one run, of `step_rows` each, and leaves the mean of their losses.
 bool trainer_step_on(Trainer *trainer, GArray *arrays, GError **error);
 bool trainer_validate_on(Trainer *trainer, GArray *arrays, Metrics *metrics, GError **error);

@@ -1,4 +1,5 @@
-// A port is bound to the tensor of its name, and an output that updates an input to that input's.
+// A port is bound to the tensor of its name, and an output that updates an input to that input's. A port for one batch
+// takes the start of a tensor that holds several.
 #include "train/trainer.h"
 
 #include "backend/program/weights.h"
@@ -6,7 +7,9 @@
 #include <string.h>
 
 struct BoundProgram {
-    Program *program; // the machine's
+    Workspace *workspace;
+    bool is_loaded, is_ahead; // the state on its tiles is up to date, and newer than the tensors
+    Program *program;         // the machine's
     Machine *machine;
     void **inputs, **outputs;
     double *fastest; // each step's shortest time, or NULL
@@ -45,10 +48,16 @@ void workspace_free(Workspace *workspace) {
     g_free(workspace);
 }
 
+static bool starts_with(const Type *whole, const Type *part) {
+    Type first = *whole;
+    first.dims[0] = first.rank > 0 && part->dims[0] < first.dims[0] ? part->dims[0] : first.dims[0];
+    return type_equal(&first, part);
+}
+
 // `taken` has the names of the program's earlier ports.
 static bool bind_port(Workspace *workspace, const Port *port, GHashTable *taken, void **address, GError **error) {
     Tensor *tensor = workspace_find(workspace, port->name);
-    if (!g_hash_table_add(taken, port->name) || (tensor && !type_equal(&tensor->type, &port->type)))
+    if (!g_hash_table_add(taken, port->name) || (tensor && !starts_with(&tensor->type, &port->type)))
         return fail(error, "training needs the name '%s', which the model has already", port->name);
     if (!tensor) {
         if (!(tensor = weight_store_allocate(workspace->slabs, &port->type, error)))
@@ -62,7 +71,8 @@ static bool bind_port(Workspace *workspace, const Port *port, GHashTable *taken,
 BoundProgram *workspace_bind(Workspace *workspace, Program *program, ThreadPool *pool, const MachineOptions *options,
                              GError **error) {
     BoundProgram *bound = g_new(BoundProgram, 1);
-    *bound = (BoundProgram){program, NULL, g_new(void *, program->inputs->len), g_new(void *, program->outputs->len)};
+    *bound = (BoundProgram){workspace, .program = program, NULL, g_new(void *, program->inputs->len),
+                            g_new(void *, program->outputs->len)};
     g_ptr_array_add(workspace->programs, bound);
     g_autoptr(GHashTable) taken = g_hash_table_new(g_str_hash, g_str_equal);
     for (guint i = 0; i < program->inputs->len; i++)
@@ -81,7 +91,46 @@ BoundProgram *workspace_bind(Workspace *workspace, Program *program, ThreadPool 
     return bound->machine ? bound : NULL;
 }
 
-bool bound_program_run(const BoundProgram *bound, GError **error) {
+static void move_state(const BoundProgram *bound, bool inwards) {
+    for (int i = 0; i < (int)bound->program->outputs->len; i++)
+        machine_move_state(bound->machine, i, bound->outputs[i], inwards);
+}
+
+static void fetch_from_others(const Workspace *workspace, const BoundProgram *except) {
+    for (guint i = 0; i < workspace->programs->len; i++) {
+        BoundProgram *bound = workspace->programs->pdata[i];
+        if (bound == except || !bound->is_ahead)
+            continue;
+        move_state(bound, false);
+        bound->is_ahead = false;
+    }
+}
+
+void workspace_fetch(const Workspace *workspace) {
+    fetch_from_others(workspace, NULL);
+}
+
+void workspace_change(const Workspace *workspace) {
+    for (guint i = 0; i < workspace->programs->len; i++) {
+        BoundProgram *bound = workspace->programs->pdata[i];
+        bound->is_loaded = bound->is_ahead = false;
+    }
+}
+
+Machine *bound_program_machine(const BoundProgram *bound) {
+    return bound->machine;
+}
+
+Tensor *bound_program_output(const BoundProgram *bound, int output) {
+    return workspace_find(bound->workspace, g_array_index(bound->program->outputs, Port, output).name);
+}
+
+bool bound_program_run(BoundProgram *bound, GError **error) {
+    fetch_from_others(bound->workspace, bound);
+    if (!bound->is_loaded)
+        move_state(bound, true);
+    bound->is_loaded = true;
+    bound->is_ahead = bound->program->device.target->tiled;
     guint timed = bound->fastest ? bound->program->steps->len : 0;
     g_autofree double *seconds = g_new0(double, timed);
     bool ran = machine_run(bound->machine, bound->inputs, bound->outputs, seconds, error);
@@ -108,10 +157,10 @@ Tensor *workspace_find_state(const Workspace *workspace, const char *owner, cons
     return workspace_find(workspace, name);
 }
 
-void workspace_set(const Workspace *workspace, const char *name, double number) {
+void workspace_set(const Workspace *workspace, const char *name, int64_t part, int64_t parts, double number) {
     Tensor *tensor = workspace_find(workspace, name);
-    if (tensor)
-        tensor_set_double(tensor, 0, number);
+    for (int64_t length = tensor ? type_count(&tensor->type) / parts : 0, i = 0; i < length; i++)
+        tensor_set_double(tensor, part * length + i, number);
 }
 
 GArray *workspace_state(const Workspace *workspace) {

@@ -193,9 +193,16 @@ static void get_steps(const Tsx__Program *message, Program *program) {
                      .name = g_strdup(stored->name ? stored->name : ""),
                      .origin = g_strdup(stored->origin),
                      .flops = stored->flops};
+        const Tsx__Cadence *c = stored->cadence;
+        if (c)
+            step.cadence =
+                (Cadence){c->first_beat, c->beats, c->slots, c->from_stride, c->to_stride, c->stream, c->stage};
         g_array_append_val(program->steps, step);
     }
     program->setup_steps = message->setup_steps;
+    const Tsx__Repetition *r = message->repetition;
+    if (r)
+        program->repetition = (Repetition){r->period, r->laps, r->batches, r->replicas};
     program->traps_overflow = message->traps_overflow;
 }
 
@@ -286,6 +293,8 @@ static bool get_options(GBytes *data, const Tsx__Options *message, CompileOption
     options->passes.half_precision = message->half_precision;
     options->passes.verify = message->verify;
     options->lowering.fuse = message->fuse;
+    options->lowering.chips = (ChipOptions){message->pipeline, CLAMP(message->replicas, 0, MAX_CHIPS),
+                                            CLAMP(message->batches_per_step, 0, MAX_BEATS / 2)};
     options->constants = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, clear_tensor);
     for (size_t i = 0; i < message->n_constants; i++) {
         Tensor *tensor = get_tensor(data, message->constants[i]->tensor, error);

@@ -139,6 +139,19 @@ static Tsx__Kernel *put_kernel(Writer *w, const Kernel *kernel) {
     return message;
 }
 
+static Tsx__Cadence *put_cadence(Writer *w, const Cadence *c) {
+    Tsx__Cadence *message = new_message(w, &tsx__cadence__descriptor);
+    *message = (Tsx__Cadence){message->base,  c->first_beat, c->beats,  c->slots,
+                              c->from_stride, c->to_stride,  c->stream, c->stage};
+    return message;
+}
+
+static Tsx__Repetition *put_repetition(Writer *w, const Repetition *r) {
+    Tsx__Repetition *message = new_message(w, &tsx__repetition__descriptor);
+    *message = (Tsx__Repetition){message->base, r->period, r->laps, r->batches, r->replicas};
+    return message;
+}
+
 static Tsx__Step *put_step(Writer *w, const Step *step) {
     Tsx__Step *message = new_message(w, &tsx__step__descriptor);
     message->kind = step->kind;
@@ -151,6 +164,7 @@ static Tsx__Step *put_step(Writer *w, const Step *step) {
     message->has_feeds_next = message->feeds_next = step->feeds_next;
     message->has_rounds = step->rounds != 0;
     message->rounds = step->rounds;
+    message->cadence = step->cadence.beats ? put_cadence(w, &step->cadence) : NULL;
     return message;
 }
 
@@ -164,6 +178,7 @@ static Tsx__Program *put_program(Writer *w, const Program *program) {
     PUT_LIST(w, message, steps, program->steps->len, put_step(w, program_step(program, i)));
     PUT_LIST(w, message, names, program->names->len, g_ptr_array_index(program->names, i));
     message->setup_steps = program->setup_steps;
+    message->repetition = program->repetition.period ? put_repetition(w, &program->repetition) : NULL;
     message->has_traps_overflow = message->traps_overflow = program->traps_overflow;
     message->tile_bytes = put_records(w, program->tile_bytes);
     message->vertices = put_records(w, program->vertices);
@@ -226,6 +241,9 @@ static Tsx__Options *put_options(Writer *w, const CompileOptions *options) {
     message->keep_fp32 = put_strings(options->passes.keep_fp32, &message->n_keep_fp32);
     message->prepare = put_strings(options->prepare, &message->n_prepare);
     message->cuts = put_strings(options->lowering.cuts, &message->n_cuts);
+    message->has_pipeline = message->pipeline = options->lowering.chips.pipeline;
+    message->has_replicas = (message->replicas = options->lowering.chips.replicas) > 0;
+    message->has_batches_per_step = (message->batches_per_step = options->lowering.chips.batches_per_step) > 0;
     message->static_only = options->static_only;
     message->has_half_state = message->half_state = options->half_state;
     message->last_positions = put_strings(options->last_positions, &message->n_last_positions);

@@ -38,18 +38,18 @@ static void fix_symbol(GArray *declared, const char *symbol, int64_t size) {
     }
 }
 
-static void declare_batched_output(const ModelSignature *signature, ValueInfo *output) {
+void declare_joined_output(ValueInfo *output, int64_t examples, int64_t count) {
     Type *type = &output->type;
-    if (!output->ranked || type->rank == MAX_RANK || (type->rank > 0 && type->dims[0] < 0)) {
+    if (!output->ranked || type->rank == MAX_RANK || (type->rank > 0 && (type->dims[0] < 0 || examples < 0))) {
         *output = (ValueInfo){output->name, output->sequence, output->optional, .type.dtype = type->dtype};
-    } else if (type->rank > 0 && type->dims[0] == signature->own_batch) {
-        type->dims[0] *= signature->copies;
+    } else if (type->rank > 0 && type->dims[0] == examples) {
+        type->dims[0] *= count;
     } else {
         for (int axis = type->rank++; axis > 0; axis--) {
             type->dims[axis] = type->dims[axis - 1];
             output->symbols[axis] = output->symbols[axis - 1];
         }
-        type->dims[0] = signature->copies;
+        type->dims[0] = count;
     }
 }
 
@@ -85,12 +85,19 @@ bool signature_apply_batch(ModelSignature *signature, const CompileOptions *opti
         g_hash_table_add(signature->batched, GINT_TO_POINTER(slot_at(signature->input_slots, (int)i)));
     }
     for (guint i = 0; signature->copies > 1 && i < signature->outputs->len; i++)
-        declare_batched_output(signature, &g_array_index(signature->outputs, ValueInfo, i));
+        declare_joined_output(&g_array_index(signature->outputs, ValueInfo, i), signature->own_batch,
+                              signature->copies);
     return true;
 }
 
 bool signature_is_batched(const ModelSignature *signature, Slot slot) {
     return signature->copies > 1 && g_hash_table_contains(signature->batched, GINT_TO_POINTER(slot));
+}
+
+// How many of the batches that the model is imported for an input holds.
+static int64_t copies_in(const ModelSignature *signature, Slot slot) {
+    return (signature_is_batched(signature, slot) ? signature->copies : 1) *
+           (signature_is_stacked(signature, slot) ? signature->batches : 1);
 }
 
 // Imports the model with stand-ins of its own size for the batched inputs.
@@ -100,10 +107,16 @@ static ImportedStage *import_one_copy(const ModelSignature *signature, const Imp
     bool ready = true;
     for (int i = 0; ready && i < (int)slots->len; i++) {
         RunValue *bound = &signature->env->at[slot_at(slots, i)].run_value;
-        if (!signature_is_batched(signature, slot_at(slots, i)))
+        int64_t copies = copies_in(signature, slot_at(slots, i));
+        if (copies == 1)
             continue;
         Type type = bound->tensor->type;
-        type.dims[0] = signature->own_batch;
+        if (type.rank == 0 || type.dims[0] % copies != 0) {
+            ready = fail(error, "the input \"%s\" is %s, and its first axis must hold %" PRId64 " equal batches",
+                         model_value(signature->env->model, slot_at(slots, i))->name, type_text(&type).text, copies);
+            break;
+        }
+        type.dims[0] /= copies;
         g_array_index(given, RunValue, i) = *bound;
         *bound = run_value_of_tensor(tensor_new(&type, error));
         ready = bound->tensor != NULL;
@@ -119,30 +132,31 @@ static ImportedStage *import_one_copy(const ModelSignature *signature, const Imp
     return stage;
 }
 
-static bool check_batchable(const ImportedStage *stage, GError **error) {
+static bool check_batchable(const ImportedStage *stage, const char *flag, GError **error) {
     if (!stage->last)
-        return fail(error, "--batch needs the model to be one stage, but %s", stage->stage_break);
+        return fail(error, "%s needs the model to be one stage, but %s", flag, stage->stage_break);
     for (guint i = 0; i < stage->results->len; i++)
         if (g_array_index(stage->results, Result, i).kind != RUN_VALUE_TENSOR)
-            return fail(error, "--batch needs tensors as outputs; --output chooses others");
+            return fail(error, "%s needs tensors as outputs; --output chooses others", flag);
     return true;
 }
 
 ImportedStage *signature_import(const ModelSignature *signature, const ImportRequest *request,
                                 const PassOptions *options, GError **error) {
-    if (signature->copies == 1)
+    if (signature->copies == 1 && signature->batches == 1)
         return import_stage(request, error);
     g_autoptr(ImportedStage) stage = import_one_copy(signature, request, error);
-    if (!stage || !check_batchable(stage, error))
+    if (!stage || !check_batchable(stage, signature->copies > 1 ? "--batch" : "a run of several batches", error))
         return NULL;
     g_autofree InputRole *roles = g_new0(InputRole, stage->graph->inputs->len);
     for (guint i = 0; i < stage->assumptions->len; i++) {
         Assumption *assumption = &g_array_index(stage->assumptions, Assumption, i);
-        if (signature_is_batched(signature, assumption->slot)) {
+        if (signature_is_batched(signature, assumption->slot))
             roles[assumption->input] = INPUT_JOINED;
-            assumption->type.dims[0] *= signature->copies;
-        }
+        assumption->type.dims[0] *= copies_in(signature, assumption->slot);
     }
+    if (signature->copies == 1)
+        return g_steal_pointer(&stage);
     // Training draws keys for each of the model's own batches, so that it does not matter how many run at once.
     if (stage->random_input >= 0)
         roles[stage->random_input] = options->training ? INPUT_JOINED : INPUT_KEYS;

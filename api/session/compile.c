@@ -2,14 +2,26 @@
 // device's target lowers it to a program (backend/).
 #include "api/session/compile.h"
 
+// A training step's first output is its loss, and --grad adds a gradient for each name.
+static int count_backward_outputs(const Compilation *c) {
+    const PassOptions *passes = &c->options.passes;
+    if (passes->training)
+        return c->options.lowering.training ? (int)c->graph->outputs->len - 1 : 0;
+    return passes->grad ? (int)g_strv_length(passes->grad) : 0;
+}
+
 bool compile_lower(Compilation *c, GError **error) {
     c->options.lowering.pool = c->pool;
     Shortfall shortfall = {0};
     LowerOptions options = c->options.lowering;
     options.shortfall = &shortfall;
+    options.annotations = c->options.passes.annotations;
+    options.backward_outputs = count_backward_outputs(c);
     g_mutex_lock(&c->weights->lock);
     c->program = lower(c->graph, &c->options.device, &options, c->weights->store, error);
     g_mutex_unlock(&c->weights->lock);
+    if (c->options.lowering.shortfall)
+        *c->options.lowering.shortfall = shortfall;
     if (!c->program && shortfall.no_room && error)
         add_remedies(&c->options, c->graph, &shortfall, error);
     // Weights from a file are not trusted to be of the types that their keys promise.

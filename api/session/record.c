@@ -87,6 +87,13 @@ char **compile_options_record(const CompileOptions *options) {
     add_set(lines, "cut-at", options->lowering.cuts);
     add_set(lines, "disable-pass", options->passes.disabled);
     add_set(lines, "keep-fp32", options->passes.keep_fp32);
+    const ChipOptions *chips = &options->lowering.chips;
+    if (chips->pipeline)
+        add_line(lines, "pipeline");
+    if (chips->replicas)
+        add_line(lines, "replicas %d", chips->replicas);
+    if (chips->batches_per_step)
+        add_line(lines, "batches-per-step %d", chips->batches_per_step);
     if (options->static_only)
         add_line(lines, "static");
     if (!options->passes.optimize)

@@ -97,9 +97,13 @@ static bool is_reusable(const Specialisation *specialisation, const Tensor *tens
 }
 
 bool session_run_whole(Session *session, Specialisation *specialisation, RunValue *outputs, GError **error) {
-    uint64_t keys[2];
+    uint64_t pair[2];
+    g_autofree uint64_t *pairs = NULL; // for a run of several batches
     if (specialisation->imported && specialisation->imported->random_input >= 0) {
-        draw_random_keys(session, keys);
+        int64_t count = type_count(&specialisation->feeds[specialisation->imported->random_input].type);
+        uint64_t *keys = count > 2 ? (pairs = g_new(uint64_t, count)) : pair;
+        for (int64_t i = 0; i < count; i += 2)
+            draw_random_keys(session, keys + i);
         specialisation->addresses[specialisation->imported->random_input] = keys;
     }
     if (specialisation->imported && specialisation->imported->most_slack)

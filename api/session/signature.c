@@ -31,6 +31,7 @@ void signature_free(ModelSignature *signature) {
     g_array_unref(signature->outputs);
     g_array_unref(signature->output_slots);
     g_hash_table_unref(signature->batched);
+    g_hash_table_unref(signature->stacked);
     g_free(signature);
 }
 
@@ -282,10 +283,12 @@ ModelSignature *signature_new(OnnxModel *model, const CompileOptions *options, G
                                   .outputs = value_info_array_new(),
                                   .output_slots = g_array_new(false, false, sizeof(Slot)),
                                   .copies = 1,
-                                  .batched = g_hash_table_new(NULL, NULL)};
+                                  .batched = g_hash_table_new(NULL, NULL),
+                                  .stacked = g_hash_table_new(NULL, NULL)};
     g_autoptr(GHashTable) input_names = g_hash_table_new(g_str_hash, g_str_equal);
     if (!add_inputs(signature, options, input_names, error) || !add_outputs(signature, options, error) ||
-        !signature_apply_batch(signature, options, error) || !apply_shapes(signature, options, error))
+        !signature_apply_batch(signature, options, error) || !apply_shapes(signature, options, error) ||
+        !signature_apply_stacking(signature, options, error))
         return NULL;
     for (char **name = options->passes.grad; name && *name; name++)
         if (!add_gradient(signature, *name, input_names, error))

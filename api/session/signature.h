@@ -17,6 +17,8 @@ typedef struct {
     int64_t own_batch;    // with --batch, the size at which the model fixes its first axis, or 0
     int64_t copies;       // how many such batches --batch asks for; 1 without it
     GHashTable *batched;  // the slots of the inputs that hold them
+    int64_t batches;      // in a run, over all replicas, each of --batch examples
+    GHashTable *stacked;  // the slots of the inputs that hold those
 } ModelSignature;
 
 ModelSignature *signature_new(OnnxModel *model, const CompileOptions *options, GError **error);
@@ -42,9 +44,22 @@ bool check_batch(int64_t batch, int64_t own, GError **error);
 bool signature_apply_batch(ModelSignature *signature, const CompileOptions *options, GError **error);
 // Whether an input holds several of the model's own batches.
 bool signature_is_batched(const ModelSignature *signature, Slot slot);
+// What an output is declared as when it holds `count` batches, each of so many examples, or of -1.
+void declare_joined_output(ValueInfo *output, int64_t examples, int64_t count);
 // As import_stage, but the graph computes all of those batches.
 ImportedStage *signature_import(const ModelSignature *signature, const ImportRequest *request,
                                 const PassOptions *options, GError **error);
+
+// ---- From stacking.c.
+
+static inline int64_t batches_in_run(const ChipOptions *chips) {
+    return (int64_t)MAX(chips->batches_per_step, 1) * MAX(chips->replicas, 1);
+}
+// Gives the inputs and outputs room for a run's batches.
+bool signature_apply_stacking(ModelSignature *signature, const CompileOptions *options, GError **error);
+bool signature_is_stacked(const ModelSignature *signature, Slot slot);
+// Tells lowering which of the stage's inputs those are.
+void signature_describe_stacking(const ModelSignature *signature, const ImportedStage *stage, LowerOptions *options);
 
 // ---- Lists of declarations and of values.
 

@@ -58,6 +58,12 @@ static void describe_ports(Specialisation *specialisation, const OnnxModel *mode
     }
     for (int i = 0; i < specialisation->output_count; i++)
         specialisation->output_types[i] = graph_output(graph, i)->value->type;
+    // A program that repeats has ports for all its batches.
+    const Program *program = specialisation->program;
+    for (int i = 0; program && program->repetition.period && i < specialisation->feed_count; i++)
+        specialisation->feeds[i].type = g_array_index(program->inputs, Port, i).type;
+    for (int i = 0; program && program->repetition.period && i < specialisation->output_count; i++)
+        specialisation->output_types[i] = g_array_index(program->outputs, Port, i).type;
 }
 
 Tensor *default_seed(const Type *type, GError **error) {

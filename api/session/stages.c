@@ -2,6 +2,8 @@
 // first one early, from the declared types.
 #include "api/session/internal.h"
 
+#include "frontend/model/annotations.h"
+
 static bool has_node_like(const OnnxModel *model, const char *pattern) {
     for (guint i = 0; i < model->graphs->len; i++) {
         const ModelGraph *graph = model->graphs->pdata[i];
@@ -81,7 +83,7 @@ static void stage_source_clear(StageSource *source) {
 }
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(StageSource, stage_source_clear)
 
-static void hand_over(Compilation *c, StageSource *source) {
+static bool hand_over(Compilation *c, StageSource *source, GError **error) {
     const Session *session = source->session;
     const ImportedStage *imported = source->imported;
     source->whole = source->stage_start == session_first_stage(source->session) && imported->last &&
@@ -92,16 +94,20 @@ static void hand_over(Compilation *c, StageSource *source) {
         c->options.passes = (PassOptions){.grad = c->options.passes.grad};
     if (source->whole && session->states)
         c->options.lowering.states = source->state_ports = states_mark(session->states, imported->graph);
+    if (session->signature->batches > 1 && !source->whole)
+        return fail(error, "a run of several batches needs tensors as inputs, and a device");
+    if (session->signature->batches > 1)
+        signature_describe_stacking(session->signature, imported, &c->options.lowering);
     // A model that returns only empty sequences and optionals still owes its gradients.
     if (imported->graph->outputs->len > 0 || (c->options.passes.grad && imported->last) || c->observe)
         c->graph = imported->graph;
+    return model_annotations(session->model, imported->graph, &c->options.passes.annotations, error);
 }
 
 static bool import_to_run(Compilation *c, GError **error) {
     StageSource *source = c->source;
-    if ((source->imported = import_at(source->session, source->stage_start, false, error)))
-        hand_over(c, source);
-    return source->imported != NULL;
+    return (source->imported = import_at(source->session, source->stage_start, false, error)) &&
+           hand_over(c, source, error);
 }
 
 static bool import_ahead_of_runs(Compilation *c, GError **error) {
@@ -110,9 +116,7 @@ static bool import_ahead_of_runs(Compilation *c, GError **error) {
         return false;
     if (source->imported && source->imported->needs_values)
         g_clear_pointer(&source->imported, imported_stage_free);
-    if (source->imported)
-        hand_over(c, source);
-    return true;
+    return !source->imported || hand_over(c, source, error);
 }
 
 static bool import_to_observe(Compilation *c, GError **error) {
@@ -121,8 +125,7 @@ static bool import_to_observe(Compilation *c, GError **error) {
         return false;
     if (!source->imported || (c->options.passes.grad && !source->imported->last))
         return fail(error, "it has no IR until it runs: %s", source->session->stage_break);
-    hand_over(c, source);
-    return true;
+    return hand_over(c, source, error);
 }
 
 // ---- Compiling

@@ -17,6 +17,7 @@ void step_cost_add(StepCost *sum, const StepCost *cost, int64_t times) {
     add_times(&sum->host_bytes, cost->host_bytes, times);
     add_times(&sum->streamed_bytes, cost->streamed_bytes, times);
     add_times(&sum->link_bytes, cost->link_bytes, times);
+    add_times(&sum->spilled_bytes, cost->spilled_bytes, times);
 }
 
 const char *memory_use_name(int use) {

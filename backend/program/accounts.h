@@ -11,6 +11,7 @@ typedef struct {
     int64_t host_bytes;                    // to and from the host
     int64_t streamed_bytes;                // the weights among those
     int64_t link_bytes;
+    int64_t spilled_bytes; // of state and stashes, that leave the chips or come back
 } StepCost;
 
 void step_cost_add(StepCost *sum, const StepCost *cost, int64_t times);
@@ -18,6 +19,11 @@ void step_cost_add(StepCost *sum, const StepCost *cost, int64_t times);
 static inline int64_t step_cost_total(const StepCost *cost) {
     return cost->compute + cost->exchange + cost->sync + cost->host;
 }
+// What one run takes, from an entry for each step. Where a program repeats, its chips and its transfers overlap, and
+// the cycles are those of the longest chain of steps that wait for one another.
+StepCost elapsed_cost(const Program *program, const StepCost *costs);
+// For each step, a bit for each chip that takes part. Free it with g_free.
+uint64_t *chips_of_steps(const Program *program);
 // The cycles of one run, which leaves the setup out.
 int64_t program_cycles(const Program *program);
 

@@ -26,6 +26,9 @@ struct Assembler {
     GByteArray *key;     // the kernel being looked up
     Step next;           // begun, but not in the program until it has work
     bool step_is_open;
+    Cadence cadence;
+    Route route;
+    GArray *routes[2]; // Route, for each copy and each preload that came before the current one was set
     const char *last_name;
     uint32_t last_name_index;
     guint first_alike; // the latest copies, from this one on, have the same receivers
@@ -52,6 +55,7 @@ static Buffer *buffer_at(const Assembler *a, BufferId id) {
 
 static BufferId add_buffer(Assembler *a, Buffer buffer) {
     buffer.first_step = -1;
+    buffer.lasts = buffer.kind == BUFFER_WEIGHT;
     g_array_append_val(a->buffers, buffer);
     return (BufferId)a->buffers->len - 1;
 }
@@ -71,6 +75,9 @@ Assembler *assembler_new(const Device *device, const Graph *graph) {
     a->weights = g_hash_table_new(NULL, NULL);
     a->names = g_hash_table_new(g_str_hash, g_str_equal);
     a->key = g_byte_array_new();
+    a->route = WITHIN_EACH;
+    for (int i = 0; i < 2; i++)
+        a->routes[i] = g_array_new(false, false, sizeof(Route));
     g_array_set_size(a->program->tile_bytes, device_tile_count(device));
     for (int i = 0; i < (int)graph->inputs->len; i++)
         add_port(a, a->program->inputs, graph_input(graph, i)->name, &graph_input(graph, i)->type, -1);
@@ -98,6 +105,8 @@ void assembler_free(Assembler *a) {
     g_hash_table_unref(a->weights);
     g_hash_table_unref(a->names);
     g_byte_array_unref(a->key);
+    g_array_unref(a->routes[0]);
+    g_array_unref(a->routes[1]);
     g_free(a);
 }
 
@@ -194,6 +203,7 @@ void assembler_step(Assembler *a, StepKind kind, const char *name, const char *o
     drop_next_step(a);
     a->next = (Step){
         .kind = kind, .name = g_strdup(name ? name : ""), .origin = g_strdup(origin ? origin : ""), .flops = flops};
+    a->next.cadence = a->cadence;
 }
 
 // The step that work is about to join.
@@ -335,6 +345,45 @@ void assembler_repeat(Assembler *a, int label, int64_t rounds) {
     g_array_index(a->program->steps, Step, jump).rounds = rounds;
 }
 
+Program *assembler_program(Assembler *a) {
+    return a->program;
+}
+
+BufferId assembler_add_output(Assembler *a, const Port *port) {
+    GArray *outputs = a->program->outputs;
+    g_assert(a->buffers->len == a->program->inputs->len + outputs->len);
+    add_port(a, outputs, port->name, &port->type, port->updates);
+    g_array_index(outputs, Port, outputs->len - 1).spill = port->spill;
+    return (BufferId)a->buffers->len - 1;
+}
+
+void assembler_route(Assembler *a, Route route) {
+    for (int i = 0; a->program->repetition.replicas > 1 && i < 2; i++)
+        while (a->routes[i]->len < (i ? a->preloads : a->program->copies)->len)
+            g_array_append_val(a->routes[i], a->route);
+    a->route = route;
+}
+
+void assembler_cadence(Assembler *a, const Cadence *cadence) {
+    a->cadence = *cadence;
+}
+
+void assembler_keep(Assembler *a, BufferId buffer) {
+    buffer_at(a, buffer)->lasts = true;
+}
+
+void assembler_leave(Assembler *a, JumpKind kind, const Operand *condition, int port) {
+    int jump = assembler_jump(a, condition, assembler_label(a) + 1);
+    g_array_index(a->program->steps, Step, jump).jump = kind;
+    g_array_index(a->program->steps, Step, jump).port = port;
+}
+
 Program *assembler_finish(Assembler *a, GError **error) {
-    return link_program(a->program, a->buffers, a->preloads, error) ? g_steal_pointer(&a->program) : NULL;
+    Program *program = a->program;
+    assembler_route(a, WITHIN_EACH);
+    g_array_append_vals(a->routes[0], a->routes[1]->data, a->routes[1]->len);
+    bool fits = link_program(program, a->buffers, a->preloads, error) &&
+                (program->repetition.replicas <= 1 || replicate_program(program, (Route *)a->routes[0]->data, error)) &&
+                program->device.target->check_fit(program, error);
+    return fits ? g_steal_pointer(&a->program) : NULL;
 }

@@ -49,5 +49,20 @@ void assembler_copy_alike(Assembler *assembler, BufferId from, int64_t further);
 // The latest copies, all those in a row that went into one buffer, also land in this one.
 void assembler_add_receiver(Assembler *assembler, BufferId buffer);
 
-// Places the buffers. Fails, with the figures, if a tile overflows.
+// ---- For programs that repeat.
+
+// The program so far, whose repetition and whose ports' types the lowering may set.
+Program *assembler_program(Assembler *assembler);
+// An output that the graph lacks. It must come before any buffer.
+BufferId assembler_add_output(Assembler *assembler, const Port *port);
+// Applies to the copies and preloads from now on.
+void assembler_route(Assembler *assembler, Route route);
+// Applies to the steps that are begun from now on.
+void assembler_cadence(Assembler *assembler, const Cadence *cadence);
+// Makes a buffer last from beat to beat, as weights do.
+void assembler_keep(Assembler *assembler, BufferId buffer);
+// As assembler_jump, for the kinds that have no label.
+void assembler_leave(Assembler *assembler, JumpKind kind, const Operand *condition, int port);
+
+// Places the buffers, and writes out the other replicas. Fails, with the figures, if a tile overflows.
 Program *assembler_finish(Assembler *assembler, GError **error);

@@ -71,9 +71,13 @@ static void multiply_rounds(const Program *program, int64_t *runs) {
 
 int64_t *count_step_runs(const Program *program, const int64_t *jump_counts) {
     int64_t *runs = g_new0(int64_t, program->steps->len + 1);
-    if (jump_counts)
+    const Repetition *repetition = &program->repetition;
+    if (jump_counts && !repetition->period)
         follow_jumps(program, jump_counts, runs);
     else
         multiply_rounds(program, runs);
+    double laps = repetition->laps * (jump_counts ? (double)jump_counts[program->steps->len] : 1);
+    for (guint i = program->setup_steps; repetition->period && i < program->steps->len; i++)
+        runs[i] = (int64_t)MIN((double)runs[i] * program_step(program, i)->cadence.beats * laps, 0x1p53);
     return runs;
 }

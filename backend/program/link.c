@@ -71,7 +71,7 @@ static void record_allocations(Program *program, const GArray *buffers) {
         const Buffer *b = buffer_at(buffers, i);
         if (b->external || b->first_step < 0 || b->offset > UINT32_MAX)
             continue;
-        bool stays = b->kind == BUFFER_WEIGHT;
+        bool stays = b->lasts;
         Allocation allocation = {b->bytes,
                                  b->memory,
                                  (uint32_t)b->offset,
@@ -109,5 +109,5 @@ bool link_program(Program *program, GArray *buffers, const GArray *preloads, GEr
     prepend_setup(program, preloads);
     resolve_addresses(program, buffers);
     record_allocations(program, buffers);
-    return target->check_fit(program, error);
+    return true;
 }

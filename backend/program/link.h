@@ -13,6 +13,7 @@ typedef struct {
     uint32_t name;
     BufferKind kind;
     bool unpinned;
+    bool lasts;    // for as long as the program is loaded
     bool external; // a port or a weight tensor, which needs no place
 } Buffer;
 
@@ -22,5 +23,10 @@ void place_buffers(Program *program, GArray *buffers, const int64_t *reserved);
 
 // ---- Link
 
-// `buffers` are Buffer, and `preloads` the Copy list of the setup. Fails, with the figures, if a memory overflows.
+// `buffers` are Buffer, and `preloads` the Copy list of the setup, which it appends to the program's.
 bool link_program(Program *program, GArray *buffers, const GArray *preloads, GError **error);
+
+// ---- Replicas
+
+// `routes` has an entry for each copy. The program so far is the first replica's.
+bool replicate_program(Program *program, const Route *routes, GError **error);

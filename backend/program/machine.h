@@ -12,6 +12,11 @@ typedef struct {
     const Target *target;
     uint32_t steps_reached;           // on the host: the last run began none from this one on
     int64_t *jump_counts, *run_count; // or NULL: see MachineOptions
+    // For a program that repeats. The caller may set these between runs.
+    int laps;                                             // if not 0, a run has only so many
+    bool (*meet)(void *data, int output, GError **error); // what the host does at a JUMP_TO_HOST, or NULL
+    void *meet_data;
+    int laps_done; // by the last run, even if it failed
 } Machine;
 
 // Working memory for host machines that never run at the same time, such as a session's. It starts zeroed.

@@ -191,7 +191,7 @@ void place_buffers(Program *program, GArray *buffers, const int64_t *reserved) {
         g_ptr_array_add(by_tile, g_ptr_array_new());
     for (guint i = 0; i < buffers->len; i++) {
         Buffer *buffer = &g_array_index(buffers, Buffer, i);
-        if (!buffer->external && buffer->first_step >= 0 && buffer->kind != BUFFER_WEIGHT)
+        if (!buffer->external && buffer->first_step >= 0 && !buffer->lasts)
             g_ptr_array_add(by_tile->pdata[buffer->memory], buffer);
     }
     for (int tile = 0; tile < tiles; tile++)
@@ -199,7 +199,7 @@ void place_buffers(Program *program, GArray *buffers, const int64_t *reserved) {
 
     for (guint i = 0; i < buffers->len; i++) {
         Buffer *buffer = &g_array_index(buffers, Buffer, i);
-        if (!buffer->external && buffer->first_step >= 0 && buffer->kind == BUFFER_WEIGHT && !buffer->unpinned)
+        if (!buffer->external && buffer->first_step >= 0 && buffer->lasts && !buffer->unpinned)
             stack_on_tile(buffer, extents, alignment);
     }
     for (int chip = 0; chip < device->chips; chip++)

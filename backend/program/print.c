@@ -221,6 +221,13 @@ static void print_heading(GString *out, const Program *program, guint index) {
         if (step->rounds)
             g_string_append_printf(out, " for %" G_GINT64_FORMAT " rounds", step->rounds);
     }
+    if (step->jump)
+        g_string_append(out, step->jump == JUMP_ENDS_RUN ? " ending the run" : " by way of the host");
+    if (step->cadence.beats)
+        g_string_append_printf(out, " in beats %d..%d", step->cadence.first_beat,
+                               step->cadence.first_beat + step->cadence.beats - 1);
+    if (step->cadence.slots > 1)
+        g_string_append_printf(out, " through %d slots", step->cadence.slots);
     append_printable(g_string_append(out, ": "), step->name ? step->name : "");
     if (step->feeds_next)
         g_string_append(out, ", in bands with the next");

@@ -42,6 +42,41 @@ typedef enum {
     STEP_JUMP,     // goes on at step `first`: always, or, if `count` is 1, when the byte at `condition` is zero
 } StepKind;
 
+// A program that works on many batches goes through its steps again and again. Each time is a beat, in which the
+// stages of a pipeline work on different batches. A lap is `period` beats: it takes `batches` batches on each replica
+// and, in training, makes one update.
+typedef struct {
+    int32_t period; // 0 if the steps run once, and then all else is 0 too
+    int32_t laps, batches, replicas;
+} Repetition;
+
+// While only the first replica's program is written: which replicas make a copy, and from whose memory.
+enum { EACH_REPLICA = -1 }; // as a sender, the receiver itself
+typedef struct {
+    int8_t sender, receiver;
+} Route;
+#define WITHIN_EACH ((Route){EACH_REPLICA, EACH_REPLICA})
+
+enum { MAX_BEATS = 1 << 22 }; // in a run
+
+// When a step of such a program runs: in `beats` beats of each lap, from `first_beat` on.
+typedef struct {
+    int32_t first_beat, beats;
+    // If not 0, the nth run of an exchange is for slot n % slots, and both ends of its copies lie so many strides
+    // further on. That is how a port streams its batches, and how a stash is a ring.
+    int32_t slots;
+    int64_t from_stride, to_stride; // bytes
+    // If not 0, a transfer to or from the host goes on in the background. Any other step of that stream waits for it.
+    int32_t stream;
+    int32_t stage; // for the report: counted from 1, and 0 for the update and for what joins the stages
+} Cadence;
+
+typedef enum {
+    JUMP_WITHIN,   // to step `first`
+    JUMP_ENDS_RUN, // no further lap runs
+    JUMP_TO_HOST,  // the host works on an output port, and then the run goes on: see Machine
+} JumpKind;
+
 typedef struct {
     StepKind kind;
     uint32_t first, count;
@@ -51,15 +86,22 @@ typedef struct {
     double flops;    // of the op as the model states it, whatever the algorithm
     bool feeds_next; // only the next step reads its result, and they are in one banded run: see backend/host/bands.h
     int64_t rounds;  // if not 0, a backward jump is taken until its loop has run so many times
+    JumpKind jump;
+    uint32_t port; // of a JUMP_TO_HOST
+    Cadence cadence;
 } Step;
 
 #define SERIAL_SUFFIX " serial phases" // ends the names of steps that run an op a part at a time
+
+// What a port holds that the tiles have no room for. That lies in off-chip memory, if the device has enough.
+typedef enum { SPILL_NONE, SPILL_STATE, SPILL_WEIGHT } Spill;
 
 // An input or output: a dense row-major array in the caller's memory.
 typedef struct {
     char *name;
     Type type;
     int updates; // for an output, the input that the caller binds to the same memory, or -1
+    Spill spill;
 } Port;
 
 typedef enum {
@@ -95,6 +137,7 @@ typedef struct {
     // On tiles, a run fails where f16 arithmetic or a checked cast would store a finite number as an infinity. Training
     // goes without, since it finds its loss scale by overflowing.
     bool traps_overflow;
+    Repetition repetition;
 } Program;
 
 // The arrays own what their elements point to (names, attributes, operand lists), and free it with g_free.
@@ -134,6 +177,14 @@ static inline const Address *vertex_addresses(const Program *program, const Vert
 
 static inline Address copy_target(const Program *program, const Copy *copy, uint32_t receiver) {
     return g_array_index(program->addresses, Address, copy->first_receiver + receiver) + copy->offset;
+}
+
+// How many times a step has run before this beat of a run of `laps` laps; -1 if it does not run in this beat.
+static inline int64_t cadence_count(const Cadence *cadence, int64_t period, int64_t laps, int64_t beat) {
+    if (period == 0)
+        return 0;
+    int64_t since = beat - cadence->first_beat, lap = since / period, within = since % period;
+    return since >= 0 && within < cadence->beats && lap < laps ? lap * cadence->beats + within : -1;
 }
 
 // Checks that running the program cannot touch anything outside its memories, write to an input or a weight, or

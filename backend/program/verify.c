@@ -165,6 +165,59 @@ static bool check_copy(const Verifier *v, const Copy *copy, GError **error) {
     return check_access(v, copy->from, &reaches[0], false, error);
 }
 
+static bool check_slot(const Verifier *v, Address address, int64_t shift, const Reach *reach, GError **error) {
+    return (address_memory(address + shift) == address_memory(address) || fail(error, "a slot is out of range")) &&
+           check_access(v, address + shift, reach, false, error);
+}
+
+// The first slot has been checked. The second shows that all are aligned, and the last that all are in range.
+static bool check_slots(const Verifier *v, const Step *step, GError **error) {
+    const Cadence *cadence = &step->cadence;
+    const int64_t limit = ((int64_t)1 << ADDRESS_OFFSET_BITS) / cadence->slots;
+    if (step->kind != STEP_EXCHANGE || cadence->from_stride < 0 || cadence->from_stride > limit ||
+        cadence->to_stride < 0 || cadence->to_stride > limit)
+        return fail(error, "its slots are not those of an exchange");
+    int64_t slots[] = {MIN(1, cadence->slots - 1), cadence->slots - 1};
+    for (uint32_t i = step->first; i < step->first + step->count; i++)
+        for (int k = 0; k < 2; k++) {
+            const Copy *copy = program_copy(v->program, i);
+            const Reach *reaches = kernel_reaches(v, copy->kernel);
+            bool sound = check_slot(v, copy->from, slots[k] * cadence->from_stride, &reaches[0], error);
+            for (uint32_t receiver = 0; sound && receiver < copy->receiver_count; receiver++)
+                sound = check_slot(v, copy_target(v->program, copy, receiver), slots[k] * cadence->to_stride,
+                                   &reaches[1], error);
+            if (!sound)
+                return false;
+        }
+    return true;
+}
+
+static bool check_cadence(const Verifier *v, guint index, GError **error) {
+    const Program *program = v->program;
+    const Step *step = program_step(program, index);
+    const Cadence *c = &step->cadence;
+    int64_t period = index < program->setup_steps ? 0 : program->repetition.period;
+    if (period == 0)
+        return !(c->first_beat || c->beats || c->slots || c->stream || c->stage || step->jump) ||
+               fail(error, "it has beats, and does not repeat");
+    if (c->first_beat < 0 || c->beats < 1 || c->beats > period || (int64_t)c->first_beat + c->beats > period + 1 ||
+        c->slots < 0 || c->stream < 0 || c->stream > (int64_t)program->steps->len || c->stage < 0 ||
+        c->stage > period || step->jump > JUMP_TO_HOST ||
+        (step->jump == JUMP_TO_HOST && step->port >= program->outputs->len))
+        return fail(error, "its beats are out of range");
+    return c->slots == 0 || check_slots(v, step, error);
+}
+
+static bool check_repetition(const Program *program, GError **error) {
+    const Repetition *r = &program->repetition;
+    if (r->period == 0)
+        return !(r->laps || r->batches || r->replicas) || fail(error, "it has laps, and does not repeat");
+    return (program->device.target->tiled && r->period > 0 && r->laps > 0 &&
+            (int64_t)r->period * r->laps <= MAX_BEATS && r->batches > 0 && r->batches <= r->period && r->replicas > 0 &&
+            program->device.chips % r->replicas == 0) ||
+           fail(error, "its beats, batches or replicas are out of range");
+}
+
 static bool is_state(const Program *program, uint32_t memory) {
     uint32_t output = memory - program_output_memory(program, 0);
     return output < program->outputs->len && g_array_index(program->outputs, Port, output).updates >= 0;
@@ -232,7 +285,7 @@ static bool fail_at(const char *what, guint index, GError **error) {
 
 static bool check_program(Verifier *v, GError **error) {
     const Program *program = v->program;
-    if (!check_memories(v, error))
+    if (!check_memories(v, error) || !check_repetition(program, error))
         return false;
     if (program->setup_steps > program->steps->len)
         return fail(error, "its setup is longer than it is");
@@ -251,7 +304,7 @@ static bool check_program(Verifier *v, GError **error) {
             return fail_at("copy", i, error);
     uint64_t claimed[2] = {0};
     for (guint i = 0; i < program->steps->len; i++)
-        if (!check_step(v, i, claimed, error))
+        if (!check_step(v, i, claimed, error) || !check_cadence(v, i, error))
             return fail_at("step", i, error);
     for (guint i = 0; i < program->allocations->len; i++)
         if (!check_allocation(program, &g_array_index(program->allocations, Allocation, i), error))

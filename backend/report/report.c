@@ -2,11 +2,12 @@
 // memory is the largest that any of them needs. Neighbouring steps that come from the same nodes make one op.
 #include "backend/report/report.h"
 
+#include "backend/report/chips.h"
 #include "backend/target.h"
 
 typedef struct {
     const ReportRequest *request;
-    json_t *steps, *ops, *tensors;
+    json_t *steps, *ops, *tensors, *chips; // the last holds what chips.h adds
     TileMemory *tiles;
     StepCost total, setup;
     double flops, half_flops, single_flops; // all of them, and those in f16 and in f32
@@ -93,7 +94,8 @@ static void add_memory(Collector *c, const Program *program, int64_t first_step)
 
 bool has_conditional_jumps(const Program *program) {
     for (guint i = 0; i < program->steps->len; i++)
-        if (program_step(program, i)->kind == STEP_JUMP && program_step(program, i)->rounds == 0)
+        if (program_step(program, i)->kind == STEP_JUMP && program_step(program, i)->rounds == 0 &&
+            !program_step(program, i)->jump)
             return true;
     return false;
 }
@@ -108,8 +110,15 @@ static void add_program(Collector *c, const Program *program, int64_t listings) 
     int64_t first_step = (int64_t)json_array_size(c->steps);
     for (guint i = 0; i < program->setup_steps; i++)
         add_step(c, program, i, &costs[i], 1);
+    StepCost before = c->total;
     for (guint i = program->setup_steps; i < program->steps->len;)
         i = add_op(c, program, i, costs, runs);
+    if (program->repetition.period) { // its steps overlap
+        StepCost elapsed = elapsed_cost(program, costs);
+        step_cost_add(&before, &elapsed, listings);
+        c->total = before;
+    }
+    report_chip_work(c->chips, program, costs, runs);
     add_memory(c, program, first_step);
     c->vertices += program->vertices->len;
     c->copies += program->copies->len;
@@ -171,7 +180,9 @@ static json_t *summary(const Collector *c, int stages) {
                   (json_int_t)c->total.streamed_bytes, "link_bytes", (json_int_t)c->total.link_bytes, "weight_bytes",
                   (json_int_t)c->weight_bytes, "vertices", (json_int_t)c->vertices, "copies", (json_int_t)c->copies));
     double seconds = tiled ? (double)step_cost_total(&c->total) / device->ghz / 1e9 : 0;
-    json_object_set_new(report, "streamed_cycles", json_integer((json_int_t)c->streamed_cycles));
+    json_object_set_new(report, "streamed_cycles",
+                        json_integer((json_int_t)MIN(c->streamed_cycles, (double)c->total.host)));
+    json_object_set_new(report, "spilled_bytes", json_integer(c->total.spilled_bytes));
     json_object_set_new(report, "examples", json_integer(c->request->examples));
     json_object_set_new(report, "examples_per_s", json_real(seconds > 0 ? (double)c->request->examples / seconds : 0));
     json_object_set_new(report, "partials", json_string(device->half_partials ? "fp16" : "fp32"));
@@ -181,10 +192,12 @@ static json_t *summary(const Collector *c, int stages) {
 json_t *report_build(const ReportRequest *request) {
     int tile_count = device_tile_count(request->device);
     g_autofree TileMemory *tiles = g_new0(TileMemory, tile_count);
-    Collector c = {request, json_array(), json_array(), json_array(), tiles};
+    Collector c = {request, json_array(), json_array(), json_array(), json_object(), tiles};
     int stages = add_programs(&c);
     json_t *report = summary(&c, stages);
     report_tiles(report, tiles, tile_count, request->with_maps);
+    report_chip_memory(c.chips, request->device, tiles);
+    json_object_update_new(report, c.chips);
     json_object_set_new(report, "ops", c.ops);
     json_object_set_new(report, "steps", c.steps);
     json_object_set_new(report, "tensors", c.tensors);

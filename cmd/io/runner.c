@@ -1,6 +1,6 @@
 #include "cmd/io/runner.h"
 
-#include "api/session/state.h"
+#include "api/session/internal.h"
 #include "cmd/cli/terminal.h"
 #include "frontend/files/tensor_file.h"
 #include "ir/support/files.h"
@@ -55,6 +55,16 @@ Runner *runner_open_with(const char *path, TesseraOptions *options, GError **err
     return g_steal_pointer(&runner);
 }
 
+// --shape is that of one batch, where an input holds all those of a run.
+static Dims shape_of_batch(const Runner *runner, int input, const Tensor *given) {
+    const ModelSignature *signature = runner->session->signature;
+    Dims dims = type_dims(&given->type);
+    if (signature && signature->batches > 1 &&
+        signature_is_stacked(signature, slot_at(signature->input_slots, input)) && dims.at[0] % signature->batches == 0)
+        dims.at[0] /= signature->batches;
+    return dims;
+}
+
 bool runner_fix_shapes(Runner *runner, GError **error) {
     if (session_is_executable(runner->session))
         return true;
@@ -68,7 +78,7 @@ bool runner_fix_shapes(Runner *runner, GError **error) {
             input->has_default && runner->options->compile.passes.grad && g_str_has_suffix(input->name, "_grad");
         if (run_value && run_value->kind == RUN_VALUE_TENSOR && !seed &&
             (input->has_default || !value_info_is_static(input))) {
-            options_set_shape(runner->options, input->name, type_dims(&run_value->tensor->type));
+            options_set_shape(runner->options, input->name, shape_of_batch(runner, i, run_value->tensor));
             changed = true;
         }
     }

@@ -60,7 +60,38 @@ static void print_cycles(const json_t *report) {
            bytes_text(number(report, "bytes_moved")));
     if (number(report, "link_bytes") > 0)
         printf(", %s between chips", bytes_text(number(report, "link_bytes")));
+    if (number(report, "spilled_bytes") > 0)
+        printf(", %s spilled and fetched", bytes_text(number(report, "spilled_bytes")));
     puts("\n");
+}
+
+static void print_chips(const json_t *report) {
+    const json_t *chips = report_member(report, "chips");
+    if (json_array_size(chips) < 2)
+        return;
+    printf("%s%4s %7s %9s %5s %11s %13s%s\n", style(stdout, STYLE_BOLD), "chip", "replica", "GFLOP", "busy", "weights",
+           "fullest tile", style(stdout, STYLE_PLAIN));
+    for (size_t i = 0; i < json_array_size(chips); i++) {
+        const json_t *chip = json_array_get(chips, i);
+        printf("%4zu %7.0f %9.3g %4.0f%% %11s %13s\n", i, number(chip, "replica"), number(chip, "flops") / 1e9,
+               percent(number(chip, "busy_cycles"), number(report, "cycles.total")),
+               bytes_text(number(chip, "weight_bytes")), bytes_text(number(chip, "fullest")));
+    }
+    putchar('\n');
+}
+
+static void print_pipeline(const json_t *pipeline) {
+    const json_t *picture = report_member(pipeline, "picture"), *cycles = report_member(pipeline, "beat_cycles");
+    if (!picture)
+        return;
+    printf(
+        "Pipeline %.0f micro-batches in %.0f beats, %.0f%% of them bubbles (F forward, B backward, # both, U update)\n",
+        number(pipeline, "micro_batches"), number(pipeline, "beats"), 100 * number(pipeline, "bubbles"));
+    for (size_t chip = 0; chip < json_array_size(picture); chip++)
+        printf("chip %-3zu %s %9.0f cycles a beat%s\n", chip, json_string_value(json_array_get(picture, chip)),
+               json_number_value(json_array_get(cycles, chip)),
+               (double)chip == number(pipeline, "slowest_chip") ? ", the slowest stage" : "");
+    putchar('\n');
 }
 
 // Ops or layers that differ only in their numbers and cost about the same, as a transformer's do, make one row.
@@ -159,6 +190,8 @@ static void print_tiled(const json_t *report) {
     print_verdict(report);
     print_memory(report);
     print_cycles(report);
+    print_chips(report);
+    print_pipeline(report_member(report, "pipeline"));
     print_tables(report);
     const json_t *advice = report_member(report, "advice");
     for (size_t i = 0; i < json_array_size(advice); i++)

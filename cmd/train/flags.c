@@ -45,31 +45,35 @@ bool training_options(TrainerOptions *options, GError **error) {
     return each_flag_given(FLAG_TRAINING, set_option, options, error) && trainer_options_settle(options, error);
 }
 
-static TrainingSetup *plan_step(const Runner *runner, GError **error) {
+static TrainingSetup *plan_step(const Runner *runner, int accumulate, GError **error) {
     g_auto(TrainerOptions) options = {0};
-    return training_options(&options, error) ? training_setup_new(runner->session, &options.step, error) : NULL;
+    if (!training_options(&options, error))
+        return NULL;
+    options.step.accumulate = accumulate ? accumulate : options.step.accumulate;
+    return training_setup_new(runner->session, &options.step, error);
 }
 
 bool training_observe(Runner *runner, PassObserver observe, void *data, GError **error) {
-    g_autoptr(TrainingSetup) setup = plan_step(runner, error);
-    if (setup && setup->accumulate > 1)
+    g_autoptr(TrainingSetup) setup = plan_step(runner, 0, error);
+    bool in_halves = setup && setup->accumulate > 1 && !training_is_on_tiles(setup);
+    if (in_halves)
         note("this is what runs for each batch; a second graph updates the weights from the sums");
-    return setup &&
-           training_setup_observe(setup, setup->accumulate > 1 ? PART_GRADIENTS : PART_WHOLE, observe, data, error);
+    return setup && training_setup_observe(setup, in_halves ? PART_GRADIENTS : PART_WHOLE, observe, data, error);
 }
 
-GPtrArray *training_programs(Runner *runner, int64_t *examples, GError **error) {
+GPtrArray *training_programs(Runner *runner, int accumulate, int64_t *examples, int64_t *batch, GError **error) {
     progress("compiling %s", runner->path);
-    g_autoptr(TrainingSetup) setup = plan_step(runner, error);
+    g_autoptr(TrainingSetup) setup = plan_step(runner, accumulate, error);
     Program *update = NULL;
-    g_autoptr(Program) first = setup ? training_setup_compile_step(setup, false, &update, error) : NULL;
+    g_autoptr(Program) first = setup ? training_setup_compile_step(setup, 1, &update, error) : NULL;
     if (!runner_finish_step(runner, first, error))
         return NULL;
     GPtrArray *programs = g_ptr_array_new_with_free_func((GDestroyNotify)program_unref);
-    for (int64_t run = 0; run < setup->accumulate; run++)
+    for (int64_t run = 0; run < (update ? setup->accumulate : 1); run++)
         g_ptr_array_add(programs, program_ref(first));
     if (update)
         g_ptr_array_add(programs, update);
-    *examples = setup->batch * setup->accumulate;
+    *batch = setup->batch;
+    *examples = setup->batch * setup->accumulate * setup->replicas * setup->laps;
     return programs;
 }

@@ -18,7 +18,7 @@ bool training_options(TrainerOptions *options, GError **error);
 // As session_observe and runner_programs, for the step.
 bool training_observe(Runner *runner, PassObserver observe, void *data, GError **error);
 // A program is listed once for each time that it runs, and `examples` is set to those of them all.
-GPtrArray *training_programs(Runner *runner, int64_t *examples, GError **error);
+GPtrArray *training_programs(Runner *runner, int accumulate, int64_t *examples, int64_t *batch, GError **error);
 
 // Joins the other ranks, if an MPI launcher has started several.
 bool ranks_join(Ranks *ranks, GError **error);

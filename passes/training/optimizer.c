@@ -3,6 +3,7 @@
 #include "passes/training/optimizer.h"
 
 #include "ir/ops.h"
+#include "ir/ops/collectives.h"
 
 #include <math.h>
 
@@ -17,9 +18,26 @@ Value *build_new_state(Builder *b, int state, Value *value) {
     return value;
 }
 
+static Value *old_state(const Update *u, int state) {
+    return build_own_part(u->b, graph_input(u->b->graph, state), MAX(u->shards, 1), u->shard_axis);
+}
+
+// `like` is one replica's part of it.
+static int add_state(const Update *u, const char *role, const Value *like) {
+    Type type = like->type;
+    type.dims[u->shard_axis] *= MAX(u->shards, 1);
+    return build_state(u->b, u->name, role, &type);
+}
+
+static Value *whole(const Update *u, Value *part) {
+    return build_all_gather(u->b, part, MAX(u->shards, 1), u->shard_axis);
+}
+
 // The old value comes first so that it is the operand that the inplace pass overwrites.
 static Value *commit(const Update *u, int state, Value *value) {
-    return build_new_state(u->b, state, build_select(u->b, u->skip, graph_input(u->b->graph, state), value));
+    Value *part = build_select(u->b, u->skip, old_state(u, state), value);
+    build_new_state(u->b, state, whole(u, part));
+    return part;
 }
 
 static Value *scaled(Builder *b, Value *x, double factor) {
@@ -51,8 +69,8 @@ static Value *flushed(Builder *b, Value *x) {
 // state = keep * state + gain * term, from zero.
 static Value *running(const Update *u, const char *role, double keep, double gain, Value *term) {
     Builder *b = u->b;
-    int state = build_state(b, u->name, role, &term->type);
-    Value *kept = scaled(b, graph_input(b->graph, state), keep);
+    int state = add_state(u, role, term);
+    Value *kept = scaled(b, old_state(u, state), keep);
     return commit(u, state, flushed(b, build_add(b, kept, scaled(b, term, gain))));
 }
 
@@ -96,14 +114,19 @@ static Value *adamw(const Update *u, Value *weight, Value *gradient) {
     return descended(u, weight, with_decay(u, adam_direction(u, gradient), weight));
 }
 
-static Value *length(Builder *b, Value *x) {
-    return root(b, build_reduce(b, OP_ADD, squared(b, x), dims_iota(rank_of(x))));
+static Value *length(const Update *u, Value *x) {
+    Value *sum = build_reduce(u->b, OP_ADD, squared(u->b, x), dims_iota(rank_of(x)));
+    return root(u->b,
+                u->shards
+                    ? build_reshape(u->b, build_all_reduce(u->b, OP_ADD, build_reshape(u->b, sum, NO_DIMS), u->shards),
+                                    dims_of(sum))
+                    : sum);
 }
 
 static Value *lamb(const Update *u, Value *weight, Value *gradient) {
     Builder *b = u->b;
     Value *direction = with_decay(u, adam_direction(u, gradient), weight);
-    Value *wanted = length(b, weight), *found = length(b, direction);
+    Value *wanted = length(u, weight), *found = length(u, direction);
     Value *either_zero = build_binary_number(b, OP_EQUAL, build_binary(b, OP_MIN, wanted, found), 0);
     Value *trust = build_select(b, either_zero, build_number(b, weight, 1), build_div(b, wanted, found));
     return descended(u, weight, build_mul(b, direction, trust));
@@ -127,8 +150,8 @@ static Value *adadelta(const Update *u, Value *weight, Value *gradient) {
     double keep = u->optimizer->beta2;
     gradient = with_decay(u, gradient, weight);
     Value *size = root(b, plus_epsilon(u, mean_square(u, gradient)));
-    int state = build_state(b, u->name, "step_square", &weight->type);
-    Value *steps = graph_input(b->graph, state);
+    int state = add_state(u, "step_square", weight);
+    Value *steps = old_state(u, state);
     Value *direction = build_mul(b, build_div(b, root(b, plus_epsilon(u, steps)), size), gradient);
     commit(u, state, flushed(b, build_add(b, scaled(b, steps, keep), scaled(b, squared(b, direction), 1 - keep))));
     return descended(u, weight, direction);
@@ -153,6 +176,9 @@ const Optimizer *optimizer_named(const char *name) {
     return NULL;
 }
 
-Value *build_update(const Update *update, int weight, Value *gradient) {
-    return commit(update, weight, update->optimizer->step(update, graph_input(update->b->graph, weight), gradient));
+void build_update(const Update *update, int weight, int master, Value *gradient) {
+    Value *next = commit(update, master, update->optimizer->step(update, old_state(update, master), gradient));
+    if (master != weight)
+        build_new_state(update->b, weight,
+                        whole(update, build_cast(update->b, next, dtype_of(graph_input(update->b->graph, weight)))));
 }

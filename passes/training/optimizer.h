@@ -26,10 +26,13 @@ struct Update {
     Value *rate;
     Value *mean_gain, *root_gain; // at step t, 1 / (1 - beta1^t) and 1 / sqrt(1 - beta2^t)
     Value *skip;                  // where true, all state stays as it is
+    // If not 0, each of so many replicas updates its own part along `shard_axis`. The gradient is then that part.
+    int shards, shard_axis;
 };
 
-// Adds the optimiser's state as inputs, and outputs that update them and input number `weight`. Returns the new weight.
-Value *build_update(const Update *update, int weight, Value *gradient);
+// Adds the optimiser's state as inputs, and outputs that update them and two other inputs: the weight, and its master,
+// which is of the gradient's type and may be the same.
+void build_update(const Update *update, int weight, int master, Value *gradient);
 
 // Adds an input named OWNER$ROLE, and returns its index.
 int build_state(Builder *b, const char *owner, const char *role, const Type *type);

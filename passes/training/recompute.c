@@ -3,7 +3,8 @@
 // The forward sweep is cut into segments, at places where little is live. Only values that cross a cut are kept. Any
 // other that the backward sweep reads is computed again from those, just before it is needed, so the activations of one
 // segment are live at a time. The last segment is needed at once, and so is left alone. The pass runs after the last
-// simplification, which would merge each copy with its original.
+// simplification, which would merge each copy with its original. A pipeline's stages are its segments: see
+// backend/tile/chips/sections.c.
 #include "passes/training/step.h"
 
 enum { MAX_SEGMENTS = 48 };
@@ -140,7 +141,8 @@ static Value *recomputed(Graph *graph, Value *wanted, Value **stand_ins, GPtrArr
 
 bool recompute_pass(Graph *graph, const PassOptions *options, G_GNUC_UNUSED GError **error) {
     const TrainingOptions *training = options->training;
-    if (!training || !training->recompute || training->part == PART_UPDATE || training->part == PART_VALIDATION)
+    if (!training || !training->recompute || training->device.pipeline || training->part == PART_UPDATE ||
+        training->part == PART_VALIDATION)
         return true;
     int length = graph_output(graph, 0)->value->node->position + 1;
     Forward f = {graph,

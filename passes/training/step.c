@@ -6,6 +6,7 @@
 
 #include "ir/builder.h"
 #include "ir/constant.h"
+#include "ir/ops/collectives.h"
 #include "passes/match.h"
 #include "passes/precision/precision.h"
 
@@ -17,7 +18,8 @@ typedef struct {
     int input;
     Value *gradient; // NULL if the loss does not depend on it
     Value *probe;
-    int readiness; // where in the backward sweep its gradient is complete
+    int readiness;          // where in the backward sweep its gradient is complete
+    int shards, shard_axis; // see Update
 } Weight;
 
 typedef struct {
@@ -28,6 +30,7 @@ typedef struct {
     Weight *weights;    // in the order of `names`
     Weight **reached;   // those with gradients, as the backward sweep finishes them
     int count, reached_count;
+    Value *adds;
 } StepBuilder;
 
 static int input_named(const StepBuilder *s, const char *name) {
@@ -87,14 +90,112 @@ static int sum_state(Builder *b, const Weight *weight) {
     return build_state(b, graph_input(b->graph, weight->input)->name, SUM_ROLE, &type);
 }
 
-static void accumulate(Builder *b, const StepBuilder *s) {
-    Value *adds = scalar_input(b, ADDS_INPUT, DT_BOOL);
-    for (int i = 0; i < s->reached_count; i++) {
-        int state = sum_state(b, s->reached[i]);
-        Value *sum = graph_input(b->graph, state), *gradient = build_widened(b, s->reached[i]->gradient);
-        build_new_state(b, state, build_select(b, adds, build_add(b, sum, gradient), gradient));
-    }
+static Value *adds_input(Builder *b, StepBuilder *s) {
+    return s->adds = s->adds ? s->adds : scalar_input(b, ADDS_INPUT, DT_BOOL);
 }
+
+// Returns the new sum.
+static Value *add_to_sum(Builder *b, StepBuilder *s, int state, Value *term) {
+    Value *sum = graph_input(b->graph, state);
+    return build_new_state(b, state, build_select(b, adds_input(b, s), build_add(b, sum, term), term));
+}
+
+static void accumulate(Builder *b, StepBuilder *s) {
+    adds_input(b, s);
+    for (int i = 0; i < s->reached_count; i++)
+        add_to_sum(b, s, sum_state(b, s->reached[i]), build_widened(b, s->reached[i]->gradient));
+}
+
+// ---- On tiles, sums over the batches, the replicas and the ranks are part of the graph.
+
+static int replicas_of(const StepBuilder *s) {
+    return MAX(s->options->device.replicas, 1);
+}
+
+static bool is_shared(const DeviceStep *device) {
+    return device->batches > 1 || device->replicas > 1 || device->ranks > 1;
+}
+
+static Value *sum_over_batches(Builder *b, StepBuilder *s, const char *owner, Value *x) {
+    if (s->options->device.batches <= 1)
+        return x;
+    return BUILD(b, &after_batches_primitive, NULL, add_to_sum(b, s, build_state(b, owner, SUM_ROLE, &x->type), x));
+}
+
+static Value *sum_over_ranks(Builder *b, const StepBuilder *s, Value *x) {
+    int ranks = s->options->device.ranks;
+    return ranks <= 1       ? x
+           : x->is_constant ? build_binary_number(b, OP_MUL, x, ranks)
+                            : BUILD(b, &rank_sum_primitive, NULL, x);
+}
+
+static Value *sum_over_workers(Builder *b, const StepBuilder *s, Value *x) {
+    Value *flat = build_reshape(b, x, DIMS(count_of(x)));
+    return build_reshape(b, sum_over_ranks(b, s, build_all_reduce(b, OP_ADD, flat, replicas_of(s))), dims_of(x));
+}
+
+// Each replica is left with the sum of the part that it updates. For a small weight, that is the whole.
+static void sum_gradient(Builder *b, StepBuilder *s, Weight *weight) {
+    enum { FEWEST_SHARDED = 8192 };
+    const char *name = b->origin = graph_input(b->graph, weight->input)->name;
+    Value *sum = sum_over_batches(b, s, name, build_widened(b, weight->gradient));
+    bool may_shard =
+        replicas_of(s) > 1 && count_of(sum) >= FEWEST_SHARDED && rank_of(sum) < MAX_RANK && !sum->is_constant;
+    for (int axis = rank_of(sum) - 1; may_shard && axis >= 0; axis--)
+        if (dim_of(sum, axis) % replicas_of(s) == 0) {
+            weight->shards = replicas_of(s);
+            weight->shard_axis = axis;
+        }
+    weight->gradient =
+        weight->shards ? sum_over_ranks(b, s, build_reduce_scatter(b, OP_ADD, sum, weight->shards, weight->shard_axis))
+                       : sum_over_workers(b, s, sum);
+}
+
+// Puts the nodes from `first` on just after the inputs, and has all others read the replacements of their operands.
+static void move_to_front(Graph *graph, int first, Value *const *replacements) {
+    g_autoptr(GPtrArray) nodes = g_ptr_array_copy(graph->nodes, NULL, NULL);
+    g_ptr_array_set_size(graph->nodes, 0);
+    for (int turn = 0; turn < 3; turn++)
+        for (int position = 0; position < (int)nodes->len; position++) {
+            Node *node = nodes->pdata[position];
+            if (turn != (node->op.primitive == &input_primitive ? 0 : position >= first ? 1 : 2))
+                continue;
+            for (int i = 0; turn == 2 && i < node->op.input_count; i++)
+                if (replacements[node->inputs[i]->id])
+                    node->inputs[i] = replacements[node->inputs[i]->id];
+            graph_append(graph, node);
+        }
+}
+
+// A statistic changes only if the step holds, so until then its batches update a running copy. This makes them read
+// those, and returns their numbers as inputs.
+static int *run_statistics(Builder *b, StepBuilder *s) {
+    Graph *graph = b->graph;
+    int count = (int)g_strv_length(s->options->statistics), first = (int)graph->nodes->len;
+    int *running = build_alloc(b, count + 1, sizeof(int));
+    Value **replacements = build_alloc(b, graph->value_count, sizeof(Value *));
+    for (int i = 0; i < count; i++) {
+        Value *statistic = graph_input(graph, input_named(s, s->options->statistics[i]));
+        running[i] = build_state(b, statistic->name, RUNNING_ROLE, &statistic->type);
+        replacements[statistic->id] = build_select(b, adds_input(b, s), graph_input(graph, running[i]), statistic);
+    }
+    move_to_front(graph, first, replacements);
+    return running;
+}
+
+static void update_statistic(Builder *b, StepBuilder *s, int input, int running, Value *value, Value *skip) {
+    Value *old = graph_input(b->graph, input);
+    int workers = replicas_of(s) * MAX(s->options->device.ranks, 1);
+    b->origin = old->name;
+    if (running >= 0)
+        value = BUILD(b, &after_batches_primitive, NULL, build_new_state(b, running, value));
+    if (workers > 1)
+        value = build_cast(b, build_binary_number(b, OP_DIV, sum_over_workers(b, s, build_widened(b, value)), workers),
+                           dtype_of(old));
+    build_new_state(b, input, build_select(b, skip, old, value));
+}
+
+// ---- The update
 
 // Each row is summed first, since one sum cannot be shared among threads.
 static Value *sum_of_all(Builder *b, Value *x) {
@@ -114,17 +215,29 @@ static void build_probe(Builder *b, const StepBuilder *s, Weight *weight) {
     weight->probe = build_cast(b, sum_of_all(b, terms), DT_F32);
 }
 
+// The replicas add up the probes of their parts in one exchange. A whole weight's is the same on all.
 static Value *sum_of_probes(Builder *b, const StepBuilder *s) {
     Value **parts = build_alloc(b, s->reached_count, sizeof(Value *));
     for (int i = 0; i < s->reached_count; i++) {
-        build_probe(b, s, s->reached[i]);
-        parts[i] = build_reshape(b, s->reached[i]->probe, DIMS(1));
+        Weight *weight = s->reached[i];
+        if (!weight->probe)
+            build_probe(b, s, weight);
+        parts[i] = build_reshape(b, weight->probe, DIMS(1));
+        if (replicas_of(s) > 1 && !weight->shards)
+            parts[i] = build_binary_number(b, OP_DIV, parts[i], replicas_of(s));
     }
-    return sum_of_all(b, build_concat(b, parts, s->reached_count, 0));
+    Value *probes = build_all_reduce(b, OP_ADD, build_concat(b, parts, s->reached_count, 0), replicas_of(s));
+    for (int i = 0; replicas_of(s) > 1 && i < s->reached_count; i++)
+        s->reached[i]->probe = build_reshape(b, build_slice_axis(b, probes, 0, i, i + 1), NO_DIMS);
+    return sum_of_all(b, probes);
 }
 
 static bool unscales(const TrainingOptions *options) {
-    return options->scales_loss || options->part == PART_UPDATE;
+    return options->scales_loss || options->part == PART_UPDATE || is_shared(&options->device);
+}
+
+bool step_is_all_or_nothing(const TrainingOptions *options) {
+    return unscales(options) || options->clip_norm > 0;
 }
 
 // What multiplies every gradient, to undo the scaling and then to clip.
@@ -151,19 +264,20 @@ static void update_weight(Update *update, const Weight *weight, Value *factor) {
     Value *gradient = build_widened(b, weight->gradient);
     if (factor)
         gradient = build_mul(b, gradient, build_cast(b, factor, dtype_of(gradient)));
-    if (dtype_of(value) == dtype_of(gradient)) {
-        build_update(update, weight->input, gradient);
-        return;
-    }
-    int master = build_state(b, value->name, MASTER_ROLE, &gradient->type);
-    build_new_state(b, weight->input, build_cast(b, build_update(update, master, gradient), dtype_of(value)));
+    Type wide = type_make(dtype_of(gradient), dims_of(value));
+    update->shards = weight->shards;
+    update->shard_axis = weight->shard_axis;
+    build_update(update, weight->input,
+                 dtype_of(value) == wide.dtype ? weight->input : build_state(b, value->name, MASTER_ROLE, &wide),
+                 gradient);
 }
 
 // Where all gradients are at hand anyway, or an overflow is to be expected, all weights move or none does. Otherwise
 // each looks at its own gradient alone, which can then be used and freed as soon as it is complete.
-static void update_weights(Builder *b, const StepBuilder *s, Value *loss) {
+// Returns the sum of the probes, if it has needed that.
+static Value *update_weights(Builder *b, const StepBuilder *s, Value *loss) {
     const TrainingOptions *options = s->options;
-    Value *total = unscales(options) || options->clip_norm > 0 ? sum_of_probes(b, s) : NULL;
+    Value *total = step_is_all_or_nothing(options) ? sum_of_probes(b, s) : NULL;
     Value *factor = total ? gradient_factor(b, options, total) : NULL;
 
     Update update = {b, &options->optimizer, .rate = scalar_input(b, RATE_INPUT, DT_F32)};
@@ -177,6 +291,29 @@ static void update_weights(Builder *b, const StepBuilder *s, Value *loss) {
         update.skip = either_is_not_finite(b, total ? total : s->reached[i]->probe, loss);
         update_weight(&update, s->reached[i], factor);
     }
+    return total;
+}
+
+// `statistics` are their new values after one batch, and `running` what run_statistics gave, or NULL.
+static void update_on_device(Builder *b, StepBuilder *s, Value *loss, const GraphOutput *statistics,
+                             const int *running) {
+    const TrainingOptions *options = s->options;
+    if (is_shared(&options->device)) {
+        for (int i = 0; i < s->reached_count; i++)
+            sum_gradient(b, s, s->reached[i]);
+        b->origin = "update";
+        loss = sum_over_workers(b, s, sum_over_batches(b, s, LOSS_OUTPUT_NAME, build_widened(b, loss)));
+    }
+    Value *total = update_weights(b, s, loss);
+    if (!options->device.several_steps && !options->statistics[0])
+        return;
+    b->origin = "update";
+    Value *skip = either_is_not_finite(b, total ? total : sum_of_probes(b, s), loss);
+    if (options->device.several_steps)
+        graph_add_output(b->graph, STEPPED_OUTPUT, build_unary(b, OP_NOT, skip));
+    for (int i = 0; options->statistics[i]; i++)
+        update_statistic(b, s, input_named(s, options->statistics[i]), running ? running[i] : -1, statistics[i].value,
+                         skip);
 }
 
 // Merges the nodes from `first` on into the backward sweep. Each follows the nodes that make its operands and the last
@@ -210,6 +347,9 @@ static void build_step(Builder *b, void *data) {
     GArray *given = graph_own(graph, g_array_copy(graph->outputs), (GDestroyNotify)g_array_unref);
     g_array_set_size(graph->outputs, 0);
 
+    bool on_device = options->device.batches > 0 && options->part == PART_WHOLE;
+    int *running = on_device && options->device.batches > 1 ? run_statistics(b, s) : NULL;
+
     b->origin = "loss";
     Value *prediction = g_array_index(given, GraphOutput, 0).value;
     Value *target = options->loss.target.dtype ? build_input(b, TARGET_INPUT, &options->loss.target) : NULL;
@@ -231,10 +371,12 @@ static void build_step(Builder *b, void *data) {
         return;
     }
     graph_add_output(graph, LOSS_OUTPUT_NAME, loss);
-    for (guint i = 1; i < given->len; i++)
+    for (guint i = 1; !on_device && i < given->len; i++)
         build_new_state(b, input_named(s, options->statistics[i - 1]), g_array_index(given, GraphOutput, i).value);
     int swept = (int)graph->nodes->len;
-    if (options->part == PART_GRADIENTS)
+    if (on_device)
+        update_on_device(b, s, loss, &g_array_index(given, GraphOutput, 1), running);
+    else if (options->part == PART_GRADIENTS)
         accumulate(b, s);
     else
         update_weights(b, s, loss);

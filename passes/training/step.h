@@ -15,16 +15,25 @@
 #define TARGET_INPUT "$target"
 
 // A weight's ports are named WEIGHT$ROLE. These are the roles that the optimiser does not choose.
-#define MASTER_ROLE "master" // the float32 form of a narrower weight
-#define SUM_ROLE "sum"       // of gradients
-#define PROBE_ROLE "probe"   // an output: one number, which is finite only if the gradient is
+#define MASTER_ROLE "master"   // the float32 form of a narrower weight
+#define SUM_ROLE "sum"         // of gradients
+#define RUNNING_ROLE "running" // a statistic, as the batches of this step have left it
+#define PROBE_ROLE "probe"     // an output: one number, which is finite only if the gradient is
 
 #define LOSS_OUTPUT_NAME "$loss"
+#define STEPPED_OUTPUT "$stepped" // false if the step met a number that is not finite
 #define LOSSES_OUTPUT "$losses"
 #define ACCURACIES_OUTPUT "$accuracies"
 
-// A step over several batches, or several machines, runs in two halves, which meet in the sums of gradients.
+// On the host, a step over several batches or ranks runs in two halves, which meet in the sums of gradients.
 typedef enum { PART_WHOLE, PART_GRADIENTS, PART_UPDATE, PART_VALIDATION } StepPart;
+
+// On tiles, a whole step is one graph, however many batches, replicas and ranks share it. All are 0 on the host.
+typedef struct {
+    int batches, replicas, ranks;
+    bool several_steps; // in a run
+    bool pipeline;
+} DeviceStep;
 
 // The weights are the inputs that PassOptions.grad names. The graph's first output is the prediction, and the others
 // are new values for the inputs that `statistics` names.
@@ -37,6 +46,9 @@ typedef struct TrainingOptions {
     bool scales_loss;
     bool recompute;
     char **statistics;
+    DeviceStep device;
 } TrainingOptions;
 
+// Whether a step that meets a gradient which is not finite moves no weight at all.
+bool step_is_all_or_nothing(const TrainingOptions *options);
 bool build_training_step(Graph *graph, const PassOptions *options, GError **error);

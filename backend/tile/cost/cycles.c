@@ -5,7 +5,7 @@
 #include <math.h>
 
 // The ways on and off a chip, other than to another.
-typedef enum { FROM_HOST, TO_HOST, FROM_OFFCHIP, TRANSFER_KINDS } Transfer;
+typedef enum { FROM_HOST, TO_HOST, FROM_OFFCHIP, TO_OFFCHIP, TRANSFER_KINDS } Transfer;
 
 // What a step asks of one tile, in cycles.
 typedef struct {
@@ -18,7 +18,7 @@ typedef struct {
     double *kernel_cycles; // negative until needed
     TileLoad *loads;
     GArray *loaded;        // uint32_t: the tiles that have any
-    bool streams_offchip;  // streamed weights fit in the memory beside the chips
+    bool streams_offchip;  // streamed weights and all that is spilled fit in the memory beside the chips
     unsigned transferring; // a bit for each Transfer that the step before made, if it did nothing else
 } Account;
 
@@ -77,15 +77,28 @@ typedef struct {
     bool gathers, scatters; // some tile rearranges data before it sends, or after it receives
 } Exchange;
 
+static Spill spill_in(const Program *program, uint32_t memory) {
+    uint32_t output = memory - program_output_memory(program, 0);
+    return output < program->outputs->len ? g_array_index(program->outputs, Port, output).spill : SPILL_NONE;
+}
+
+// Between a chip and a memory that is no tile's.
+static void add_transfer(const Account *a, Exchange *e, uint32_t memory, int chip, int64_t bytes, bool inwards) {
+    Spill spill = spill_in(a->program, memory);
+    bool is_weight = memory >= program_weight_memory(a->program, 0),
+         offchip = (is_weight || spill) && a->streams_offchip;
+    e->cost.host_bytes += bytes;
+    e->cost.spilled_bytes += spill ? bytes : 0;
+    e->cost.streamed_bytes += inwards && (is_weight || spill == SPILL_WEIGHT) ? bytes : 0;
+    e->transferred[chip][(offchip ? FROM_OFFCHIP : FROM_HOST) + !inwards] += bytes;
+}
+
 // Data from the host or from another chip crosses once to each chip that it reaches.
 static void add_chip_link_traffic(const Account *a, Exchange *e, uint32_t from, int to_chip, int64_t bytes) {
     const Program *program = a->program;
     int from_chip = (int)from / program->device.tiles;
     if (!program_is_tile(program, from)) {
-        bool is_weight = from >= program_weight_memory(program, 0), offchip = is_weight && a->streams_offchip;
-        e->cost.host_bytes += bytes;
-        e->cost.streamed_bytes += is_weight ? bytes : 0;
-        e->transferred[to_chip][offchip ? FROM_OFFCHIP : FROM_HOST] += bytes;
+        add_transfer(a, e, from, to_chip, bytes, true);
     } else if (from_chip != to_chip) {
         e->cost.link_bytes += bytes;
         e->leaving[from_chip] += bytes;
@@ -105,11 +118,9 @@ static void add_copy(Account *a, Exchange *e, const Copy *copy) {
     for (uint32_t receiver = 0; receiver < copy->receiver_count; receiver++) {
         uint32_t to = address_memory(copy_target(program, copy, receiver));
         if (!program_is_tile(program, to)) {
-            e->cost.host_bytes += bytes;
-            if (from_tile) {
+            add_transfer(a, e, to, from_tile ? (int)from / program->device.tiles : 0, bytes, false);
+            if (from_tile)
                 load_of(a, from)->host_transfers += cycles;
-                e->transferred[from / program->device.tiles][TO_HOST] += bytes;
-            }
         } else if (to == from) {
             load_of(a, to)->receiving += MESSAGE_CYCLES + local_copy_cycles(on_wire);
             e->scatters = true;
@@ -138,13 +149,13 @@ static double transfer_cycles(Account *a, const Exchange *e, double busiest_tile
     for (int chip = 0; chip < device->chips; chip++) {
         const int64_t *bytes = e->transferred[chip];
         moving_ns = MAX(moving_ns, (double)(bytes[FROM_HOST] + bytes[TO_HOST]) / device->host_gb_per_s +
-                                       (double)bytes[FROM_OFFCHIP] / device->offchip_gb_per_s);
+                                       (double)(bytes[FROM_OFFCHIP] + bytes[TO_OFFCHIP]) / device->offchip_gb_per_s);
         for (int kind = 0; kind < TRANSFER_KINDS; kind++)
             kinds |= (unsigned)(bytes[kind] > 0) << kind;
     }
     for (int kind = 0; kind < TRANSFER_KINDS; kind++)
         if ((kinds & ~a->transferring) >> kind & 1)
-            waiting_ns = MAX(waiting_ns, kind == FROM_OFFCHIP ? device->offchip_latency_ns : device->host_latency_ns);
+            waiting_ns = MAX(waiting_ns, kind >= FROM_OFFCHIP ? device->offchip_latency_ns : device->host_latency_ns);
     a->transferring = e->between_tiles ? 0 : kinds;
     return waiting_ns * device->ghz + MAX(moving_ns * device->ghz, busiest_tile);
 }
@@ -166,14 +177,17 @@ static StepCost exchange_cost(Account *a, const Step *step) {
     return e.cost;
 }
 
-// Whether the weights that a run streams fit in the memory beside the chips. A weight takes room once, and whole.
-static bool streamed_weights_fit_offchip(const Program *program) {
+// Whether what a run streams and spills fits in the memory beside the chips. A weight takes room once, and whole.
+static bool fits_offchip(const Program *program) {
     const Device *device = &program->device;
     if (device->offchip_bytes == 0)
         return false;
     g_autofree bool *counted = g_new0(bool, program->weights->len + 1);
     uint32_t first_weight = program_weight_memory(program, 0);
     int64_t bytes = 0;
+    for (guint i = 0; i < program->outputs->len; i++)
+        if (g_array_index(program->outputs, Port, i).spill)
+            bytes += type_bytes(&g_array_index(program->outputs, Port, i).type);
     for (guint i = program->setup_steps; i < program->steps->len; i++) {
         const Step *step = program_step(program, i);
         for (uint32_t copy = 0; step->kind == STEP_EXCHANGE && copy < step->count; copy++) {
@@ -198,7 +212,7 @@ StepCost *account_cycles(const Program *program) {
     for (guint i = 0; i < program->steps->len; i++) {
         const Step *step = program_step(program, i);
         if (i == program->setup_steps)
-            account.streams_offchip = streamed_weights_fit_offchip(program);
+            account.streams_offchip = fits_offchip(program);
         if (i == program->setup_steps || step->kind != STEP_EXCHANGE)
             account.transferring = 0;
         if (step->kind == STEP_JUMP)

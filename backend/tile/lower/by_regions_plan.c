@@ -219,6 +219,10 @@ static Choice choose_split(RegionSplit *g) {
     g_autofree unsigned *repeats = g_new(unsigned, job->feed_count + 1);
     for (int feed = 0; feed < job->feed_count; feed++)
         repeats[feed] = mapping_repeats(job->feeds[feed].mapping);
+    // A result that is made anywhere else would have to be sent home.
+    int home = job->overwrites >= 0 && job->feeds[job->overwrites].mapping->at_home ? job->overwrites : -1;
+    if (home >= 0 && can_follow(g, home, repeats[home]))
+        return (Choice){.follows = home};
     // Pieces have their edges wherever they have them; only a fresh grid keeps to whole vectors.
     Dims grain = g->grain;
     if (g->type->rank > 0 && grain.at[job->outputs[0]->inner] == 1)

@@ -2,6 +2,7 @@
 // an op lacks, and transpositions give each axis its part.
 #include "backend/tile/lower/contraction.h"
 
+#include "ir/annotations.h"
 #include "ir/ops.h"
 
 #include <string.h>
@@ -143,7 +144,9 @@ static void measure_operands(CanonicalForm *p) {
     shape->constant_weights = p->weights->constant;
     shape->residual = p->group->residual != NULL;
     Value *const *inputs = p->group->head->inputs;
-    shape->half_partials = p->m->device->half_partials && shape->dtype == DT_F16 && shape->form != FORM_DEPTHWISE;
+    const Annotation *annotation = node_annotation(p->m->annotations, p->group->head);
+    bool halves = annotation && annotation->partials ? annotation->partials == DT_F16 : p->m->device->half_partials;
+    shape->half_partials = halves && shape->dtype == DT_F16 && shape->form != FORM_DEPTHWISE;
     shape->float8 = p->m->device->fp8_macs > 0 && comes_from_float8(inputs[0]) && comes_from_float8(inputs[1]);
 }
 

@@ -27,8 +27,6 @@ static Operand allocate(const Delivery *d, int tile, const Box *box, BufferKind 
     return allocate_box(d->m, tile, d->dtype, box, d->feed->order, kind, d->feed->mapping->name);
 }
 
-typedef void (*CopyFunction)(Assembler *assembler, const Operand *from, const Operand *to);
-
 // Fills a piece from those that were last found.
 static void copy_found(const Delivery *d, const Piece *target, CopyFunction copy) {
     for (guint i = 0; i < d->found->len; i++) {
@@ -39,12 +37,16 @@ static void copy_found(const Delivery *d, const Piece *target, CopyFunction copy
     }
 }
 
-void copy_mapping(Mapper *m, Mapping *from, const Mapping *to) {
+void copy_mapping_by(Mapper *m, Mapping *from, const Mapping *to, CopyFunction copy) {
     g_autoptr(GPtrArray) found = g_ptr_array_new();
     for (guint i = 0; i < to->pieces->len; i++) {
         mapping_find(from, &mapping_piece(to, i)->box, found);
-        copy_found(&(Delivery){m, .dtype = to->type.dtype, .found = found}, mapping_piece(to, i), assembler_copy);
+        copy_found(&(Delivery){m, .dtype = to->type.dtype, .found = found}, mapping_piece(to, i), copy);
     }
+}
+
+void copy_mapping(Mapper *m, Mapping *from, const Mapping *to) {
+    copy_mapping_by(m, from, to, assembler_copy);
 }
 
 static bool layout_suits(const Feed *feed, const View *view) {

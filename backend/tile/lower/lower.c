@@ -1,10 +1,12 @@
 // Lowers a graph for a tiled device. The first attempt plans for speed. If a tile overflows, later ones give up speed
-// for memory: smaller tasks in serial phases, another order of the groups, and weights streamed from the host.
+// for memory: smaller tasks in serial phases, a tighter budget for sharing the graph among the chips (and so more that
+// is recomputed or spilled), another order of the groups, and weights streamed from the host.
 #include "backend/target.h"
 
 #include "backend/tile/cost/memory.h"
 #include "backend/tile/lower/mapper.h"
 #include "backend/tile/lower/order.h"
+#include "ir/constant.h"
 #include "ir/ops.h"
 #include "ir/ops/control.h"
 #include "ir/ops/recurrence.h"
@@ -28,40 +30,46 @@ enum { FIRST_STREAMING_ATTEMPT = 3, REPORTED_ATTEMPT = 4 };
 // Pinned weights and a task take at most this share of a tile, which leaves room for activations and for levelling.
 #define PINNED_AND_WORKING 0.85
 
+// The shares of a chip that tensors are given in turn. Code, exchange buffers and uneven shares take the rest.
+static const double budgets[] = {0.72, 0.55, 0.35, 0};
+enum { BUDGETS_BEFORE_SHRINKING = 2, ATTEMPTS_FOR_EACH_BUDGET = 2 };
+
+// The sections in one order of their groups.
 typedef struct {
-    Graph *graph;
-    const Device *device;
+    GroupOrder *sections;
+    int64_t weight_bytes;      // on the chip that has the most
+    const GroupOrder *fullest; // the one with the highest peak
+    const Value *largest_tensor;
+} Schedule;
+
+typedef struct {
+    const ChipPlan *plan;
+    const Device *device; // of one replica
+    const LowerOptions *options;
     WeightStore *store;
-    bool fuse, keeps_state;
-    GroupOrder schedules[2]; // in the graph's order, and depth first
+    int64_t staying_bytes; // of state, stashes and saved activations, on the chip that has the most
+    Schedule schedules[2]; // in the graph's order, and depth first
 } Problem;
 
 static void mapper_init(Mapper *m, const Problem *problem, const Strategy *strategy) {
-    const Graph *graph = problem->graph;
-    *m = (Mapper){problem->device, strategy, assembler_new(problem->device, graph), problem->store};
-    m->fuse = problem->fuse;
-    m->graph = graph;
-    m->keeps_state = problem->keeps_state;
-    m->states = g_new0(ResidentState, graph->outputs->len + 1);
-    m->input_numbers = g_new0(int, graph->value_count + 1);
-    for (int i = 0; i < (int)graph->inputs->len; i++)
-        m->input_numbers[graph_input(graph, i)->id] = i;
+    const Survey *survey = problem->plan->survey;
+    Device all = *problem->device;
+    all.chips *= survey->replicas;
+    *m = (Mapper){problem->device, strategy, assembler_new(&all, survey->graph), problem->store};
+    m->fuse = problem->options->fuse;
+    m->annotations = problem->options->annotations;
     m->weight_bytes = g_new0(int64_t, device_tile_count(m->device));
     m->tile_tasks = g_new0(int64_t, device_tile_count(m->device));
     m->chip_tasks = g_new0(int64_t, m->device->chips);
     m->resident = g_new0(int64_t, m->device->chips);
     m->homes = g_hash_table_new_full(key_hash, key_equal, g_free, NULL);
     m->plans = g_hash_table_new_full(key_hash, key_equal, g_free, g_free);
+    begin_program(m, problem->plan);
 }
 
 static void mapper_clear(Mapper *m) {
+    ends_free(m->ends);
     assembler_free(m->assembler);
-    for (guint i = 0; i < m->graph->outputs->len; i++) {
-        mapping_free(m->states[i].home);
-        mapping_free(m->states[i].next);
-    }
-    g_free(m->states);
-    g_free(m->input_numbers);
     g_free(m->weight_bytes);
     g_free(m->tile_tasks);
     g_free(m->chip_tasks);
@@ -77,6 +85,8 @@ static void lower_group(Mapper *m, const Group *group) {
         lower_concat(m, group->head);
     else if (node_control(group->head))
         lower_control_flow(m, group->head);
+    else if (is_collective(group->head))
+        lower_collective(m, group->head);
     else if (is_planned_contraction(group->head))
         lower_contraction(m, group);
     else
@@ -85,25 +95,22 @@ static void lower_group(Mapper *m, const Group *group) {
 
 // `expired` marks the values that nothing will read again.
 static void take_turn(Mapper *m, const Graph *graph, const Turn *turn, bool *expired) {
-    m->chip = m->results ? m->chip : turn->chip;
     lower_group(m, &turn->group);
-    for (guint i = 0; turn->outputs && i < turn->outputs->len; i++) {
-        int output = GPOINTER_TO_INT(turn->outputs->pdata[i]), updates = graph_output(graph, output)->updates;
-        if (defer_state(m, graph, output))
-            continue;
-        // The host has one memory for both, so the old contents must be on the tiles before the new ones leave.
-        if (updates >= 0 && !expired[graph_input(graph, updates)->id] && graph_input(graph, updates)->readers > 0)
-            mapping_of(m, graph_input(graph, updates));
-        store_output(m, graph, output);
-    }
+    for (guint i = 0; turn->outputs && i < turn->outputs->len && !m->error; i++)
+        if (m->results)
+            store_result(m, graph, GPOINTER_TO_INT(turn->outputs->pdata[i]));
+        else
+            store_sink(m, GPOINTER_TO_INT(turn->outputs->pdata[i]));
     for (guint i = 0; turn->dying && i < turn->dying->len; i++) {
         expired[((Value *)turn->dying->pdata[i])->id] = true;
         mapper_release(m, turn->dying->pdata[i]);
     }
+    if (!m->results)
+        end_turn(m, expired);
     g_ptr_array_set_size(m->scratch, 0);
 }
 
-// A body is given the mappings of its `inputs`. The model's own graph has NULL, and loads them from the host.
+// A body is given the mappings of its `inputs`. A section has NULL, and loads them as they are needed.
 static void take_turns(Mapper *m, const Graph *graph, const GArray *turns, Mapping *const *inputs) {
     g_autofree Mapping **mappings = m->mappings = g_new0(Mapping *, graph->value_count + 1);
     g_autofree GPtrArray **views = m->views = g_new0(GPtrArray *, graph->value_count + 1);
@@ -120,13 +127,24 @@ static void take_turns(Mapper *m, const Graph *graph, const GArray *turns, Mappi
     g_ptr_array_unref(m->scratch);
 }
 
+static void lower_section(Mapper *m, const Problem *problem, int index) {
+    const Graph *graph = plan_section(problem->plan, index)->graph;
+    g_autofree int *input_numbers = m->input_numbers = g_new0(int, graph->value_count + 1);
+    for (int i = 0; i < (int)graph->inputs->len; i++)
+        input_numbers[graph_input(graph, i)->id] = i;
+    begin_section(m, index);
+    take_turns(m, graph, problem->schedules[m->strategy->depth_first].sections[index].turns, NULL);
+    end_section(m);
+}
+
 // `overflowed` tells a failure that another strategy might avoid from one that none can.
 static Program *try_strategy(const Problem *problem, const Strategy *strategy, bool *overflowed, GError **error) {
     Mapper m;
     mapper_init(&m, problem, strategy);
-    take_turns(&m, problem->graph, problem->schedules[strategy->depth_first].turns, NULL);
+    for (int i = 0; i < (int)problem->plan->sections->len && !m.error; i++)
+        lower_section(&m, problem, i);
     if (!m.error)
-        store_states(&m);
+        end_program(&m);
     *overflowed = !m.error;
     Program *program = m.error ? NULL : assembler_finish(m.assembler, error);
     if (m.error)
@@ -137,33 +155,44 @@ static Program *try_strategy(const Problem *problem, const Strategy *strategy, b
 
 static Strategy make_strategy(const Problem *problem, const Attempt *attempt) {
     const Device *device = problem->device;
-    double usable = (double)(device->bytes_per_tile - device_code_bytes(device));
+    double whole = (double)(device->bytes_per_tile - device_code_bytes(device));
+    double usable = MAX(whole - (double)problem->staying_bytes / device->tiles, whole / 10);
     double weights = (double)problem->schedules[attempt->depth_first].weight_bytes / device->tiles;
     double resident = attempt->resident * usable, working = attempt->working * (usable - MIN(weights, resident));
     return (Strategy){.working_bytes = (int64_t)working,
                       .resident_bytes = (int64_t)resident,
-                      .pinned_bytes = (int64_t)(PINNED_AND_WORKING * usable - working),
+                      .pinned_bytes = (int64_t)(PINNED_AND_WORKING * whole - working),
                       .max_phases = MAX(MAX_TASKS / device->tiles, 1),
                       .streams = weights > resident,
                       .depth_first = attempt->depth_first};
 }
 
-static bool is_hopeless(const GroupOrder *schedule, const Device *device) {
-    return MAX(schedule->peak_bytes, largest_tensor_bytes(schedule)) > device->tiles * device->bytes_per_tile;
+static Shortfall least_need(const Problem *problem, const Schedule *schedule) {
+    return (Shortfall){true, MAX(schedule->fullest->peak_bytes, problem->staying_bytes),
+                       schedule->largest_tensor ? type_bytes(&schedule->largest_tensor->type) : 0};
 }
 
-static void refuse_at_once(const GroupOrder *schedule, const Device *device, GError **error) {
+static bool is_hopeless(const Problem *problem, const Schedule *schedule) {
+    Shortfall need = least_need(problem, schedule);
+    return MAX(need.live_bytes, need.largest_tensor) > problem->device->tiles * problem->device->bytes_per_tile;
+}
+
+static void refuse_at_once(const Problem *problem, const Schedule *schedule, GError **error) {
+    const Device *device = problem->device;
     int64_t chip_bytes = device->tiles * device->bytes_per_tile;
     const Value *largest = schedule->largest_tensor;
+    const GroupOrder *fullest = schedule->fullest;
     g_autofree char *need = NULL;
-    if (type_bytes(&largest->type) > chip_bytes) {
+    if (largest && type_bytes(&largest->type) > chip_bytes) {
         need = g_strdup_printf("the tensor %s, %s, takes %.1f MB", tensor_name(largest), type_text(&largest->type).text,
                                (double)type_bytes(&largest->type) / 1e6);
+    } else if (problem->staying_bytes > fullest->peak_bytes) {
+        need = g_strdup_printf("state and saved activations take %.1f MB", (double)problem->staying_bytes / 1e6);
     } else {
-        const Node *node = g_array_index(schedule->turns, Turn, schedule->peak_turn).group.head;
+        const Node *node = g_array_index(fullest->turns, Turn, fullest->peak_turn).group.head;
         need =
             g_strdup_printf("at least %.1f MB of tensors are live at once, after node %s",
-                            (double)schedule->peak_bytes / 1e6, node->origin ? node->origin : node->op.primitive->name);
+                            (double)fullest->peak_bytes / 1e6, node->origin ? node->origin : node->op.primitive->name);
     }
     fail(error, "out of tile memory on %s: %s, and a whole chip has %.1f MB", device->name, need,
          (double)chip_bytes / 1e6);
@@ -177,17 +206,17 @@ static void announce(const LowerOptions *options, size_t attempt, const Strategy
         options->progress(status);
 }
 
-static Program *try_attempts(const Problem *problem, const LowerOptions *options, GError **error) {
-    const Device *device = problem->device;
+// Makes the attempts before `end`. `shortfall` says whether a failure was for want of room.
+static Program *try_attempts(const Problem *problem, size_t end, Shortfall *shortfall, GError **error) {
     g_autoptr(GError) failure = NULL;
     bool overflowed = true;
-    for (size_t i = 0; i < G_N_ELEMENTS(attempts) && overflowed; i++) {
+    for (size_t i = 0; i < end && overflowed; i++) {
         Strategy strategy = make_strategy(problem, &attempts[i]);
-        if (is_hopeless(&problem->schedules[strategy.depth_first], device) ||
+        if (is_hopeless(problem, &problem->schedules[strategy.depth_first]) ||
             (strategy.streams && i < FIRST_STREAMING_ATTEMPT))
             continue;
         if (failure)
-            announce(options, i, &strategy);
+            announce(problem->options, i, &strategy);
         g_autoptr(GError) found = NULL;
         Program *program = try_strategy(problem, &strategy, &overflowed, &found);
         if (program)
@@ -197,13 +226,16 @@ static Program *try_attempts(const Problem *problem, const LowerOptions *options
             failure = g_steal_pointer(&found);
         }
     }
-    const GroupOrder *leaner = &problem->schedules[problem->schedules[1].peak_bytes < problem->schedules[0].peak_bytes];
-    if (options->shortfall)
-        *options->shortfall = (Shortfall){overflowed, leaner->peak_bytes, largest_tensor_bytes(leaner)};
+    const Schedule *both = problem->schedules,
+                   *leaner = &both[both[1].fullest->peak_bytes < both[0].fullest->peak_bytes];
+    *shortfall = least_need(problem, leaner);
+    shortfall->no_room = overflowed;
     if (failure)
         g_propagate_error(error, g_steal_pointer(&failure));
+    else if (is_hopeless(problem, &both[0]) || is_hopeless(problem, &both[1]))
+        refuse_at_once(problem, is_hopeless(problem, leaner) ? leaner : &both[leaner == both], error);
     else
-        refuse_at_once(is_hopeless(leaner, device) ? leaner : &problem->schedules[1], device, error);
+        fail(error, "the weights do not fit");
     return NULL;
 }
 
@@ -222,32 +254,97 @@ static Group **fuse_for_tiles(Graph *graph, bool fuse) {
 void lower_body(Mapper *outer, Graph *body, Mapping *const *inputs, Mapping *const *results) {
     g_auto(GroupOrder) schedule = {0};
     if (outer->error || !expand_recurrences(body, &outer->error) ||
-        !split_long_rows(body, outer->device, &outer->error) ||
-        !group_order_init(&schedule, body, fuse_for_tiles(body, outer->fuse), outer->device, NULL,
-                          outer->strategy->depth_first, &outer->error))
+        !split_long_rows(body, outer->device, &outer->error))
         return;
+    group_order_init(&schedule, body, fuse_for_tiles(body, outer->fuse), NULL, outer->strategy->depth_first);
     Mapper m = *outer;
     m.results = results;
     take_turns(&m, body, schedule.turns, inputs);
     outer->error = m.error;
 }
 
+static void schedule_init(Schedule *schedule, const ChipPlan *plan, Group ***groups, bool depth_first) {
+    int64_t weights[MAX_CHIPS] = {0};
+    *schedule = (Schedule){g_new0(GroupOrder, plan->sections->len + 1)};
+    schedule->fullest = schedule->sections;
+    for (int i = 0; i < (int)plan->sections->len; i++) {
+        const Section *section = plan_section(plan, i);
+        GroupOrder *order = &schedule->sections[i];
+        group_order_init(order, section->graph, groups[i], section->pinned, depth_first);
+        weights[section->chip] += order->weight_bytes;
+        schedule->weight_bytes = MAX(schedule->weight_bytes, weights[section->chip]);
+        schedule->fullest = order->peak_bytes > schedule->fullest->peak_bytes ? order : schedule->fullest;
+        if (!schedule->largest_tensor || largest_tensor_bytes(order) > type_bytes(&schedule->largest_tensor->type))
+            schedule->largest_tensor = order->largest_tensor;
+    }
+}
+
+static Program *map_plan(const ChipPlan *plan, WeightStore *store, size_t end, Shortfall *shortfall, GError **error) {
+    Problem problem = {plan, plan->survey->device, plan->survey->options, store};
+    for (int chip = 0; chip < problem.device->chips; chip++)
+        problem.staying_bytes = MAX(problem.staying_bytes, plan->lasting_bytes[chip] + plan->saved_bytes[chip]);
+    g_autofree Group ***groups = g_new(Group **, plan->sections->len + 1);
+    for (int i = 0; i < (int)plan->sections->len; i++)
+        groups[i] = fuse_for_tiles(plan_section(plan, i)->graph, problem.options->fuse);
+    for (int order = 0; order < 2; order++)
+        schedule_init(&problem.schedules[order], plan, groups, order);
+    Program *program = try_attempts(&problem, end, shortfall, error);
+    for (int order = 0; order < 2; order++) {
+        for (guint i = 0; i < plan->sections->len; i++)
+            group_order_clear(&problem.schedules[order].sections[i]);
+        g_free(problem.schedules[order].sections);
+    }
+    return program;
+}
+
+// A new array of the different plans that the budgets give.
+static GPtrArray *list_plans(const Survey *survey, GError **error) {
+    const TrainingStep *training = survey->options->training;
+    size_t count = training && training->may_shrink        ? BUDGETS_BEFORE_SHRINKING
+                   : training || survey->device->chips > 1 ? G_N_ELEMENTS(budgets)
+                                                           : 1;
+    g_autoptr(GPtrArray) plans = g_ptr_array_new_with_free_func((GDestroyNotify)chip_plan_free);
+    for (size_t i = 0; i < count; i++) {
+        double budget = budgets[i] * survey->device->tiles * (double)survey->device->bytes_per_tile;
+        g_autoptr(ChipPlan) plan = chip_plan_new(survey, (int64_t)budget, error);
+        if (!plan)
+            return NULL;
+        if (i == 0 || !key_equal(&plan->key, &((ChipPlan *)plans->pdata[plans->len - 1])->key))
+            g_ptr_array_add(plans, g_steal_pointer(&plan));
+    }
+    return g_steal_pointer(&plans);
+}
+
 static Program *schedule_and_map(Graph *graph, const Device *device, const LowerOptions *options, WeightStore *store,
                                  GError **error) {
-    Group **groups = fuse_for_tiles(graph, options->fuse);
-    Problem problem = {graph, device, store, options->fuse, options->states != NULL};
-    bool scheduled = group_order_init(&problem.schedules[0], graph, groups, device, options->cuts, false, error) &&
-                     group_order_init(&problem.schedules[1], graph, groups, device, options->cuts, true, error);
-    Program *program = scheduled ? try_attempts(&problem, options, error) : NULL;
-    group_order_clear(&problem.schedules[0]);
-    group_order_clear(&problem.schedules[1]);
-    return program;
+    g_auto(Survey) survey = {0};
+    graph_count_readers(graph);
+    g_autoptr(GPtrArray) plans =
+        survey_init(&survey, graph, device, options, error) ? list_plans(&survey, error) : NULL;
+    for (guint i = 0; plans && i < plans->len; i++) {
+        bool is_last = i + 1 == plans->len;
+        Shortfall shortfall;
+        g_autoptr(GError) failure = NULL;
+        Program *program = map_plan(plans->pdata[i], store, is_last ? G_N_ELEMENTS(attempts) : ATTEMPTS_FOR_EACH_BUDGET,
+                                    &shortfall, &failure);
+        if (program)
+            return program;
+        if (!is_last && shortfall.no_room)
+            continue;
+        if (options->shortfall)
+            *options->shortfall = shortfall;
+        g_propagate_error(error, g_steal_pointer(&failure));
+        break;
+    }
+    return NULL;
 }
 
 Program *lower_for_tiles(Graph *graph, const Device *device, const LowerOptions *options, WeightStore *store,
                          GError **error) {
     bool narrow;
-    if (!device_check(device, error) || !expand_recurrences(graph, error) || !split_long_rows(graph, device, error) ||
+    Device all = *device;
+    all.chips *= MAX(options->chips.replicas, 1);
+    if (!device_check(&all, error) || !expand_recurrences(graph, error) || !split_long_rows(graph, device, error) ||
         !keep_weights_narrow(graph, &narrow, error))
         return NULL;
     Program *program = schedule_and_map(graph, device, options, store, narrow ? NULL : error);

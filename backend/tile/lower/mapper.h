@@ -2,12 +2,12 @@
 //
 //   lower.c  tries strategies until one fits, and walks the groups
 //   long_rows.c    first takes apart the ops whose rows would not spread over the tiles
-//   order.c     orders the groups and shares them among chips
+//   order.c     orders the groups
 //   values.c       finds each value's mapping, loading inputs and applying views as they are first needed
 //   contraction.c     makes a job of a matmul or convolution, with contraction_form.c and contraction_plan.c
 //   by_regions.c      makes a job of any other group, with by_regions_plan.c
 //   control.c      lowers if, loop and sweep, with tables.c
-//   state.c        keeps state on the tiles
+//   ends.h         lists the files that join the sections to one another, and to the host
 //   job.c          turns a job into exchanges and compute sets
 //   exchange.c      brings boxes of a tensor to tiles
 #pragma once
@@ -15,6 +15,7 @@
 #include "backend/device.h"
 #include "backend/fused/fusion.h"
 #include "backend/program/weights.h"
+#include "backend/tile/chips/sections.h"
 #include "backend/tile/lower/blocks.h"
 #include "backend/tile/lower/mapping.h"
 #include "ir/graph.h"
@@ -29,11 +30,7 @@ typedef struct {
     bool depth_first; // finish one branch of the graph before starting the next
 } Strategy;
 
-// An output that stays on the tiles.
-typedef struct {
-    Mapping *home;
-    Mapping *next; // its new contents, until they are sent there
-} ResidentState;
+typedef struct Ends Ends;
 
 typedef struct {
     const Device *device;
@@ -44,14 +41,13 @@ typedef struct {
 
     Mapping **mappings;      // by value id; NULL until needed, and again after the last use
     GPtrArray **views;       // by value id: the Value * of each view of it that has a mapping
-    int *input_numbers;      // by value id, for graph inputs
+    int *input_numbers;      // by value id, for a section's inputs
     Mapping *const *results; // in a body, where the outputs go; otherwise NULL
     GPtrArray *scratch;      // Mapping *, freed after each group
 
-    const Graph *graph; // the model's own, even within a body
-    bool keeps_state;
-    ResidentState *states; // by its output
+    Ends *ends;
 
+    GHashTable *annotations; // or NULL
     bool fuse;
     int chip;                         // where the current group runs
     int next_tile;                    // on that chip: successive groups take tiles in turn
@@ -81,11 +77,26 @@ Mapping *reshaped(Mapper *m, Mapping *mapping, Dims dims);
 Mapping *constant_mapping(Mapper *m, Tensor *tensor, const View *view, const char *name);
 // Memory for a value, in compact row-major blocks. Nothing is in it yet.
 Mapping *blank_mapping(Mapper *m, const Value *value);
-Mapping *compact_mapping(Mapper *m, const Value *value, BufferKind kind);
+typedef struct {
+    const char *name;
+    BufferKind kind;
+    int chip, inner;
+    int slots;             // if not 0, it lasts from beat to beat, with room for so many tensors, slot_stride apart
+    bool whole_first_axis; // in every block
+    const Mapping *like;   // or NULL: it has the blocks and the tiles of this
+} Layout;
+
+// The same, in any of these ways.
+Mapping *lay_out(Mapper *m, const Type *type, const Layout *layout);
+// Memory for one tensor, beside a mapping that lay_out gave.
+Mapping *lay_out_like(Mapper *m, const Mapping *mapping);
+int64_t slot_stride(const Mapping *mapping);
+Mapping *off_chip_mapping(const Operand *operand, const char *name);
 // A value's mapping, with every piece on a tile.
 Mapping *on_chip(Mapper *m, Value *value);
 void lower_concat(Mapper *m, Node *node);
-void store_output(Mapper *m, const Graph *graph, int output);
+// Of a body.
+void store_result(Mapper *m, const Graph *graph, int output);
 
 // control.c and lower.c
 
@@ -93,11 +104,21 @@ void lower_control_flow(Mapper *m, Node *node);
 // Lowers a body on the current chip. It leaves its inputs as they are, except those that its outputs update.
 void lower_body(Mapper *outer, Graph *body, Mapping *const *inputs, Mapping *const *results);
 
-// state.c. For a port that is not kept on the tiles, the first gives NULL and the second false.
+// ends.c and collectives.c
 
-Mapping *load_state(Mapper *m, int input);
-bool defer_state(Mapper *m, const Graph *graph, int output);
-void store_states(Mapper *m);
+void begin_program(Mapper *m, const ChipPlan *plan);
+void begin_section(Mapper *m, int section);
+// These take the current section's inputs and outputs. The first returns a new mapping.
+Mapping *load_source(Mapper *m, const Value *input);
+void store_sink(Mapper *m, int output);
+// `expired` marks the values that nothing will read again.
+void end_turn(Mapper *m, const bool *expired);
+void end_section(Mapper *m);
+void end_program(Mapper *m);
+void ends_free(Ends *ends);
+
+bool is_collective(const Node *node);
+void lower_collective(Mapper *m, Node *node);
 
 // exchange.c
 
@@ -119,6 +140,8 @@ typedef struct {
 void deliver(Mapper *m, const Feed *feed, Need *needs, int count, BufferKind kind);
 // Adds to the current exchange the copies that fill `to`.
 void copy_mapping(Mapper *m, Mapping *from, const Mapping *to);
+typedef void (*CopyFunction)(Assembler *assembler, const Operand *from, const Operand *to);
+void copy_mapping_by(Mapper *m, Mapping *from, const Mapping *to, CopyFunction copy);
 // A dense buffer for a box.
 Operand allocate_box(Mapper *m, int tile, DType dtype, const Box *box, Dims order, BufferKind kind, const char *name);
 // Fills `tiles` with `count` different tiles of the current chip, those with the fewest pinned weights if

@@ -23,6 +23,7 @@ typedef struct {
     GArray *pieces; // Piece
     int inner;      // the axis that is innermost in the pieces' memory
     bool constant;  // its pieces are in the program's weight tensors
+    bool at_home;   // they are where state lasts, so an op that overwrites them should run there
     GArray *bounds; // a tree of boxes around runs of pieces, built by the first search
 } Mapping;
 
@@ -61,6 +62,8 @@ Mapping *mapping_select_axes(const Mapping *mapping, Dims axes);
 // Cuts an axis into runs of `length`, as two axes. If the last run is short, no piece covers the rest of it.
 Mapping *mapping_split_axis(const Mapping *mapping, int axis, int64_t length);
 Mapping *mapping_slice(const Mapping *mapping, Dims begin, Dims step, Dims dims);
+// One of `count` equal slices along an axis.
+Mapping *mapping_part(const Mapping *mapping, int axis, int64_t index, int64_t count);
 Mapping *mapping_broadcast(const Mapping *mapping, Dims dims);
 // NULL if that would break the tensor into more than `most_pieces`.
 Mapping *mapping_reshape(const Mapping *mapping, Dims dims, int64_t most_pieces);

@@ -176,6 +176,13 @@ Mapping *mapping_slice(const Mapping *mapping, Dims begin, Dims step, Dims dims)
     return result;
 }
 
+Mapping *mapping_part(const Mapping *mapping, int axis, int64_t index, int64_t count) {
+    Dims dims = type_dims(&mapping->type), begin = dims_filled(dims.count, 0);
+    dims.at[axis] /= count;
+    begin.at[axis] = index * dims.at[axis];
+    return mapping_slice(mapping, begin, dims_filled(dims.count, 1), dims);
+}
+
 Mapping *mapping_broadcast(const Mapping *mapping, Dims dims) {
     Mapping *result = mapping_like(mapping, dims, mapping->inner);
     for (guint i = 0; type_count(&result->type) > 0 && i < mapping->pieces->len; i++) {

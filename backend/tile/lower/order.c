@@ -3,7 +3,8 @@
 #include "backend/tile/lower/order.h"
 
 #include "ir/ops.h"
-#include "ir/support/error.h"
+
+#include <string.h>
 
 typedef struct {
     GroupOrder *schedule;
@@ -12,7 +13,7 @@ typedef struct {
     Value **roots;    // by value id: what a chain of views starts from
     bool *repeats;    // by value id: there is a broadcast in that chain
     bool *partial;    // by value id: there is a slice in it
-    bool *shared;     // by the id of a root: it is, or is part of, a concat
+    bool *shared;     // by the id of a root: it is pinned, or is a concat or part of one
     int *last_turn;   // by the id of a root
     GPtrArray *reads; // Value *: what list_reads found
 } Scheduler;
@@ -143,93 +144,14 @@ static bool may_overwrite(const Scheduler *s, int turn) {
     return readings == 1;
 }
 
-// For each turn, the bytes of the constants that it is the first to read.
-static int64_t *weigh_turns(const Scheduler *s) {
-    int64_t *weights = g_new0(int64_t, s->schedule->turns->len + 1);
-    g_autofree bool *seen = g_new0(bool, s->graph->value_count + 1);
-    for (int i = 0; i < (int)s->schedule->turns->len; i++) {
-        const GPtrArray *reads = list_reads(s, &turn_at(s, i)->group);
-        for (guint k = 0; k < reads->len; k++) {
-            const Value *root = s->roots[((Value *)reads->pdata[k])->id];
-            weights[i] += made_by(root, &constant_primitive) && !seen[root->id] ? type_bytes(&root->type) : 0;
-            seen[root->id] = true;
-        }
-    }
-    return weights;
-}
-
-// Gives each chip a run of turns with an equal share of the memory: weights, which stay, and a part of the results.
-static void cut_evenly(const Scheduler *s, const int64_t *weights, int chips) {
-    enum { RESULTS_PER_WEIGHT = 16 };
-    int count = (int)s->schedule->turns->len;
-    g_autofree double *loads = g_new(double, count + 1);
-    double total = 0, before = 0;
-    for (int i = 0; i < count; i++) {
-        loads[i] =
-            1 + (double)weights[i] + (double)type_bytes(&turn_at(s, i)->group.last->outputs->type) / RESULTS_PER_WEIGHT;
-        total += loads[i];
-    }
-    for (int i = 0; i < count; i++) {
-        turn_at(s, i)->chip = MIN((int)((before + loads[i] / 2) / total * chips), chips - 1);
-        before += loads[i];
-    }
-}
-
-// For each name that a layer computes, the number of the turns up to and including that layer's.
-static GHashTable *turns_by_name(const Scheduler *s) {
-    g_autofree int *turns = g_new0(int, s->graph->nodes->len + 1); // by the position of a group's last node
-    for (int i = 0; i < (int)s->schedule->turns->len; i++)
-        turns[turn_at(s, i)->group.last->position] = i + 1;
-    GHashTable *names = g_hash_table_new(g_str_hash, g_str_equal);
+static void weigh_constants(const Scheduler *s) {
     FOR_EACH_NODE (node, s->graph)
-        for (const Value *value = node->outputs; value < node->outputs + node->op.output_count; value++) {
-            int count = turns[s->groups[s->roots[value->id]->node->position]->last->position];
-            if (value->name && count > 0)
-                g_hash_table_insert(names, (void *)value->name, GINT_TO_POINTER(count));
-        }
-    return names;
-}
-
-static bool fail_unknown_cut(GHashTable *turns, const char *name, GError **error) {
-    g_autofree const char **names = (const char **)g_hash_table_get_keys_as_array(turns, NULL);
-    return fail(error,
-                "--cut-at: no layer computes a value named \"%s\"%s; `tessera dump` lists those that remain after "
-                "optimising",
-                name, did_you_mean(name, names));
-}
-
-static bool cut_at_names(const Scheduler *s, char **cuts, int chips, GError **error) {
-    if ((int)g_strv_length(cuts) >= chips)
-        return fail(error, "--cut-at makes %u parts, which needs --chips %u", g_strv_length(cuts) + 1,
-                    g_strv_length(cuts) + 1);
-    g_autoptr(GHashTable) turns = turns_by_name(s);
-    for (char **name = cuts; *name; name++) {
-        int first = GPOINTER_TO_INT(g_hash_table_lookup(turns, *name));
-        if (first == 0)
-            return fail_unknown_cut(turns, *name, error);
-        for (int i = first; i < (int)s->schedule->turns->len; i++)
-            turn_at(s, i)->chip++;
-    }
-    return true;
-}
-
-static bool share_among_chips(const Scheduler *s, int chips, char **cuts, GError **error) {
-    g_autofree int64_t *weights = weigh_turns(s);
-    if (!cuts || !*cuts)
-        cut_evenly(s, weights, chips);
-    else if (!cut_at_names(s, cuts, chips, error))
-        return false;
-    int64_t on_chip[MAX_CHIPS] = {0};
-    for (int i = 0; i < (int)s->schedule->turns->len; i++) {
-        on_chip[turn_at(s, i)->chip] += weights[i];
-        s->schedule->weight_bytes = MAX(s->schedule->weight_bytes, on_chip[turn_at(s, i)->chip]);
-    }
-    return true;
+        if (node->op.primitive == &constant_primitive && s->last_turn[node->outputs->id])
+            s->schedule->weight_bytes += type_bytes(&node->outputs->type);
 }
 
 typedef struct {
     int first, last; // turns, counted from 1
-    int chip;
 } Lifetime;
 
 // A tensor counts from when it is made or loaded until it is last read whole, since parts of it may then be freed.
@@ -242,33 +164,32 @@ static Lifetime *find_lifetimes(const Scheduler *s) {
             const Value *read = reads->pdata[k];
             Lifetime *life = &lives[s->roots[read->id]->id];
             if (!life->first)
-                *life = (Lifetime){i + 1, i + 1, turn->chip};
+                *life = (Lifetime){i + 1, i + 1};
             life->last = s->partial[read->id] ? life->last : i + 1;
         }
-        int chip = turn->group.overwrites ? lives[s->roots[turn->group.overwrites->id]->id].chip : turn->chip;
         for (int k = 0; !group_is_lazy(&turn->group) && k < turn->group.last->op.output_count; k++)
-            lives[turn->group.last->outputs[k].id] = (Lifetime){i + 1, i + 1, chip};
+            lives[turn->group.last->outputs[k].id] = (Lifetime){i + 1, i + 1};
     }
     return lives;
 }
 
-static void find_peak(const Scheduler *s, int chips) {
+static void find_peak(const Scheduler *s) {
     GroupOrder *schedule = s->schedule;
     size_t turns = schedule->turns->len + 1;
     g_autofree Lifetime *lives = find_lifetimes(s);
-    g_autofree int64_t *changes = g_new0(int64_t, chips * turns);
+    g_autofree int64_t *changes = g_new0(int64_t, turns);
     FOR_EACH_NODE (node, s->graph)
         for (const Value *value = node->outputs; value < node->outputs + node->op.output_count; value++) {
             const Lifetime *life = &lives[value->id];
             int64_t bytes = takes_memory(value) ? type_bytes(&value->type) : 0;
-            changes[life->chip * turns + life->first] += bytes;
-            changes[life->chip * turns + life->last] -= bytes;
+            changes[life->first] += bytes;
+            changes[life->last] -= bytes;
         }
-    int64_t live = 0; // each chip's changes add up to nothing
-    for (size_t i = 0; i < chips * turns; i++)
+    int64_t live = 0;
+    for (size_t i = 0; i < turns; i++)
         if ((live += changes[i]) > schedule->peak_bytes) {
             schedule->peak_bytes = live;
-            schedule->peak_turn = (int)(i % turns) - 1;
+            schedule->peak_turn = (int)i - 1;
         }
 }
 
@@ -278,8 +199,8 @@ static void clear_turn(void *data) {
     g_clear_pointer(&turn->dying, g_ptr_array_unref);
 }
 
-bool group_order_init(GroupOrder *schedule, const Graph *graph, Group *const *groups, const Device *device, char **cuts,
-                      bool depth_first, GError **error) {
+void group_order_init(GroupOrder *schedule, const Graph *graph, Group *const *groups, const bool *pinned,
+                      bool depth_first) {
     *schedule = (GroupOrder){g_array_new(false, false, sizeof(Turn))};
     g_array_set_clear_func(schedule->turns, clear_turn);
     size_t values = graph->value_count + 1;
@@ -288,16 +209,16 @@ bool group_order_init(GroupOrder *schedule, const Graph *graph, Group *const *gr
     g_autofree int *last_turn = g_new0(int, values); // counted from 1
     g_autoptr(GPtrArray) reads = g_ptr_array_new();
     Scheduler s = {schedule, graph, groups, roots, repeats, partial, shared, last_turn, reads};
+    if (pinned)
+        memcpy(shared, pinned, graph->value_count);
     find_roots(&s);
     list_turns(&s, depth_first);
     find_last_turns(&s);
     for (int i = 0; i < (int)schedule->turns->len; i++)
         if (turn_at(&s, i)->group.overwrites && !may_overwrite(&s, i))
             turn_at(&s, i)->group.overwrites = NULL;
-    if (!share_among_chips(&s, device->chips, cuts, error))
-        return false;
-    find_peak(&s, device->chips);
-    return true;
+    weigh_constants(&s);
+    find_peak(&s);
 }
 
 void group_order_clear(GroupOrder *schedule) {

@@ -1,4 +1,4 @@
-// The order in which groups are lowered, the chip that each runs on, and what may be forgotten or overwritten when.
+// The order in which groups are lowered, and what may be forgotten or overwritten when.
 #pragma once
 
 #include "backend/fused/fusion.h"
@@ -6,16 +6,16 @@
 
 typedef struct {
     Group group; // a copy, whose `overwrites` stands only if it is safe in this order
-    int chip;
+
     GPtrArray *outputs; // the numbers of the graph outputs that are complete after it, or NULL
     GPtrArray *dying;   // Value *, not views, that nothing later reads; or NULL
 } Turn;
 
 typedef struct {
     GArray *turns;               // Turn. A lazy group has one only if it is a graph output.
-    int64_t weight_bytes;        // on the chip that has the most
+    int64_t weight_bytes;        // of the constants that it reads
     const Value *largest_tensor; // or NULL
-    // The most that one chip holds between two turns, whatever the plan; and the turn after which it does.
+    // The most that the chip holds between two turns, whatever the plan; and the turn after which it does.
     int64_t peak_bytes;
     int peak_turn;
 } GroupOrder;
@@ -27,9 +27,9 @@ static inline int64_t largest_tensor_bytes(const GroupOrder *schedule) {
 // Views, inputs and constants emit nothing of their own: they are worked out when something reads them.
 bool group_is_lazy(const Group *group);
 
-// `groups` is what fusion gave. Fails if `cuts` do not suit the graph or the device.
-bool group_order_init(GroupOrder *schedule, const Graph *graph, Group *const *groups, const Device *device, char **cuts,
-                      bool depth_first, GError **error);
+// `groups` is what fusion gave. `pinned` marks, by id, the values that must not be overwritten; it may be NULL.
+void group_order_init(GroupOrder *schedule, const Graph *graph, Group *const *groups, const bool *pinned,
+                      bool depth_first);
 void group_order_clear(GroupOrder *schedule);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(GroupOrder, group_order_clear)
 

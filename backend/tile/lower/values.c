@@ -38,20 +38,74 @@ static GArray *share_out(Mapper *m, const Type *type, Dims block, bool for_weigh
     return needs;
 }
 
-Mapping *compact_mapping(Mapper *m, const Value *value, BufferKind kind) {
-    const Type *type = &value->type;
-    Mapping *result = mapping_new(type, tensor_name(value), last_axis(type));
-    g_autoptr(GArray) needs = share_out(m, type, compact_block_for(m, type), kind == BUFFER_WEIGHT);
+// Cuts one axis finer, as far as there are parts left, since what lasts should weigh on all tiles alike.
+static Dims levelled_block(Dims extents, Dims block, int inner, int64_t parts) {
+    Dims best = block;
+    for (int axis = 0; axis < block.count && dims_product(extents) > 0; axis++) {
+        int64_t others = block_count(extents, block) / ceil_div(extents.at[axis], block.at[axis]);
+        Dims finer = block;
+        finer.at[axis] = block_length(extents.at[axis], parts / others, axis == inner ? VECTOR_GRAIN : 1);
+        best = dims_product(finer) < dims_product(best) ? finer : best;
+    }
+    return best;
+}
+
+static GArray *list_places(Mapper *m, const Type *type, const Layout *layout) {
+    if (layout->like) {
+        GArray *needs = g_array_new(false, false, sizeof(Need));
+        for (guint i = 0; i < layout->like->pieces->len; i++)
+            g_array_append_vals(needs,
+                                &(Need){mapping_piece(layout->like, i)->tile, mapping_piece(layout->like, i)->box}, 1);
+        return needs;
+    }
+    Dims dims = type_dims(type);
+    if (layout->whole_first_axis)
+        dims.at[0] = 1;
+    Dims block = compact_block(dims, layout->inner, parts_for(m, type));
+    if (layout->slots > 0)
+        block = levelled_block(dims, block, layout->inner, parts_for(m, type));
+    if (layout->whole_first_axis)
+        block.at[0] = type->dims[0];
+    int current = m->chip;
+    m->chip = layout->chip;
+    GArray *needs = share_out(m, type, block, layout->slots > 0);
+    m->chip = current;
+    return needs;
+}
+
+// The first block is the largest.
+int64_t slot_stride(const Mapping *mapping) {
+    enum { ALIGNMENT = 8 };
+    int64_t count = mapping->pieces->len ? box_count(&mapping_piece(mapping, 0)->box) : 0;
+    return round_up(count * dtype_size(mapping->type.dtype), ALIGNMENT);
+}
+
+Mapping *lay_out(Mapper *m, const Type *type, const Layout *layout) {
+    Mapping *result = mapping_new(type, layout->name, layout->inner);
+    g_autoptr(GArray) needs = list_places(m, type, layout);
     for (guint i = 0; i < needs->len; i++) {
         const Need *need = &g_array_index(needs, Need, i);
-        Operand memory = allocate_box(m, need->tile, type->dtype, &need->box, NO_DIMS, kind, result->name);
-        mapping_add(result, &need->box, need->tile, &memory);
+        Type block = type_make(type->dtype, box_dims(&need->box));
+        mapping_add(result, &need->box, need->tile,
+                    &(Operand){view_ordered(&block, order_with_inner(type->rank, layout->inner), NULL)});
+        int64_t bytes = MAX(layout->slots - 1, 0) * slot_stride(result) + type_bytes(&block);
+        BufferId buffer = assembler_buffer(m->assembler, need->tile, bytes, layout->kind, layout->name);
+        mapping_piece(result, i)->buffer = buffer;
+        if (layout->slots > 0) {
+            assembler_keep(m->assembler, buffer);
+            m->weight_bytes[need->tile] += bytes;
+        }
     }
     return result;
 }
 
+Mapping *lay_out_like(Mapper *m, const Mapping *mapping) {
+    return lay_out(m, &mapping->type,
+                   &(Layout){mapping->name, BUFFER_ACTIVATION, .inner = mapping->inner, .like = mapping});
+}
+
 Mapping *blank_mapping(Mapper *m, const Value *value) {
-    return compact_mapping(m, value, BUFFER_ACTIVATION);
+    return lay_out(m, &value->type, &(Layout){tensor_name(value), BUFFER_ACTIVATION, m->chip, last_axis(&value->type)});
 }
 
 // Copies a tensor into row-major blocks of the given shape.
@@ -72,22 +126,13 @@ static Mapping *bring_on_chip(Mapper *m, Mapping *source, const char *step) {
     return spread(m, source, compact_block_for(m, &source->type), step);
 }
 
-static Mapping *off_chip_mapping(const Operand *operand, const char *name) {
+Mapping *off_chip_mapping(const Operand *operand, const char *name) {
     const View *view = &operand->view;
     Dims order = view_order(view);
     Mapping *mapping = mapping_new(&view->type, name, order.count ? (int)order.at[order.count - 1] : 0);
     Box whole = box_whole(&view->type);
     mapping_add(mapping, &whole, TILE_OFF_CHIP, operand);
     return mapping;
-}
-
-static Mapping *load_input(Mapper *m, const Value *value) {
-    Mapping *resident = load_state(m, m->input_numbers[value->id]);
-    if (resident)
-        return resident;
-    Operand port = {view_dense(&value->type, NULL), assembler_input(m->assembler, m->input_numbers[value->id])};
-    g_autoptr(Mapping) outside = off_chip_mapping(&port, tensor_name(value));
-    return bring_on_chip(m, outside, "Input");
 }
 
 Mapping *constant_mapping(Mapper *m, Tensor *tensor, const View *view, const char *name) {
@@ -152,7 +197,7 @@ Mapping *mapping_of(Mapper *m, Value *value) {
         g_ptr_array_add(pending, value);
     if (!m->mappings[value->id]) {
         g_assert(made_by(value, &input_primitive) || made_by(value, &constant_primitive));
-        mapper_define(m, value, value->is_constant ? load_constant(m, value) : load_input(m, value));
+        mapper_define(m, value, value->is_constant ? load_constant(m, value) : load_source(m, value));
     }
     while (pending->len) {
         Value *view = g_ptr_array_remove_index(pending, pending->len - 1);
@@ -195,14 +240,8 @@ void lower_concat(Mapper *m, Node *node) {
     mapper_define(m, node->outputs, joined);
 }
 
-void store_output(Mapper *m, const Graph *graph, int output) {
-    const GraphOutput *port = graph_output(graph, output);
-    Mapping *mapping = on_chip(m, port->value);
-    assembler_step(m->assembler, STEP_EXCHANGE, m->results ? "Result" : "Output", port->name, 0);
-    if (m->results) {
-        copy_mapping(m, mapping, m->results[output]);
-        return;
-    }
-    Operand outside = {view_dense(&mapping->type, NULL), assembler_output(m->assembler, output)};
-    copy_mapping(m, mapping, mapper_keep(m, off_chip_mapping(&outside, port->name)));
+void store_result(Mapper *m, const Graph *graph, int output) {
+    Mapping *mapping = on_chip(m, graph_output(graph, output)->value);
+    assembler_step(m->assembler, STEP_EXCHANGE, "Result", graph_output(graph, output)->name, 0);
+    copy_mapping(m, mapping, m->results[output]);
 }

@@ -33,10 +33,14 @@ MemoryCheck *memory_check_new(const Program *program, char *const *memories, GEr
         memset(memories[tile], POISON, extents[tile]);
     }
     for (guint i = 0; i < program->steps->len; i++)
-        if (program_step(program, i)->kind == STEP_JUMP) // a buffer that is carried round a loop is not born again
+        // A buffer that is carried round a loop is not born again.
+        if (program_step(program, i)->kind == STEP_JUMP && program_step(program, i)->jump == JUMP_WITHIN)
             return check;
     for (guint i = 0; i < program->allocations->len; i++) {
         Allocation *allocation = &g_array_index(program->allocations, Allocation, i);
+        if (program->repetition.period && allocation->first_step == 0 &&
+            allocation->last_step == program->steps->len - 1)
+            continue;
         GPtrArray **born = &check->births[allocation->first_step];
         *born = *born ? *born : g_ptr_array_new();
         g_ptr_array_add(*born, allocation);
@@ -121,12 +125,13 @@ static bool check_vertex(const MemoryCheck *check, const Vertex *vertex, GError 
     return true;
 }
 
-static bool check_copy(const MemoryCheck *check, const Copy *copy, GError **error) {
+static bool check_copy(const MemoryCheck *check, const Copy *copy, const Cadence *cadence, int64_t slot,
+                       GError **error) {
     const View *layouts = program_kernel(check->program, copy->kernel)->operands;
     bool from_tile = program_is_tile(check->program, address_memory(copy->from));
-    View from = from_tile ? shadow_view(check, &layouts[0], copy->from) : layouts[0];
+    View from = from_tile ? shadow_view(check, &layouts[0], copy->from + slot * cadence->from_stride) : layouts[0];
     for (uint32_t receiver = 0; receiver < copy->receiver_count; receiver++) {
-        Address target = copy_target(check->program, copy, receiver);
+        Address target = copy_target(check->program, copy, receiver) + slot * cadence->to_stride;
         if (!program_is_tile(check->program, address_memory(target))) {
             if (from_tile && !is_written(from))
                 return fail(error, "tile %u sends the host bytes that nobody wrote", address_memory(copy->from));
@@ -141,7 +146,7 @@ static bool check_copy(const MemoryCheck *check, const Copy *copy, GError **erro
     return true;
 }
 
-bool memory_check_step(MemoryCheck *check, uint32_t index, GError **error) {
+bool memory_check_step(MemoryCheck *check, uint32_t index, int64_t slot, GError **error) {
     const Program *program = check->program;
     const Step *step = program_step(program, index);
     for (guint i = 0; check->births[index] && i < check->births[index]->len; i++) {
@@ -151,7 +156,7 @@ bool memory_check_step(MemoryCheck *check, uint32_t index, GError **error) {
     }
     for (uint32_t i = step->first; step->kind != STEP_JUMP && i < step->first + step->count; i++)
         if (!(step->kind == STEP_COMPUTE ? check_vertex(check, program_vertex(program, i), error)
-                                         : check_copy(check, program_copy(program, i), error))) {
+                                         : check_copy(check, program_copy(program, i), &step->cadence, slot, error))) {
             g_prefix_error(error, "memory check: step %u, %s: ", index, step->name);
             return false;
         }

@@ -160,6 +160,11 @@ static Round sort_round(const Sorter *s, const Step *exchange, const Step *compu
     return round;
 }
 
+static bool run_together(const Step *exchange, const Step *compute) {
+    const Cadence *a = &exchange->cadence, *b = &compute->cadence;
+    return a->slots == 0 && a->first_beat == b->first_beat && a->beats == b->beats;
+}
+
 void rounds_init(Rounds *rounds, const Program *program) {
     *rounds = (Rounds){g_new0(Round, program->steps->len + 1), g_array_new(false, false, sizeof(Share)),
                        g_array_new(false, false, sizeof(Receipt)), g_array_new(false, false, sizeof(Vertex))};
@@ -169,7 +174,8 @@ void rounds_init(Rounds *rounds, const Program *program) {
     for (guint i = 0; i < program->steps->len; i++) {
         const Step *step = program_step(program, i);
         const Step *next = i + 1 < program->steps->len && i + 1 != program->setup_steps ? step + 1 : &none;
-        if (step->kind == STEP_EXCHANGE && next->kind == STEP_COMPUTE && next->count > 0 && may_join(&s, step, next)) {
+        if (step->kind == STEP_EXCHANGE && next->kind == STEP_COMPUTE && next->count > 0 && run_together(step, next) &&
+            may_join(&s, step, next)) {
             rounds->by_step[i] = rounds->by_step[i + 1] = sort_round(&s, step, next);
             rounds->by_step[i++].joined = true;
         } else if (step->kind != STEP_JUMP) {

@@ -38,6 +38,7 @@ typedef struct {
     Move *moves;                      // and for those of copies
     Rounds rounds;
     uint64_t rounds_run;
+    GArray **preloads; // by output: the uint32_t numbers of the setup's copies from it, or NULL
     Thread *threads;
     int thread_count;
 } Simulator;
@@ -173,25 +174,61 @@ static bool run_round(Simulator *s, guint index, bool joined, GError **error) {
     return !failed;
 }
 
-static bool run_steps(Simulator *s, guint first, guint end, double *step_seconds, GError **error) {
+// Such exchanges are a small part of a beat, so one thread makes their copies.
+static void run_slot(Simulator *s, const Step *step, int64_t slot) {
+    for (uint32_t i = step->first; i < step->first + step->count; i++) {
+        const Copy *copy = program_copy(s->program, i);
+        for (uint32_t receiver = 0; receiver < copy->receiver_count; receiver++)
+            move_run(&s->moves[copy->kernel],
+                     resolve(s, copy_target(s->program, copy, receiver)) + slot * step->cadence.to_stride,
+                     resolve(s, copy->from) + slot * step->cadence.from_stride);
+        s->threads->bytes_moved += s->moves[copy->kernel].bytes * copy->receiver_count;
+    }
+}
+
+// Where a run is.
+typedef struct {
+    int64_t beat, period, laps; // all 0 if the steps do not repeat
+    bool ended;
+    double *step_seconds;
+} Progress;
+
+static bool jump(const Simulator *s, Progress *at, Loops *loops, guint index, guint *next, GError **error) {
+    const Step *step = program_step(s->program, index);
+    if (step->count && *resolve(s, step->condition))
+        return true;
+    if (step->jump == JUMP_TO_HOST)
+        return !s->base.meet || s->base.meet(s->base.meet_data, (int)step->port, error);
+    at->ended = step->jump == JUMP_ENDS_RUN;
+    return at->ended || take_jump(loops, s->program, index, next, error);
+}
+
+static bool run_steps(Simulator *s, guint first, guint end, Progress *at, GError **error) {
     Loops loops = {((Machine *)s)->jump_counts};
-    for (guint next = first; next < end;) {
+    for (guint next = first; next < end && !at->ended;) {
         guint index = next++;
         const Step *step = program_step(s->program, index);
+        int64_t count = cadence_count(&step->cadence, at->period, at->laps, at->beat);
+        if (count < 0)
+            continue;
         if (!check_not_cancelled(s->cancellation, error))
             return false;
         if (step->kind == STEP_JUMP) {
-            if ((step->count == 0 || !*resolve(s, step->condition)) &&
-                !take_jump(&loops, s->program, index, &next, error))
+            if (!jump(s, at, &loops, index, &next, error))
                 return false;
             continue;
         }
-        bool joined = s->rounds.by_step[index].joined && !step_seconds && !s->check;
-        double start = step_seconds ? seconds_now() : 0;
-        if ((s->check && !memory_check_step(s->check, index, error)) || !run_round(s, index, joined, error))
+        bool joined = s->rounds.by_step[index].joined && !at->step_seconds && !s->check;
+        int64_t slot = step->cadence.slots ? count % step->cadence.slots : 0;
+        double start = at->step_seconds ? seconds_now() : 0;
+        if (s->check && !memory_check_step(s->check, index, slot, error))
             return false;
-        if (step_seconds)
-            step_seconds[index] += seconds_now() - start;
+        if (slot > 0)
+            run_slot(s, step, slot);
+        else if (!run_round(s, index, joined, error))
+            return false;
+        if (at->step_seconds)
+            at->step_seconds[index] += seconds_now() - start;
         next += joined;
     }
     return true;
@@ -207,27 +244,35 @@ static bool run_setup(Simulator *s, GError **error) {
     g_autoptr(GBytes) zeros = bytes_allocate(largest + 1, error);
     for (int i = 0; zeros && i < (int)program->outputs->len; i++)
         s->memories[program_output_memory(program, i)] = (char *)g_bytes_get_data(zeros, NULL);
-    return zeros && run_steps(s, 0, program->setup_steps, NULL, error);
+    return zeros && run_steps(s, 0, program->setup_steps, &(Progress){0}, error);
+}
+
+static void list_preloads(Simulator *s) {
+    const Program *program = s->program;
+    s->preloads = g_new0(GArray *, program->outputs->len + 1);
+    for (const Step *step = program_step(program, 0); step < program_step(program, program->setup_steps); step++)
+        for (uint32_t i = step->first; i < step->first + step->count; i++) {
+            uint32_t output = address_memory(program_copy(program, i)->from) - program_output_memory(program, 0);
+            if (output >= program->outputs->len)
+                continue;
+            s->preloads[output] = s->preloads[output] ? s->preloads[output] : g_array_new(false, false, sizeof i);
+            g_array_append_val(s->preloads[output], i);
+        }
 }
 
 // Makes the setup's copies from that port again, in either direction.
 bool simulator_move_state(Machine *machine, int output, void *data, bool inwards) {
     const Simulator *s = (const Simulator *)machine;
-    const Program *program = s->program;
-    bool is_kept = false;
-    for (const Step *step = program_step(program, 0); step < program_step(program, program->setup_steps); step++)
-        for (uint32_t i = step->first; i < step->first + step->count; i++) {
-            const Copy *copy = program_copy(program, i);
-            if (address_memory(copy->from) != program_output_memory(program, output))
-                continue;
-            const View *layouts = program_kernel(program, copy->kernel)->operands;
-            View outside = layouts[0], inside = layouts[1];
-            outside.data = (char *)data + address_offset(copy->from);
-            inside.data = resolve(s, copy_target(program, copy, 0));
-            view_copy(inwards ? &inside : &outside, inwards ? &outside : &inside);
-            is_kept = true;
-        }
-    return is_kept;
+    const GArray *copies = s->preloads[output];
+    for (guint i = 0; copies && i < copies->len; i++) {
+        const Copy *copy = program_copy(s->program, g_array_index(copies, uint32_t, i));
+        const View *layouts = program_kernel(s->program, copy->kernel)->operands;
+        View outside = layouts[0], inside = layouts[1];
+        outside.data = (char *)data + address_offset(copy->from);
+        inside.data = resolve(s, copy_target(s->program, copy, 0));
+        view_copy(inwards ? &inside : &outside, inwards ? &outside : &inside);
+    }
+    return copies != NULL;
 }
 
 Machine *simulator_load(Program *program, ThreadPool *pool, const MachineOptions *options, GError **error) {
@@ -244,6 +289,7 @@ Machine *simulator_load(Program *program, ThreadPool *pool, const MachineOptions
     s->thread_count = thread_pool_size(pool);
     s->threads = g_aligned_alloc0(s->thread_count, sizeof(Thread), alignof(Thread));
     rounds_init(&s->rounds, program);
+    list_preloads(s);
     if (!allocate_tiles(s, error) || !prepare_kernels(s, error))
         return NULL;
     if (options && options->check_memory && !(s->check = memory_check_new(program, s->memories, error)))
@@ -259,6 +305,9 @@ void simulator_unload(Machine *machine) {
         g_free((void *)s->threads[i].operands);
         g_free(s->threads[i].arrivals);
     }
+    for (guint i = 0; i < s->program->outputs->len; i++)
+        g_clear_pointer(&s->preloads[i], g_array_unref);
+    g_free(s->preloads);
     g_clear_pointer(&s->check, memory_check_free);
     g_aligned_free(s->threads);
     rounds_clear(&s->rounds);
@@ -280,7 +329,16 @@ bool simulator_run(Machine *machine, void *const *inputs, void *const *outputs, 
         s->memories[program_output_memory(program, i)] = outputs[i];
     for (int i = 0; i < s->thread_count; i++)
         s->threads[i].bytes_moved = 0;
-    return run_steps(s, program->setup_steps, program->steps->len, step_seconds, error);
+    const Repetition *repetition = &program->repetition;
+    Progress at = {0, repetition->period, machine->laps ? MIN(machine->laps, repetition->laps) : repetition->laps,
+                   .step_seconds = step_seconds};
+    // Chips share no memory, so taking their steps in turn gives what they would compute side by side.
+    for (machine->laps_done = 0; at.beat <= at.period * at.laps && !at.ended; at.beat++) {
+        if (!run_steps(s, program->setup_steps, program->steps->len, &at, error))
+            return false;
+        machine->laps_done = at.period ? (int)(at.beat / at.period) : 1;
+    }
+    return true;
 }
 
 int64_t simulator_bytes_moved(const Machine *machine) {

@@ -83,4 +83,4 @@ typedef struct MemoryCheck MemoryCheck;
 MemoryCheck *memory_check_new(const Program *program, char *const *memories, GError **error);
 void memory_check_free(MemoryCheck *check);
 // Call it just before each step runs.
-bool memory_check_step(MemoryCheck *check, uint32_t step, GError **error);
+bool memory_check_step(MemoryCheck *check, uint32_t step, int64_t slot, GError **error);

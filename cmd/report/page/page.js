@@ -71,7 +71,7 @@ function listSpans(report) {
 }
 
 function showTimeline() {
-  laneChart(byId("timeline"), view.spans, PHASES, view.range ?? [0, view.report.cycles.total || 1], {
+  laneChart(byId("timeline"), view.spans, PHASES, view.range ?? [0, view.spans.at(-1)?.end || 1], {
     describe: ({ lane, step, begin, end }) => `${stepText(step)}\nstep ${step}: ${whole(end - begin)} cycles of ${lane}`,
     choose: ({ step }) => {
       view.op = view.report.ops[view.report.steps[step].op];
@@ -116,6 +116,28 @@ function showTotals() {
     };
     table(byId(`by-${key}`), columns, view.report[`by_${key}`], { sortBy: 2, choose, chosen: view.total?.chosen });
   }
+}
+
+function showChips() {
+  const { chips, pipeline, cycles } = view.report;
+  byId("several-chips").style.display = chips.length > 1 ? "" : "none";
+  byId("pipeline").hidden = !pipeline;
+  const columns = [
+    { title: "chip", value: (chip) => chip.chip },
+    { title: "replica", value: (chip) => chip.replica },
+    { title: "GFLOP", value: (chip) => chip.flops / 1e9, show: (x) => x.toPrecision(3) },
+    { title: "busy", value: (chip) => chip.busy_cycles, show: (busy) => percent(busy, cycles.total) },
+    { title: "weights", value: (chip) => chip.weight_bytes, show: bytes },
+    { title: "fullest tile", value: (chip) => chip.fullest, show: bytes },
+  ];
+  table(byId("chips"), columns, chips);
+  if (!pipeline) return;
+  const line = (beats, chip) =>
+    `chip ${String(chip).padEnd(2)} ${beats} ${whole(pipeline.beat_cycles[chip])} cycles a beat` +
+    (chip === pipeline.slowest_chip ? ", the slowest stage" : "");
+  byId("pipeline-summary").textContent =
+    `${percent(pipeline.bubbles, 1)} bubbles; F forward, B backward, # both, U update`;
+  byId("pipeline-picture").textContent = pipeline.picture.map(line).join("\n");
 }
 
 function showOps() {
@@ -168,7 +190,7 @@ function showReport(report) {
   const tensor = report.tensors.reduce((a, b) => (b.bytes > a.bytes ? b : a), report.tensors[0]);
   view = { report, tensor, spans: listSpans(report) };
   [...byId("tabs").children].forEach((tab, i) => tab.setAttribute("aria-pressed", reports[i] === report));
-  [showVerdict, showTotals, showOps, showTensors, showCharts].forEach((show) => show());
+  [showVerdict, showChips, showTotals, showOps, showTensors, showCharts].forEach((show) => show());
 }
 
 // Ops are matched by the first ONNX node that they come from, which fusion leaves alone.

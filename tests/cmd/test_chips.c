@@ -1,0 +1,141 @@
+// What the report and the refusals say of work that is shared among chips. tests/property/test_chips.c checks results.
+#include "tests/support/training.h"
+
+#include <jansson.h>
+
+#define SMALL "--tiles 8 "
+#define STEP SMALL "--loss mse --batch 16 "
+
+// Four equal layers, a to d, each with its own attributes.
+static void write_layers(const char *const attributes[4]) {
+    enter_scratch_folder();
+    g_autofree char *text =
+        g_strdup_printf("(x: f32[N,128]) -> (y) { %s %s %s %s a = MatMul(x, wa) %s; ta = Tanh(a); b = MatMul(ta, wb) "
+                        "%s; tb = Tanh(b) %s;"
+                        "c = MatMul(tb, wc) %s; tc = Tanh(c); y = MatMul(tc, wd) %s; }",
+                        initializer("wa", DIMS(128, 128), NULL), initializer("wb", DIMS(128, 128), NULL),
+                        initializer("wc", DIMS(128, 128), NULL), initializer("wd", DIMS(128, 128), NULL), attributes[0],
+                        attributes[1], attributes[1], attributes[2], attributes[3]);
+    write_model("m.onnx", text);
+}
+#define LAYERS(...) write_layers((const char *const[]){__VA_ARGS__})
+#define PLAIN_LAYERS LAYERS("", "", "", "")
+
+enum { WEIGHT_BYTES = 4 * 128 * 128 * 4, LAYER_FLOPS = 2 * 16 * 128 * 128 };
+
+static json_t *report_of(const char *flags) {
+    json_t *report = json_loads(assert_shell(0, "", "tessera report m.onnx --json %s", flags).out, 0, NULL);
+    ck_assert(report);
+    return report;
+}
+
+// A path such as "chips.0.flops".
+static double number(const json_t *json, const char *path) {
+    g_auto(GStrv) keys = g_strsplit(path, ".", -1);
+    for (char **key = keys; *key; key++)
+        json =
+            json_is_array(json) ? json_array_get(json, g_ascii_strtoull(*key, NULL, 10)) : json_object_get(json, *key);
+    ck_assert_msg(json_is_number(json), "there is no %s", path);
+    return json_number_value(json);
+}
+
+static double reported(const char *flags, const char *path) {
+    json_auto_t *report = report_of(flags);
+    return number(report, path);
+}
+
+static void write_device(int bytes_per_tile, const char *more) {
+    g_autofree char *text = g_strdup_printf("{\"tiles\": 8, \"bytes_per_tile\": %d, \"workers\": 6, \"ghz\": 1, "
+                                            "\"fp32_macs\": 16, \"fp16_macs\": 64 %s}",
+                                            bytes_per_tile, more);
+    ck_assert(g_file_set_contents("device.json", text, -1, NULL));
+}
+
+TEST(state_stays_on_the_chip_and_gradients_on_their_layers) {
+    PLAIN_LAYERS;
+    json_auto_t *report = report_of(STEP "--chips 2 --cut-at tb");
+    ck_assert_double_lt(number(report, "host_bytes"), 2 * 16 * 128 * 4 + 16 * 128 * 4 + 200);
+    ck_assert_double_ge(number(report, "memory.by_use.weights"), 3 * WEIGHT_BYTES);
+    ck_assert_double_eq(number(report, "chips.0.flops"), 5 * LAYER_FLOPS); // x needs no gradient
+    ck_assert_double_eq(number(report, "chips.1.flops"), 6 * LAYER_FLOPS);
+}
+
+TEST(pipelines_and_replicas_work_side_by_side) {
+    PLAIN_LAYERS;
+    json_auto_t *one = report_of(SMALL "--batch 16 --batches-per-step 64");
+    ck_assert_double_eq(number(one, "examples"), 1024);
+    ck_assert_double_lt(number(one, "cycles.host"), number(one, "cycles.total") / 10);
+    const char *const mixes[] = {"--chips 4 --pipeline", "--replicas 4", "--chips 2 --pipeline --replicas 2"};
+    for (size_t i = 0; i < G_N_ELEMENTS(mixes); i++) {
+        g_autofree char *flags = g_strconcat(SMALL "--batch 16 --batches-per-step 64 ", mixes[i], NULL);
+        json_auto_t *four = report_of(flags);
+        double gain = number(four, "examples_per_s") / number(one, "examples_per_s");
+        ck_assert_msg(gain > 2 && gain <= 4.01, "%s gains %g", mixes[i], gain);
+        ck_assert_double_eq(number(four, "cycles.total"),
+                            number(four, "cycles.compute") + number(four, "cycles.exchange") +
+                                number(four, "cycles.sync") + number(four, "cycles.host"));
+    }
+}
+
+TEST(replicas_shard_the_optimizers_state) {
+    PLAIN_LAYERS;
+    double copies = reported(STEP "--replicas 4", "chips.3.weight_bytes") / WEIGHT_BYTES;
+    ck_assert_double_eq_tol(copies, 1 + 2.0 / 4, 0.05);
+}
+
+TEST(the_report_draws_the_pipeline) {
+    PLAIN_LAYERS;
+    assert_shell(0, "4 micro-batches in 6 beats.*chip 0 +FF##BBU .*chip 1 +\\.####\\.U .*the slowest stage",
+                 "tessera report m.onnx " STEP "--chips 2 --pipeline --accumulate 4");
+}
+
+TEST(only_what_does_not_fit_is_spilled_and_off_chip_memory_has_its_own_rate) {
+    PLAIN_LAYERS;
+    write_device(200000, "");
+    ck_assert_double_eq(reported(STEP "--device device.json", "spilled_bytes"), 0);
+    write_device(110000, "");
+    json_auto_t *report = report_of(STEP "--device device.json");
+    ck_assert(number(report, "spilled_bytes") > 0 && number(report, "spilled_bytes") <= 4 * WEIGHT_BYTES);
+    ck_assert_double_eq(number(report, "streamed_bytes"), 0);
+    write_device(110000, ", \"offchip_bytes\": 1000000, \"offchip_gb_per_s\": 0.1");
+    json_auto_t *beside = report_of(STEP "--device device.json");
+    ck_assert_double_ge(number(beside, "cycles.host"), 10 * number(beside, "spilled_bytes"));
+    ck_assert_double_lt(number(report, "cycles.host"), number(beside, "cycles.host") / 4);
+}
+
+TEST(annotations_place_and_recompute) {
+    LAYERS("__ipu_number=0", "__ipu_number=1", "__ipu_number=1", "__ipu_number=1");
+    ck_assert_double_eq(reported(SMALL "--batch 16 --chips 2", "chips.1.flops"), 3 * LAYER_FLOPS);
+    ck_assert_double_eq(reported(SMALL "--batch 16 --chips 2 --cut-at tc", "chips.1.flops"), LAYER_FLOPS);
+    LAYERS("__ipu_number=0 __pipeline_stage=0", "__ipu_number=1 __pipeline_stage=1", "",
+           "__ipu_number=0 __pipeline_stage=2");
+    json_auto_t *report = report_of(SMALL "--batch 16 --chips 2 --pipeline --batches-per-step 3");
+    ck_assert(number(report, "pipeline.beats") == 5 && number(report, "pipeline.stages.2.chip") == 0);
+    LAYERS("", "__recompute_output_in_backward_pass=2", "", "");
+    ck_assert_double_eq(reported(STEP, "flops"), 12 * LAYER_FLOPS);
+}
+
+TEST(what_cannot_work_is_refused_with_the_numbers) {
+    LAYERS("__ipu_number=0", "__ipu_number=2", "__ipu_number=1", "");
+    assert_shell(1, "backwards.*stage 1.*stage 2", "tessera report m.onnx " STEP "--chips 3 --pipeline --accumulate 8");
+    assert_shell(0, "", "tessera report m.onnx " STEP "--chips 3");
+    assert_shell(1, "chip 2, which needs --chips 3", "tessera report m.onnx " STEP "--chips 2");
+    PLAIN_LAYERS;
+    assert_shell(1, "4 stages needs at least 4.*has 3: give --accumulate 4",
+                 "tessera report m.onnx " STEP "--chips 4 --pipeline --accumulate 3");
+    assert_shell(1, "has 1: give --batches-per-step 2",
+                 "tessera report m.onnx " SMALL "--batch 2 --chips 2 --pipeline");
+    assert_shell(2, "not the host", "tessera report m.onnx --device host --replicas 2");
+    save_npy("x.npy", DT_F32, DIMS(3, 128), numbers(1, (int64_t)3 * 128));
+    assert_shell(1, "\"x\"", "tessera run m.onnx " SMALL "--replicas 2 -i x.npy");
+}
+
+TEST(the_search_prints_flags_that_reach_its_figure) {
+    PLAIN_LAYERS;
+    json_auto_t *best = report_of(SMALL "--search --chips 2 --loss mse --batch 8 --accumulate 4");
+    ck_assert_uint_eq(json_array_size(best), 2);
+    ck_assert_double_ge(number(best, "0.examples_per_s"), number(best, "1.examples_per_s"));
+    g_autofree char *flags =
+        g_strconcat(SMALL "--loss mse ", json_string_value(json_object_get(json_array_get(best, 0), "flags")), NULL);
+    ck_assert_double_eq(reported(flags, "examples_per_s"), number(best, "0.examples_per_s"));
+}
