@@ -17,7 +17,6 @@ enum {
     FEWEST_NODES = 32, // a smaller model compiles fast enough
     MOST_TEMPLATES = 4,
     LEAST_SAMPLE = 128,
-    LONGEST_SHAPE = 64, // of the i64 results whose numbers may follow the sizes
 };
 
 typedef struct {
@@ -253,16 +252,24 @@ static bool is_new_prime(int64_t number, const Dims primes[2]) {
     return true;
 }
 
-// They lie just under a power of two, where models' own limits are, and leave the size some room to grow.
-static void add_primes(Dims primes[2], int64_t size) {
+// It lies just under a power of two, where models' own limits are, and leaves the size some room to grow.
+static int64_t prime_for(int64_t size, const Dims primes[2]) {
     int64_t number = LEAST_SAMPLE;
     while (number - number / 4 < size)
         number *= 4;
-    for (int sample = 0; sample < 2; sample++) {
-        while (!is_new_prime(number, primes))
-            number--;
-        primes[sample].at[primes[sample].count++] = number;
-    }
+    while (!is_new_prime(number, primes))
+        number--;
+    return number;
+}
+
+// Similar sizes rank the other way round in the second sample, so that neither their difference nor the lesser of them
+// can pass for a monomial.
+static void choose_primes(Dims sizes, Dims primes[2]) {
+    primes[0].count = primes[1].count = sizes.count;
+    for (int symbol = 0; symbol < sizes.count; symbol++)
+        primes[0].at[symbol] = prime_for(sizes.at[symbol], primes);
+    for (int symbol = sizes.count; symbol-- > 0;)
+        primes[1].at[symbol] = prime_for(sizes.at[symbol], primes);
 }
 
 // Axes that have varied are symbols, the same one where they are equal now. A size of 0 or 1 is a case of its own.
@@ -279,10 +286,11 @@ static bool choose_symbols(const Templates *templates, GArray *inputs, Dims prim
             if (symbol == MAX_SYMBOLS)
                 return false;
             if (symbol == sizes.count)
-                add_primes(primes, sizes.at[sizes.count++] = type->dims[axis]);
+                sizes.at[sizes.count++] = type->dims[axis];
             type->dims[axis] = -1 - symbol;
         }
     }
+    choose_primes(sizes, primes);
     return sizes.count > 0;
 }
 

@@ -115,6 +115,8 @@ static void call_or_recall(OnnxCall *c) {
         return;
     }
     apply_op(c);
+    if (importer->request && importer->request->shapes)
+        check_call_of_sample(c);
     bind_outputs(c);
     if (remembers)
         g_hash_table_insert(importer->memo, memcpy(build_alloc(c->b, 1, sizeof key), &key, sizeof key),

@@ -12,6 +12,8 @@
 // The name of the input that says how many entries at the end of each padded axis are not real: an i64 scalar.
 #define SLACK_INPUT "$slack"
 
+enum { LONGEST_SHAPE = 64 }; // of the i64 values whose numbers may follow the sizes
+
 // The main graph's arithmetic on shapes: Shape, Size, and all that follows from those and from constants alone.
 typedef struct {
     uint8_t *others;  // the set of the nodes that are no part of it

@@ -95,3 +95,60 @@ void import_node_of_sample(Importer *importer, const ModelNode *node) {
         if (hidden[i])
             bind_operand(importer, node->reads[i], hidden[i]);
 }
+
+// ---- What both samples would clamp alike leaves no trace of the size in their graphs, so it is refused here.
+
+// The likes of INT64_MAX stand for "to the end", whatever their factors.
+static bool is_open_size(const OnnxCall *c, int64_t number) {
+    const Dims *primes = &c->state->importer->request->primes;
+    for (int i = 0; i < primes->count; i++)
+        if (number != 0 && number > -MAX_ELEMENTS && number < MAX_ELEMENTS && number % primes->at[i] == 0)
+            return true;
+    return false;
+}
+
+static bool holds_open_size(OnnxCall *c, int input) {
+    const Value *value = c->in[input];
+    if (!value || !value->is_constant || dtype_of(value) != DT_I64 || count_of(value) > LONGEST_SHAPE)
+        return false;
+    IntList numbers = input_ints(c, input);
+    for (int64_t i = 0; i < numbers.count; i++)
+        if (is_open_size(c, numbers.at[i]))
+            return true;
+    return false;
+}
+
+// A bound must not be an open size that lies outside the axis, nor count back from an open end that it may overtake.
+static bool is_steady_bound(const OnnxCall *c, int64_t bound, int64_t length) {
+    return is_open_size(c, bound) ? ABS(bound) <= length : bound >= 0 || bound <= -length || !is_open_size(c, length);
+}
+
+static bool is_steady_slice(OnnxCall *c) {
+    bool has_inputs = c->input_count > 1;
+    IntList starts = has_inputs ? input_ints(c, 1) : attr_ints(c, "starts");
+    IntList ends = has_inputs ? input_ints(c, 2) : attr_ints(c, "ends");
+    IntList axes = has_inputs ? input_ints(c, 3) : attr_ints(c, "axes");
+    for (int64_t i = 0; i < starts.count; i++) {
+        int64_t axis = axes.count ? axes.at[i] : i;
+        int64_t length = dim_of(c->in[0], (int)(axis < 0 ? axis + rank_of(c->in[0]) : axis));
+        if (!is_steady_bound(c, starts.at[i], length) || !is_steady_bound(c, ends.at[i], length))
+            return false;
+    }
+    return !holds_open_size(c, 4);
+}
+
+void check_call_of_sample(OnnxCall *c) {
+    static const char *const slices[] = {"Slice", "DynamicSlice", NULL};
+    static const char *const take_sizes_as_given[] = {"Reshape", "Expand", "Tile", "Split", "TopK", NULL};
+    bool reads_data = false;
+    for (int i = 0; i < c->input_count; i++)
+        reads_data |= c->in[i] && !c->in[i]->is_constant;
+    if (!reads_data || g_strv_contains(take_sizes_as_given, c->op->name))
+        return;
+    if (g_strv_contains(slices, c->op->name)) {
+        onnx_require(c, is_steady_slice(c), "its bounds are clamped at some sizes only");
+        return;
+    }
+    for (int i = 0; i < c->input_count; i++)
+        onnx_require(c, !holds_open_size(c, i), "it may clamp an open size");
+}

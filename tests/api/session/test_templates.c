@@ -26,6 +26,13 @@ static const struct {
     {"end = i64[1] {7}; t = Slice(x, zero, end, one);", true, 7},
     {"m = ReduceMax(x, one); e = Expand(m, s); end = i64[1] {7}; t = Slice(e, zero, end, one);", true, 7},
     {"few = i64[1] {5}; c = Less(n, few); minus = Neg(x); t = Where(c, minus, x);", true, 5},
+    {"c = Concat(x, x) axis=1; end = i64[1] {9223372036854775807}; t = Slice(c, n, end, one);", true},
+    // Both samples would clamp these alike.
+    {"m = ReduceMax(x, one); two = i64[1] {2}; t = Slice(m, zero, n, two);"},
+    {"m = ReduceMax(x, one); two = i64[1] {2}; end = i64[1] {8}; t = Slice(m, n, end, two);"},
+    {"m = ReduceMax(x, one); two = i64[1] {2}; end = i64[1] {8}; t = Slice(m, zero, end, two, n);"},
+    {"start = i64[1] {-5}; end = i64[1] {5}; t = Slice(x, start, end, one);"},
+    {"m = ReduceMax(x, one); k = Squeeze(n); t = Trilu(m, k);"},
     // These are no multiples of the length.
     {"t = ReduceMean(x, one);"},
     {"f = Cast(n) to=1; t = Div(x, f);"},
@@ -44,15 +51,19 @@ static Session *session_around(const char *nodes) {
     return session_of(g_string_append(text, "y = Neg(t32); }")->str, NULL);
 }
 
-static void assert_as_compiled_in_full(Session *session, int batch, int length) {
-    g_autofree char *input = g_strdup_printf("f32[%d,%d,8] random", batch, length);
+static void assert_inputs_as_compiled_in_full(Session *session, const char *input) {
     g_autoptr(GArray) given = run_values_from_text(input);
     g_autoptr(Session) fresh = session_clone(session, &(RunOptions){1}, NULL);
     g_auto(RunValue) got = {0}, want = {0};
-    const RunValue *inputs[] = {&g_array_index(given, RunValue, 0)};
+    const RunValue *inputs[] = {&g_array_index(given, RunValue, 0), &g_array_index(given, RunValue, given->len - 1)};
     bool ran = session_run(session, inputs, &got, NULL);
     ck_assert(ran == session_run(fresh, inputs, &want, NULL) && fresh->instances == 0);
     ck_assert_msg(!ran || tensor_equal(got.tensor, want.tensor), "the results differ for %s", input);
+}
+
+static void assert_as_compiled_in_full(Session *session, int batch, int length) {
+    g_autofree char *input = g_strdup_printf("f32[%d,%d,8] random", batch, length);
+    assert_inputs_as_compiled_in_full(session, input);
 }
 
 REPEATED_TEST(an_instance_computes_what_a_full_compilation_does, G_N_ELEMENTS(cases)) {
@@ -70,4 +81,18 @@ TEST(an_index_past_a_short_input_is_still_refused) {
     for (int length = 9; length > 1; length--)
         assert_as_compiled_in_full(session, 1, length);
     ck_assert(!try_run(session, "f32[1,4,8] random", NULL));
+}
+
+// Of the primes under 2,048, 2,039 is as far from 2,027 as 2,029 is from 2,017.
+REPEATED_TEST(two_sizes_are_not_taken_to_keep_their_order_or_distance, 2) {
+    g_autoptr(GString) text = g_string_new("opset 18 (x: f32[n], z: f32[m]) -> (y) { zero = i64[1] {0};"
+                                           "n = Shape(x); m = Shape(z);");
+    g_string_append(text, _i ? "t0 = CenterCropPad(x, m);" : "t0 = Slice(z, zero, n);");
+    for (int i = 0; i < 32; i++)
+        g_string_append_printf(text, "t%d = Neg(t%d);", i + 1, i);
+    g_autoptr(Session) session = session_of(g_string_append(text, "y = Neg(t32); }")->str, NULL);
+    for (int n = 500; n < 510; n++) {
+        g_autofree char *inputs = g_strdup_printf("f32[%d] random; f32[%d] random", n, 1013 - n);
+        assert_inputs_as_compiled_in_full(session, inputs);
+    }
 }
