@@ -231,7 +231,7 @@ static bool run_file(const Job *job, const char *argument, const char *file, con
 // A file that fails is reported, and the rest still run, unless they would go on from its state.
 static bool run_each(const Job *job, char **more_files, GError **error) {
     if (out_path && !names_folder(out_path))
-        return usage_error(error, "with --each, -o takes a folder: -o DIR/");
+        return usage_error(error, "with --each or several sets of inputs, -o takes a folder: -o DIR/");
     if (flag_given("profile") || flag_given("trace"))
         return usage_error(error, "a profile is of one run, so it cannot go with --each");
     size_t prefix_length;

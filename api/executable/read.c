@@ -278,6 +278,14 @@ static bool get_table(Tsx__NamedNumbers *const *messages, size_t count, void *(*
     return true;
 }
 
+static bool get_widths(const Tsx__Options *message, LossyOptions *lossy, GError **error) {
+    lossy->weights = width_named(message->weights);
+    lossy->activations = width_named(message->activations);
+    return ((!message->weights || (lossy->weights && lossy->weights != DT_F32)) &&
+            (!message->activations || lossy->activations == DT_F32 || lossy->activations == DT_I8)) ||
+           fail(error, "it asks for an unknown width of weights or activations");
+}
+
 static bool get_options(GBytes *data, const Tsx__Options *message, CompileOptions *options, GError **error) {
     options->outputs = get_strings(message->outputs, message->n_outputs);
     options->passes.disabled = get_strings(message->disabled_passes, message->n_disabled_passes);
@@ -302,7 +310,7 @@ static bool get_options(GBytes *data, const Tsx__Options *message, CompileOption
             return false;
         g_hash_table_insert(options->constants, g_strdup(message->constants[i]->name), tensor);
     }
-    return get_device(message->device, &options->device, error) &&
+    return get_device(message->device, &options->device, error) && get_widths(message, &options->passes.lossy, error) &&
            get_table(message->shapes, message->n_shapes, shape_entry, g_free, &options->shapes, error) &&
            get_table(message->dims, message->n_dims, size_entry, g_free, &options->dims, error) &&
            get_table(message->inplace_priorities, message->n_inplace_priorities, priority_entry, NULL,

@@ -251,6 +251,8 @@ static Tsx__Options *put_options(Writer *w, const CompileOptions *options) {
     message->batch = options->batch;
     message->optimize = options->passes.optimize;
     message->half_precision = options->passes.half_precision;
+    message->weights = (char *)width_name(options->passes.lossy.weights);
+    message->activations = (char *)width_name(options->passes.lossy.activations);
     message->verify = options->passes.verify;
     message->fuse = options->lowering.fuse;
     return message;

@@ -66,7 +66,7 @@ G_NORETURN void importer_defer(Importer *importer, bool waits, const char *forma
 void import_node(Importer *importer, const ModelNode *node);
 void import_node_of_sample(Importer *importer, const ModelNode *node); // see ImportRequest
 void check_call_of_sample(OnnxCall *c); // fails if a smaller shape could make it act otherwise, unnoticed
-void apply_op(OnnxCall *c);                                            // checks the call, and sets its outputs
+void apply_op(OnnxCall *c);             // checks the call, and sets its outputs
 void check_signature(OnnxCall *c);
 void check_attribute_versions(OnnxCall *c); // fails on an attribute of another version of the op
 void require_contents(OnnxCall *c);         // of the inputs that the signature marks

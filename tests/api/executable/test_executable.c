@@ -105,6 +105,20 @@ TEST(a_staged_executable_keeps_its_options) {
                  "rm open.onnx && tessera run m.tsx -i x=1,2,3,4");
 }
 
+REPEATED_TEST(a_staged_executable_rounds_as_its_flags_said, 2) {
+    const char *flags = _i ? "--weights int8 --activations int8" : "--weights int4";
+    enter_scratch_folder();
+    write_model("w.onnx", "(x: f32[N,256]) -> (y) { w = f32[256,256] random; y = MatMul(x, w); }");
+    g_autoptr(GString) x = g_string_new("x=1");
+    for (int i = 1; i < 256; i++)
+        g_string_append_printf(x, ",%g", 1.0 / i);
+    assert_shell(0, "", "tessera compile w.onnx --device host %s -o w.tsx", flags);
+    assert_shell(0, "", "tessera run w.onnx --device host -i %s -o exact.npy", x->str);
+    assert_shell(0, "", "tessera run w.onnx --device host %s -i %s -o rounded.npy", flags, x->str);
+    assert_shell(0, "", "tessera run w.tsx %s -i %s -o stored.npy", flags, x->str);
+    assert_shell(0, "", "cmp stored.npy rounded.npy && ! cmp -s stored.npy exact.npy");
+}
+
 // The demo model, compiled with --device host, with --tiles 2, and for the host with its batch size left open. If one
 // of these no longer runs, the format has changed and needs a new version.
 REPEATED_TEST(files_of_format_version_1_still_run, 3) {
