@@ -2,6 +2,7 @@
 // that is too high costs memory and cycles.
 #include "ir/constant.h"
 #include "ir/ops/composites.h"
+#include "ir/ops/dequantize.h"
 #include "passes/match.h"
 #include "passes/precision/precision.h"
 
@@ -130,23 +131,43 @@ static FloatRange measure(const Value *constant) {
                         .has_infinities = infinite};
 }
 
-// Keys name contents, so an answer holds for every graph. Remembering it keeps a new shape from reading the weights.
+// A weight's key is its place in its model, and so is the same in another model. Its tensor's serial number is not.
+static Key key_in_process(const Value *constant) {
+    Key key = constant->key;
+    g_autoptr(GHashTable) seen = g_hash_table_new(NULL, NULL);
+    g_autoptr(GPtrArray) sources = g_ptr_array_new();
+    g_ptr_array_add(sources, (void *)constant);
+    for (guint next = 0; next < sources->len; next++) {
+        const Value *source = sources->pdata[next];
+        const Tensor *tensor = source->node->tensor;
+        if (tensor && (tensor->key.low || count_of(source) > EAGER_LIMIT))
+            key = key_derive(key, &tensor->serial, sizeof tensor->serial);
+        const Node *node = unfolded_node(source);
+        for (int i = 0; !tensor && i < node->op.input_count; i++)
+            if (g_hash_table_add(seen, node->inputs[i]))
+                g_ptr_array_add(sources, node->inputs[i]);
+    }
+    return key;
+}
+
+// Remembering the answer keeps a new shape from reading the weights.
 FloatRange constant_range(const Value *constant) {
     enum { MOST_REMEMBERED = 1 << 14 };
     static GMutex lock;
     static GHashTable *remembered;
     if (count_of(constant) <= EAGER_LIMIT)
         return measure(constant);
+    Key key = key_in_process(constant);
     g_autoptr(GMutexLocker) locker G_GNUC_UNUSED = g_mutex_locker_new(&lock);
     if (!remembered)
         remembered = g_hash_table_new_full(key_hash, key_equal, g_free, g_free);
-    const FloatRange *known = g_hash_table_lookup(remembered, &constant->key);
+    const FloatRange *known = g_hash_table_lookup(remembered, &key);
     if (known)
         return *known;
     if (g_hash_table_size(remembered) == MOST_REMEMBERED)
         g_hash_table_remove_all(remembered);
     FloatRange range = measure(constant);
-    g_hash_table_insert(remembered, g_memdup2(&constant->key, sizeof(Key)), g_memdup2(&range, sizeof range));
+    g_hash_table_insert(remembered, g_memdup2(&key, sizeof key), g_memdup2(&range, sizeof range));
     return range;
 }
 

@@ -48,6 +48,20 @@ REPEATED_TEST(a_mask_is_not_quantised, 3) {
     ck_assert(weights_of_last(graph) == w);
 }
 
+// Two models of one architecture give their weights the same keys.
+TEST(one_model_does_not_vouch_for_the_range_of_another) {
+    for (int model = 0; model < 2; model++) {
+        g_autoptr(GString) text = g_string_new("(x: f32[1,2]) -> (y) { w = f32[2,4096] {");
+        for (int i = 0; i < 2 * 4096; i++)
+            g_string_append_printf(text, "%s%d", i ? "," : "", i % 2 && model ? 100000 : i % 2);
+        g_string_append(text, "}; p = MatMul(x, w); y = ReduceMax(p); }");
+        CompileOptions options = test_options("host");
+        options.passes.lossy.weights = DT_F16;
+        g_autoptr(Session) session = session_of(text->str, &options);
+        assert_run_gives(session, "f32[1,2] {1,2}", model ? "f32[1,1] {300000}" : "f32[1,1] {3}");
+    }
+}
+
 static int64_t file_size(const char *path) {
     g_autoptr(GMappedFile) file = g_mapped_file_new(path, false, NULL);
     return (int64_t)g_mapped_file_get_length(file);
