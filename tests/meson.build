@@ -58,6 +58,7 @@ test_sources = files(
   'cmd/test_text_models.c',
   'cmd/train/test_formulas.c',
   'cmd/train/test_meanings.c',
+  'cmd/train/test_on_chips.c',
   'cmd/train/test_resume.c',
   'cmd/train/test_train.c',
   'frontend/files/test_image.c',

@@ -139,3 +139,24 @@ TEST(the_search_prints_flags_that_reach_its_figure) {
         g_strconcat(SMALL "--loss mse ", json_string_value(json_object_get(json_array_get(best, 0), "flags")), NULL);
     ck_assert_double_eq(reported(flags, "examples_per_s"), number(best, "0.examples_per_s"));
 }
+
+TEST(each_replica_takes_its_own_branch_and_shares_what_has_no_examples) {
+    enter_scratch_folder();
+    write_model("m.onnx", "(x: f32[1,2], k: f32[2]) -> (y, s) { zero = f32[] {0}; s = ReduceSum(x) keepdims=0;"
+                          "c = Greater(s, zero); y = If(c) then_branch=() -> (a) { a = Mul(x, k); } "
+                          "else_branch=() -> (b) { b = Neg(x); }; }");
+    save_npy("x.npy", DT_F32, DIMS(4, 2), VALUES(1, 2, -3, -4, -5, -6, 7, 8));
+    const char *run = "tessera run m.onnx " SMALL "--check-memory --replicas 2 --batches-per-step 2 -i x=x.npy -i k=10,100";
+    assert_shell(0, "", "%s --output y -o y.npy && %s --output s -o s.npy", run, run);
+    assert_saved("y.npy", DT_F32, DIMS(4, 2), VALUES(10, 200, 3, 4, 5, 6, 70, 800));
+    assert_saved("s.npy", DT_F32, DIMS(4), VALUES(3, -7, -11, 15));
+}
+
+TEST(each_batch_draws_its_own_random_numbers) {
+    enter_scratch_folder();
+    write_model("m.onnx", "(x: f32[1,1]) -> (y) { r = RandomUniformLike(x); y = Add(x, r); }");
+    save_npy("x.npy", DT_F32, DIMS(4, 1), VALUES(0, 0, 0, 0));
+    assert_shell(0, "^4\n$",
+                 "tessera run m.onnx " SMALL "--replicas 2 --batches-per-step 2 -i x.npy -o y.npy >/dev/null && "
+                 "tail -c 16 y.npy | od -An -v -w4 -tx4 | sort -u | wc -l");
+}

@@ -40,7 +40,8 @@ static double run_cycles(const Survey *s, const Run *run, int later, int64_t bud
     double stashing = spill_cycles(s, run, in_flight * load->saved_bytes - room);
     double recomputing =
         load->forward_cycles + spill_cycles(s, run, load->saved_bytes + in_flight * run->entering_bytes - room);
-    *recomputes = in_flight > 1 && load->saved_bytes > 0 &&
+    // What is recomputed is all live at once, so the leanest plan spills instead.
+    *recomputes = budget > 0 && in_flight > 1 && load->saved_bytes > 0 &&
                   (recomputing < stashing || (s->options->training && s->options->training->recompute));
     double link = (double)(run->entering_bytes + run->leaving_bytes) * s->device->ghz / s->device->link_gb_per_s;
     return load->cycles + (s->options->backward_outputs ? 2 : 1) * link + (*recomputes ? recomputing : stashing);
