@@ -47,6 +47,7 @@ sources += files(
   'ops/elementwise.c',
   'ops/experimental.c',
   'ops/gradient.c',
+  'ops/graphcore/collectives.c',
   'ops/graphcore/ctc.c',
   'ops/graphcore/dynamic.c',
   'ops/graphcore/elementwise.c',

@@ -122,6 +122,9 @@ Dims input_dims(OnnxCall *c, int input, Dims fallback);
 // If the input is state, whose memory is its next value's too, the input as it is stored. Otherwise NULL.
 Value *input_state(const OnnxCall *c, int input);
 
+// How many copies of the model run side by side.
+int onnx_replicas(const OnnxCall *c);
+
 // Whether the node gives output `output` a name.
 bool output_wanted(const OnnxCall *c, int output);
 // A u64 scalar for a random op to hash with element numbers. It differs by node, by run, and by --seed, or by the

@@ -119,6 +119,7 @@ static ImportedStage *import_model(TrainingSetup *setup, GPtrArray *notes, GErro
     if (!signature || !model_check_ops(model, signature->output_slots, error) ||
         !signature_bind_declared(signature, &open, error))
         return NULL;
+    signature->env->replicas = setup->replicas;
     ImportRequest request = {signature->env,          model->graph,
                              signature->output_slots, .inputs = signature->variables,
                              .types_only = true,      .one_stage = true};

@@ -25,6 +25,7 @@ static bool may_have_examples(const ValueInfo *input) {
 bool signature_apply_stacking(ModelSignature *signature, const CompileOptions *options, GError **error) {
     int64_t batches = batches_in_run(&options->lowering.chips), examples = 0; // in one; -1 if that is open
     signature->batches = batches;
+    signature->env->replicas = options->lowering.chips.replicas;
     if (!check_chip_flags(options, batches, error))
         return false;
     for (int i = 0; batches > 1 && i < (int)signature->inputs->len; i++) {

@@ -113,6 +113,10 @@ static void summarise(ModelSummary *summary, const Graph *graph) {
 }
 
 bool text_configure(Session *session, const CompileOptions *options, GError **error) {
+    if (batches_in_run(&options->lowering.chips) > 1) {
+        fail(error, "--replicas and --batches-per-step need the .onnx file, and this is IR text");
+        return session_blame(session, error);
+    }
     g_autoptr(Graph) graph = read_graph(session, options, error);
     if (!graph)
         return false;

@@ -197,3 +197,7 @@ Value *onnx_random_key(OnnxCall *c) {
     Value *of_node = build_exact_scalar(c->b, DT_U64, (Scalar){.u = key_of_bytes(identity, sizeof identity).low});
     return build_binary(c->b, OP_XOR, of_run, of_node);
 }
+
+int onnx_replicas(const OnnxCall *c) {
+    return MAX(c->state->importer->env->replicas, 1);
+}

@@ -29,6 +29,7 @@ typedef struct {
     // While inputs are padded: by how much, and the most that a stage imported now must serve. The latter is otherwise
     // 0.
     int64_t slack, most_slack;
+    int replicas; // that run the model side by side; 0 is as 1
 } Environment;
 
 // At first the initializers are the only constants.

@@ -146,7 +146,8 @@ TEST(each_replica_takes_its_own_branch_and_shares_what_has_no_examples) {
                           "c = Greater(s, zero); y = If(c) then_branch=() -> (a) { a = Mul(x, k); } "
                           "else_branch=() -> (b) { b = Neg(x); }; }");
     save_npy("x.npy", DT_F32, DIMS(4, 2), VALUES(1, 2, -3, -4, -5, -6, 7, 8));
-    const char *run = "tessera run m.onnx " SMALL "--check-memory --replicas 2 --batches-per-step 2 -i x=x.npy -i k=10,100";
+    const char *run =
+        "tessera run m.onnx " SMALL "--check-memory --replicas 2 --batches-per-step 2 -i x=x.npy -i k=10,100";
     assert_shell(0, "", "%s --output y -o y.npy && %s --output s -o s.npy", run, run);
     assert_saved("y.npy", DT_F32, DIMS(4, 2), VALUES(10, 200, 3, 4, 5, 6, 70, 800));
     assert_saved("s.npy", DT_F32, DIMS(4), VALUES(3, -7, -11, 15));
@@ -159,4 +160,44 @@ TEST(each_batch_draws_its_own_random_numbers) {
     assert_shell(0, "^4\n$",
                  "tessera run m.onnx " SMALL "--replicas 2 --batches-per-step 2 -i x.npy -o y.npy >/dev/null && "
                  "tail -c 16 y.npy | od -An -v -w4 -tx4 | sort -u | wc -l");
+}
+
+#define GRAPHCORE_OPS "opset 17 opset ai.graphcore 1 "
+
+TEST(popart_collectives_join_the_replicas) {
+    enter_scratch_folder();
+    write_model("m.onnx",
+                GRAPHCORE_OPS "(x: f32[1,3]) -> (sum, most, part) { sum = ai.graphcore::ReplicatedAllReduce(x);"
+                              "most = ai.graphcore::ReplicatedAllReduce(x) __collectiveOperator=4;"
+                              "part = ai.graphcore::ReplicatedReduceScatter(x) __collectiveOperator=1; }");
+    save_npy("x.npy", DT_F32, DIMS(2, 3), VALUES(1, 20, 3, 5, 6, 7));
+    const char *run = "tessera run m.onnx " SMALL "--check-memory -o y.npy";
+    assert_shell(0, "", "%s --replicas 2 -i x.npy --output sum", run);
+    assert_saved("y.npy", DT_F32, DIMS(2, 3), VALUES(6, 26, 10, 6, 26, 10));
+    assert_shell(0, "", "%s --replicas 2 -i x.npy --output most", run);
+    assert_saved("y.npy", DT_F32, DIMS(2, 3), VALUES(5, 20, 7, 5, 20, 7));
+    assert_shell(0, "", "%s --replicas 2 -i x.npy --output part", run);
+    assert_saved("y.npy", DT_F32, DIMS(2, 2), VALUES(3, 13, 5, 0));
+    assert_shell(0, "", "%s -i x=1,2,3 --output sum", run);
+    assert_saved("y.npy", DT_F32, DIMS(1, 3), VALUES(1, 2, 3));
+}
+
+// Two replicas of one example each compute what one computes with a sum over its batch of two.
+TEST(gradients_pass_through_collectives) {
+    enter_scratch_folder();
+    save_array("data", "x", DT_F32, DIMS(8, 4), numbers(1, 32));
+    save_array("data", "target", DT_F32, DIMS(8, 2), numbers(2, 16));
+    const char *const ends[] = {"s = ReduceSum(t, first); p = Reshape(s, two); m = ReduceSum(t, first); ",
+                                "s = ai.graphcore::ReplicatedReduceScatter(t); p = Reshape(s, one); "
+                                "m = ai.graphcore::ReplicatedAllReduce(t); "};
+    for (int i = 0; i < 2; i++) {
+        g_autofree char *text = g_strconcat(
+            GRAPHCORE_OPS "(x: f32[N,4]) -> (y) { first = i64[1] {0}; one = i64[2] {1,2}; two = i64[2] {2,2};",
+            initializer("w", DIMS(4, 4), NULL), initializer("v", DIMS(4, 2), NULL), "h = MatMul(x, w); t = Tanh(h);",
+            ends[i], "q = MatMul(m, v); y = Mul(p, q); }", NULL);
+        write_model("m.onnx", text);
+        assert_shell(0, "", TRAIN "--loss mse --optimizer sgd --lr 0.5 --epochs 2 %s",
+                     i ? "--device mk2 " SMALL "--batch 1 --replicas 2" : "--batch 2 && mv log host.log");
+    }
+    assert_same_curve("host.log", "log", 1e-5);
 }

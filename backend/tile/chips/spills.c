@@ -1,5 +1,6 @@
 // A chip that passes its budget gives up, in this order and only as far as it must: the optimiser's state, which moves
-// once a step; stashed activations; and last the weights and the sums of their gradients. Large tensors go first.
+// once a step; stashed activations; and last the weights and the sums of their gradients. Large tensors go first,
+// apart from the largest of all, which would have to come back just when the chip is fullest.
 #include "backend/tile/chips/sections.h"
 
 #include "ir/ops.h"
@@ -12,12 +13,14 @@ typedef struct {
     int64_t bytes;
     bool *spilled;
     int64_t *total; // that it counts towards while it stays
+    bool is_largest;
 } Tenant;
 
 static int compare_tenants(const void *left, const void *right) {
     const Tenant *a = left, *b = right;
-    return a->keenness != b->keenness ? (int)a->keenness - (int)b->keenness
-                                      : (a->bytes < b->bytes) - (a->bytes > b->bytes);
+    if (a->keenness != b->keenness || a->is_largest != b->is_largest)
+        return a->keenness != b->keenness ? (int)a->keenness - (int)b->keenness : a->is_largest - b->is_largest;
+    return (a->bytes < b->bytes) - (a->bytes > b->bytes);
 }
 
 // A port has room for one copy of the state, and each replica has its own sums.
@@ -49,7 +52,7 @@ static GArray *list_tenants(ChipPlan *plan) {
         if (h->slots || (h->saved && h->value->node->op.primitive != &concat_primitive))
             g_array_append_val(tenants, tenant);
     }
-    g_array_sort(tenants, compare_tenants);
+
     return tenants;
 }
 
@@ -72,6 +75,9 @@ void choose_spills(ChipPlan *plan, int64_t budget) {
         excess[chip] = fixed[chip] - budget +
                        (s->options->training && s->options->training->may_shrink ? MIN(bytes, budget / 3) : bytes);
     }
+    for (Tenant *t = (Tenant *)tenants->data; t < (Tenant *)tenants->data + tenants->len; t++)
+        t->is_largest = t->keenness != KEEP_STASH && t->bytes >= largest[t->chip];
+    g_array_sort(tenants, compare_tenants);
     for (const Tenant *t = (Tenant *)tenants->data; t < (Tenant *)tenants->data + tenants->len; t++) {
         *t->spilled = excess[t->chip] > 0 && t->keenness != KEEP_ALWAYS && t->bytes > 0;
         excess[t->chip] -= *t->spilled ? t->bytes : 0;

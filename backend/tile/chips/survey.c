@@ -94,7 +94,8 @@ static bool check_node(Survey *s, const Node *node, GError **error) {
     const CollectiveAttrs *collective = node_collective(node);
     s->repeats |= node->op.primitive == &rank_sum_primitive;
     if (collective && collective->replicas != s->replicas)
-        return fail(error, "%s is for --replicas %d", node->op.primitive->name, (int)collective->replicas);
+        return fail(error, "node %s joins %d replicas, and this program runs on %d; validation runs on one",
+                    node->origin ? node->origin : node->op.primitive->name, (int)collective->replicas, s->replicas);
     return !ends_batches(node) || find_sum(s, node, error);
 }
 

@@ -1,4 +1,4 @@
-// PopART's ops that only rearrange or hand on their inputs: views, identities, Call, and one replica's collectives.
+// PopART's ops that only rearrange or hand on their inputs: views, identities and Call.
 #include "frontend/ops/graphcore/graphcore.h"
 
 #include <string.h>

@@ -5,8 +5,8 @@
 
 #define CHIPS "--device mk2 --tiles 4 --check-memory "
 #define RUN TRAIN "--loss cross-entropy --batch 2 --steps 7 --lr 0.01 "
-#define NORMALISED                                                                                          \
-    "s = f32[8] {9,9,9,9,9,9,9,9}; b = f32[8] {0,0,0,0,0,0,0,0}; u = f32[8] {0,0,0,0,0,0,0,1}; "            \
+#define NORMALISED                                                                               \
+    "s = f32[8] {9,9,9,9,9,9,9,9}; b = f32[8] {0,0,0,0,0,0,0,0}; u = f32[8] {0,0,0,0,0,0,0,1}; " \
     "v = f32[8] {1,1,1,1,1,1,1,2}; g, nu, nv = BatchNormalization(h, s, b, u, v) training_mode=1 epsilon=0.5;"
 
 static void assert_same_initializer(const char *other, const char *name, double tolerance) {
@@ -20,7 +20,8 @@ TEST(replicas_are_like_ranks_and_combine_with_them) {
     write_classifier(64, NORMALISED);
     const char *launch = "LSAN_OPTIONS=detect_leaks=0 mpirun --allow-run-as-root --oversubscribe --mca btl self,vader";
     assert_shell(0, "", "%s -n 4 " RUN "--accumulate 2 && mv log host.log && mv out.onnx host.onnx", launch);
-    assert_shell(0, "", "%s -n 2 " RUN CHIPS "--accumulate 2 --replicas 2 --chips 2 --pipeline --batches-per-step 3", launch);
+    assert_shell(0, "", "%s -n 2 " RUN CHIPS "--accumulate 2 --replicas 2 --chips 2 --pipeline --batches-per-step 3",
+                 launch);
     assert_same_curve("host.log", "log", 1e-4);
     assert_same_initializer("host.onnx", "u", 1e-4);
     assert_same_initializer("host.onnx", "second.w", 1e-3);
@@ -64,8 +65,9 @@ TEST(spilled_stashes_come_back) {
     write_model("m.onnx", g_string_append(text, "}")->str);
     save_array("data", "h0", DT_F32, DIMS(512, 64), numbers(1, 32768));
     save_array("data", "target", DT_F32, DIMS(512, 64), numbers(2, 32768));
-    assert_shell(0, "", "echo '{\"tiles\": 4, \"bytes_per_tile\": 60000, \"workers\": 6, \"ghz\": 1, \"fp32_macs\": 8, "
-                        "\"fp16_macs\": 32}' > device.json");
+    assert_shell(0, "",
+                 "echo '{\"tiles\": 4, \"bytes_per_tile\": 60000, \"workers\": 6, \"ghz\": 1, \"fp32_macs\": 8, "
+                 "\"fp16_macs\": 32}' > device.json");
     const char *step = "--loss mse --batch 64 --device device.json --chips 2 --pipeline --replicas 2 --accumulate 4";
     assert_shell(0, "\"Restore\".*\"spilled_bytes\": [1-9]\\d{5}|\"spilled_bytes\": [1-9]\\d{5}.*\"Restore\"",
                  "tessera report m.onnx --json %s", step);
