@@ -35,6 +35,7 @@ test_sources = files(
   'backend/host/test_lower.c',
   'backend/program/test_assembler.c',
   'backend/program/test_jumps.c',
+  'backend/program/test_repetition.c',
   'backend/report/test_report.c',
   'backend/test_device.c',
   'backend/test_threads.c',

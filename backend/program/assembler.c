@@ -231,8 +231,8 @@ static void touch(Assembler *a, BufferId id, int further) {
 static Address use(Assembler *a, const Operand *operand, int further) {
     touch(a, operand->buffer, further);
     // An empty view touches nothing, wherever slicing has left its first element.
-    return address_make(operand->buffer,
-                        dims_empty(operand->view.type.dims, operand->view.type.rank) ? 0 : operand->offset);
+    return buffer_address(operand->buffer,
+                          dims_empty(operand->view.type.dims, operand->view.type.rank) ? 0 : operand->offset);
 }
 
 void assembler_vertex(Assembler *a, int tile, const Op *op, const Operand *operands) {
@@ -298,7 +298,7 @@ void assembler_copy_alike(Assembler *a, BufferId from, int64_t further) {
     g_assert(a->step_is_open && copy.receiver_count == 1);
     open_step(a, STEP_EXCHANGE, copies->len)->count++;
     touch(a, from, is_tiled(a));
-    copy.from = address_make(from, address_offset(copy.from));
+    copy.from = buffer_address(from, offset_in_buffer(copy.from));
     copy.offset += (uint32_t)further;
     g_array_append_val(copies, copy);
 }
@@ -315,7 +315,7 @@ void assembler_add_receiver(Assembler *a, BufferId buffer) {
     g_assert(a->step_is_open && first->first_receiver + first->receiver_count == program->addresses->len);
     touch(a, buffer, 0);
     Address base =
-        address_make(buffer, address_offset(g_array_index(program->addresses, Address, first->first_receiver)));
+        buffer_address(buffer, offset_in_buffer(g_array_index(program->addresses, Address, first->first_receiver)));
     g_array_append_val(program->addresses, base);
     for (guint i = a->first_alike; i < program->copies->len; i++)
         g_array_index(program->copies, Copy, i).receiver_count++;

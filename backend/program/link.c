@@ -3,8 +3,6 @@
 
 #include "backend/target.h"
 
-enum { MAX_BUFFERS = 1 << (64 - ADDRESS_OFFSET_BITS) };
-
 static Buffer *buffer_at(const GArray *buffers, guint index) {
     return &g_array_index(buffers, Buffer, index);
 }
@@ -50,8 +48,8 @@ static void prepend_setup(Program *program, const GArray *preloads) {
 }
 
 static void resolve(const GArray *buffers, Address *address) {
-    const Buffer *buffer = buffer_at(buffers, address_memory(*address));
-    *address = address_make(buffer->memory, buffer->offset + address_offset(*address));
+    const Buffer *buffer = buffer_at(buffers, address_buffer(*address));
+    *address = address_make(buffer->memory, buffer->offset + offset_in_buffer(*address));
 }
 
 static void resolve_addresses(Program *program, const GArray *buffers) {
@@ -89,7 +87,7 @@ static int64_t *estimate_reserved(const Program *program, const GArray *buffers)
     for (guint i = 0; i < program->copies->len; i++) {
         const Copy *copy = program_copy(program, i);
         for (uint32_t receiver = 0; receiver < copy->receiver_count; receiver++) {
-            const Buffer *to = buffer_at(buffers, address_memory(copy_target(program, copy, receiver)));
+            const Buffer *to = buffer_at(buffers, address_buffer(copy_target(program, copy, receiver)));
             if (!to->external)
                 bytes[to->memory] += INSTRUCTION_BYTES;
         }
@@ -98,8 +96,9 @@ static int64_t *estimate_reserved(const Program *program, const GArray *buffers)
 }
 
 bool link_program(Program *program, GArray *buffers, const GArray *preloads, GError **error) {
-    if (buffers->len + program->tile_bytes->len > MAX_BUFFERS)
-        return fail(error, "the program needs %u buffers, and the limit is %d", buffers->len, MAX_BUFFERS);
+    int limit = program->device.target->tiled ? MAX_BUFFERS : SHORT_NUMBERS;
+    if (buffers->len + program->tile_bytes->len > (guint)limit)
+        return fail(error, "the program needs %u buffers, and the limit is %d", buffers->len, limit);
     extend_over_loops(program, buffers);
     const Target *target = program->device.target;
     if (target->before_placing)

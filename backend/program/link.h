@@ -23,6 +23,22 @@ void place_buffers(Program *program, GArray *buffers, const int64_t *reserved);
 
 // ---- Link
 
+// Until then, an address holds a buffer's number where its memory will go. The last sixteenth of those numbers is a
+// mark for an address with a longer number, and an offset of only 32 bits, which is enough on a tile.
+enum { SHORT_NUMBERS = 15 << (60 - ADDRESS_OFFSET_BITS), MAX_BUFFERS = 1 << 28 };
+
+static inline Address buffer_address(uint32_t buffer, uint64_t offset) {
+    g_assert(buffer < SHORT_NUMBERS || offset <= UINT32_MAX);
+    return buffer < SHORT_NUMBERS ? address_make(buffer, offset)
+                                  : address_make(SHORT_NUMBERS, offset) | (Address)buffer << 32;
+}
+static inline uint32_t address_buffer(Address address) {
+    return address_memory(address) < SHORT_NUMBERS ? address_memory(address) : (address >> 32) % MAX_BUFFERS;
+}
+static inline uint64_t offset_in_buffer(Address address) {
+    return address_memory(address) < SHORT_NUMBERS ? address_offset(address) : (uint32_t)address;
+}
+
 // `buffers` are Buffer, and `preloads` the Copy list of the setup, which it appends to the program's.
 bool link_program(Program *program, GArray *buffers, const GArray *preloads, GError **error);
 

@@ -25,9 +25,11 @@ static int compare_tenants(const void *left, const void *right) {
 
 // A port has room for one copy of the state, and each replica has its own sums.
 static Keenness state_keenness(const Survey *s, const State *state) {
-    if (!s->options->training || (state->is_sum && s->replicas > 1))
+    bool is_hot = state->is_weight || state->is_sum;
+    if (!s->options->training || (state->is_sum && s->replicas > 1) ||
+        (is_hot && s->options->training->may_shrink && s->options->chips.pipeline))
         return KEEP_ALWAYS;
-    return state->is_weight || state->is_sum ? KEEP_WEIGHT : KEEP_OPTIMIZER;
+    return is_hot ? KEEP_WEIGHT : KEEP_OPTIMIZER;
 }
 
 static GArray *list_tenants(ChipPlan *plan) {
@@ -71,9 +73,10 @@ void choose_spills(ChipPlan *plan, int64_t budget) {
     }
     for (int chip = 0; chip < s->device->chips; chip++) {
         int64_t bytes = activations[chip] + transient_bytes(largest[chip]);
-        // A smaller batch is a better answer to large activations.
-        excess[chip] = fixed[chip] - budget +
-                       (s->options->training && s->options->training->may_shrink ? MIN(bytes, budget / 3) : bytes);
+        // A smaller batch is a better answer to large activations, unless they are a pipeline's, whose cuts allow for
+        // them.
+        bool shrinks = s->options->training && s->options->training->may_shrink && !s->options->chips.pipeline;
+        excess[chip] = fixed[chip] - budget + (shrinks ? MIN(bytes, budget / 3) : bytes);
     }
     for (Tenant *t = (Tenant *)tenants->data; t < (Tenant *)tenants->data + tenants->len; t++)
         t->is_largest = t->keenness != KEEP_STASH && t->bytes >= largest[t->chip];

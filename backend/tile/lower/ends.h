@@ -61,16 +61,16 @@ void send_outputs(Mapper *m);
 // ---- state.c
 
 void make_homes(Mapper *m);
-Mapping *load_state(Mapper *m, const Value *value, int state);
-void store_state(Mapper *m, Value *value, const Mapping *mapping, int state);
+Mapping *load_state(Mapper *m, const Value *value, int index);
+void store_state(Mapper *m, Value *value, const Mapping *mapping, int index);
 // Sends home what may go. `expired` marks the values that nothing will read again; with NULL, the section is over.
 void settle_states(Mapper *m, const bool *expired);
 
 // ---- handovers.c
 
 void add_stash_ports(Mapper *m);
-Mapping *load_handover(Mapper *m, int handover);
-void store_handover(Mapper *m, Mapping *mapping, int handover);
+Mapping *load_handover(Mapper *m, int index);
+void store_handover(Mapper *m, Mapping *mapping, int index);
 // Makes the copies to other chips that are read within the beat, or else those that are read in later ones.
 void send_handovers(Mapper *m, bool beat_ends);
 

@@ -107,9 +107,9 @@ void lower_body(Mapper *outer, Graph *body, Mapping *const *inputs, Mapping *con
 // ends.c and collectives.c
 
 void begin_program(Mapper *m, const ChipPlan *plan);
-void begin_section(Mapper *m, int section);
+void begin_section(Mapper *m, int index);
 // These take the current section's inputs and outputs. The first returns a new mapping.
-Mapping *load_source(Mapper *m, const Value *input);
+Mapping *load_source(Mapper *m, const Value *value);
 void store_sink(Mapper *m, int output);
 // `expired` marks the values that nothing will read again.
 void end_turn(Mapper *m, const bool *expired);

@@ -30,15 +30,22 @@ static void move_state(Mapper *m, const State *state, Mapping *tiles, BufferId p
 }
 
 // Kin lie alike, so that an update moves none of them.
+static const Mapping *home_of_kin(const Mapper *m, const State *state, int chip) {
+    const Ends *ends = m->ends;
+    for (int i = state->kin; i < (int)ends->plan->survey->states->len; i++)
+        if (ends->homes[i] && state_at(m, i)->kin == state->kin && state_chip(ends->plan, i) == chip &&
+            type_same_shape(&state->old->type, &ends->homes[i]->type))
+            return ends->homes[i];
+    return NULL;
+}
+
 static void make_home(Mapper *m, int index) {
     Ends *ends = m->ends;
     const State *state = state_at(m, index);
     const Type *type = &state->old->type;
-    Layout layout = {state_name(m, state), BUFFER_WEIGHT, state_chip(ends->plan, index), last_axis(type), .slots = 1};
-    for (int i = index - 1; i >= state->kin && !layout.like; i--)
-        if (ends->homes[i] && state_at(m, i)->kin == state->kin && state_chip(ends->plan, i) == layout.chip &&
-            type_same_shape(type, &ends->homes[i]->type))
-            layout.like = ends->homes[i];
+    int chip = state_chip(ends->plan, index);
+    Layout layout = {
+        state_name(m, state), BUFFER_WEIGHT, chip, last_axis(type), 1, .like = home_of_kin(m, state, chip)};
     Mapping *home = ends->homes[index] = lay_out(m, type, &layout);
     move_state(m, state, home, assembler_output(m->assembler, state->output), true, assembler_preload);
     for (guint i = 0; i < home->pieces->len; i++) {
@@ -91,7 +98,10 @@ Mapping *load_state(Mapper *m, const Value *value, int index) {
         mapping->at_home = !mirror;
         return mapping;
     }
-    Mapping *mapping = blank_mapping(m, value);
+    Layout layout = {tensor_name(value), BUFFER_ACTIVATION, m->chip, last_axis(&value->type),
+                     .like = home_of_kin(m, state, m->chip)};
+    Mapping *mapping = lay_out(m, &value->type, &layout);
+    mapping->at_home = layout.like != NULL;
     BufferId port = ends->plan->survey->options->training ? assembler_output(m->assembler, state->output)
                                                           : assembler_input(m->assembler, output_of(m, state)->updates);
     assembler_step(m->assembler, STEP_EXCHANGE, "Load state", state_name(m, state), 0);
