@@ -137,3 +137,12 @@ GPtrArray *graph_evaluate(const Graph *graph, Tensor *const *inputs, GError **er
 
 // Two for each multiply-add of a matmul or convolution, and none for any other node.
 double node_flops(const Node *node);
+// The hooks of a node's primitive, with their defaults applied.
+int node_inner_axis(const Node *node, int operand);
+Terms node_terms(const Node *node);
+Box node_reads(const Node *node, int input, const Box *output);
+Box node_affects(const Node *node, int input, const Box *region);
+Dims node_grain(const Node *node);
+// As node_reads and the `localize` hook, for terms [begin, end) alone.
+Box node_reads_terms(const Node *node, int input, const Box *output, int64_t begin, int64_t end);
+void node_localize_terms(const Node *node, const Box *output, int64_t begin, int64_t end, void *attrs);

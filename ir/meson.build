@@ -6,6 +6,7 @@ sources += files(
   'evaluate.c',
   'gradient.c',
   'graph.c',
+  'node.c',
   'ops/add_bias.c',
   'ops/align.c',
   'ops/attention.c',

@@ -133,13 +133,6 @@ static inline bool op_is_view(const Op *op) {
 
 // The hooks with their defaults applied.
 OpWork op_work(const Op *op, const View *inputs, const View *outputs);
-int node_inner_axis(const Node *node, int operand);
-Terms node_terms(const Node *node);
-Box node_reads(const Node *node, int input, const Box *output);
-Box node_affects(const Node *node, int input, const Box *region);
-Dims node_grain(const Node *node);
-// As node_reads and the `localize` hook, for terms [begin, end) alone.
-Box node_reads_terms(const Node *node, int input, const Box *output, int64_t begin, int64_t end);
-void node_localize_terms(const Node *node, const Box *output, int64_t begin, int64_t end, void *attrs);
+
 // The region map, either way, of a primitive whose operands all have one shape.
 Box same_region(const Node *node, int input, const Box *region);

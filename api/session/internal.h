@@ -2,7 +2,7 @@
 // and file.c reads and writes executables.
 #pragma once
 
-#include "api/session/state.h"
+#include "api/session/session.h"
 
 // ---- Gives a result the memory of an earlier one that nobody holds any more. Results that grow with every run, as a
 // decoder's key-value cache does, would otherwise each get fresh pages, and a fault for every one.

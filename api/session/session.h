@@ -2,11 +2,11 @@
 #pragma once
 
 #include "api/session/compile.h"
+#include "api/session/state.h"
 #include "frontend/files/run_value.h"
 #include "frontend/model/model.h"
 
 typedef struct Session Session;
-typedef struct StateSet StateSet;
 
 typedef struct {
     int threads; // 0 for the cores that the process may use
@@ -41,6 +41,9 @@ ThreadPool *session_thread_pool(const Session *session);
 // settles the inputs and outputs. It is cheap, and may be called again (say, once the input files have shown their
 // shapes), which drops whatever was compiled.
 bool session_configure(Session *session, const CompileOptions *options, GError **error);
+// An executable that holds its model takes the flags on state and last positions that it was compiled without: they
+// say how it is run, and change no weights.
+bool session_add_state(Session *session, const CompileOptions *given, GError **error);
 // ValueInfo, without those that are state.
 const GArray *session_inputs(const Session *session);
 const GArray *session_outputs(const Session *session);

@@ -6,7 +6,6 @@
 //   - the tiles of that program's machine.
 #pragma once
 
-#include "api/session/session.h"
 #include "api/session/specialisation.h"
 
 typedef struct {
@@ -29,7 +28,7 @@ typedef struct {
     bool noted;    // the user has been told that it is copied
 } State;
 
-struct StateSet {
+typedef struct {
     GArray *states;             // State
     bool batch_axes;            // see states_start
     GArray *model_inputs;       // ValueInfo: all of them
@@ -42,7 +41,7 @@ struct StateSet {
     int64_t capacity; // of the last padded run since a reset, or 0
     GArray *refusals; // or NULL
     bool noted;       // the user has been told of one
-};
+} StateSet;
 
 // Matches "IN=OUT" patterns against a model's inputs and outputs (ValueInfo).
 StateSet *state_set_new(char *const *pairs, GArray *inputs, const GArray *outputs, GError **error);
@@ -67,10 +66,6 @@ bool states_rewind(StateSet *set, const char *pattern, int64_t count, GError **e
 void states_lose(StateSet *set);
 
 // ---- Compiling
-
-// An executable that holds its model takes the flags on state and last positions that it was compiled without: they
-// say how it is run, and change no weights.
-bool session_add_state(Session *session, const CompileOptions *given, GError **error);
 
 // For a graph that is the whole model: has each output of its input's type update it. Returns a new array of StatePort.
 GArray *states_mark(const StateSet *set, Graph *graph);

@@ -1,9 +1,7 @@
 // Which pixels a window reads, for the codelets that slide one over an image shaped [N, D, H, W, C].
 #pragma once
 
-#include "ir/ops/window.h"
-
-enum { MAX_TAPS = 1 << 20 };
+#include "backend/fused/contractions.h"
 
 typedef struct {
     int64_t image[3], kernel[3], strides[3], dilations[3], pads[3];

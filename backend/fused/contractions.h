@@ -6,6 +6,8 @@
 #include "ir/ops/window.h"
 #include "ir/primitive.h"
 
+enum { MAX_TAPS = 1 << 20 }; // in a window that a codelet slides
+
 // y = activation(product + bias + residual), applied while the result is in registers. The bias [columns] and the
 // residual (shaped like y; it may be y's own memory) follow the other inputs, if present.
 typedef struct {

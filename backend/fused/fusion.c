@@ -2,7 +2,6 @@
 // producers that nobody else reads.
 #include "backend/fused/fusion.h"
 
-#include "backend/codelets/taps.h"
 #include "ir/constant.h"
 #include "ir/ops.h"
 

@@ -9,7 +9,7 @@
 // weights must be dense and evenly sized, which is checked when they are compiled.
 #pragma once
 
-#include "backend/fused/contractions.h"
+#include "backend/fused/weight_formats.h"
 
 // A round of 16 steps of k is five pairs, each followed by a plain step, and one more plain step: 11
 // multiply-adds and 10 additions. Steps after the last whole round are plain.

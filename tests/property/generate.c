@@ -1,6 +1,6 @@
 // Grows a graph step by step. Each step picks an earlier result, most often a recent one, and builds on it.
+#include "tests/property/generate.h"
 #include "ir/tensor/tensor.h"
-#include "tests/property/steps.h"
 
 int64_t draw(Generator *g, int64_t low, int64_t high) {
     build_require(g->b, low <= high, "nothing to draw from");
@@ -13,7 +13,7 @@ bool chance(Generator *g, double probability) {
 
 int64_t draw_size(Generator *g) {
     static const int64_t edges[] = {7, 8, 9, 12, 15, 16, 17, 24, 31, 32, 33, 48, 65};
-    if (g->lazy->large && chance(g, 0.6))
+    if (g->recipe->large && chance(g, 0.6))
         return chance(g, 0.7) ? draw(g, 10, 70) : 16 * draw(g, 1, chance(g, 0.8) ? 8 : 70) + draw(g, -1, 1);
     return chance(g, 0.6) ? draw(g, 1, 6) : edges[draw(g, 0, G_N_ELEMENTS(edges) - 1)];
 }
@@ -76,7 +76,7 @@ static Value *draw_from_pool(Generator *g, Dims dims, bool only_exact) {
             return view;
         }
     }
-    return chance(g, 0.5) ? draw_input(g, g->lazy->dtype, dims) : draw_constant(g, g->lazy->dtype, dims, -1, 1);
+    return chance(g, 0.5) ? draw_input(g, g->recipe->dtype, dims) : draw_constant(g, g->recipe->dtype, dims, -1, 1);
 }
 
 Value *draw_operand(Generator *g, Dims dims) {
@@ -102,8 +102,8 @@ static void first_step(Builder *b, void *data) {
     Dims dims = dims_filled((int)draw(g, 1, 4), 1);
     for (int axis = dims.count - 1; axis >= 0; axis--)
         dims.at[axis] = axis == 0 && dims.count > 2 ? draw(g, 1, 3) : draw_size(g);
-    build_require(b, dims_product(dims) > (g->lazy->large ? 4000 : 1), "too small");
-    g->pool[0] = draw_input(g, g->lazy->dtype, dims);
+    build_require(b, dims_product(dims) > (g->recipe->large ? 4000 : 1), "too small");
+    g->pool[0] = draw_input(g, g->recipe->dtype, dims);
     g->exact[g->count++] = true;
 }
 
@@ -115,8 +115,8 @@ static void next_step(Builder *b, void *data) {
     Value *result = kind->build(g, g->pool[source]);
     build_require(b, count_of(result) > 0 && count_of(result) <= g->most_elements && rank_of(result) <= 5, "unfit");
     build_require(b, count_of(result) > 3 || chance(g, 0.2), "small results lead to dull graphs");
-    g_assert(dtype_of(result) == g->lazy->dtype);
-    if (g->lazy->cut >> g->count & 1)
+    g_assert(dtype_of(result) == g->recipe->dtype);
+    if (g->recipe->cut >> g->count & 1)
         result = draw_input(g, dtype_of(result), dims_of(result));
     g->pool[g->count] = result;
     g->exact[g->count++] = g->result_exact && !kind->rounds;
@@ -126,12 +126,12 @@ static void choose_outputs(Generator *g) {
     Graph *graph = g->b->graph;
     for (int i = 1; i < g->count; i++) {
         bool drawn = chance(g, 0.2) || i == g->count - 1;
-        if ((drawn || g->lazy->shown >> i & 1) && !(g->lazy->hidden >> i & 1))
+        if ((drawn || g->recipe->shown >> i & 1) && !(g->recipe->hidden >> i & 1))
             graph_add_output(graph, graph_printf(graph, "y%d", i), g->pool[i]);
     }
     // Like an optimiser's state, the first input may receive an output.
-    for (guint i = 0; i < graph->outputs->len && !g->lazy->differentiable; i++)
-        if (type_equal(&graph_output(graph, (int)i)->value->type, &g->pool[0]->type) && g->lazy->seed % 4 == 0) {
+    for (guint i = 0; i < graph->outputs->len && !g->recipe->differentiable; i++)
+        if (type_equal(&graph_output(graph, (int)i)->value->type, &g->pool[0]->type) && g->recipe->seed % 4 == 0) {
             graph_output(graph, (int)i)->updates = 0;
             break;
         }
@@ -154,13 +154,13 @@ static void drop_unread_inputs(Graph *graph) {
     }
 }
 
-Graph *generate_graph(const LazyConstant *lazy) {
+Graph *generate_graph(const GraphRecipe *recipe) {
     Graph *graph = graph_new();
     g_autoptr(Builder) b = builder_new(graph);
     b->folds = b->merges = false;
-    g_autoptr(GRand) random = g_rand_new_with_seed(lazy->seed);
-    Generator g = {b, random, lazy, lazy->large ? 50000 : 6000};
-    for (int64_t steps = draw(&g, 4, lazy->large ? MAX_STEPS / 3 : MAX_STEPS); g.count < steps;)
+    g_autoptr(GRand) random = g_rand_new_with_seed(recipe->seed);
+    Generator g = {b, random, recipe, recipe->large ? 50000 : 6000};
+    for (int64_t steps = draw(&g, 4, recipe->large ? MAX_STEPS / 3 : MAX_STEPS); g.count < steps;)
         build_guarded(b, g.count ? next_step : first_step, &g, NULL);
     choose_outputs(&g);
     drop_unread_inputs(graph);

@@ -135,7 +135,7 @@ static Value *select_step(Generator *g, Value *x) {
 // Out to another type and back, with some work in between.
 static Value *cast_step(Generator *g, Value *x) {
     static const DType types[] = {DT_I8, DT_I16, DT_I32, DT_I64, DT_F16, DT_F64, DT_BF16, DT_BOOL};
-    build_require(g->b, !g->lazy->differentiable && g->result_exact, "rounding would jump");
+    build_require(g->b, !g->recipe->differentiable && g->result_exact, "rounding would jump");
     DType dtype = DRAW_FROM(g, types);
     Value *y = build_cast(g->b, times(g, x, 4), dtype);
     if (dtype_kind(dtype) == KIND_SIGNED && chance(g, 0.6)) {
@@ -186,7 +186,7 @@ static Value *gather_step(Generator *g, Value *x) {
 
 static Value *scatter_step(Generator *g, Value *x) {
     static const ScalarOp combiners[] = {OP_COPY, OP_ADD, OP_MUL, OP_MAX, OP_MIN};
-    ScalarOp combine = combiners[draw(g, 0, g->lazy->differentiable ? 1 : 4)];
+    ScalarOp combine = combiners[draw(g, 0, g->recipe->differentiable ? 1 : 4)];
     int axis = draw_axis(g, x);
     Dims dims = dims_of(x);
     dims.at[axis] = chance(g, 0.3) ? dims.at[axis] : draw(g, 1, 5);
@@ -220,7 +220,7 @@ static Value *sort_step(Generator *g, Value *x) {
 
 static Value *draw_weights(Generator *g, Dims dims, int64_t terms) {
     double bound = 1.5 / sqrt((double)terms);
-    return chance(g, 0.6) ? draw_constant(g, g->lazy->dtype, dims, -bound, bound)
+    return chance(g, 0.6) ? draw_constant(g, g->recipe->dtype, dims, -bound, bound)
                           : times(g, draw_operand(g, dims), bound);
 }
 
@@ -250,7 +250,7 @@ static Value *matmul_step(Generator *g, Value *x) {
 }
 
 static Value *widening_matmul_step(Generator *g, Value *x) {
-    build_require(g->b, rank_of(x) >= 2 && !g->lazy->differentiable && g->result_exact, "rounding would jump");
+    build_require(g->b, rank_of(x) >= 2 && !g->recipe->differentiable && g->result_exact, "rounding would jump");
     Value *weights = draw_constant(g, DT_I16, DIMS(dim_of(x, -1), draw_size(g)), -8, 8);
     Value *product = build_widening_matmul(g->b, build_cast(g->b, times(g, x, 8), DT_I16), weights);
     return times(g, build_cast(g->b, product, dtype_of(x)), 1.0 / 256);
@@ -445,7 +445,7 @@ static Value *draw_truth(Generator *g) {
 }
 
 static Value *if_step(Generator *g, Value *x) {
-    build_require(g->b, !g->lazy->differentiable, "control flow has no gradient");
+    build_require(g->b, !g->recipe->differentiable, "control flow has no gradient");
     Value *condition = draw_truth(g), *branches[2][2], *results[2];
     int mark = control_mark(g->b);
     for (int i = 0; i < 4; i++)
@@ -456,7 +456,7 @@ static Value *if_step(Generator *g, Value *x) {
 
 // Runs up to three times, and carries two tensors, which may trade places.
 static Value *loop_step(Generator *g, Value *x) {
-    build_require(g->b, !g->lazy->differentiable, "control flow has no gradient");
+    build_require(g->b, !g->recipe->differentiable, "control flow has no gradient");
     Value *trips = build_binary_number(g->b, OP_MOD, draw_input(g, DT_I32, NO_DIMS), 4),
           *zero = build_number(g->b, trips, 0);
     Value *initial[] = {build_binary(g->b, OP_LESS, zero, trips), zero, x, draw_operand(g, dims_of(x))};

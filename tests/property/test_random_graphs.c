@@ -21,7 +21,7 @@ typedef struct {
     bool half_precision;
 } Setting;
 
-typedef char *(*Property)(const LazyConstant *lazy, const Setting *setting); // describes a fault, or returns NULL
+typedef char *(*Property)(const GraphRecipe *recipe, const Setting *setting); // describes a fault, or returns NULL
 
 static char **floating_inputs(const Graph *graph) {
     g_autoptr(GStrvBuilder) names = g_strv_builder_new();
@@ -31,9 +31,9 @@ static char **floating_inputs(const Graph *graph) {
     return g_strv_builder_end(names);
 }
 
-static Graph *compiled(const LazyConstant *lazy, const Setting *setting, GError **error) {
-    g_autoptr(Graph) graph = generate_graph(lazy);
-    g_auto(GStrv) names = lazy->differentiable ? floating_inputs(graph) : NULL;
+static Graph *compiled(const GraphRecipe *recipe, const Setting *setting, GError **error) {
+    g_autoptr(Graph) graph = generate_graph(recipe);
+    g_auto(GStrv) names = recipe->differentiable ? floating_inputs(graph) : NULL;
     char *disabled[] = {(char *)setting->disabled, NULL};
     PassOptions options = {.optimize = setting->optimize,
                            .disabled = disabled,
@@ -57,53 +57,53 @@ static GPtrArray *run(Graph *graph, const Setting *setting, const GPtrArray *inp
     return run_on_device(graph, &device, setting->optimize, inputs, error);
 }
 
-static char *agrees_with_reference(const LazyConstant *lazy, const Setting *setting) {
+static char *agrees_with_reference(const GraphRecipe *recipe, const Setting *setting) {
     g_autoptr(GError) error = NULL;
     g_autoptr(Graph) plain =
-        compiled(lazy, &(Setting){setting->device, .half_precision = setting->half_precision}, &error);
-    g_autoptr(Graph) graph = plain ? compiled(lazy, setting, &error) : NULL;
+        compiled(recipe, &(Setting){setting->device, .half_precision = setting->half_precision}, &error);
+    g_autoptr(Graph) graph = plain ? compiled(recipe, setting, &error) : NULL;
     if (!graph)
         return g_strdup(error->message);
-    g_autoptr(GPtrArray) inputs = random_inputs(plain, lazy->seed), expected = evaluated(plain, inputs);
+    g_autoptr(GPtrArray) inputs = random_inputs(plain, recipe->seed), expected = evaluated(plain, inputs);
     g_autoptr(GPtrArray) actual = run(graph, setting, inputs, &error);
     if (!actual && setting->cramped && strstr(error->message, "out of tile memory"))
         return NULL; // it does not fit, and says so
-    DType dtype = setting->half_precision ? DT_F16 : lazy->dtype;
+    DType dtype = setting->half_precision ? DT_F16 : recipe->dtype;
     double tolerance = dtype == DT_F64 ? 1e-9 : dtype == DT_F32 ? 2e-4 : 4e-2;
     return actual ? describe_difference(expected, actual, tolerance) : g_strdup(error->message);
 }
 
 // Tries each way to make the graph smaller once, and keeps those with which it still fails.
-static LazyConstant shrunk(LazyConstant lazy, const Setting *setting, Property property) {
+static GraphRecipe shrunk(GraphRecipe recipe, const Setting *setting, Property property) {
     for (int step = 1; step < MAX_STEPS; step++) {
-        LazyConstant smaller = lazy;
+        GraphRecipe smaller = recipe;
         smaller.shown = 1U << step;
         smaller.hidden = ~smaller.shown;
         g_autofree char *fault = property(&smaller, setting);
         if (fault) {
-            lazy = smaller;
+            recipe = smaller;
             break;
         }
     }
     for (int way = 0; way < 2 * MAX_STEPS; way++) {
-        LazyConstant smaller = lazy;
+        GraphRecipe smaller = recipe;
         *(way < MAX_STEPS ? &smaller.hidden : &smaller.cut) |= 1U << (MAX_STEPS - 1 - way % MAX_STEPS);
         g_autofree char *fault = property(&smaller, setting);
         if (fault)
-            lazy = smaller;
+            recipe = smaller;
     }
-    return lazy;
+    return recipe;
 }
 
-static void check(const LazyConstant *lazy, const Setting *setting, Property property) {
-    g_autofree char *found = property(lazy, setting);
+static void check(const GraphRecipe *recipe, const Setting *setting, Property property) {
+    g_autofree char *found = property(recipe, setting);
     if (!found)
         return;
-    LazyConstant smallest = shrunk(*lazy, setting, property);
+    GraphRecipe smallest = shrunk(*recipe, setting, property);
     g_autoptr(Graph) graph = generate_graph(&smallest);
     g_autofree char *fault = property(&smallest, setting), *text = graph_to_text(graph);
-    g_printerr("seed %u, shrunk:\n%s", lazy->seed, text);
-    ck_abort_msg("seed %u on %s, %d%s tiles, -O%d%s, without %s: %s", lazy->seed,
+    g_printerr("seed %u, shrunk:\n%s", recipe->seed, text);
+    ck_abort_msg("seed %u on %s, %d%s tiles, -O%d%s, without %s: %s", recipe->seed,
                  setting->device ? setting->device : "the evaluator", setting->tiles,
                  setting->cramped ? " cramped" : "", setting->optimize, setting->half_precision ? ", fp16" : "",
                  setting->disabled ? setting->disabled : "no pass", fault ? fault : found);
@@ -121,21 +121,21 @@ static void for_each_seed(int repetition, void (*test)(uint32_t seed)) {
         test((uint32_t)(first + repetition * count + i));
 }
 
-static LazyConstant lazy_constant_for(uint32_t seed) {
+static GraphRecipe recipe_for(uint32_t seed) {
     bool differentiable = seed % 3 == 2;
-    return (LazyConstant){seed,
-                          seed % 7 == 5                      ? DT_F64
-                          : seed % 7 == 6 && !differentiable ? DT_F16
-                                                             : DT_F32,
-                          differentiable, seed % 11 == 10};
+    return (GraphRecipe){seed,
+                         seed % 7 == 5                      ? DT_F64
+                         : seed % 7 == 6 && !differentiable ? DT_F16
+                                                            : DT_F32,
+                         differentiable, seed % 11 == 10};
 }
 
 static void check_passes(uint32_t seed) {
-    LazyConstant lazy = lazy_constant_for(seed);
-    check(&lazy, &(Setting){.optimize = true}, agrees_with_reference);
+    GraphRecipe recipe = recipe_for(seed);
+    check(&recipe, &(Setting){.optimize = true}, agrees_with_reference);
     for (const Pass *pass = passes; pass->name; pass++)
         if (!pass->required && pass == pass_named(pass->name))
-            check(&lazy, &(Setting){.optimize = true, .disabled = pass->name}, agrees_with_reference);
+            check(&recipe, &(Setting){.optimize = true, .disabled = pass->name}, agrees_with_reference);
 }
 
 REPEATED_TEST(any_choice_of_passes_keeps_the_outputs, REPETITIONS) {
@@ -148,13 +148,13 @@ static void check_device(uint32_t seed, const char *device, int tiles) {
     for (const Pass *pass = passes; pass->name; pass++)
         if (!pass->required)
             g_ptr_array_add(optional, (char *)pass->name);
-    LazyConstant lazy = lazy_constant_for(seed);
-    check(&lazy, &(Setting){device, tiles, false}, agrees_with_reference);
-    check(&lazy, &(Setting){device, tiles, true}, agrees_with_reference);
-    check(&lazy, &(Setting){device, tiles, true, optional->pdata[seed % optional->len]}, agrees_with_reference);
+    GraphRecipe recipe = recipe_for(seed);
+    check(&recipe, &(Setting){device, tiles, false}, agrees_with_reference);
+    check(&recipe, &(Setting){device, tiles, true}, agrees_with_reference);
+    check(&recipe, &(Setting){device, tiles, true, optional->pdata[seed % optional->len]}, agrees_with_reference);
     // A gradient jumps at each kink, and float16 lands on the other side of one too often.
-    if (lazy.dtype == DT_F32 && !lazy.differentiable && seed % 2 == 0)
-        check(&lazy, &(Setting){device, tiles, true, .half_precision = true}, agrees_with_reference);
+    if (recipe.dtype == DT_F32 && !recipe.differentiable && seed % 2 == 0)
+        check(&recipe, &(Setting){device, tiles, true, .half_precision = true}, agrees_with_reference);
 }
 
 static void check_host(uint32_t seed) {
@@ -169,8 +169,8 @@ static void check_tiles(uint32_t seed) {
     check_device(seed, "mk2", 1);
     check_device(seed, "mk2", 7);
     check_device(seed, "mk2", 1472);
-    LazyConstant lazy = lazy_constant_for(seed);
-    check(&lazy, &(Setting){"mk2", lazy.large ? 64 : 8, true, .cramped = true}, agrees_with_reference);
+    GraphRecipe recipe = recipe_for(seed);
+    check(&recipe, &(Setting){"mk2", recipe.large ? 64 : 8, true, .cramped = true}, agrees_with_reference);
 }
 
 REPEATED_TEST(simulated_devices_agree, REPETITIONS) {
@@ -200,13 +200,13 @@ static double objective(const Graph *forward, uint32_t seed, const GPtrArray *in
     return sum;
 }
 
-static char *matches_central_difference(const LazyConstant *lazy, const Setting *setting) {
+static char *matches_central_difference(const GraphRecipe *recipe, const Setting *setting) {
     g_autoptr(GError) error = NULL;
-    g_autoptr(Graph) forward = generate_graph(lazy), graph = compiled(lazy, setting, &error);
+    g_autoptr(Graph) forward = generate_graph(recipe), graph = compiled(recipe, setting, &error);
     if (!graph)
         return g_strdup(error->message);
-    g_autoptr(GPtrArray) inputs = random_inputs(graph, lazy->seed), outputs = evaluated(graph, inputs);
-    g_autoptr(GPtrArray) direction = random_inputs(forward, lazy->seed + 1);
+    g_autoptr(GPtrArray) inputs = random_inputs(graph, recipe->seed), outputs = evaluated(graph, inputs);
+    g_autoptr(GPtrArray) direction = random_inputs(forward, recipe->seed + 1);
     double slope = 0;
     for (guint i = 0, gradient = forward->outputs->len; i < forward->inputs->len; i++)
         if (dtype_is_float(dtype_of(graph_input(forward, (int)i))))
@@ -215,8 +215,8 @@ static char *matches_central_difference(const LazyConstant *lazy, const Setting 
     static const double steps[] = {1e-6, 1e-8};
     double measured = 0;
     for (size_t i = 0; i < G_N_ELEMENTS(steps); i++) {
-        measured = objective(forward, lazy->seed, inputs, direction, steps[i]) -
-                   objective(forward, lazy->seed, inputs, direction, -steps[i]);
+        measured = objective(forward, recipe->seed, inputs, direction, steps[i]) -
+                   objective(forward, recipe->seed, inputs, direction, -steps[i]);
         measured /= 2 * steps[i];
         if (fabs(measured - slope) <= 1e-4 * fmax(1, fabs(measured)))
             return NULL;
@@ -225,7 +225,7 @@ static char *matches_central_difference(const LazyConstant *lazy, const Setting 
 }
 
 static void check_gradients(uint32_t seed) {
-    check(&(LazyConstant){seed, DT_F64, true}, &(Setting){.optimize = true}, matches_central_difference);
+    check(&(GraphRecipe){seed, DT_F64, true}, &(Setting){.optimize = true}, matches_central_difference);
 }
 
 REPEATED_TEST(gradients_match_central_differences, REPETITIONS) {
@@ -257,9 +257,9 @@ static char *canonical(const char *text) {
     return g_regex_replace_eval(label, text, -1, 0, 0, renumber, &(Numbering){numbers}, NULL);
 }
 
-static char *parses_back(const LazyConstant *lazy, const Setting *setting) {
+static char *parses_back(const GraphRecipe *recipe, const Setting *setting) {
     g_autoptr(GError) error = NULL;
-    g_autoptr(Graph) graph = compiled(lazy, setting, &error);
+    g_autoptr(Graph) graph = compiled(recipe, setting, &error);
     g_autofree char *text = graph ? graph_to_text(graph) : NULL;
     g_autoptr(Graph) again = text ? graph_parse(text, &error) : NULL;
     if (!again || !graph_verify(again, &error))
@@ -269,8 +269,8 @@ static char *parses_back(const LazyConstant *lazy, const Setting *setting) {
 }
 
 static void check_text(uint32_t seed) {
-    LazyConstant lazy = lazy_constant_for(seed);
-    check(&lazy, &(Setting){.optimize = true}, parses_back);
+    GraphRecipe recipe = recipe_for(seed);
+    check(&recipe, &(Setting){.optimize = true}, parses_back);
 }
 
 REPEATED_TEST(the_text_form_parses_back, REPETITIONS) {
@@ -280,8 +280,8 @@ REPEATED_TEST(the_text_form_parses_back, REPETITIONS) {
 TEST(the_default_seeds_reach_every_primitive) {
     g_autoptr(GHashTable) seen = g_hash_table_new(g_str_hash, g_str_equal);
     for (uint32_t seed = 0; seed < REPETITIONS * DEFAULT_SEEDS; seed++) {
-        LazyConstant lazy = lazy_constant_for(seed);
-        g_autoptr(Graph) graph = generate_graph(&lazy);
+        GraphRecipe recipe = recipe_for(seed);
+        g_autoptr(Graph) graph = generate_graph(&recipe);
         FOR_EACH_NODE (node, graph)
             g_hash_table_add(seen, (char *)node->op.primitive->name);
     }

@@ -1,6 +1,7 @@
 // Direct convolution: a matrix product whose rows are output pixels, read through a table with a pointer for each
 // tap. Taps in the padding point at a row of zeros, so nothing is copied.
 #include "backend/codelets/codelets.h"
+#include "backend/codelets/matmul/multiply.h"
 #include "backend/codelets/matmul/pairwise.h"
 #include "backend/codelets/taps.h"
 

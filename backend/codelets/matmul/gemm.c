@@ -1,5 +1,6 @@
 // Matrix products over packed weights.
 #include "backend/codelets/codelets.h"
+#include "backend/codelets/matmul/multiply.h"
 #include "backend/codelets/matmul/pairwise.h"
 
 typedef struct {

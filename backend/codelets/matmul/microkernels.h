@@ -2,7 +2,7 @@
 // registers. A strip is a column of such microtiles, which all read the same panel of b.
 #pragma once
 
-#include "backend/codelets/matmul/multiply.h"
+#include "backend/codelets/matmul/matmul.h"
 
 enum {
     MAX_VECTORS = 8,

@@ -1,4 +1,5 @@
 // Cuts a product into chunks of k that suit the caches, and each chunk into strips.
+#include "backend/codelets/matmul/multiply.h"
 #include "backend/codelets/matmul/microkernels.h"
 #include "backend/codelets/matmul/pairwise.h"
 
@@ -164,7 +165,7 @@ void multiply(const Matmul *product) {
     int64_t depth = p.segments * p.depth;
 
     if (HAS_PAIRWISE_MATMUL && p.corrections)
-        multiply_pairwise(&p);
+        multiply_pairwise(&p, multiply);
     else if ((p.rows > MICROTILE_ROWS || p.narrow.layout) && (depth > LONGEST_CHUNK || p.rows * depth > PACKING_FLOATS))
         multiply_in_chunks(&p, MIN(PACKING_FLOATS / p.rows / PANEL * PANEL, LONGEST_CHUNK));
     else

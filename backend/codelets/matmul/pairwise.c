@@ -13,6 +13,7 @@ typedef struct {
     int64_t microtiles, low, tall; // `tall` microtiles have one row more than `low`
     float extras[MOST_BLOCK_ROWS], unscales[MOST_BLOCK_ROWS];
     int plain_rows[MOST_BLOCK_ROWS], plain_count;
+    void (*plainly)(const Matmul *);
 } Chunk;
 
 // ---- Packing
@@ -300,7 +301,7 @@ static void add_plain_rows(const Chunk *c, const int *rows, int count) {
     for (int64_t column = 0; column < p->columns; column += COLUMNS) {
         plain.c_stride = plain.columns = MIN(COLUMNS, p->columns - column);
         skip_weights(&plain, 0, column ? COLUMNS / PANEL : 0);
-        multiply(&plain);
+        c->plainly(&plain);
         for (int r = 0; r < count; r++)
             for (int64_t i = 0; i < plain.columns; i++)
                 p->c[rows[r] * p->c_stride + column + i] += plain.c[r * plain.c_stride + i];
@@ -324,9 +325,9 @@ static void multiply_block(Chunk *c, int64_t rows) {
         }
 }
 
-static void multiply_chunk(Matmul p, int64_t first, int64_t depth, const char *next) {
+static void multiply_chunk(Matmul p, int64_t first, int64_t depth, const char *next, void (*plainly)(const Matmul *)) {
     Chunk c;
-    c.product = &p, c.first = first, c.depth = depth, c.next = next;
+    c.product = &p, c.first = first, c.depth = depth, c.next = next, c.plainly = plainly;
     int64_t most = PAIRWISE_BLOCK_FLOATS / round_up(depth, PAIRWISE_ROUND);
     for (int64_t blocks = ceil_div(p.rows, most); blocks > 0; blocks--) {
         int64_t rows = p.rows / blocks;
@@ -338,7 +339,7 @@ static void multiply_chunk(Matmul p, int64_t first, int64_t depth, const char *n
     }
 }
 
-void multiply_pairwise(const Matmul *whole) {
+void multiply_pairwise(const Matmul *whole, void (*plainly)(const Matmul *)) {
     int64_t depth = whole->segments * whole->depth, chunks = pairwise_chunks(depth);
     for (int64_t chunk = 0; chunk < chunks; chunk++) {
         int64_t first = pairwise_chunk_start(depth, chunk), end = pairwise_chunk_start(depth, chunk + 1);
@@ -351,7 +352,7 @@ void multiply_pairwise(const Matmul *whole) {
             p.start = p.c;
             p.start_stride = p.c_stride;
         }
-        multiply_chunk(p, first, end - first, weights_after(*whole, end));
+        multiply_chunk(p, first, end - first, weights_after(*whole, end), plainly);
     }
 }
 

@@ -1,7 +1,8 @@
 // The pairwise form of the matrix product. Only AVX-512 has the registers, and the room in its decoder, to gain by it.
 #pragma once
 
-#include "backend/codelets/matmul/multiply.h"
+#include "backend/codelets/matmul/matmul.h"
+#include "backend/fused/contractions.h"
 #include "backend/fused/pairwise.h"
 #include "backend/program/kernel.h"
 
@@ -26,8 +27,8 @@ enum {
 #define multiply_pairwise ISA(multiply_pairwise)
 
 // As `multiply` but for the activation's loop, for a product with a table, corrections, and room to pack
-// PAIRWISE_PACKING_FLOATS.
-void multiply_pairwise(const Matmul *whole);
+// PAIRWISE_PACKING_FLOATS. Rows that would lose precision go to `plainly`.
+void multiply_pairwise(const Matmul *whole, void (*plainly)(const Matmul *));
 
 INLINE bool can_go_pairwise(const Kernel *kernel, const Epilogue *epilogue) {
     return HAS_PAIRWISE_MATMUL && epilogue->corrections && has_dense_panels(&kernel->operands[1]);

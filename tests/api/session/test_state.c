@@ -1,5 +1,5 @@
 // State: outputs that become the next run's inputs.
-#include "api/session/state.h"
+#include "api/session/session.h"
 #include "tests/support/sessions.h"
 
 static const char *const devices[] = {"host", "mk2"};

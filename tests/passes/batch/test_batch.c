@@ -43,8 +43,8 @@ static bool assert_batches(const Graph *one, Graph *many, uint32_t shared, uint3
 
 REPEATED_TEST(random_graphs_give_each_copy_its_own_results, 8) {
     for (uint32_t seed = _i * SEEDS; seed < (uint32_t)(_i + 1) * SEEDS; seed++) {
-        LazyConstant lazy = {seed, DT_F32};
-        g_autoptr(Graph) one = generate_graph(&lazy), many = generate_graph(&lazy);
+        GraphRecipe recipe = {seed, DT_F32};
+        g_autoptr(Graph) one = generate_graph(&recipe), many = generate_graph(&recipe);
         for (int i = 0; i < (int)many->outputs->len; i++)
             graph_output(many, i)->updates = -1; // as in an imported graph
         assert_batches(one, many, seed % 2 ? seed * 2654435761U >> 8 : 0, seed, 1e-5);
