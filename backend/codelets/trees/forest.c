@@ -4,8 +4,7 @@
 // - A small tree is swept: every branch is tested for a vector of rows, in order, and moves those that stand at it.
 // - An oblivious tree needs one test for each level.
 // - Below its top, a large one is walked a level at a time, by a list of the rows that have not reached a leaf. Their
-// loads do not wait
-//   for each other. A few rows walk many trees at once instead.
+//   loads do not wait for each other. A few rows walk many trees at once instead.
 //
 // Every row adds its leaves in the trees' order.
 #include "ir/ops/forest.h"
