@@ -36,10 +36,10 @@ static double spill_cycles(const Survey *s, const Run *run, int64_t excess) {
 static double run_cycles(const Survey *s, const Run *run, int later, int64_t budget, bool *recomputes) {
     const Load *load = &run->load;
     int64_t in_flight = s->options->chips.pipeline ? 2 * later + 1 : 1;
-    int64_t room = budget - load->fixed_bytes - transient_bytes(run->largest_bytes);
+    int64_t inputs = (load->saved_bytes > 0 ? in_flight : 1) * run->entering_bytes; // stashed in either case
+    int64_t room = budget - load->fixed_bytes - inputs - transient_bytes(run->largest_bytes);
     double stashing = spill_cycles(s, run, in_flight * load->saved_bytes - room);
-    double recomputing =
-        load->forward_cycles + spill_cycles(s, run, load->saved_bytes + in_flight * run->entering_bytes - room);
+    double recomputing = load->forward_cycles + spill_cycles(s, run, load->saved_bytes - room);
     // What is recomputed is all live at once, so the leanest plan spills instead.
     *recomputes = budget > 0 && in_flight > 1 && load->saved_bytes > 0 &&
                   (recomputing < stashing || (s->options->training && s->options->training->recompute));
