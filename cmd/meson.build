@@ -40,4 +40,9 @@ check_sources = files(
 )
 command_sources += check_sources
 subdir('report/page')
-tessera = executable('tessera', command_sources, dependencies: [core_dep, dependency('libexif')], install: not get_option('wheel'))
+# Only the program reads these formats, and a wheel does not hold it.
+media_deps = []
+foreach name : ['libexif', 'sndfile']
+  media_deps += dependency(name, required: not get_option('wheel'), disabler: true)
+endforeach
+tessera = executable('tessera', command_sources, dependencies: [core_dep, media_deps], install: not get_option('wheel'))

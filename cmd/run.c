@@ -7,22 +7,26 @@
 #include "ir/support/files.h"
 
 #include <glob.h>
+#include <math.h>
+#include <unistd.h>
 
 enum { DEFAULT_TOP = 5 };
 
 static char *out_path, *labels_path, *state_path;
 static char **shown, **each;
 static int64_t top;
+static bool as_json;
 
 static const Flag flags[] = {
     {"out", 'o', FLAG_TEXT, &out_path, "FILE|DIR/",
-     "write the outputs: to an .npz; one of them to an .npy, .pb or .png; or to DIR/output_N.pb"},
+     "write the outputs: to an .npz; one of them to an .npy, .pb, .png or .wav; or to DIR/output_N.pb"},
     {"show", 0, FLAG_LIST, &shown, "VALUE", "print any value of the model, by its ONNX name"},
     {"top", 0, FLAG_INTEGER, &top, "N", "print the N best classes, with their probabilities and scores", 1, INT32_MAX},
-    {"labels", 0, FLAG_TEXT, &labels_path, "FILE", "the classes' names, one a line or in JSON"},
+    {"labels", 0, FLAG_TEXT, &labels_path, "FILE", "the classes' names, one a line or in JSON (default: those that the model was trained with)"},
     {"each", 0, FLAG_LIST, &each, "[NAME=]FILE...",
      "run once for each of these files, or each in a folder, on one load of the model; -o DIR/ then gets an .npz named "
      "after each"},
+    {"json", 0, FLAG_SWITCH, &as_json, NULL, "print a line of JSON for each run, in place of text"},
     {"save-state", 0, FLAG_TEXT, &state_path, "FILE.npz",
      "write the state after the last run; -i FILE.npz goes on from it"},
     {NULL},
@@ -32,12 +36,14 @@ typedef struct {
     Runner *runner;
     Runner *probe; // the same model cut at the inner values that --show names, or NULL
     char **labels;
+    char **remembered; // the classes that the model names, or NULL
 } Job;
 
 static void job_clear(Job *job) {
     g_clear_pointer(&job->runner, runner_free);
     g_clear_pointer(&job->probe, runner_free);
     g_strfreev(job->labels);
+    g_strfreev(job->remembered);
 }
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Job, job_clear)
 
@@ -106,17 +112,59 @@ static bool open_probe(Job *job, GError **error) {
     return true;
 }
 
-static bool print_classes(const Job *job, GError **error) {
+// `rows` is as for print_top.
+static bool print_classes(const Job *job, json_t *rows, GError **error) {
     for (int i = 0; i < runner_output_count(job->runner); i++) {
         const RunValue *output = runner_result(job->runner, i);
-        if (output->kind == RUN_VALUE_TENSOR && dtype_kind(output->tensor->type.dtype) & KIND_NUMBER)
-            return print_top(runner_output(job->runner, i)->name, output->tensor, top ? top : DEFAULT_TOP, job->labels,
-                             error);
+        if (output->kind != RUN_VALUE_TENSOR || !(dtype_kind(output->tensor->type.dtype) & KIND_NUMBER))
+            continue;
+        bool recalls = !job->labels && job->remembered && g_strv_length(job->remembered) == class_count(output->tensor);
+        return print_top(runner_output(job->runner, i)->name, output->tensor, top ? top : DEFAULT_TOP,
+                         recalls ? job->remembered : job->labels, rows, error);
     }
     return fail(error, "%s: --top needs an output of numbers", job->runner->path);
 }
 
-static bool run_once(const Job *job, const char *path, GError **error) {
+static bool classifies(const Job *job) {
+    return top || job->labels;
+}
+
+// Results that go to a terminal must not land on the line of progress.
+static void make_way_for_results(void) {
+    if (isatty(STDOUT_FILENO))
+        progress_end();
+}
+
+static bool print_results(const Job *job, const char *path, GError **error) {
+    for (int i = 0; i < runner_output_count(job->runner); i++) {
+        const char *name = runner_output(job->runner, i)->name;
+        if ((!path && !classifies(job)) || (shown && g_strv_contains((const char *const *)shown, name)))
+            print_value(name, runner_result(job->runner, i));
+    }
+    return show_states(job, error) && (!classifies(job) || print_classes(job, NULL, error));
+}
+
+static bool record_results(const Job *job, const char *path, json_t *record, GError **error) {
+    json_t *outputs = json_object();
+    json_object_set_new(record, "outputs", outputs);
+    for (int i = 0; i < runner_output_count(job->runner); i++) {
+        g_autofree char *name = g_utf8_make_valid(runner_output(job->runner, i)->name, -1);
+        json_object_set_new(outputs, name, value_to_json(runner_result(job->runner, i), !path && !classifies(job)));
+    }
+    if (!classifies(job))
+        return true;
+    json_object_set_new(record, "top", json_array());
+    return print_classes(job, json_object_get(record, "top"), error);
+}
+
+static void print_record(const json_t *record) {
+    make_way_for_results();
+    json_dumpf(record, stdout, 0);
+    putchar('\n');
+}
+
+// With --json, the results go into `record`, which is otherwise NULL.
+static bool run_once(const Job *job, const char *path, json_t *record, GError **error) {
     if (!runner_bind(job->runner, error))
         return false;
     if (given_inputs.normalize && !job->runner->has_picture)
@@ -126,17 +174,27 @@ static bool run_once(const Job *job, const char *path, GError **error) {
         return false;
     for (int i = 0; job->probe && i < runner_output_count(job->probe); i++)
         print_value(runner_output(job->probe, i)->name, runner_result(job->probe, i));
+    double start = seconds_now();
     if (!runner_run(job->runner, error))
         return false;
+    if (record)
+        json_object_set_new(record, "ms", json_real(round((seconds_now() - start) * 1e6) / 1e3));
+    make_way_for_results();
+    if (!(record ? record_results(job, path, record, error) : print_results(job, path, error)) ||
+        (path && !outputs_write(job->runner, path, error)))
+        return false;
+    if (record && path)
+        json_object_set_new(record, "written", text_to_json(path));
+    return true;
+}
 
-    bool classify = top || job->labels;
-    for (int i = 0; i < runner_output_count(job->runner); i++) {
-        const char *name = runner_output(job->runner, i)->name;
-        if ((!path && !classify) || (shown && g_strv_contains((const char *const *)shown, name)))
-            print_value(name, runner_result(job->runner, i));
-    }
-    return show_states(job, error) && (!classify || print_classes(job, error)) &&
-           (!path || outputs_write(job->runner, path, error));
+static bool run_alone(const Job *job, GError **error) {
+    json_auto_t *record = as_json ? json_object() : NULL;
+    bool ran = profile_check_path(error) && (!out_path || outputs_check_path(job->runner, out_path, error)) &&
+               run_once(job, out_path, record, error);
+    if (ran && record)
+        print_record(record);
+    return ran;
 }
 
 // A pattern for the files that a word stands for, or NULL if it stands for itself. The shell does not expand
@@ -212,19 +270,50 @@ static GHashTable *names_in_use(char **arguments, size_t prefix_length) {
     return taken;
 }
 
-static bool run_file(const Job *job, const char *argument, const char *file, const char *path, bool first,
-                     GError **error) {
+// One of the runs of --each.
+typedef struct {
+    const char *argument, *file;
+    const char *path; // for its results, or NULL
+    guint number, count; // from 1
+} Turn;
+
+// On a terminal, the lines themselves show how far the work is.
+static void print_file_line(const Turn *turn, const char *written) {
+    make_way_for_results();
+    fputs(style(stdout, STYLE_DIM), stdout);
+    if (isatty(STDOUT_FILENO))
+        printf("[%u/%u] ", turn->number, turn->count);
+    printf("%s%s%s%s\n", printable(turn->file), written ? " -> " : "", printable(written), style(stdout, STYLE_PLAIN));
+}
+
+static bool run_file(const Job *job, const Turn *turn, json_t *record, GError **error) {
+    bool first = turn->number == 1, has_heading = !turn->path || shown || classifies(job);
     // What one file gave must not stand in for what the next one lacks.
     g_hash_table_remove_all(job->runner->given);
     bool read = inputs_read_all(job->runner, error);
     for (int i = 0; !first && i < tessera_state_count(job->runner->handle); i++) // -i gives only its first contents
         g_hash_table_remove(job->runner->given, tessera_state_name(job->runner->handle, i));
-    read = read && inputs_read(job->runner, argument, error);
-    if (read && (!path || shown || top || job->labels))
-        printf("%s%s%s\n", style(stdout, STYLE_DIM), printable(file), style(stdout, STYLE_PLAIN));
-    bool ran = read && (!path || outputs_check_path(job->runner, path, error)) && run_once(job, path, error);
+    read = read && inputs_read(job->runner, turn->argument, error);
+    if (read && !record && has_heading)
+        print_file_line(turn, NULL);
+    progress("[%u/%u] %s", turn->number, turn->count, turn->file);
+    bool ran = read && (!turn->path || outputs_check_path(job->runner, turn->path, error)) &&
+               run_once(job, turn->path, record, error);
     if (read && !ran)
-        g_prefix_error(error, "%s: ", file);
+        g_prefix_error(error, "%s: ", turn->file);
+    if (ran && !record && !has_heading)
+        print_file_line(turn, turn->path);
+    return ran;
+}
+
+static bool take_turn(const Job *job, const Turn *turn, GError **error) {
+    json_auto_t *record = as_json ? json_pack("{so}", "file", text_to_json(turn->file)) : NULL;
+    bool ran = run_file(job, turn, record, error);
+    if (record && !ran)
+        json_object_set_new(record, "error", text_to_json((*error)->message));
+    if (record)
+        print_record(record);
+    fflush(stdout);
     return ran;
 }
 
@@ -240,11 +329,13 @@ static bool run_each(const Job *job, char **more_files, GError **error) {
         return false;
     g_autoptr(GHashTable) taken = names_in_use(arguments, prefix_length);
     int failures = 0;
+    guint count = g_strv_length(arguments);
+    job->runner->shares_progress = true;
     for (char **argument = arguments; *argument; argument++) {
         const char *file = *argument + prefix_length;
         g_autofree char *path = out_path ? result_path(file, taken) : NULL;
         g_autoptr(GError) cause = NULL;
-        if (!run_file(job, *argument, file, path, argument == arguments, &cause)) {
+        if (!take_turn(job, &(Turn){*argument, file, path, argument - arguments + 1, count}, &cause)) {
             if (has_state(job)) {
                 g_propagate_error(error, g_steal_pointer(&cause));
                 return false;
@@ -253,10 +344,14 @@ static bool run_each(const Job *job, char **more_files, GError **error) {
             failures++;
         }
     }
-    return !failures || fail(error, "%d of %u inputs failed", failures, g_strv_length(arguments));
+    progress_end();
+    return !failures || fail(error, "%d of %u inputs failed", failures, count);
 }
 
 static bool run(char **operands, GError **error) {
+    if (as_json && (shown || flag_given("profile")))
+        return usage_error(error, "--json does not go with %s",
+                           shown ? "--show; --output chooses values" : "--profile; `bench --json` does");
     g_auto(Job) job = {runner_open(operands[0], error)};
     if (!job.runner || !open_probe(&job, error))
         return false;
@@ -268,10 +363,8 @@ static bool run(char **operands, GError **error) {
     job.labels = labels_path ? read_labels(labels_path, error) : NULL;
     if (labels_path && !job.labels)
         return false;
-    bool ran = each || operands[1]
-                   ? run_each(&job, operands + 1, error)
-                   : profile_check_path(error) && (!out_path || outputs_check_path(job.runner, out_path, error)) &&
-                         run_once(&job, out_path, error);
+    job.remembered = recall_classes(session_summary(job.runner->session)->metadata);
+    bool ran = each || operands[1] ? run_each(&job, operands + 1, error) : run_alone(&job, error);
     return ran && (!state_path || save_state(&job, error)) && profile_steps(job.runner, 0, NULL, error);
 }
 

@@ -7,11 +7,13 @@ const FlagGroup input_flags = {
     "Inputs",
     (const Flag[]){
         {"input", 'i', FLAG_LIST, &given_inputs.arguments, "[NAME=]FILE",
-         "an input: NAME=FILE (.npy, .pb or a picture), NAME=1,2,3, a bare FILE where the model has one input, an .npz "
+         "an input: NAME=FILE (.npy, .pb, a picture or a sound), NAME=1,2,3, a bare FILE where the model has one input, an .npz "
          "of named arrays, or a folder of input_N.pb; its shape fixes open dimensions"},
         {"normalize", 0, FLAG_TEXT, &given_inputs.normalize, "imagenet|MEAN:DEV",
          "an image's values run from 0 to 1; subtract a mean and divide by a deviation, each one number or one for "
-         "each channel, as in 0.5,0.5,0.5:0.2"},
+         "each channel, as in 0.5,0.5,0.5:0.2 (default: what the model was trained with)"},
+        {"sample-rate", 0, FLAG_INTEGER, &given_inputs.sample_rate, "HZ",
+         "the rate of the model's sound: a file at another is refused, and -o FILE.wav is written at it", 1, 1 << 24},
         {NULL},
     },
 };

@@ -4,10 +4,9 @@
 #include "ir/support/files.h"
 
 #include <inttypes.h>
-#include <jansson.h>
 #include <math.h>
 
-static char **labels_from_json(const char *text, GError **error) {
+char **labels_from_json(const char *text, GError **error) {
     json_error_t problem;
     json_auto_t *root = json_loads(text, 0, &problem);
     if (!root) {
@@ -68,8 +67,14 @@ static int compare_candidates(const void *first, const void *second) {
     return order ? order : (a->index > b->index) - (a->index < b->index);
 }
 
+static json_t *candidate_to_json(const Candidate *candidate, double share, char **labels) {
+    return json_pack("{sI so* so? so?}", "class", (json_int_t)candidate->index, "label",
+                     labels ? text_to_json(labels[candidate->index]) : NULL, "probability", json_real(share), "score",
+                     json_real(candidate->score));
+}
+
 // Scores that are already probabilities are shown as they are, and all others through a softmax.
-static void print_row(Candidate *row, int64_t classes, int64_t count, char **labels) {
+static void print_row(Candidate *row, int64_t classes, int64_t count, char **labels, json_t *list) {
     qsort(row, classes, sizeof *row, compare_candidates);
     double sum = 0, exp_sum = 0;
     for (int64_t i = 0; i < classes; i++) {
@@ -79,17 +84,31 @@ static void print_row(Candidate *row, int64_t classes, int64_t count, char **lab
     bool probabilities = row[classes - 1].score >= 0 && fabs(sum - 1) < 0.01;
     for (int64_t i = 0; i < MIN(count, classes); i++) {
         double share = probabilities ? row[i].score : exp(row[i].score - row[0].score) / exp_sum;
-        printf("  %5.1f%%  %10.5g  %5" PRId64 "%s%s\n", 100 * share, row[i].score, row[i].index, labels ? "  " : "",
+        if (list)
+ json_array_append_new(list, candidate_to_json(&row[i], share, labels));
+ else
+ printf("  %5.1f%%  %10.5g  %5" PRId64 "%s%s\n", 100 * share, row[i].score, row[i].index, labels ? "  " : "",
                labels ? printable(labels[row[i].index]) : "");
     }
 }
 
-bool print_top(const char *name, const Tensor *scores, int64_t count, char **labels, GError **error) {
+int64_t class_count(const Tensor *scores) {
     // Some classifiers end in [batch, classes, 1, 1].
     int axis = scores->type.rank - 1;
     while (axis > 1 && scores->type.dims[axis] == 1)
         axis--;
-    int64_t classes = axis < 0 ? 1 : scores->type.dims[axis], total = type_count(&scores->type);
+    return axis < 0 ? 1 : scores->type.dims[axis];
+}
+
+static void print_heading(const char *name, int64_t row, int64_t rows) {
+    printf("%s%s%s", style(stdout, STYLE_BOLD), printable(name), style(stdout, STYLE_PLAIN));
+    if (rows > 1)
+        printf("[%" PRId64 "]", row);
+    puts(":");
+}
+
+bool print_top(const char *name, const Tensor *scores, int64_t count, char **labels, json_t *rows, GError **error) {
+    int64_t classes = class_count(scores), total = type_count(&scores->type);
     if (labels && g_strv_length(labels) != classes)
         return fail(error, "--labels has %u names, and output '%s' has %" PRId64 " classes", g_strv_length(labels),
                     name, classes);
@@ -98,13 +117,14 @@ bool print_top(const char *name, const Tensor *scores, int64_t count, char **lab
         return false;
     Candidate *row = (Candidate *)g_bytes_get_data(room, NULL);
     for (int64_t start = 0; start < total; start += classes) {
-        printf("%s%s%s", style(stdout, STYLE_BOLD), printable(name), style(stdout, STYLE_PLAIN));
-        if (total > classes)
-            printf("[%" PRId64 "]", start / classes);
-        puts(":");
+        json_t *list = rows ? json_array() : NULL;
+        if (rows)
+            json_array_append_new(rows, list);
+        else
+            print_heading(name, start / classes, total / classes);
         for (int64_t i = 0; i < classes; i++)
             row[i] = (Candidate){tensor_double(scores, start + i), i};
-        print_row(row, classes, count, labels);
+        print_row(row, classes, count, labels, list);
     }
     return true;
 }

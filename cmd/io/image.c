@@ -25,6 +25,11 @@ typedef struct {
     bool swaps, reverses[2];
 } Orientation;
 
+// The part of a stored picture that is used, in shares of its height and of its width.
+typedef struct {
+    double start[2], length[2];
+} Crop;
+
 // A camera stores its sensor's rows, and says in the EXIF data which way up it was held.
 static Orientation read_orientation(GBytes *tiff) {
     static const Orientation by_tag[] = {
@@ -129,54 +134,92 @@ static void add_weighted(float *sums, const Tensor *source, int64_t first, int64
             sums[i] += weight * ((const float *)source->data)[first + i];
 }
 
-// Linear interpolation along one axis. When shrinking, the triangle widens to cover every source pixel.
-static Tensor *resample(const Tensor *source, int axis, int64_t size, GError **error) {
+// The source pixels that one result pixel is made of.
+typedef struct {
+    int64_t first, end;
+    const float *weights;
+    float total;
+} Taps;
+
+// Linear interpolation. When shrinking, the triangle widens to cover every source pixel. Returns all the weights.
+static float *find_taps(Taps *taps, int64_t size, int64_t old_size, double start, double length) {
+    double scale = length * (double)old_size / (double)size, radius = fmax(scale, 1);
+    float *weights = g_new(float, size * (int64_t)(2 * radius + 3)), *weight = weights;
+    for (int64_t i = 0; i < size; i++) {
+        double centre = start * (double)old_size + ((double)i + 0.5) * scale;
+        taps[i] = (Taps){MAX(0, (int64_t)(centre - radius)), MIN(old_size, (int64_t)ceil(centre + radius)), weight};
+        for (int64_t at = taps[i].first; at < taps[i].end; at++, weight++)
+            taps[i].total += *weight = (float)fmax(0, 1 - fabs((double)at + 0.5 - centre) / radius);
+    }
+    return weights;
+}
+
+static Tensor *resample(const Tensor *source, int axis, int64_t size, const Crop *crop, GError **error) {
     Type type = type_make(DT_F32, type_dims(&source->type));
     type.dims[axis] = size;
     Tensor *result = tensor_new(&type, error);
+    if (!result)
+        return NULL;
     int64_t old_size = source->type.dims[axis], lines = axis == ROWS ? 1 : type.dims[ROWS];
     int64_t length = tensor_view(source).strides[axis];
-    double scale = (double)old_size / (double)size, radius = fmax(scale, 1);
-    for (int64_t i = 0; result && i < lines * size; i++) {
-        float *sums = (float *)result->data + i * length;
-        double centre = ((double)(i % size) + 0.5) * scale, total = 0;
-        int64_t end = MIN(old_size, (int64_t)ceil(centre + radius));
-        for (int64_t at = MAX(0, (int64_t)(centre - radius)); at < end; at++) {
-            float weight = (float)fmax(0, 1 - fabs((double)at + 0.5 - centre) / radius);
-            add_weighted(sums, source, (i / size * old_size + at) * length, length, weight);
-            total += weight;
+    g_autofree Taps *taps = g_new(Taps, size);
+    g_autofree float *weights G_GNUC_UNUSED = find_taps(taps, size, old_size, crop->start[axis], crop->length[axis]);
+    float *sums = result->data;
+    for (int64_t line = 0; line < lines; line++)
+        for (const Taps *t = taps; t < taps + size; t++, sums += length) {
+            for (int64_t at = t->first; at < t->end; at++)
+                add_weighted(sums, source, (line * old_size + at) * length, length, t->weights[at - t->first]);
+            for (int64_t k = 0; k < length; k++)
+                sums[k] /= t->total;
         }
-        for (int64_t k = 0; k < length; k++)
-            sums[k] /= (float)total;
-    }
     return result;
 }
 
 // To the size that `target` has once it is upright.
-static Tensor *resize(const Tensor *pixels, const View *target, const Orientation *orientation, GError **error) {
+static Tensor *resize(const Tensor *pixels, const View *target, const Orientation *orientation, const Crop *crop,
+                      GError **error) {
     const int64_t *dims = target->type.dims;
-    g_autoptr(Tensor) shorter = resample(pixels, ROWS, dims[orientation->swaps ? COLUMNS : ROWS], error);
-    return shorter ? resample(shorter, COLUMNS, dims[orientation->swaps ? ROWS : COLUMNS], error) : NULL;
+    g_autoptr(Tensor) shorter = resample(pixels, ROWS, dims[orientation->swaps ? COLUMNS : ROWS], crop, error);
+    return shorter ? resample(shorter, COLUMNS, dims[orientation->swaps ? ROWS : COLUMNS], crop, error) : NULL;
 }
 
-static bool fill(View target, const Tensor *pixels, const Orientation *orientation, const Normalization *n,
-                 GError **error) {
+static bool fill(View target, const Tensor *pixels, const Orientation *orientation, const Crop *crop,
+                 const Normalization *n, GError **error) {
     if (type_count(&target.type) == 0)
         return true;
-    g_autoptr(Tensor) resized = resize(pixels, &target, orientation, error);
+    g_autoptr(Tensor) resized = resize(pixels, &target, orientation, crop, error);
     if (!resized)
         return false;
     View levels = upright(resized, orientation);
     DType dtype = target.type.dtype;
+    bool is_float = dtype_is_float(dtype);
     double white = (double)dtype_highest(pixels->type.dtype).u;
-    FOR_EACH_INDEX (index, target.type.dims, 3) {
-        int64_t channel = index[CHANNELS];
-        double level = *(const float *)view_at(&levels, index);
-        double value =
-            dtype_is_float(dtype) ? (level / white - n->mean[channel]) / n->deviation[channel] : round(level);
-        element_from_double(dtype, view_at(&target, index), value);
-    }
+    int64_t step = target.strides[COLUMNS] * dtype_size(dtype);
+    for (int64_t row = 0; row < target.type.dims[ROWS]; row++)
+        for (int64_t channel = 0; channel < target.type.dims[CHANNELS]; channel++) {
+            const int64_t first[] = {row, 0, channel};
+            const float *from = (const float *)view_at(&levels, first);
+            char *to = view_at(&target, first);
+            for (int64_t column = 0; column < target.type.dims[COLUMNS]; column++, to += step) {
+                double level = from[column * levels.strides[COLUMNS]];
+                double value = is_float ? (level / white - n->mean[channel]) / n->deviation[channel] : round(level);
+                if (dtype == DT_F32)
+                    *(float *)to = (float)value;
+                else
+                    element_from_double(dtype, to, value);
+            }
+        }
     return true;
+}
+
+// Keeps from three quarters to all of each side, and mirrors half of the pictures.
+static void vary(uint64_t seed, Crop *crop, Orientation *orientation) {
+    g_autoptr(GRand) random = g_rand_new_with_seed_array((guint32[]){seed, seed >> 32}, 2);
+    for (int axis = ROWS; axis <= COLUMNS; axis++) {
+        crop->length[axis] = g_rand_double_range(random, 0.75, 1);
+        crop->start[axis] = g_rand_double(random) * (1 - crop->length[axis]);
+    }
+    orientation->reverses[COLUMNS] ^= g_rand_boolean(random);
 }
 
 // An open height, width or number of channels is the picture's, and any other open axis is 1.
@@ -189,19 +232,37 @@ static Type settled_type(Type type, const Layout *layout, const Type *picture) {
     return type;
 }
 
-bool picture_read(GBytes *file, const ValueInfo *input, const char *normalize, RunValue *run_value, GError **error) {
-    Normalization normalization;
-    if (!parse_normalization(normalize, &normalization, error))
-        return false;
-    Type type = input->ranked ? input->type : type_make(input->type.dtype, DIMS(1, MAX_CHANNELS, -1, -1));
-    Layout layout;
+// The input's type as it may still be open, and where a picture goes in it.
+static bool check_input(const ValueInfo *input, const char *normalize, Type *type, Layout *layout, GError **error) {
+    *type = input->ranked ? input->type : type_make(input->type.dtype, DIMS(1, MAX_CHANNELS, -1, -1));
     g_autofree char *wanted = value_info_text(input);
-    if (input->sequence || !find_layout(&type, &layout) ||
-        (!dtype_is_float(type.dtype) && dtype_highest(type.dtype).u < WHITE))
+    if (input->sequence || !find_layout(type, layout) ||
+        (!dtype_is_float(type->dtype) && dtype_highest(type->dtype).u < WHITE))
         return fail(error, "a picture cannot fill %s: it gives one image of 1 or 3 channels, from 0 to 255", wanted);
-    if (normalize && !dtype_is_float(type.dtype))
-        return fail(error, "--normalize needs a floating input, and this is %s", wanted);
+    return !normalize || dtype_is_float(type->dtype) ||
+           fail(error, "--normalize needs a floating input, and this is %s", wanted);
+}
 
+bool picture_type(const ValueInfo *input, PictureOptions *options, Type *type, GError **error) {
+    Normalization normalization;
+    Layout layout = {0};
+    if (!parse_normalization(options->normalize, &normalization, error) ||
+        !check_input(input, options->normalize, type, &layout, error))
+        return false;
+    *type = settled_type(*type, &layout, &(Type){DT_U8, 3, {options->height, options->width, MAX_CHANNELS}});
+    options->height = type->dims[layout.axes[ROWS]];
+    options->width = type->dims[layout.axes[COLUMNS]];
+    return true;
+}
+
+bool picture_read(GBytes *file, const ValueInfo *input, const PictureOptions *options, RunValue *run_value,
+                  GError **error) {
+    Normalization normalization;
+    Type type;
+    Layout layout = {0};
+    if (!parse_normalization(options->normalize, &normalization, error) ||
+        !check_input(input, options->normalize, &type, &layout, error))
+        return false;
     bool gray = layout.axes[CHANNELS] < 0 || type.dims[layout.axes[CHANNELS]] == 1;
     g_autoptr(GBytes) exif = NULL;
     g_autoptr(Tensor) pixels =
@@ -209,10 +270,17 @@ bool picture_read(GBytes *file, const ValueInfo *input, const char *normalize, R
     if (!pixels)
         return false;
     Orientation orientation = read_orientation(exif);
-    View seen = upright(pixels, &orientation);
-    type = settled_type(type, &layout, &seen.type);
+    Crop crop = {.length = {1, 1}};
+    if (options->variation)
+        vary(options->variation, &crop, &orientation);
+    Type seen = upright(pixels, &orientation).type;
+    if (options->height) {
+        seen.dims[ROWS] = options->height;
+        seen.dims[COLUMNS] = options->width;
+    }
+    type = settled_type(type, &layout, &seen);
     g_autoptr(Tensor) tensor = tensor_new(&type, error);
-    if (!tensor || !fill(picture_view(tensor, &layout), pixels, &orientation, &normalization, error))
+    if (!tensor || !fill(picture_view(tensor, &layout), pixels, &orientation, &crop, &normalization, error))
         return false;
     *run_value = run_value_of_tensor(g_steal_pointer(&tensor));
     return true;

@@ -6,6 +6,7 @@
 #include "frontend/files/tensor_file.h"
 #include "ir/support/files.h"
 
+#include <inttypes.h>
 #include <string.h>
 
 static const ValueInfo *input_named(const Runner *runner, const char *name) {
@@ -46,12 +47,29 @@ static const ValueInfo *only_input(const Runner *runner, const char *source, GEr
     return NULL;
 }
 
+static bool read_picture(Runner *runner, const ValueInfo *input, GBytes *file, RunValue *run_value, GError **error) {
+    PictureOptions options = recall_picture_options(session_summary(runner->session)->metadata, given_inputs.normalize);
+    runner->has_picture = true;
+    return picture_read(file, input, &options, run_value, error);
+}
+
+// Without --sample-rate, the first sound's rate holds for the rest, since a model has only one.
+static bool read_sound(Runner *runner, const ValueInfo *input, GBytes *file, RunValue *run_value, GError **error) {
+    if (given_inputs.sample_rate)
+        runner->sample_rate = given_inputs.sample_rate;
+    bool is_known = runner->sample_rate > 0;
+    if (!sound_read(file, input, &runner->sample_rate, run_value, error))
+        return false;
+    if (!is_known)
+        note("the sound is sampled at %" PRId64 " Hz; --sample-rate says what the model needs", runner->sample_rate);
+    return true;
+}
+
 static bool read_file_for(Runner *runner, const ValueInfo *input, GBytes *file, const char *path, GError **error) {
     g_auto(RunValue) run_value = {0};
-    bool is_picture = image_format(file) != NULL;
-    runner->has_picture |= is_picture;
-    bool read = is_picture ? picture_read(file, input, given_inputs.normalize, &run_value, error)
-                           : run_value_from_file(file, input, &run_value, error);
+    bool read = image_format(file)      ? read_picture(runner, input, file, &run_value, error)
+                : sound_recognise(file) ? read_sound(runner, input, file, &run_value, error)
+                                        : run_value_from_file(file, input, &run_value, error);
     if (!read)
         g_prefix_error(error, "%s: input '%s': ", path, input->name);
     return read && give(runner, input, &run_value, path, error);

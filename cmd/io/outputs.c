@@ -57,6 +57,19 @@ static GBytes *encode_png(const Runner *runner, GError **error) {
     return file;
 }
 
+static int64_t output_rate(const Runner *runner) {
+    return given_inputs.sample_rate ? given_inputs.sample_rate : runner->sample_rate;
+}
+
+static GBytes *encode_wav(const Runner *runner, GError **error) {
+    Tensor *tensor = only_tensor(runner, error);
+    int64_t clamped = 0;
+    GBytes *file = tensor ? sound_write(tensor, output_rate(runner), &clamped, error) : NULL;
+    if (clamped)
+        note("%" PRId64 " samples lie outside -1 to 1, and were clamped", clamped);
+    return file;
+}
+
 static GBytes *encode_pb(const Runner *runner, GError **error) {
     return run_value_to_proto(runner_result(runner, 0), runner_output(runner, 0), error);
 }
@@ -91,7 +104,7 @@ static GBytes *encode_npz(const Runner *runner, GError **error) {
 
 static const Format *format_of(const char *path) {
     static const Format formats[] = {
-        {".npz", encode_npz, true}, {".npy", encode_npy}, {".pb", encode_pb}, {".png", encode_png}};
+        {".npz", encode_npz, true}, {".npy", encode_npy}, {".pb", encode_pb}, {".png", encode_png}, {".wav", encode_wav}};
     g_autofree char *lower = g_ascii_strdown(path, -1);
     for (size_t i = 0; i < G_N_ELEMENTS(formats); i++)
         if (g_str_has_suffix(lower, formats[i].extension))
@@ -118,7 +131,9 @@ bool outputs_check_path(const Runner *runner, const char *path, GError **error) 
         return false;
     const Format *format = format_of(path);
     if (!format)
-        return usage_error(error, "-o %s: expected an .npz, .npy, .pb or .png file, or DIR/", path);
+        return usage_error(error, "-o %s: expected an .npz, .npy, .pb, .png or .wav file, or DIR/", path);
+    if (format->encode == encode_wav && !output_rate(runner))
+        return usage_error(error, "-o %s needs --sample-rate HZ, since a tensor does not say how fast it plays", path);
     return format->several || count == 1 ||
            usage_error(
                error,

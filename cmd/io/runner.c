@@ -23,7 +23,8 @@ static void name_the_file(const char *path, GError **error) {
 }
 
 bool runner_finish_step(Runner *runner, bool succeeded, GError **error) {
-    progress_end();
+    if (!runner->shares_progress)
+        progress_end();
     g_autoptr(GPtrArray) notes = session_take_notes(runner->session);
     print_notes(runner->handle->notes);
     g_ptr_array_set_size(runner->handle->notes, 0);
@@ -141,7 +142,8 @@ bool runner_run_again(const Runner *runner, GError **error) {
 bool runner_run(Runner *runner, GError **error) {
     if (!runner_bind(runner, error))
         return false;
-    progress("running %s", runner->path);
+    if (!runner->shares_progress)
+        progress("running %s", runner->path);
     return runner_finish_step(runner, runner_run_again(runner, error), error);
 }
 

@@ -11,6 +11,7 @@ extern const FlagGroup input_flags, compiler_flags, run_time_flags;
 typedef struct {
     char **arguments; // each -i
     char *normalize;
+    int64_t sample_rate; // or 0
 } InputFlags;
 extern InputFlags given_inputs;
 
@@ -20,6 +21,8 @@ typedef struct {
     TesseraSession *handle;
     Session *session; // the handle's
     bool has_picture;
+    int64_t sample_rate; // of the sounds that have been read, or 0
+    bool shares_progress; // the caller shows the progress of many runs
     GHashTable *given; // input name -> RunValue *
 } Runner;
 

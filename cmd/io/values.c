@@ -104,3 +104,43 @@ void print_value(const char *name, const RunValue *run_value) {
         }
     }
 }
+
+json_t *text_to_json(const char *text) {
+    g_autofree char *valid = g_utf8_make_valid(text, -1);
+    return json_string(valid);
+}
+
+// JSON has no NaN, infinity or complex number, and Jansson no integer past INT64_MAX, so those are text.
+static json_t *element_to_json(const Tensor *tensor, int64_t index) {
+    int kind = dtype_kind(tensor->type.dtype);
+    if (kind == KIND_STRING)
+        return text_to_json(tensor_string(tensor, index));
+    if (kind == KIND_BOOL)
+        return json_boolean(tensor_int(tensor, index));
+    if (kind == KIND_FLOAT && isfinite(tensor_double(tensor, index)))
+        return json_real(tensor_double(tensor, index));
+    if (kind == KIND_SIGNED || (kind == KIND_UNSIGNED && tensor_double(tensor, index) < 0x1p63))
+        return json_integer(tensor_int(tensor, index));
+    g_autofree char *text = element_text(tensor, index);
+    return json_string(text);
+}
+
+static json_t *tensor_to_json(const Tensor *tensor, bool with_elements) {
+    json_t *shape = json_array(), *elements = with_elements ? json_array() : NULL;
+    for (int axis = 0; axis < tensor->type.rank; axis++)
+        json_array_append_new(shape, json_integer(tensor->type.dims[axis]));
+    for (int64_t i = 0, count = type_count(&tensor->type); elements && i < count; i++)
+        json_array_append_new(elements, element_to_json(tensor, i));
+    return json_pack("{ss so so*}", "type", dtype_name(tensor->type.dtype), "shape", shape, "values", elements);
+}
+
+json_t *value_to_json(const RunValue *run_value, bool with_elements) {
+    if (run_value->kind == RUN_VALUE_TENSOR)
+        return tensor_to_json(run_value->tensor, with_elements);
+    if (run_value->kind == RUN_VALUE_NOTHING)
+        return json_null();
+    json_t *items = json_array();
+    for (int i = 0; i < run_value_count(run_value); i++)
+        json_array_append_new(items, tensor_to_json(run_value_tensor(run_value, i), with_elements));
+    return items;
+}
