@@ -9,22 +9,25 @@
 #include <math.h>
 
 static TrainerOptions options;
-static char *out_path, *log_path, *checkpoint_path, *validation_path;
+static char *out_path, *log_path, *checkpoint_path, *validation_path, *plot_path;
 static int64_t epochs = -1, checkpoint_every = 1000, validate_every;
-static bool resume, in_order;
+static bool resume, in_order, augment;
 
 static const Flag flags[] = {
     {"out", 'o', FLAG_TEXT, &out_path, "FILE", "the model with its new weights"},
     TRAINING_OPTION("steps", "N", "how many updates to make"),
     {"epochs", 0, FLAG_INTEGER, &epochs, "N", "or how often to go through the data (default: 1)", 0, INT32_MAX},
     {"no-shuffle", 0, FLAG_SWITCH, &in_order, NULL, "take the examples in order; otherwise --seed shuffles each epoch"},
+    {"normalize", 0, FLAG_TEXT, &fit_flags.normalize, "imagenet|MEAN:DEV", "for a folder of images, as in `run`; the written model remembers it"},
+    {"augment", 0, FLAG_SWITCH, &augment, NULL, "flip and crop the images at random, from --seed"},
     TRAINING_OPTION("warmup", "N", "raise the rate from zero over N steps"),
     TRAINING_OPTION("schedule", "constant|linear|cosine|step", "how the rate falls after that"),
     TRAINING_OPTION("decay-every", "N", "the steps between falls of --schedule step"),
     TRAINING_OPTION("decay", "X", "what each fall multiplies the rate by (default: 0.1)"),
-    {"validate", 0, FLAG_TEXT, &validation_path, "FILE|DIR", "data to score after each epoch, and at the end"},
+    {"validate", 0, FLAG_TEXT, &validation_path, "FILE|DIR|SHARE", "data to score after each epoch, and at the end; or a share of --data to hold out, as in 0.2 or 20%"},
     {"validate-every", 0, FLAG_INTEGER, &validate_every, "N", "score it after every N steps instead", 1, INT32_MAX},
     {"log", 0, FLAG_TEXT, &log_path, "FILE", "write a line of JSON for each step"},
+    {"plot", 0, FLAG_TEXT, &plot_path, "FILE.svg", "draw the loss and the validation scores"},
     {"checkpoint", 0, FLAG_TEXT, &checkpoint_path, "FILE", "save the run here as it goes, and whenever it ends"},
     {"checkpoint-every", 0, FLAG_INTEGER, &checkpoint_every, "N", "the steps between checkpoints (default: 1000)", 1,
      INT32_MAX},
@@ -34,7 +37,9 @@ static const Flag flags[] = {
 
 typedef struct {
     Runner *runner;
+    Fit fit;
     Trainer *trainer;
+    Curves curves;
     bool leads; // it is the rank that prints and writes
     FILE *log;
     char *checkpoint; // the flag's or, for a run that is interrupted without one, a name beside the output
@@ -65,6 +70,19 @@ static bool needs(const char *flag, bool present, const char *what, GError **err
     return !flag_given(flag) || present || usage_error(error, "--%s needs %s", flag, what);
 }
 
+// A file of that name comes first.
+static bool read_validation_share(GError **error) {
+    if (!validation_path || g_file_test(validation_path, G_FILE_TEST_EXISTS))
+        return true;
+    char *end;
+    double number = g_ascii_strtod(validation_path, &end);
+    if (end == validation_path || (*end && !g_str_equal(end, "%")))
+        return true;
+    options.validation_share = *end ? number / 100 : number;
+    return (options.validation_share > 0 && options.validation_share < 1) ||
+           usage_error(error, "--validate %s is no file, and no share between 0 and 1, or 0%% and 100%%", validation_path);
+}
+
 static bool read_flags(GError **error) {
     if (!flag_given("data") || !out_path)
         return usage_error(error, "training needs %s", out_path ? "--data FILE" : "-o TRAINED.onnx");
@@ -73,12 +91,15 @@ static bool read_flags(GError **error) {
     options.epochs = epochs;
     options.validation = validation_path;
     options.shuffle = !in_order;
+    options.augment = augment;
     options.stop = &stop;
+    if (plot_path && !g_regex_match_simple("\\.svg$", plot_path, G_REGEX_RAW | G_REGEX_CASELESS, 0))
+        return usage_error(error, "--plot %s: expected an .svg file", plot_path);
     if (options.steps >= 0 && options.epochs >= 0)
         return usage_error(error, "give --steps or --epochs, not both");
     if (options.steps < 0 && options.epochs < 0)
         options.epochs = 1;
-    return needs("validate-every", options.validation, "--validate FILE", error) &&
+    return read_validation_share(error) && needs("validate-every", options.validation, "--validate FILE", error) &&
            needs("checkpoint-every", checkpoint_path, "--checkpoint FILE", error);
 }
 
@@ -92,7 +113,7 @@ static bool check_writable(const char *path, GError **error) {
 // Finds out now, and not after hours of training, that a file cannot be written or would replace another.
 static bool check_paths(const Run *run, GError **error) {
     g_autofree char *large_tensors = g_strconcat(out_path, ".data", NULL);
-    const char *outputs[] = {out_path, run->checkpoint, log_path, large_tensors, profile_trace_path()};
+    const char *outputs[] = {out_path, run->checkpoint, log_path, plot_path, large_tensors, profile_trace_path()};
     for (size_t i = 0; i < G_N_ELEMENTS(outputs); i++) {
         const char *path = outputs[i];
         if (!path)
@@ -127,13 +148,17 @@ static void print_start(const Run *run) {
 }
 
 static bool start(Run *run, GError **error) {
+    mute_notes(!run->leads);
+    bool fits = fit_prepare(&run->fit, run->runner, &options, error);
+    mute_notes(false);
     progress("compiling %s", run->runner->path);
-    run->trainer = trainer_new(run->runner->session, &options, error);
+    run->trainer = fits ? trainer_new(run->runner->session, &options, error) : NULL;
+    fits = run->trainer && fit_check(&run->fit, run->trainer->setup, error);
     if (!run->leads)
         g_ptr_array_unref(session_take_notes(run->runner->session));
     bool resumes = resume && g_file_test(run->checkpoint, G_FILE_TEST_EXISTS);
     // Only now are the files in a folder of data known.
-    if (!runner_finish_step(run->runner, run->trainer != NULL, error) || !check_paths(run, error) ||
+    if (!runner_finish_step(run->runner, fits, error) || !check_paths(run, error) ||
         !trainer_start(run->trainer, resumes ? run->checkpoint : NULL, error))
         return false;
     catch_signals();
@@ -141,13 +166,15 @@ static bool start(Run *run, GError **error) {
     if (!run->leads)
         return true;
     print_start(run);
+    if (plot_path)
+        run->curves = curves_new();
     if (profile_requested())
         bound_program_profile(run->trainer->first);
     if (profile_requested() && run->trainer->update)
         bound_program_profile(run->trainer->update);
     // A launcher may not leave the others time to save once a rank is lost.
     bool saves = checkpoint_path && options.ranks.count > 1 && !resumes;
-    return (!log_path || (run->log = log_open(log_path, run->first_step, error))) &&
+    return (!log_path || (run->log = log_open(log_path, run->first_step, &run->curves, error))) &&
            (!saves || trainer_save(run->trainer, checkpoint_path, error));
 }
 
@@ -214,6 +241,7 @@ static bool take_step(Run *run, GError **error) {
     if (!run->leads)
         return scored;
     show_progress(run);
+    curves_add(&run->curves, step, t->loss, &metrics);
     bool saves = checkpoint_path && (step % checkpoint_every == 0 || step == t->total_steps);
     return (!run->log || log_step(run->log, log_path, t, epoch + 1, seconds, &metrics, scored ? error : NULL)) &&
            scored && (!saves || save_checkpoint(run, error));
@@ -298,11 +326,14 @@ static bool finish(const Run *run, GError **error) {
     if (!write_model(run, error))
         return false;
     progress_end();
+    const Trainer *t = run->trainer;
+    if (t->tallies)
+        print_accuracy_by_class(t->tallies, t->setup->training.loss.classes, run->fit.classes);
     printf("wrote %s after %" PRId64 " steps", printable(out_path), run->trainer->position.step);
     if (run->trainer->position.step > run->first_step)
         printf("; the last loss was %.6g", run->trainer->loss);
     putchar('\n');
-    return !profile_requested() || print_profile(run, error);
+    return (!plot_path || curves_plot(&run->curves, t->position.step, plot_path, error)) && (!profile_requested() || print_profile(run, error));
 }
 
 static bool train_model(Run *run, GError **error) {
@@ -327,10 +358,12 @@ static bool train(char **operands, GError **error) {
     if (run.log)
         fclose(run.log);
     g_clear_pointer(&run.trainer, trainer_free);
+    curves_clear(&run.curves);
+    fit_clear(&run.fit);
     return trained;
 }
 
-COMMAND(.name = "train", .usage = "MODEL.onnx --data FILE.npz --loss NAME -o TRAINED.onnx",
+COMMAND(.name = "train", .usage = "MODEL.onnx --data FILE|DIR --loss NAME -o TRAINED.onnx",
         .summary = "train a model's weights on data",
         .description = "Compiles the model, its loss, their gradients and the optimiser's update into one step, and "
                        "runs it over the data. The result is the same file with new weights. Ctrl-C saves a "

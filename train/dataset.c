@@ -3,9 +3,9 @@
 #include "train/dataset.h"
 
 #include "frontend/files/tensor_file.h"
+#include "ir/constant.h"
 #include "ir/support/error.h"
 #include "ir/support/files.h"
-#include "passes/training/loss.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -24,6 +24,10 @@ struct Dataset {
     GArray *columns; // Attached
     int64_t rows;    // 0 until an array is asked for
     char *first;     // the array that settled that
+    RowSource *source; // or NULL
+    GArray *chosen; // int64_t: the arrays' rows that are this dataset's, or NULL for all
+    bool augments;
+    uint64_t seed;
 };
 
 Dataset *dataset_open(const char *path, GError **error) {
@@ -45,7 +49,40 @@ Dataset *dataset_of_arrays(const char *name, GArray *arrays) {
     return g_memdup2(&data, sizeof data);
 }
 
+Dataset *dataset_of_source(const char *name, RowSource *source) {
+    Dataset *data = dataset_of_arrays(name, source->others);
+    data->source = source;
+    return data;
+}
+
+// One row at random from each of so many equal runs. Where the rows are sorted by class, each class gives its share.
+Dataset *dataset_hold_out(Dataset *data, double share, GError **error) {
+    int64_t count = llround(share * (double)data->rows);
+    if (count < 1 || count >= data->rows) {
+        fail(error, "%s has %" PRId64 " examples, which is too few to hold out %g%%", data->path, data->rows, 100 * share);
+        return NULL;
+    }
+    Dataset *held = dataset_of_arrays(data->path, data->arrays);
+    held->is_folder = data->is_folder;
+    held->source = data->source;
+    held->chosen = g_array_new(false, false, sizeof(int64_t));
+    data->chosen = g_array_new(false, false, sizeof(int64_t));
+    g_autoptr(GRand) random = g_rand_new_with_seed(0);
+    for (int64_t run = 0, row = 0; run < count; run++) {
+        int64_t end = (run + 1) * data->rows / count, taken = g_rand_int_range(random, (gint32)row, (gint32)end);
+        for (; row < end; row++)
+            g_array_append_val(row == taken ? held->chosen : data->chosen, row);
+    }
+    return held;
+}
+
+void dataset_augment(Dataset *data, uint64_t seed) {
+    data->augments = true;
+    data->seed = seed;
+}
+
 void dataset_free(Dataset *data) {
+    g_clear_pointer(&data->chosen, g_array_unref);
     g_clear_pointer(&data->arrays, g_array_unref);
     g_array_unref(data->columns);
     g_free(data->first);
@@ -65,6 +102,8 @@ static const Tensor *map_array(Dataset *data, const char *name, GError **error) 
 }
 
 static const Tensor *find_array(Dataset *data, const char *name, GError **error) {
+    if (data->source && g_str_equal(data->source->name, name))
+        return &data->source->array;
     g_autofree const char **names = g_new0(const char *, data->arrays->len + 1);
     for (guint i = 0; i < data->arrays->len; i++) {
         const NamedTensor *array = &g_array_index(data->arrays, NamedTensor, i);
@@ -96,16 +135,28 @@ const Tensor *dataset_array(Dataset *data, const char *name, GError **error) {
 }
 
 int64_t dataset_rows(const Dataset *data) {
-    return data->rows;
+    return data->chosen ? data->chosen->len : data->rows;
+}
+
+// In the arrays.
+static int64_t row_of(const Dataset *data, int64_t visit) {
+    int64_t row = visit % dataset_rows(data);
+    return data->chosen ? g_array_index(data->chosen, int64_t, row) : row;
+}
+
+static bool is_made(const Dataset *data, const Tensor *array) {
+    return data->source && array == &data->source->array;
 }
 
 // What is wrong with an element, or NULL.
 static char *element_fault(const Column *column, DType from, const void *element) {
     DType to = column->batch->type.dtype;
     double number = element_to_double(from, element);
+    if (column->labels.ignores && number == (double)column->labels.ignored)
+        return NULL;
     if (column->classes && !(number >= 0 && number < (double)column->classes && number == floor(number)))
-        return g_strdup_printf("the label %.17g is out of range: the model has the classes 0 to %" PRId64, number,
-                               column->classes - 1);
+        return g_strdup_printf("the label %.17g is out of range: the model has the classes 0 to %" PRId64 "%s", number,
+                               column->classes - 1, number < 0 ? "; --ignore-label passes over one" : "");
     if (column->probabilities && !(number >= 0 && number <= 1))
         return g_strdup_printf("%g is out of range: the loss takes targets from 0 to 1", number);
     Scalar stored;
@@ -136,7 +187,7 @@ bool dataset_attach(Dataset *data, const Column *column, GPtrArray *notes, GErro
     wanted.dims[0] = data->rows;
     bool fits = column->is_target ? same_but_for_unit_axes(type_dims(&found), type_dims(&wanted))
                                   : type_same_shape(&found, &wanted);
-    if (!fits || (dtype_kind(found.dtype) | dtype_kind(wanted.dtype)) & (KIND_STRING | KIND_COMPLEX))
+    if (!fits || (is_made(data, array) && found.dtype != wanted.dtype) || (dtype_kind(found.dtype) | dtype_kind(wanted.dtype)) & (KIND_STRING | KIND_COMPLEX))
         return fail(error, "%s: the array '%s' is %s, expected numbers of %s", data->path, column->name,
                     type_text(&found).text, type_text(&wanted).text);
     if (found.dtype != wanted.dtype)
@@ -163,25 +214,59 @@ static void copy_row(DType from, const void *source, DType to, void *target, int
                          scalar_convert(from, to, scalar_load(from, (const char *)source + i * from_size)));
 }
 
-void dataset_fill(const Dataset *data, const int64_t *rows, int64_t count) {
+static Example *list_examples(const Dataset *data, const int64_t *visits, int64_t count) {
+    Example *examples = g_new(Example, count);
+    for (int64_t i = 0; i < count; i++) {
+        uint64_t origin[] = {data->seed, visits[i]};
+        examples[i] = (Example){row_of(data, visits[i]), data->augments ? key_of_bytes(origin, sizeof origin).low | 1 : 0};
+    }
+    return examples;
+}
+
+bool dataset_fill(const Dataset *data, const int64_t *visits, int64_t count, GError **error) {
+    g_autofree Example *examples = list_examples(data, visits, count);
     for (guint c = 0; c < data->columns->len; c++) {
         const Attached *a = &g_array_index(data->columns, Attached, c);
         const Tensor *batch = a->column.batch;
         DType from = a->array->type.dtype, to = batch->type.dtype;
-        for (int64_t i = 0; i < count; i++)
-            copy_row(from, (const char *)a->array->data + rows[i] * a->row_length * dtype_size(from), to,
+        if (is_made(data, a->array) && !data->source->fill(data->source, examples, count, batch->data, error))
+            return false;
+        for (int64_t i = 0; !is_made(data, a->array) && i < count; i++)
+            copy_row(from, (const char *)a->array->data + examples[i].row * a->row_length * dtype_size(from), to,
                      (char *)batch->data + i * a->row_length * dtype_size(to), a->row_length);
     }
+    return true;
 }
 
-char *dataset_find_non_finite(const Dataset *data, const int64_t *rows, int64_t count) {
+void dataset_expect(const Dataset *data, const int64_t *visits, int64_t count) {
+    g_autofree Example *examples = data->source ? list_examples(data, visits, count) : NULL;
+    if (examples)
+        data->source->expect(data->source, examples, count);
+}
+
+// The element `index` of the visits' rows, laid end to end.
+static double element_at(const Dataset *data, const Attached *a, const int64_t *visits, int64_t index) {
+    return tensor_double(a->array, row_of(data, visits[index / a->row_length]) * a->row_length + index % a->row_length);
+}
+
+double dataset_mean_label_weight(const Dataset *data, const int64_t *visits, int64_t count) {
+    const Attached *a = &g_array_index(data->columns, Attached, 0);
+    while (!a->column.is_target)
+        a++;
+    double sum = 0;
+    for (int64_t i = 0; i < count * a->row_length; i++)
+        sum += label_weight(&a->column.labels, (int64_t)element_at(data, a, visits, i));
+    return sum / (double)(count * a->row_length);
+}
+
+char *dataset_find_non_finite(const Dataset *data, const int64_t *visits, int64_t count) {
     for (guint c = 0; c < data->columns->len; c++) {
         const Attached *a = &g_array_index(data->columns, Attached, c);
-        for (int64_t i = 0; i < count * a->row_length; i++) {
-            int64_t row = rows[i / a->row_length];
-            double number = tensor_double(a->array, row * a->row_length + i % a->row_length);
+        for (int64_t i = 0; !is_made(data, a->array) && i < count * a->row_length; i++) {
+            double number = element_at(data, a, visits, i);
             if (!isfinite(number))
-                return g_strdup_printf("array '%s', row %" PRId64 ", holds %g", a->column.name, row, number);
+                return g_strdup_printf("array '%s', row %" PRId64 ", holds %g", a->column.name,
+                                       row_of(data, visits[i / a->row_length]), number);
         }
     }
     return NULL;

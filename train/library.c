@@ -22,6 +22,7 @@ typedef struct {
 struct TesseraTrainer {
     TesseraSession *session;
     TrainerOptions options;
+    Adaptation *adaptation;
     GQueue compiled; // Compiled *; the first has the state
     // Until something is compiled, the state is a checkpoint's or, while that is empty, the model's own.
     GArray *loaded; // NamedTensor
@@ -63,13 +64,20 @@ static bool read_options(TesseraTrainer *trainer, const TesseraSetting *settings
             usage_error(error, "--schedule %s needs --steps N, to know where it ends", options->schedule.name));
 }
 
+static bool adapt(TesseraTrainer *trainer, GError **error) {
+    StepOptions *step = &trainer->options.step;
+    AdaptationOptions changes = {.lora_rank = step->lora_rank, .train = step->train, .freeze = step->freeze};
+    step->adaptation = trainer->adaptation = adaptation_new(trainer->session->session, &changes, error);
+    return trainer->adaptation != NULL;
+}
+
 TesseraTrainer *tessera_trainer_new(TesseraSession *session, const TesseraSetting *settings, int count) {
     ENTER_LIBRARY;
     TesseraTrainer *trainer = g_new(TesseraTrainer, 1);
     *trainer = (TesseraTrainer){session, trainer_options_new(), .loaded = named_tensors_new(),
                                 .loaded_position = first_position(session->session)};
     GError *error = NULL;
-    if (read_options(trainer, settings, count, &error))
+    if (read_options(trainer, settings, count, &error) && adapt(trainer, &error))
         return trainer;
     tessera_trainer_free(trainer);
     library_set_error(error);
@@ -84,6 +92,7 @@ void tessera_trainer_free(TesseraTrainer *trainer) {
     g_array_unref(trainer->loaded);
     trainer_options_clear(&trainer->options);
     tessera_close(trainer->session);
+    g_clear_pointer(&trainer->adaptation, adaptation_free);
     g_free(trainer);
 }
 
@@ -256,6 +265,6 @@ bool tessera_trainer_save_model(TesseraTrainer *trainer, const char *path) {
     // Of a checkpoint's tensors, only the weights have the names of initializers.
     const GArray *state = state_of(trainer), *weights = current(trainer) ? current(trainer)->trained : state;
     return (library_check_output_path(trainer->session, path, &error) &&
-            model_write(trainer->session->session->model, weights, path, &error)) ||
+            adaptation_write(trainer->adaptation, weights, path, &error)) ||
            library_set_error(error);
 }

@@ -21,10 +21,10 @@ enum { STEPS_TO_GROW = 2000 };
 static const int64_t *next_rows(Trainer *t, const Position *at) {
     if (t->order_epoch != at->epoch) {
         g_autoptr(GRand) random = g_rand_new_with_seed_array((guint32[]){at->seed, at->seed >> 32, at->epoch}, 3);
-        for (int64_t i = 0; i < dataset_rows(t->setup->data); i++) {
+        for (int64_t i = 0, rows = dataset_rows(t->setup->data); i < rows; i++) {
             int64_t other = t->options.shuffle ? g_rand_int_range(random, 0, (gint32)i + 1) : i;
             t->order[i] = other < i ? t->order[other] : i;
-            t->order[other] = i;
+            t->order[other] = at->epoch % INT32_MAX * rows + i;
         }
         t->order_epoch = at->epoch;
     }
@@ -52,7 +52,14 @@ static double rate_at(const Trainer *t, const Position *at) {
     return t->options.step.optimizer.rate * rate_schedule_factor(&t->options.schedule, at->step, t->total_steps);
 }
 
-static void set_scalars(const Trainer *t, const Position *at, int lap) {
+// The weights are summed over the whole step, so that it does not matter how that is split. A step whose labels all
+// count for nothing has a loss of 0.
+static double weighting(Trainer *t, const Position *at) {
+    double mean = dataset_mean_label_weight(t->setup->data, next_rows(t, at), t->step_rows);
+    return mean > 0 ? 1 / mean : 0;
+}
+
+static void set_scalars(Trainer *t, const Position *at, int lap) {
     const Optimizer *optimizer = &t->options.step.optimizer;
     double step = (double)at->step + 1, scale = t->setup->training.scales_loss ? at->loss_scale : 1;
     int laps = t->setup->laps;
@@ -61,6 +68,8 @@ static void set_scalars(const Trainer *t, const Position *at, int lap) {
     workspace_set(t->workspace, ROOT_GAIN_INPUT, lap, laps, 1 / sqrt(1 - pow(optimizer->beta2, step)));
     workspace_set(t->workspace, SCALE_INPUT, lap, laps, scale);
     workspace_set(t->workspace, UNSCALE_INPUT, lap, laps, 1 / (scale * (double)runs_in_step(t)));
+    if (loss_weighs_labels(&t->setup->training.loss))
+        workspace_set(t->workspace, WEIGHTING_INPUT, lap, laps, weighting(t, at));
 }
 
 static void advance(const Trainer *t, Position *at) {
@@ -115,15 +124,27 @@ static bool sum_summands(const Trainer *t, GError **error) {
     return sum_over_ranks(t, (const Summand *)t->summands->data, (int)t->summands->len, error);
 }
 
+// A source of rows works on the run after this one meanwhile. Dealing sets random keys, so it comes before this run's.
+static void expect_next_run(Trainer *t, int64_t run, int64_t *dealt) {
+    Position at = t->position;
+    if (++run == t->setup->accumulate)
+        advance(t, &at);
+    if (at.step >= t->total_steps)
+        return;
+    deal(t, &at, run % t->setup->accumulate, 0, dealt);
+    dataset_expect(t->setup->data, dealt, t->setup->batch);
+}
+
 static bool run_on_host(Trainer *t, GError **error) {
     g_autofree int64_t *dealt = g_new(int64_t, t->setup->batch);
     set_scalars(t, &t->position, 0);
     *t->losses = 0;
     for (int64_t run = 0; run < t->setup->accumulate; run++) {
+        if (t->options.step.source)
+            expect_next_run(t, run, dealt);
         deal(t, &t->position, run, 0, dealt);
-        dataset_fill(t->setup->data, dealt, t->setup->batch);
         workspace_set(t->workspace, ADDS_INPUT, 0, 1, run > 0);
-        if (!bound_program_run(t->first, error))
+        if (!dataset_fill(t->setup->data, dealt, t->setup->batch, error) || !bound_program_run(t->first, error))
             return false;
         *t->losses += tensor_double(workspace_find(t->workspace, LOSS_OUTPUT_NAME), 0);
     }
@@ -140,7 +161,7 @@ static bool meet_ranks(void *trainer, int output, GError **error) {
                           error);
 }
 
-static void feed_tiles(Trainer *t, int laps) {
+static bool feed_tiles(Trainer *t, int laps, GError **error) {
     int64_t runs = t->setup->accumulate, rows = laps * runs * t->setup->replicas * t->setup->batch;
     g_autofree int64_t *dealt = g_new(int64_t, rows);
     Position at = t->position;
@@ -151,7 +172,7 @@ static void feed_tiles(Trainer *t, int laps) {
             workspace_set(t->workspace, ADDS_INPUT, lap * runs + run, t->setup->laps * runs, run > 0);
         }
     }
-    dataset_fill(t->setup->data, dealt, rows);
+    return dataset_fill(t->setup->data, dealt, rows, error);
 }
 
 // The run ends by itself after a step that does not hold. Any other failure waits until the steps before it are taken.
@@ -160,8 +181,7 @@ static bool run_on_tiles(Trainer *t, GError **error) {
     machine->laps = (int)CLAMP(t->horizon, 1, t->setup->laps);
     machine->meet = meet_ranks;
     machine->meet_data = t;
-    if (!t->failure) {
-        feed_tiles(t, machine->laps);
+    if (!t->failure && feed_tiles(t, machine->laps, &t->failure)) {
         bool ran = bound_program_run(t->first, &t->failure);
         const Tensor *losses = workspace_find(t->workspace, LOSS_OUTPUT_NAME);
         int64_t each = type_count(&losses->type) / t->setup->laps;
@@ -249,33 +269,78 @@ static double sum_of_examples(const Trainer *t, const Tensor *values, int64_t co
     return sum * (double)used / (double)count;
 }
 
-// The last batch is filled up by repeating its examples, and the last run by repeating its first batch. They do not
-// count again.
-bool trainer_validate(Trainer *t, Metrics *metrics, GError **error) {
+static void tally_guesses(const Trainer *t, int64_t copy, int64_t used) {
+    const Tensor *guesses = workspace_find(t->workspace, GUESSES_OUTPUT), *labels = workspace_find(t->workspace, TARGET_INPUT);
+    int64_t each = type_count(&guesses->type) / t->setup->batch, first = copy * own_batch(t) * each;
+    for (int64_t i = first; i < first + used * each; i++) {
+        int64_t label = tensor_int(labels, i);
+        if (label_is_ignored(&t->setup->training.loss.weights, label))
+            continue;
+        t->tallies[label].labels++;
+        t->tallies[label].right += tensor_int(guesses, i) == label;
+    }
+}
+
+// Where a batch of the run that begins with the example `first` starts.
+static int64_t batch_start(const Trainer *t, int64_t first, int64_t copy) {
+    int64_t start = first + copy * own_batch(t);
+    return start < dataset_rows(t->validation_data) ? start : first;
+}
+
+// The last batch is filled up by repeating its examples, and the last run by repeating its first batch.
+static void deal_validation(const Trainer *t, int64_t first, int64_t *rows) {
+    int64_t count = dataset_rows(t->validation_data), size = own_batch(t);
+    for (int64_t copy = 0; copy < t->setup->copies; copy++)
+        for (int64_t i = 0, start = batch_start(t, first, copy); i < size; i++)
+            rows[copy * size + i] = start + i % MIN(size, count - start);
+}
+
+// Adds up the losses, and tallies the guesses. Repeated examples do not count again.
+static bool score_examples(const Trainer *t, double *sum, GError **error) {
     int64_t count = dataset_rows(t->validation_data), size = own_batch(t), run = t->setup->batch;
-    const Tensor *accuracies = workspace_find(t->workspace, ACCURACIES_OUTPUT);
+    int64_t stride = t->options.ranks.count * run;
     g_autofree int64_t *rows = g_new(int64_t, run);
-    double sums[2] = {0};
-    for (int64_t first = t->options.ranks.rank * run; first < count; first += t->options.ranks.count * run) {
-        for (int64_t copy = 0; copy < t->setup->copies; copy++) {
-            int64_t start = first + copy * size < count ? first + copy * size : first;
-            for (int64_t i = 0; i < size; i++)
-                rows[copy * size + i] = start + i % MIN(size, count - start);
-            set_random_keys(t, copy, ~(uint64_t)start);
-        }
-        dataset_fill(t->validation_data, rows, run);
-        if (!bound_program_run(t->validation, error)) {
-            g_prefix_error(error, "%s: ", t->options.validation);
+    for (int64_t first = t->options.ranks.rank * run; first < count; first += stride) {
+        deal_validation(t, first, rows);
+        if (!dataset_fill(t->validation_data, rows, run, error))
             return false;
+        if (first + stride < count) {
+            deal_validation(t, first + stride, rows);
+            dataset_expect(t->validation_data, rows, run);
         }
+        for (int64_t copy = 0; copy < t->setup->copies; copy++)
+            set_random_keys(t, copy, ~(uint64_t)batch_start(t, first, copy));
+        if (!bound_program_run(t->validation, error))
+            return false;
         for (int64_t copy = 0; copy < t->setup->copies && first + copy * size < count; copy++) {
             int64_t used = MIN(size, count - first - copy * size);
-            sums[0] += sum_of_examples(t, workspace_find(t->workspace, LOSSES_OUTPUT), copy, used);
-            sums[1] += accuracies ? sum_of_examples(t, accuracies, copy, used) : 0;
+            *sum += sum_of_examples(t, workspace_find(t->workspace, LOSSES_OUTPUT), copy, used);
+            if (t->tallies)
+                tally_guesses(t, copy, used);
         }
     }
-    if (!sum_over_ranks(t, &(Summand){sums, 2, true}, 1, error))
+    return true;
+}
+
+bool trainer_validate(Trainer *t, Metrics *metrics, GError **error) {
+    const Loss *loss = &t->setup->training.loss;
+    g_free(t->tallies);
+    t->tallies = g_new0(ClassTally, loss->classes);
+    double sum = 0, labels = 0, right = 0, weight = 0;
+    if (!score_examples(t, &sum, error)) {
+        g_prefix_error(error, "%s: ", t->options.validation);
         return false;
-    *metrics = (Metrics){sums[0] / (double)count, accuracies ? sums[1] / (double)count : NAN};
+    }
+    if (!sum_over_ranks(t, (Summand[]){{&sum, 1, true}, {t->tallies, 2 * loss->classes, true}}, t->tallies ? 2 : 1, error))
+        return false;
+    for (int64_t i = 0; i < loss->classes; i++) {
+        labels += t->tallies[i].labels;
+        right += t->tallies[i].right;
+        weight += t->tallies[i].labels * label_weight(&loss->weights, i);
+    }
+    double examples = (double)dataset_rows(t->validation_data);
+    if (loss_weighs_labels(loss)) // so many examples' labels would weigh as much
+        examples = weight / (double)type_count(&loss->target) * (double)loss->target.dims[0];
+    *metrics = (Metrics){examples > 0 ? sum / examples : 0, labels > 0 ? right / labels : NAN};
     return true;
 }

@@ -6,7 +6,7 @@
 #include <math.h>
 #include <string.h>
 
-typedef enum { SWITCH, TEXT, LIST, INTEGER, NUMBER } OptionKind;
+typedef enum { SWITCH, TEXT, LIST, INTEGER, NUMBER, NUMBERS } OptionKind;
 
 typedef struct {
     const char *name;
@@ -19,6 +19,8 @@ typedef struct {
 
 static const Option known_options[] = {
     {"loss", TEXT, AT(step.loss)},
+    {"ignore-label", INTEGER, AT(step.labels.ignored), INT32_MIN, INT32_MAX},
+    {"class-weights", NUMBERS, AT(step.labels.of_class)},
     {"optimizer", TEXT, AT(step.optimizer.name)},
     {"lr", NUMBER, AT(step.optimizer.rate)},
     {"momentum", NUMBER, AT(step.optimizer.momentum)},
@@ -32,6 +34,7 @@ static const Option known_options[] = {
     {"accumulate", INTEGER, AT(step.accumulate), 1, 1 << 20},
     {"train", LIST, AT(step.train)},
     {"freeze", LIST, AT(step.freeze)},
+    {"lora", INTEGER, AT(step.lora_rank), 1, 1 << 12},
     {"recompute", SWITCH, AT(step.recompute)},
     {"steps", INTEGER, AT(steps), 0, INT32_MAX},
     {"warmup", INTEGER, AT(schedule.warmup), 0, INT32_MAX},
@@ -46,7 +49,7 @@ static void *field_of(TrainerOptions *options, const Option *option) {
 
 // A number that has not been given is NAN.
 TrainerOptions trainer_options_new(void) {
-    TrainerOptions options = {.step = {.optimizer.name = "adam", .accumulate = 1},
+    TrainerOptions options = {.step = {.optimizer.name = "adam", .accumulate = 1, .labels.ignored = INT64_MIN},
                               .schedule.name = "constant",
                               .steps = -1,
                               .epochs = -1,
@@ -58,6 +61,7 @@ TrainerOptions trainer_options_new(void) {
 }
 
 void trainer_options_clear(TrainerOptions *options) {
+    g_clear_pointer(&options->step.labels.of_class, g_array_unref);
     for (size_t i = 0; i < G_N_ELEMENTS(known_options); i++)
         if (known_options[i].kind == LIST)
             g_clear_pointer((char ***)field_of(options, &known_options[i]), g_strfreev);
@@ -73,6 +77,18 @@ static void append_patterns(char ***list, const char *value) {
         strv_append(list, *pattern);
 }
 
+static bool append_numbers(GArray **list, const char *value, GError **error) {
+    g_auto(GStrv) words = g_strsplit(value, ",", -1);
+    *list = *list ? *list : g_array_new(false, false, sizeof(double));
+    for (char **word = words; *word; word++) {
+        double number;
+        if (!parse_number(*word, &number, error))
+            return false;
+        g_array_append_val(*list, number);
+    }
+    return true;
+}
+
 static bool store(const Option *option, const char *value, void *field, GError **error) {
     switch (option->kind) {
     case SWITCH: *(bool *)field = true; break;
@@ -80,6 +96,7 @@ static bool store(const Option *option, const char *value, void *field, GError *
     case LIST: append_patterns(field, value); break;
     case INTEGER: return parse_integer(value, option->low, option->high, field, error);
     case NUMBER: return parse_number(value, field, error);
+    case NUMBERS: return append_numbers(field, value, error);
     }
     return true;
 }
@@ -144,6 +161,16 @@ static bool settle_schedule(RateSchedule *schedule, GError **error) {
     return true;
 }
 
+static bool settle_labels(LabelWeights *labels, LossKind kind, GError **error) {
+    labels->ignores = labels->ignored != INT64_MIN;
+    if ((labels->ignores || labels->of_class) && kind != LOSS_CROSS_ENTROPY && kind != LOSS_NLL)
+        return usage_error(error, "--%s needs --loss cross-entropy or nll", labels->ignores ? "ignore-label" : "class-weights");
+    for (guint i = 0; labels->of_class && i < labels->of_class->len; i++)
+        if (g_array_index(labels->of_class, double, i) < 0)
+            return usage_error(error, "--class-weights: %g is below 0", g_array_index(labels->of_class, double, i));
+    return true;
+}
+
 bool trainer_options_settle(TrainerOptions *options, GError **error) {
     StepOptions *step = &options->step;
     if (!step->loss)
@@ -153,6 +180,6 @@ bool trainer_options_settle(TrainerOptions *options, GError **error) {
     if (isnan(step->clip_norm))
         step->clip_norm = 0;
     LossKind kind;
-    return loss_named(step->loss, &kind, error) && settle_optimizer(&step->optimizer, error) &&
+    return loss_named(step->loss, &kind, error) && settle_labels(&step->labels, kind, error) && settle_optimizer(&step->optimizer, error) &&
            settle_schedule(&options->schedule, error);
 }

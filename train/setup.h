@@ -4,6 +4,7 @@
 #include "api/session/session.h"
 #include "frontend/model/model.h"
 #include "passes/training/step.h"
+#include "train/adaptation.h"
 #include "train/dataset.h"
 
 // ---- Which of a model's initializers training changes.
@@ -14,8 +15,9 @@ typedef struct {
     char **statistics, **new_statistics; // of BatchNorms in training mode, and the values that follow them
 } Variables;
 
-// `train` and `freeze` are lists of patterns with * and ?, or NULL. `notes` receives char *.
-bool variables_choose(Variables *variables, OnnxModel *model, char **train, char **freeze, GPtrArray *notes,
+// `train` and `freeze` are lists of patterns with * and ?, or NULL. An adaptation's new weights are trained whatever those
+// say and, with LoRA, no others are. `notes` receives char *.
+bool variables_choose(Variables *variables, OnnxModel *model, char **train, char **freeze, const Adaptation *adaptation, GPtrArray *notes,
                       GError **error);
 void variables_clear(Variables *variables);
 
@@ -27,6 +29,10 @@ typedef struct {
     const char *loss;
     const char *data; // may be NULL where the step is only to be shown
     GArray *arrays;   // NamedTensor, in place of that file, which then only names them; or NULL
+    RowSource *source; // the same
+    const Adaptation *adaptation; // of the session's model
+    int64_t lora_rank; // or 0
+    LabelWeights labels;
     Optimizer optimizer;
     double clip_norm;
     int64_t batch; // 0 for the model's own

@@ -3,7 +3,7 @@
 #include "train/trainer.h"
 
 #include "api/session/internal.h"
-#include "frontend/model/model.h"
+#include "train/linear_layers.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -33,7 +33,7 @@ static bool attach(const Trainer *t, Dataset *data, GPtrArray *notes, GError **e
             return false;
     const Loss *loss = &t->setup->training.loss;
     Column target = {TARGET_ARRAY, workspace_find(t->workspace, TARGET_INPUT), true, loss->classes,
-                     loss->kind == LOSS_BCE || (loss->kind == LOSS_CROSS_ENTROPY && !loss->classes)};
+                     loss->kind == LOSS_BCE || (loss->kind == LOSS_CROSS_ENTROPY && !loss->classes), loss->weights};
     return loss->kind == LOSS_OUTPUT || dataset_attach(data, &target, notes, error);
 }
 
@@ -42,9 +42,7 @@ static bool load_variable(Trainer *t, const char *name, GError **error) {
     const Onnx__TensorProto *proto = model_value(model, model_find(model, name))->initializer;
     Tensor *variable = workspace_find(t->workspace, name);
     Type type;
-    const Tensor *stored = model_misaligned_bytes(model, proto, &type);
-    if (!stored && (stored = model_tensor(model, proto, error)))
-        type = stored->type;
+    const Tensor *stored = stored_weight(model, proto, &type, error);
     if (!stored)
         return false;
     if (!type_equal(&type, &variable->type))
@@ -122,6 +120,17 @@ static bool count_rows(Trainer *t, GError **error) {
     return t->order || fail(error, "there is no memory to shuffle %" PRId64 " examples", rows);
 }
 
+static bool open_validation_data(Trainer *t, GError **error) {
+    const TrainerOptions *o = &t->options;
+    if (o->validation_share > 0)
+        t->validation_data = dataset_hold_out(t->setup->data, o->validation_share, error);
+    else if (o->validation_source)
+        t->validation_data = dataset_of_source(o->validation, o->validation_source);
+    else if (o->validation)
+        t->validation_data = dataset_open(o->validation, error);
+    return t->validation_data || !o->validation;
+}
+
 Position first_position(const Session *session) {
     return (Position){.seed = session->seed, .loss_scale = FIRST_LOSS_SCALE};
 }
@@ -138,9 +147,7 @@ Trainer *trainer_new(Session *session, const TrainerOptions *options, GError **e
                    .summands = g_array_new(false, false, sizeof(Summand)),
                    .position = first_position(session),
                    .order_epoch = -1};
-    bool ready = (t->setup = training_setup_new(session, &options->step, error)) && count_rows(t, error) &&
-                 (!options->validation || (t->validation_data = dataset_open(options->validation, error))) &&
-                 compile(t, error) && attach(t, t->setup->data, session->notes, error) &&
+    bool ready = (t->setup = training_setup_new(session, &options->step, error)) && open_validation_data(t, error) && count_rows(t, error) && compile(t, error) && attach(t, t->setup->data, session->notes, error) &&
                  (!t->validation_data || attach(t, t->validation_data, session->notes, error)) && list_state(t, error);
     if (!ready)
         return NULL;
@@ -160,6 +167,7 @@ void trainer_free(Trainer *t) {
     workspace_free(t->workspace);
     g_free(t->description);
     g_free(t->order);
+    g_free(t->tallies);
     g_free(t->losses);
     g_clear_error(&t->failure);
     g_free(t);
@@ -172,7 +180,7 @@ bool trainer_save(const Trainer *t, const char *path, GError **error) {
 
 bool trainer_write_model(const Trainer *t, const char *path, GError **error) {
     workspace_fetch(t->workspace);
-    return model_write(t->setup->session->model, t->trained, path, error);
+    return adaptation_write(t->options.step.adaptation, t->trained, path, error);
 }
 
 // Ranks that read different files would go wrong silently, or wait for each other for ever.
@@ -190,6 +198,8 @@ bool trainer_start(Trainer *t, const char *path, GError **error) {
     Position *at = &t->position;
     if (path && !checkpoint_read(path, t->description, at, t->state, error))
         return false;
+    if (t->options.augment)
+        dataset_augment(t->setup->data, at->seed);
     int64_t rows = dataset_rows(t->setup->data);
     if (at->row + t->step_rows > rows) { // steps have grown since the checkpoint
         at->epoch++;

@@ -81,8 +81,10 @@ typedef struct {
     StepOptions step;
     RateSchedule schedule;
     int64_t steps, epochs; // one of them is negative
-    bool shuffle;
-    const char *validation; // a path, or NULL
+    bool shuffle, augment;
+    const char *validation; // a path, or NULL; it only names what either of these gives
+    RowSource *validation_source;
+    double validation_share; // of the data
     Ranks ranks;
     const volatile sig_atomic_t *stop; // once it is set, waiting for other ranks fails
 } TrainerOptions;
@@ -93,6 +95,10 @@ bool trainer_options_set(TrainerOptions *options, const char *name, const char *
 bool trainer_options_settle(TrainerOptions *options, GError **error);
 void trainer_options_clear(TrainerOptions *options);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(TrainerOptions, trainer_options_clear)
+
+typedef struct {
+    double labels, right; // of one class, in validation
+} ClassTally;
 
 typedef struct {
     TrainerOptions options;
@@ -109,8 +115,9 @@ typedef struct {
 
     Position position;
     int64_t step_rows, total_steps;
-    int64_t *order, order_epoch; // the rows, as that epoch takes them
+    int64_t *order, order_epoch; // the dataset's visits, as that epoch makes them
     double loss, rate;           // of the last step
+    ClassTally *tallies; // of the last validation, by class; NULL unless the target holds labels
     bool diverged;               // a step failed for its numbers, as it then has on every rank
     bool partly_updated;         // and the weights with finite gradients took it all the same
 

@@ -4,11 +4,7 @@
 #include "train/setup.h"
 
 #include "ir/support/error.h"
-
-static bool is_one_of(const ModelNode *node, const char *const *ops) {
-    return node && g_strv_contains(ops, node->op_name);
-}
-#define IS_OP(node, ...) is_one_of((node), (const char *const[]){__VA_ARGS__, NULL})
+#include "train/linear_layers.h"
 
 static bool is_bias(const OnnxModel *model, const ModelNode *node, int input) {
     if (IS_OP(node, "com.acme::Cube")) // a plugin's op has no row of its own to say so
@@ -74,11 +70,6 @@ static Uses *find_uses(const OnnxModel *model) {
     return uses;
 }
 
-static bool is_floating_initializer(const OnnxModel *model, const ModelValue *value) {
-    int32_t dtype = value->initializer && value->graph == model->graph ? value->initializer->data_type : DT_NONE;
-    return dtype == DT_F32 || dtype == DT_F16 || dtype == DT_BF16 || dtype == DT_F64;
-}
-
 // An attention mask is added to scores, and holds nothing but zeros and one hugely negative number.
 static bool is_mask(const Tensor *tensor) {
     bool masks = false;
@@ -102,13 +93,6 @@ static bool looks_like_weight(OnnxModel *model, Slot slot, InputUse kind) {
     return !tensor || !is_mask(tensor);
 }
 
-static bool matches(char **patterns, const char *name) {
-    for (; patterns && *patterns; patterns++)
-        if (g_pattern_match_simple(*patterns, name))
-            return true;
-    return false;
-}
-
 // `names` ends with NULL.
 static bool check_patterns(const char *flag, char **patterns, const char *const *names, GError **error) {
     for (; patterns && *patterns; patterns++) {
@@ -128,8 +112,8 @@ static void note_group(GPtrArray *notes, const GPtrArray *names, const char *wha
                                                (const char *)names->pdata[0], what));
 }
 
-static bool choose_weights(Variables *variables, OnnxModel *model, const Uses *uses, char **train, char **freeze,
-                           GPtrArray *notes, GError **error) {
+static bool choose_weights(Variables *variables, OnnxModel *model, const Uses *uses, char **train, char **freeze, const Adaptation *adaptation,
+ GPtrArray *notes, GError **error) {
     g_autoptr(GPtrArray) all = g_ptr_array_new(), guessed = g_ptr_array_new(), shared = g_ptr_array_new();
     g_autoptr(GStrvBuilder) weights = g_strv_builder_new();
     for (Slot slot = 0; slot < (Slot)model->values->len; slot++) {
@@ -137,10 +121,11 @@ static bool choose_weights(Variables *variables, OnnxModel *model, const Uses *u
         if (!is_floating_initializer(model, value))
             continue;
         g_ptr_array_add(all, (char *)value->name);
-        if ((train && !matches(train, value->name)) || matches(freeze, value->name))
+        bool is_new = adaptation->new_weights && g_strv_contains((const char *const *)adaptation->new_weights, value->name);
+        if (!is_new && (adaptation->lora || !patterns_choose(train, freeze, value->name)))
             continue;
         bool named = train && g_strv_contains((const char *const *)train, value->name);
-        if (named || looks_like_weight(model, slot, uses[slot].kind))
+        if (is_new || named || looks_like_weight(model, slot, uses[slot].kind))
             g_strv_builder_add(weights, value->name);
         else if (uses[slot].kind == USE_ANY)
             g_ptr_array_add(guessed, (char *)value->name);
@@ -175,7 +160,7 @@ static void choose_statistics(Variables *variables, const OnnxModel *model, char
             if (node->outputs[i] == NO_SLOT || node->reads[i + 2] == NO_SLOT)
                 continue;
             const ModelValue *value = model_value(model, node->reads[i + 2]);
-            if (!is_floating_initializer(model, value) || matches(freeze, value->name) ||
+            if (!is_floating_initializer(model, value) || !patterns_choose(NULL, freeze, value->name) ||
                 !g_hash_table_add(taken, (char *)value->name))
                 continue;
             g_strv_builder_add(old, value->name);
@@ -186,10 +171,10 @@ static void choose_statistics(Variables *variables, const OnnxModel *model, char
     variables->new_statistics = g_strv_builder_end(new);
 }
 
-bool variables_choose(Variables *variables, OnnxModel *model, char **train, char **freeze, GPtrArray *notes,
-                      GError **error) {
+bool variables_choose(Variables *variables, OnnxModel *model, char **train, char **freeze, const Adaptation *adaptation, GPtrArray *notes,
+ GError **error) {
     g_autofree Uses *uses = find_uses(model);
-    if (!choose_weights(variables, model, uses, train, freeze, notes, error))
+    if (!choose_weights(variables, model, uses, train, freeze, adaptation, notes, error))
         return false;
     choose_statistics(variables, model, freeze);
     return true;

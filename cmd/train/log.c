@@ -9,8 +9,12 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+static double number_at(const json_t *row, const char *key) {
+    return json_is_number(json_object_get(row, key)) ? json_number_value(json_object_get(row, key)) : NAN;
+}
+
 // The bytes of the whole lines for steps up to `kept`. A run that was killed has logged later ones, which come again.
-static off_t kept_bytes(FILE *log, int64_t kept) {
+static off_t kept_bytes(FILE *log, int64_t kept, const Curves *curves) {
     g_autofree char *line = NULL;
     size_t room;
     off_t bytes = 0;
@@ -18,16 +22,18 @@ static off_t kept_bytes(FILE *log, int64_t kept) {
         json_auto_t *row = json_loads(line, 0, NULL);
         if (!row || json_integer_value(json_object_get(row, "step")) > kept)
             break;
+        curves_add(curves, json_integer_value(json_object_get(row, "step")), number_at(row, "loss"),
+                   &(Metrics){number_at(row, "validation_loss"), number_at(row, "validation_accuracy")});
     }
     return bytes;
 }
 
-FILE *log_open(const char *path, int64_t kept, GError **error) {
+FILE *log_open(const char *path, int64_t kept, const Curves *curves, GError **error) {
     if (!check_not_input(path, error))
         return NULL;
     bool continues = kept > 0 && g_file_test(path, G_FILE_TEST_IS_REGULAR);
     FILE *log = fopen(path, continues ? "r+e" : "we");
-    if (log && (!continues || (ftruncate(fileno(log), kept_bytes(log, kept)) == 0 && fseek(log, 0, SEEK_END) == 0)))
+    if (log && (!continues || (ftruncate(fileno(log), kept_bytes(log, kept, curves)) == 0 && fseek(log, 0, SEEK_END) == 0)))
         return log;
     fail(error, "cannot write %s: %s", path, g_strerror(errno));
     if (log)

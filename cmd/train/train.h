@@ -23,8 +23,48 @@ GPtrArray *training_programs(Runner *runner, int accumulate, int64_t *examples, 
 // Joins the other ranks, if an MPI launcher has started several.
 bool ranks_join(Ranks *ranks, GError **error);
 
-// Opens the log for steps after the first `kept`, whose lines stay.
-FILE *log_open(const char *path, int64_t kept, GError **error);
+// ---- The model and the data, fitted to each other.
+
+typedef struct {
+    char *normalize;
+    bool new_head;
+} FitFlags;
+extern FitFlags fit_flags;
+
+typedef struct {
+    RowSource *images, *validation_images; // these four may be NULL
+    char **classes, **metadata;
+    Adaptation *adaptation;
+} Fit;
+
+// Opens any folders of images, and changes the runner's model as the flags ask. The options borrow from `fit`.
+bool fit_prepare(Fit *fit, const Runner *runner, TrainerOptions *options, GError **error);
+// Fails unless the model scores as many classes as the images have.
+bool fit_check(const Fit *fit, const TrainingSetup *setup, GError **error);
+void fit_clear(Fit *fit);
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Fit, fit_clear)
+
+// ---- How a run went.
+
+typedef struct {
+    double step, value;
+} Point;
+
+typedef struct {
+    GArray *loss, *validation_loss, *accuracy; // Point; all NULL where none are kept
+} Curves;
+
+Curves curves_new(void);
+void curves_clear(Curves *curves);
+// A figure that is NaN is left out.
+void curves_add(const Curves *curves, int64_t step, double loss, const Metrics *metrics);
+bool curves_plot(const Curves *curves, int64_t steps, const char *path, GError **error);
+
+// `names` may be NULL.
+void print_accuracy_by_class(const ClassTally *tallies, int64_t classes, char **names);
+
+// Opens the log for steps after the first `kept`, whose lines stay, and go into the curves.
+FILE *log_open(const char *path, int64_t kept, const Curves *curves, GError **error);
 // Adds the trainer's last step. A score that is NaN is left out.
 bool log_step(FILE *log, const char *path, const Trainer *trainer, int64_t epoch, double seconds,
               const Metrics *metrics, GError **error);

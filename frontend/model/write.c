@@ -1,6 +1,6 @@
 // The file is unpacked whole, and packed again once its tensors have their new bytes. protobuf-c carries the fields
 // that it does not know through both, so nothing else changes.
-#include "frontend/model/model.h"
+#include "frontend/model/edit.h"
 
 #include "frontend/files/tensor_file.h"
 #include "frontend/model/proto.h"
@@ -168,12 +168,13 @@ static bool write_message(const ProtobufCMessage *message, const char *path, GEr
     return stream.sound && output_file_commit(file, error);
 }
 
-bool model_write(OnnxModel *model, const GArray *values, const char *path, GError **error) {
+bool model_write_edited(OnnxModel *model, ModelEditor editor, const void *data, const GArray *values, const char *path, GError **error) {
     g_auto(Copy)
         copy = {wire_unpack(&tessera__model__descriptor, model->file, error), g_array_new(false, false, sizeof(Edit)),
                 g_ptr_array_new_with_free_func((GDestroyNotify)g_bytes_unref), g_ptr_array_new_with_free_func(g_free)};
     if (!copy.proto)
         return false;
+    editor(&(ModelEdit){copy.proto}, data);
     find_tensors(&copy);
     set_values(&copy, values);
     return bring_in_external_data(&copy, model, error) &&

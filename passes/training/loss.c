@@ -5,6 +5,7 @@
 #include "passes/match.h"
 
 #include <float.h>
+#include <inttypes.h>
 #include <math.h>
 
 static const char *const names[] = {"cross-entropy", "nll", "bce", "mse", "l1", "output:NAME", NULL};
@@ -39,7 +40,7 @@ static bool fit_labels(Loss *loss, Dims scores, const Type *given, GError **erro
         Dims labels = dims_remove(scores, axes[i]);
         if (given && !same_but_for_unit_axes(labels, type_dims(given)))
             continue;
-        *loss = (Loss){loss->kind, type_make(DT_I64, labels), axes[i], scores.at[axes[i]]};
+        *loss = (Loss){loss->kind, type_make(DT_I64, labels), axes[i], scores.at[axes[i]], loss->weights};
         return loss->classes > 1 ||
                fail(error, "--loss %s needs two classes at least, and the output is %s; --loss bce takes one score",
                     names[loss->kind], dims_text(scores).text);
@@ -49,7 +50,7 @@ static bool fit_labels(Loss *loss, Dims scores, const Type *given, GError **erro
                 dims_text(dims_range(scores, 2, scores.count)).text);
 }
 
-bool loss_fit(Loss *loss, const Type *prediction, const Type *given, GError **error) {
+static bool fit_target(Loss *loss, const Type *prediction, const Type *given, GError **error) {
     Dims dims = type_dims(prediction);
     bool by_class = loss->kind == LOSS_CROSS_ENTROPY || loss->kind == LOSS_NLL;
     if (!dtype_is_float(prediction->dtype) || type_count(prediction) == 0)
@@ -63,10 +64,21 @@ bool loss_fit(Loss *loss, const Type *prediction, const Type *given, GError **er
     bool alike = given && same_but_for_unit_axes(dims, type_dims(given));
     if (by_class && !(alike && loss->kind == LOSS_CROSS_ENTROPY && dims.at[1] > 1))
         return fit_labels(loss, dims, given, error);
-    *loss = (Loss){loss->kind, type_make(prediction->dtype == DT_F64 ? DT_F64 : DT_F32, dims), 1};
+    *loss = (Loss){loss->kind, type_make(prediction->dtype == DT_F64 ? DT_F64 : DT_F32, dims), 1, .weights = loss->weights};
     return alike || !given ||
            fail(error, "each row of the array 'target' is %s, but each row of the output is %s",
                 dims_text(dims_remove(type_dims(given), 0)).text, dims_text(dims_remove(dims, 0)).text);
+}
+
+bool loss_fit(Loss *loss, const Type *prediction, const Type *given, GError **error) {
+    if (!fit_target(loss, prediction, given, error))
+        return false;
+    if (loss->weights.ignores && !loss->classes)
+        return fail(error, "--ignore-label needs a target of labels, and this one holds probabilities");
+    const GArray *weights = loss->weights.of_class;
+    return !weights || weights->len == prediction->dims[loss->class_axis] ||
+           fail(error, "--class-weights has %u numbers, and the model has %" PRId64 " classes", weights->len,
+                prediction->dims[loss->class_axis]);
 }
 
 static void add_note(GPtrArray *notes, const char *text) {
@@ -85,11 +97,29 @@ static bool is_softmax(const Value *value) {
     return made_by(value, &softmax_primitive) && !((const SoftmaxAttrs *)value->node->op.attrs)->log;
 }
 
+// Spread over the scores.
+static Value *class_weights(Builder *b, const Loss *loss, Value *scores) {
+    Dims dims = dims_of(scores);
+    for (int axis = 0; axis < dims.count; axis++)
+        dims.at[axis] = axis == loss->class_axis ? dims.at[axis] : 1;
+    Tensor *weights = build_tensor(b, dtype_of(scores), dims);
+    for (guint i = 0; i < loss->weights.of_class->len; i++)
+        tensor_set_double(weights, i, g_array_index(loss->weights.of_class, double, i));
+    return build_constant(b, weights);
+}
+
 static Value *negative_log_likelihood(Builder *b, const Loss *loss, Value *logarithms, Value *target) {
     int axis = loss->class_axis;
-    Value *likelihood = loss->classes ? build_take_along(b, logarithms, build_unsqueeze(b, target, axis), axis)
-                                      : build_reduce(b, OP_ADD, build_mul(b, logarithms, target), DIMS(axis));
-    return build_unary(b, OP_NEG, likelihood);
+    if (loss->weights.of_class)
+        logarithms = build_mul(b, logarithms, class_weights(b, loss, logarithms));
+    if (!loss->classes)
+        return build_unary(b, OP_NEG, build_reduce(b, OP_ADD, build_mul(b, logarithms, target), DIMS(axis)));
+    Value *labels = build_unsqueeze(b, target, axis);
+    Value *ignored = loss->weights.ignores ? build_binary_number(b, OP_EQUAL, labels, (double)loss->weights.ignored) : NULL;
+    if (ignored)
+        labels = build_select(b, ignored, build_number(b, labels, 0), labels);
+    Value *terms = build_unary(b, OP_NEG, build_take_along(b, logarithms, labels, axis));
+    return ignored ? build_select(b, ignored, build_number(b, terms, 0), terms) : terms;
 }
 
 enum { LARGEST_BCE_TERM = 100 }; // PyTorch's
@@ -152,7 +182,6 @@ Value *build_losses(Builder *b, const Loss *loss, Value *prediction, Value *targ
     return mean_by_example(b, loss_terms(b, loss, build_widened(b, prediction), target, notes));
 }
 
-Value *build_accuracies(Builder *b, const Loss *loss, Value *prediction, Value *labels) {
-    Value *best = build_squeeze(b, build_argsort(b, prediction, loss->class_axis, 1, true), loss->class_axis);
-    return mean_by_example(b, build_cast(b, build_binary(b, OP_EQUAL, best, labels), DT_F32));
+Value *build_guesses(Builder *b, const Loss *loss, Value *prediction) {
+    return build_squeeze(b, build_argsort(b, prediction, loss->class_axis, 1, true), loss->class_axis);
 }

@@ -357,10 +357,12 @@ static void build_step(Builder *b, void *data) {
     if (options->part == PART_VALIDATION) {
         graph_add_output(graph, LOSSES_OUTPUT, losses);
         if (options->loss.classes)
-            graph_add_output(graph, ACCURACIES_OUTPUT, build_accuracies(b, &options->loss, prediction, target));
+            graph_add_output(graph, GUESSES_OUTPUT, build_guesses(b, &options->loss, prediction));
         return;
     }
     Value *loss = build_reshape(b, build_mean(b, losses, DIMS(0)), NO_DIMS);
+    if (loss_weighs_labels(&options->loss))
+        loss = build_mul(b, loss, build_cast(b, scalar_input(b, WEIGHTING_INPUT, DT_F32), dtype_of(loss)));
     differentiate(b, s, loss);
 
     b->origin = "update";

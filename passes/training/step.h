@@ -12,6 +12,7 @@
 #define SCALE_INPUT "$scale"     // multiplies the loss before it is differentiated
 #define UNSCALE_INPUT "$unscale" // multiplies each gradient before it is used
 #define ADDS_INPUT "$adds"       // false where the sums of gradients start afresh
+#define WEIGHTING_INPUT "$weighting" // multiplies the loss: the step's labels, over the sum of their weights
 #define TARGET_INPUT "$target"
 
 // A weight's ports are named WEIGHT$ROLE. These are the roles that the optimiser does not choose.
@@ -23,7 +24,7 @@
 #define LOSS_OUTPUT_NAME "$loss"
 #define STEPPED_OUTPUT "$stepped" // false if the step met a number that is not finite
 #define LOSSES_OUTPUT "$losses"
-#define ACCURACIES_OUTPUT "$accuracies"
+#define GUESSES_OUTPUT "$guesses"
 
 // On the host, a step over several batches or ranks runs in two halves, which meet in the sums of gradients.
 typedef enum { PART_WHOLE, PART_GRADIENTS, PART_UPDATE, PART_VALIDATION } StepPart;
