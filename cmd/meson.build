@@ -15,7 +15,9 @@ command_sources = files(
   'io/inputs.c',
   'io/outputs.c',
   'io/profile.c',
+  'io/remembered.c',
   'io/runner.c',
+  'io/sound.c',
   'io/values.c',
   'main.c',
   'manual.c',
@@ -27,8 +29,13 @@ command_sources = files(
   'report/text.c',
   'run.c',
   'train.c',
+  'train/by_class.c',
+  'train/fit.c',
   'train/flags.c',
+  'train/folder.c',
+  'train/images.c',
   'train/log.c',
+  'train/plot.c',
   'train/ranks.c',
 )
 # The tests call these too.

@@ -22,7 +22,8 @@ static const Flag flags[] = {
      "write the outputs: to an .npz; one of them to an .npy, .pb, .png or .wav; or to DIR/output_N.pb"},
     {"show", 0, FLAG_LIST, &shown, "VALUE", "print any value of the model, by its ONNX name"},
     {"top", 0, FLAG_INTEGER, &top, "N", "print the N best classes, with their probabilities and scores", 1, INT32_MAX},
-    {"labels", 0, FLAG_TEXT, &labels_path, "FILE", "the classes' names, one a line or in JSON (default: those that the model was trained with)"},
+    {"labels", 0, FLAG_TEXT, &labels_path, "FILE",
+     "the classes' names, one a line or in JSON (default: those that the model was trained with)"},
     {"each", 0, FLAG_LIST, &each, "[NAME=]FILE...",
      "run once for each of these files, or each in a folder, on one load of the model; -o DIR/ then gets an .npz named "
      "after each"},
@@ -273,7 +274,7 @@ static GHashTable *names_in_use(char **arguments, size_t prefix_length) {
 // One of the runs of --each.
 typedef struct {
     const char *argument, *file;
-    const char *path; // for its results, or NULL
+    const char *path;    // for its results, or NULL
     guint number, count; // from 1
 } Turn;
 

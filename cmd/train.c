@@ -18,13 +18,15 @@ static const Flag flags[] = {
     TRAINING_OPTION("steps", "N", "how many updates to make"),
     {"epochs", 0, FLAG_INTEGER, &epochs, "N", "or how often to go through the data (default: 1)", 0, INT32_MAX},
     {"no-shuffle", 0, FLAG_SWITCH, &in_order, NULL, "take the examples in order; otherwise --seed shuffles each epoch"},
-    {"normalize", 0, FLAG_TEXT, &fit_flags.normalize, "imagenet|MEAN:DEV", "for a folder of images, as in `run`; the written model remembers it"},
+    {"normalize", 0, FLAG_TEXT, &fit_flags.normalize, "imagenet|MEAN:DEV",
+     "for a folder of images, as in `run`; the written model remembers it"},
     {"augment", 0, FLAG_SWITCH, &augment, NULL, "flip and crop the images at random, from --seed"},
     TRAINING_OPTION("warmup", "N", "raise the rate from zero over N steps"),
     TRAINING_OPTION("schedule", "constant|linear|cosine|step", "how the rate falls after that"),
     TRAINING_OPTION("decay-every", "N", "the steps between falls of --schedule step"),
     TRAINING_OPTION("decay", "X", "what each fall multiplies the rate by (default: 0.1)"),
-    {"validate", 0, FLAG_TEXT, &validation_path, "FILE|DIR|SHARE", "data to score after each epoch, and at the end; or a share of --data to hold out, as in 0.2 or 20%"},
+    {"validate", 0, FLAG_TEXT, &validation_path, "FILE|DIR|SHARE",
+     "data to score after each epoch, and at the end; or a share of --data to hold out, as in 0.2 or 20%"},
     {"validate-every", 0, FLAG_INTEGER, &validate_every, "N", "score it after every N steps instead", 1, INT32_MAX},
     {"log", 0, FLAG_TEXT, &log_path, "FILE", "write a line of JSON for each step"},
     {"plot", 0, FLAG_TEXT, &plot_path, "FILE.svg", "draw the loss and the validation scores"},
@@ -80,7 +82,8 @@ static bool read_validation_share(GError **error) {
         return true;
     options.validation_share = *end ? number / 100 : number;
     return (options.validation_share > 0 && options.validation_share < 1) ||
-           usage_error(error, "--validate %s is no file, and no share between 0 and 1, or 0%% and 100%%", validation_path);
+           usage_error(error, "--validate %s is no file, and no share between 0 and 1, or 0%% and 100%%",
+                       validation_path);
 }
 
 static bool read_flags(GError **error) {
@@ -333,7 +336,8 @@ static bool finish(const Run *run, GError **error) {
     if (run->trainer->position.step > run->first_step)
         printf("; the last loss was %.6g", run->trainer->loss);
     putchar('\n');
-    return (!plot_path || curves_plot(&run->curves, t->position.step, plot_path, error)) && (!profile_requested() || print_profile(run, error));
+    return (!plot_path || curves_plot(&run->curves, t->position.step, plot_path, error)) &&
+           (!profile_requested() || print_profile(run, error));
 }
 
 static bool train_model(Run *run, GError **error) {

@@ -24,6 +24,7 @@ sources += files(
   'import/stage.c',
   'import/subgraph.c',
   'model/annotations.c',
+  'model/edit.c',
   'model/external.c',
   'model/model.c',
   'model/order.c',

@@ -71,7 +71,8 @@ void adaptation_free(Adaptation *a) {
 bool adaptation_write(const Adaptation *a, const GArray *values, const char *path, GError **error) {
     g_autoptr(GArray) all = named_tensors_new();
     for (guint i = 0; i < values->len; i++)
-        named_tensors_add(all, g_array_index(values, NamedTensor, i).name, g_array_index(values, NamedTensor, i).tensor);
+        named_tensors_add(all, g_array_index(values, NamedTensor, i).name,
+                          g_array_index(values, NamedTensor, i).tensor);
     return (!a->lora || lora_merge(a->lora, a->original, all, error)) &&
-           model_write_edited(a->original, edit_for_writing, a, all, path, error);
+           model_write(a->original, edit_for_writing, a, all, path, error);
 }

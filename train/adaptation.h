@@ -8,11 +8,11 @@
 // ---- A new last layer.
 
 typedef struct {
-    GArray *tensors;   // NamedTensor: the weight, and perhaps a bias
-    int output_axis;   // of the weight
-    char *transposed;  // the weight's transposition, if the layer reads that; or NULL
-    char **followers;  // the values that have a score for each class
-    int class_axis;    // of those
+    GArray *tensors;  // NamedTensor: the weight, and perhaps a bias
+    int output_axis;  // of the weight
+    char *transposed; // the weight's transposition, if the layer reads that; or NULL
+    char **followers; // the values that have a score for each class
+    int class_axis;   // of those
     int64_t classes;
 } Head;
 

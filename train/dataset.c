@@ -20,12 +20,12 @@ typedef struct {
 struct Dataset {
     char *path;
     bool is_folder;
-    GArray *arrays;  // NamedTensor; of a folder, those asked for so far
-    GArray *columns; // Attached
-    int64_t rows;    // 0 until an array is asked for
-    char *first;     // the array that settled that
+    GArray *arrays;    // NamedTensor; of a folder, those asked for so far
+    GArray *columns;   // Attached
+    int64_t rows;      // 0 until an array is asked for
+    char *first;       // the array that settled that
     RowSource *source; // or NULL
-    GArray *chosen; // int64_t: the arrays' rows that are this dataset's, or NULL for all
+    GArray *chosen;    // int64_t: the arrays' rows that are this dataset's, or NULL for all
     bool augments;
     uint64_t seed;
 };
@@ -59,7 +59,8 @@ Dataset *dataset_of_source(const char *name, RowSource *source) {
 Dataset *dataset_hold_out(Dataset *data, double share, GError **error) {
     int64_t count = llround(share * (double)data->rows);
     if (count < 1 || count >= data->rows) {
-        fail(error, "%s has %" PRId64 " examples, which is too few to hold out %g%%", data->path, data->rows, 100 * share);
+        fail(error, "%s has %" PRId64 " examples, which is too few to hold out %g%%", data->path, data->rows,
+             100 * share);
         return NULL;
     }
     Dataset *held = dataset_of_arrays(data->path, data->arrays);
@@ -187,7 +188,8 @@ bool dataset_attach(Dataset *data, const Column *column, GPtrArray *notes, GErro
     wanted.dims[0] = data->rows;
     bool fits = column->is_target ? same_but_for_unit_axes(type_dims(&found), type_dims(&wanted))
                                   : type_same_shape(&found, &wanted);
-    if (!fits || (is_made(data, array) && found.dtype != wanted.dtype) || (dtype_kind(found.dtype) | dtype_kind(wanted.dtype)) & (KIND_STRING | KIND_COMPLEX))
+    if (!fits || (is_made(data, array) && found.dtype != wanted.dtype) ||
+        (dtype_kind(found.dtype) | dtype_kind(wanted.dtype)) & (KIND_STRING | KIND_COMPLEX))
         return fail(error, "%s: the array '%s' is %s, expected numbers of %s", data->path, column->name,
                     type_text(&found).text, type_text(&wanted).text);
     if (found.dtype != wanted.dtype)
@@ -218,7 +220,8 @@ static Example *list_examples(const Dataset *data, const int64_t *visits, int64_
     Example *examples = g_new(Example, count);
     for (int64_t i = 0; i < count; i++) {
         uint64_t origin[] = {data->seed, visits[i]};
-        examples[i] = (Example){row_of(data, visits[i]), data->augments ? key_of_bytes(origin, sizeof origin).low | 1 : 0};
+        examples[i] =
+            (Example){row_of(data, visits[i]), data->augments ? key_of_bytes(origin, sizeof origin).low | 1 : 0};
     }
     return examples;
 }

@@ -19,7 +19,9 @@ static bool keeps_classes(const ModelNode *node) {
 static int bias_input(const OnnxModel *model, const ModelNode *node) {
     if (!IS_OP(node, "Add") || node->input_count != 2 || node->reads[0] == NO_SLOT || node->reads[1] == NO_SLOT)
         return -1;
-    return model_value(model, node->reads[1])->initializer ? 1 : model_value(model, node->reads[0])->initializer ? 0 : -1;
+    return model_value(model, node->reads[1])->initializer   ? 1
+           : model_value(model, node->reads[0])->initializer ? 0
+                                                             : -1;
 }
 
 typedef struct {
@@ -108,8 +110,8 @@ static bool make_tensors(Head *head, const Search *s, uint64_t seed, GError **er
         return false;
     bool is_by_class = type.rank > 0 && type.dims[type.rank - 1] == old_classes && type_count(&type) == old_classes;
     if (!is_by_class || (s->adds_bias && IS_OP(s->layer.node, "Conv")))
-        return fail(error, "the last layer's bias, '%s', is %s, and not a list with a number for each class", bias->name,
-                    type_text(&type).text);
+        return fail(error, "the last layer's bias, '%s', is %s, and not a list with a number for each class",
+                    bias->name, type_text(&type).text);
     type.dims[type.rank - 1] = head->classes;
     return add_tensor(head, bias->name, &type, fan_in, seed, error);
 }
@@ -129,9 +131,9 @@ Head *head_new(const OnnxModel *model, const char *output, int64_t classes, uint
         head_free(head);
         return NULL;
     }
-    g_ptr_array_add(notes, g_strdup_printf("the last layer, '%s', starts afresh with %" PRId64
-                                           " outputs in place of %" PRId64,
-                                           s.layer.weight->name, classes, s.layer.weight->dims[head->output_axis]));
+    g_ptr_array_add(notes,
+                    g_strdup_printf("the last layer, '%s', starts afresh with %" PRId64 " outputs in place of %" PRId64,
+                                    s.layer.weight->name, classes, s.layer.weight->dims[head->output_axis]));
     return head;
 }
 

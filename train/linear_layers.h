@@ -17,9 +17,9 @@ const Tensor *stored_weight(OnnxModel *model, const Onnx__TensorProto *proto, Ty
 typedef struct {
     const ModelNode *node; // a MatMul, a Gemm or a Conv
     const Onnx__TensorProto *weight;
-    int output_axis;  // of the weight
-    Slot transposed;  // the value that the node reads, if that is the weight's transposition
-    bool is_shared;   // something else reads the weight too
+    int output_axis; // of the weight
+    Slot transposed; // the value that the node reads, if that is the weight's transposition
+    bool is_shared;  // something else reads the weight too
 } LinearLayer;
 
 // By slot: how often each value is read, be it by a node or as an output.

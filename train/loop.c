@@ -270,7 +270,8 @@ static double sum_of_examples(const Trainer *t, const Tensor *values, int64_t co
 }
 
 static void tally_guesses(const Trainer *t, int64_t copy, int64_t used) {
-    const Tensor *guesses = workspace_find(t->workspace, GUESSES_OUTPUT), *labels = workspace_find(t->workspace, TARGET_INPUT);
+    const Tensor *guesses = workspace_find(t->workspace, GUESSES_OUTPUT),
+                 *labels = workspace_find(t->workspace, TARGET_INPUT);
     int64_t each = type_count(&guesses->type) / t->setup->batch, first = copy * own_batch(t) * each;
     for (int64_t i = first; i < first + used * each; i++) {
         int64_t label = tensor_int(labels, i);
@@ -331,7 +332,8 @@ bool trainer_validate(Trainer *t, Metrics *metrics, GError **error) {
         g_prefix_error(error, "%s: ", t->options.validation);
         return false;
     }
-    if (!sum_over_ranks(t, (Summand[]){{&sum, 1, true}, {t->tallies, 2 * loss->classes, true}}, t->tallies ? 2 : 1, error))
+    if (!sum_over_ranks(t, (Summand[]){{&sum, 1, true}, {t->tallies, 2 * loss->classes, true}}, t->tallies ? 2 : 1,
+                        error))
         return false;
     for (int64_t i = 0; i < loss->classes; i++) {
         labels += t->tallies[i].labels;

@@ -51,12 +51,9 @@ static bool add_update(Lora *lora, const OnnxModel *model, const LinearLayer *la
     const Onnx__TensorProto *weight = layer->weight;
     int64_t inputs = weight->dims[!layer->output_axis], outputs = weight->dims[layer->output_axis];
     Type down = type_make(weight->data_type, DIMS(inputs, rank)), up = type_make(down.dtype, DIMS(rank, outputs));
-    Update update = {model_value(model, layer->node->reads[0])->name,
-                     weight->name,
-                     model_value(model, layer->node->outputs[0])->name,
-                     layer->output_axis,
-                     {g_strconcat(weight->name, ".lora_a", NULL)},
-                     {g_strconcat(weight->name, ".lora_b", NULL)}};
+    Update update = {model_value(model, layer->node->reads[0])->name,   weight->name,
+                     model_value(model, layer->node->outputs[0])->name, layer->output_axis,
+                     {g_strconcat(weight->name, ".lora_a", NULL)},      {g_strconcat(weight->name, ".lora_b", NULL)}};
     bool is_free = (model_find(model, update.down.name) == NO_SLOT && model_find(model, update.up.name) == NO_SLOT) ||
                    fail(error, "the model has a value called '%s' or '%s' already", update.down.name, update.up.name);
     bool made = is_free && (update.down.tensor = fresh_weight(&down, inputs, weight->name, seed, error)) &&
@@ -88,8 +85,9 @@ Lora *lora_new(const OnnxModel *model, int64_t rank, char **train, char **freeze
         g_ptr_array_add(notes, g_strdup_printf("--lora leaves weights such as '%s' as they are, since several nodes "
                                                "read them, or a function, or a Gemm with alpha or transA",
                                                passed_over));
-    if (sound && (lora->updates->len > 0 || fail(error, "there is no MatMul or Gemm by a floating-point initializer%s",
-                                                 train || freeze ? " among those that --train and --freeze choose" : "")))
+    if (sound &&
+        (lora->updates->len > 0 || fail(error, "there is no MatMul or Gemm by a floating-point initializer%s",
+                                        train || freeze ? " among those that --train and --freeze choose" : "")))
         return lora;
     lora_free(lora);
     return NULL;
@@ -134,7 +132,7 @@ static const Tensor *find_factor(const GArray *values, const NamedTensor *factor
 
 static void add_product(Tensor *weight, int output_axis, const Tensor *down, const Tensor *up) {
     int64_t inputs = down->type.dims[0], rank = up->type.dims[0], outputs = up->type.dims[1];
-    g_autofree double *rows = g_new(double, rank * outputs), *sums = g_new(double, outputs);
+    g_autofree double *rows = g_new(double, rank *outputs), *sums = g_new(double, outputs);
     for (int64_t i = 0; i < rank * outputs; i++)
         rows[i] = tensor_double(up, i);
     for (int64_t input = 0; input < inputs; input++) {

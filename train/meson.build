@@ -1,9 +1,13 @@
 sources += files(
+  'adaptation.c',
   'checkpoint.c',
   'dataset.c',
+  'head.c',
   'learning_rate.c',
   'library.c',
+  'linear_layers.c',
   'loop.c',
+  'lora.c',
   'options.c',
   'setup.c',
   'trainer.c',

@@ -164,7 +164,8 @@ static bool settle_schedule(RateSchedule *schedule, GError **error) {
 static bool settle_labels(LabelWeights *labels, LossKind kind, GError **error) {
     labels->ignores = labels->ignored != INT64_MIN;
     if ((labels->ignores || labels->of_class) && kind != LOSS_CROSS_ENTROPY && kind != LOSS_NLL)
-        return usage_error(error, "--%s needs --loss cross-entropy or nll", labels->ignores ? "ignore-label" : "class-weights");
+        return usage_error(error, "--%s needs --loss cross-entropy or nll",
+                           labels->ignores ? "ignore-label" : "class-weights");
     for (guint i = 0; labels->of_class && i < labels->of_class->len; i++)
         if (g_array_index(labels->of_class, double, i) < 0)
             return usage_error(error, "--class-weights: %g is below 0", g_array_index(labels->of_class, double, i));
@@ -180,6 +181,6 @@ bool trainer_options_settle(TrainerOptions *options, GError **error) {
     if (isnan(step->clip_norm))
         step->clip_norm = 0;
     LossKind kind;
-    return loss_named(step->loss, &kind, error) && settle_labels(&step->labels, kind, error) && settle_optimizer(&step->optimizer, error) &&
-           settle_schedule(&options->schedule, error);
+    return loss_named(step->loss, &kind, error) && settle_labels(&step->labels, kind, error) &&
+           settle_optimizer(&step->optimizer, error) && settle_schedule(&options->schedule, error);
 }

@@ -181,6 +181,8 @@ bool training_check_session(const Session *session, GError **error) {
 }
 
 static Dataset *open_data(const StepOptions *options, GError **error) {
+    if (options->source)
+        return dataset_of_source(options->data, options->source);
     return options->arrays ? dataset_of_arrays(options->data, options->arrays) : dataset_open(options->data, error);
 }
 
@@ -189,7 +191,8 @@ TrainingSetup *training_setup_new(Session *session, const StepOptions *options, 
         return NULL;
     g_autoptr(TrainingSetup) setup = g_new(TrainingSetup, 1);
     *setup = (TrainingSetup){session, .compile = compile_options_copy(&session->options)};
-    setup->training = (TrainingOptions){.optimizer = options->optimizer,
+    setup->training = (TrainingOptions){.loss.weights = options->labels,
+                                        .optimizer = options->optimizer,
                                         .clip_norm = options->clip_norm,
                                         .half_precision = setup->compile.passes.half_precision,
                                         .recompute = options->recompute};
@@ -199,7 +202,8 @@ TrainingSetup *training_setup_new(Session *session, const StepOptions *options, 
     if (!loss_named(options->loss, &setup->training.loss.kind, error) ||
         (options->data && !(setup->data = open_data(options, error))) || !list_inputs(setup, error) ||
         !choose_batch(setup, options, error) || !fix_shapes(setup, options->data, error) ||
-        !variables_choose(&setup->variables, session->model, options->train, options->freeze, session->notes, error))
+        !variables_choose(&setup->variables, session->model, options->train, options->freeze, options->adaptation,
+                          session->notes, error))
         return NULL;
     setup->training.statistics = setup->variables.statistics;
     choose_outputs(setup, options->loss);

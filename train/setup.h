@@ -15,10 +15,10 @@ typedef struct {
     char **statistics, **new_statistics; // of BatchNorms in training mode, and the values that follow them
 } Variables;
 
-// `train` and `freeze` are lists of patterns with * and ?, or NULL. An adaptation's new weights are trained whatever those
-// say and, with LoRA, no others are. `notes` receives char *.
-bool variables_choose(Variables *variables, OnnxModel *model, char **train, char **freeze, const Adaptation *adaptation, GPtrArray *notes,
-                      GError **error);
+// `train` and `freeze` are lists of patterns with * and ?, or NULL. An adaptation's new weights are trained whatever
+// those say and, with LoRA, no others are. `notes` receives char *.
+bool variables_choose(Variables *variables, OnnxModel *model, char **train, char **freeze, const Adaptation *adaptation,
+                      GPtrArray *notes, GError **error);
 void variables_clear(Variables *variables);
 
 // ---- Setup
@@ -27,11 +27,11 @@ void variables_clear(Variables *variables);
 
 typedef struct {
     const char *loss;
-    const char *data; // may be NULL where the step is only to be shown
-    GArray *arrays;   // NamedTensor, in place of that file, which then only names them; or NULL
-    RowSource *source; // the same
+    const char *data;             // may be NULL where the step is only to be shown
+    GArray *arrays;               // NamedTensor, in place of that file, which then only names them; or NULL
+    RowSource *source;            // the same
     const Adaptation *adaptation; // of the session's model
-    int64_t lora_rank; // or 0
+    int64_t lora_rank;            // or 0
     LabelWeights labels;
     Optimizer optimizer;
     double clip_norm;

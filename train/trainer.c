@@ -32,8 +32,12 @@ static bool attach(const Trainer *t, Dataset *data, GPtrArray *notes, GError **e
         if (!dataset_attach(data, &(Column){*name, workspace_find(t->workspace, *name)}, notes, error))
             return false;
     const Loss *loss = &t->setup->training.loss;
-    Column target = {TARGET_ARRAY, workspace_find(t->workspace, TARGET_INPUT), true, loss->classes,
-                     loss->kind == LOSS_BCE || (loss->kind == LOSS_CROSS_ENTROPY && !loss->classes), loss->weights};
+    Column target = {TARGET_ARRAY,
+                     workspace_find(t->workspace, TARGET_INPUT),
+                     true,
+                     loss->classes,
+                     loss->kind == LOSS_BCE || (loss->kind == LOSS_CROSS_ENTROPY && !loss->classes),
+                     loss->weights};
     return loss->kind == LOSS_OUTPUT || dataset_attach(data, &target, notes, error);
 }
 
@@ -147,7 +151,8 @@ Trainer *trainer_new(Session *session, const TrainerOptions *options, GError **e
                    .summands = g_array_new(false, false, sizeof(Summand)),
                    .position = first_position(session),
                    .order_epoch = -1};
-    bool ready = (t->setup = training_setup_new(session, &options->step, error)) && open_validation_data(t, error) && count_rows(t, error) && compile(t, error) && attach(t, t->setup->data, session->notes, error) &&
+    bool ready = (t->setup = training_setup_new(session, &options->step, error)) && open_validation_data(t, error) &&
+                 count_rows(t, error) && compile(t, error) && attach(t, t->setup->data, session->notes, error) &&
                  (!t->validation_data || attach(t, t->validation_data, session->notes, error)) && list_state(t, error);
     if (!ready)
         return NULL;

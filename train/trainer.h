@@ -117,7 +117,7 @@ typedef struct {
     int64_t step_rows, total_steps;
     int64_t *order, order_epoch; // the dataset's visits, as that epoch makes them
     double loss, rate;           // of the last step
-    ClassTally *tallies; // of the last validation, by class; NULL unless the target holds labels
+    ClassTally *tallies;         // of the last validation, by class; NULL unless the target holds labels
     bool diverged;               // a step failed for its numbers, as it then has on every rank
     bool partly_updated;         // and the weights with finite gradients took it all the same
 

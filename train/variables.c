@@ -112,8 +112,8 @@ static void note_group(GPtrArray *notes, const GPtrArray *names, const char *wha
                                                (const char *)names->pdata[0], what));
 }
 
-static bool choose_weights(Variables *variables, OnnxModel *model, const Uses *uses, char **train, char **freeze, const Adaptation *adaptation,
- GPtrArray *notes, GError **error) {
+static bool choose_weights(Variables *variables, OnnxModel *model, const Uses *uses, char **train, char **freeze,
+                           const Adaptation *adaptation, GPtrArray *notes, GError **error) {
     g_autoptr(GPtrArray) all = g_ptr_array_new(), guessed = g_ptr_array_new(), shared = g_ptr_array_new();
     g_autoptr(GStrvBuilder) weights = g_strv_builder_new();
     for (Slot slot = 0; slot < (Slot)model->values->len; slot++) {
@@ -121,7 +121,8 @@ static bool choose_weights(Variables *variables, OnnxModel *model, const Uses *u
         if (!is_floating_initializer(model, value))
             continue;
         g_ptr_array_add(all, (char *)value->name);
-        bool is_new = adaptation->new_weights && g_strv_contains((const char *const *)adaptation->new_weights, value->name);
+        bool is_new =
+            adaptation->new_weights && g_strv_contains((const char *const *)adaptation->new_weights, value->name);
         if (!is_new && (adaptation->lora || !patterns_choose(train, freeze, value->name)))
             continue;
         bool named = train && g_strv_contains((const char *const *)train, value->name);
@@ -171,8 +172,8 @@ static void choose_statistics(Variables *variables, const OnnxModel *model, char
     variables->new_statistics = g_strv_builder_end(new);
 }
 
-bool variables_choose(Variables *variables, OnnxModel *model, char **train, char **freeze, const Adaptation *adaptation, GPtrArray *notes,
- GError **error) {
+bool variables_choose(Variables *variables, OnnxModel *model, char **train, char **freeze, const Adaptation *adaptation,
+                      GPtrArray *notes, GError **error) {
     g_autofree Uses *uses = find_uses(model);
     if (!choose_weights(variables, model, uses, train, freeze, adaptation, notes, error))
         return false;

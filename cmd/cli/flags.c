@@ -7,7 +7,8 @@ const FlagGroup input_flags = {
     "Inputs",
     (const Flag[]){
         {"input", 'i', FLAG_LIST, &given_inputs.arguments, "[NAME=]FILE",
-         "an input: NAME=FILE (.npy, .pb, a picture or a sound), NAME=1,2,3, a bare FILE where the model has one input, an .npz "
+         "an input: NAME=FILE (.npy, .pb, a picture or a sound), NAME=1,2,3, a bare FILE where the model has one "
+         "input, an .npz "
          "of named arrays, or a folder of input_N.pb; its shape fixes open dimensions"},
         {"normalize", 0, FLAG_TEXT, &given_inputs.normalize, "imagenet|MEAN:DEV",
          "an image's values run from 0 to 1; subtract a mean and divide by a deviation, each one number or one for "

@@ -85,10 +85,10 @@ static void print_row(Candidate *row, int64_t classes, int64_t count, char **lab
     for (int64_t i = 0; i < MIN(count, classes); i++) {
         double share = probabilities ? row[i].score : exp(row[i].score - row[0].score) / exp_sum;
         if (list)
- json_array_append_new(list, candidate_to_json(&row[i], share, labels));
- else
- printf("  %5.1f%%  %10.5g  %5" PRId64 "%s%s\n", 100 * share, row[i].score, row[i].index, labels ? "  " : "",
-               labels ? printable(labels[row[i].index]) : "");
+            json_array_append_new(list, candidate_to_json(&row[i], share, labels));
+        else
+            printf("  %5.1f%%  %10.5g  %5" PRId64 "%s%s\n", 100 * share, row[i].score, row[i].index, labels ? "  " : "",
+                   labels ? printable(labels[row[i].index]) : "");
     }
 }
 

@@ -144,7 +144,7 @@ typedef struct {
 // Linear interpolation. When shrinking, the triangle widens to cover every source pixel. Returns all the weights.
 static float *find_taps(Taps *taps, int64_t size, int64_t old_size, double start, double length) {
     double scale = length * (double)old_size / (double)size, radius = fmax(scale, 1);
-    float *weights = g_new(float, size * (int64_t)(2 * radius + 3)), *weight = weights;
+    float *weights = g_new(float, size *(int64_t)(2 * radius + 3)), *weight = weights;
     for (int64_t i = 0; i < size; i++) {
         double centre = start * (double)old_size + ((double)i + 0.5) * scale;
         taps[i] = (Taps){MAX(0, (int64_t)(centre - radius)), MIN(old_size, (int64_t)ceil(centre + radius)), weight};

@@ -103,8 +103,11 @@ static GBytes *encode_npz(const Runner *runner, GError **error) {
 }
 
 static const Format *format_of(const char *path) {
-    static const Format formats[] = {
-        {".npz", encode_npz, true}, {".npy", encode_npy}, {".pb", encode_pb}, {".png", encode_png}, {".wav", encode_wav}};
+    static const Format formats[] = {{".npz", encode_npz, true},
+                                     {".npy", encode_npy},
+                                     {".pb", encode_pb},
+                                     {".png", encode_png},
+                                     {".wav", encode_wav}};
     g_autofree char *lower = g_ascii_strdown(path, -1);
     for (size_t i = 0; i < G_N_ELEMENTS(formats); i++)
         if (g_str_has_suffix(lower, formats[i].extension))

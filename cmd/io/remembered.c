@@ -37,7 +37,7 @@ char **metadata_to_remember(char **classes, const PictureOptions *options) {
         json_array_append_new(names, json_string(*classes));
     g_autofree char *list = json_dumps(names, 0);
     g_autofree char *size = g_strdup_printf("%" PRId64 "x%" PRId64, options->height, options->width);
-    const char *metadata[] = {
-        CLASSES_KEY, list, NORMALIZE_KEY, options->normalize ? options->normalize : "", IMAGE_SIZE_KEY, size, NULL};
+    const char *metadata[] = {CLASSES_KEY,    list, NORMALIZE_KEY, options->normalize ? options->normalize : "",
+                              IMAGE_SIZE_KEY, size, NULL};
     return g_strdupv((char **)metadata);
 }

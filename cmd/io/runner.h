@@ -21,9 +21,9 @@ typedef struct {
     TesseraSession *handle;
     Session *session; // the handle's
     bool has_picture;
-    int64_t sample_rate; // of the sounds that have been read, or 0
+    int64_t sample_rate;  // of the sounds that have been read, or 0
     bool shares_progress; // the caller shows the progress of many runs
-    GHashTable *given; // input name -> RunValue *
+    GHashTable *given;    // input name -> RunValue *
 } Runner;
 
 // Opens a model with the command line's flags, reads every -i, and fixes open dimensions from their shapes.

@@ -88,9 +88,9 @@ bool sound_recognise(GBytes *file) {
     enum { SIGNATURE_BYTES = 12 };
     size_t size;
     const char *data = g_bytes_get_data(file, &size);
-    g_autoptr(GRegex) signature =
-        g_regex_new("(RIF[FX]|RF64)....WAVE|FORM....AIF[FC]|fLaC|OggS|caff|\\.snd|ID3|\\xff[\\xe2\\xe3\\xf2\\xf3\\xfa\\xfb]",
-                    G_REGEX_RAW | G_REGEX_DOTALL | G_REGEX_ANCHORED, 0, NULL);
+    g_autoptr(GRegex) signature = g_regex_new(
+        "(RIF[FX]|RF64)....WAVE|FORM....AIF[FC]|fLaC|OggS|caff|\\.snd|ID3|\\xff[\\xe2\\xe3\\xf2\\xf3\\xfa\\xfb]",
+        G_REGEX_RAW | G_REGEX_DOTALL | G_REGEX_ANCHORED, 0, NULL);
     return size && g_regex_match_full(signature, data, (gssize)MIN(size, SIGNATURE_BYTES), 0, 0, NULL, NULL);
 }
 

@@ -97,7 +97,8 @@ static bool count_classes(const StepOptions *options, int64_t *classes, GError *
 
 static bool check_no_image_flags(GError **error) {
     const char *flag = flag_given("normalize") ? "normalize" : flag_given("augment") ? "augment" : NULL;
-    return !flag || usage_error(error, "--%s needs --data to be a folder with a subfolder of images for each class", flag);
+    return !flag ||
+           usage_error(error, "--%s needs --data to be a folder with a subfolder of images for each class", flag);
 }
 
 static bool open_data(Fit *fit, const Runner *runner, TrainerOptions *options, int64_t *classes, GError **error) {
@@ -108,7 +109,8 @@ static bool open_data(Fit *fit, const Runner *runner, TrainerOptions *options, i
         return false;
     bool has_images = input && options->step.data && is_image_folder(options->step.data, input->name);
     if ((has_images || fit_flags.new_head) && loss != LOSS_CROSS_ENTROPY && loss != LOSS_NLL)
-        return usage_error(error, "%s needs --loss cross-entropy or nll", has_images ? "a folder of images" : "--new-head");
+        return usage_error(error, "%s needs --loss cross-entropy or nll",
+                           has_images ? "a folder of images" : "--new-head");
     if (!fit_flags.new_head)
         fit->classes = recall_classes(session_summary(runner->session)->metadata);
     if (has_images) {

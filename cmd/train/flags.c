@@ -9,8 +9,10 @@ const FlagGroup training_flags = {
     "The training step",
     (const Flag[]){
         {"data", 0, FLAG_TEXT, &data_path, "FILE|DIR",
-         "a folder with a subfolder of images for each class; or an .npz, or a folder of .npy files, with an array for each input, by name, and `target`"},
-        {"new-head", 0, FLAG_SWITCH, &fit_flags.new_head, NULL, "replace the last linear layer with one that has an output for each of the data's classes"},
+         "a folder with a subfolder of images for each class; or an .npz, or a folder of .npy files, with an array for "
+         "each input, by name, and `target`"},
+        {"new-head", 0, FLAG_SWITCH, &fit_flags.new_head, NULL,
+         "replace the last linear layer with one that has an output for each of the data's classes"},
         TRAINING_OPTION("loss", "NAME", "cross-entropy, nll, bce, mse, l1, or output:NAME; always a mean"),
         TRAINING_OPTION("ignore-label", "N", "a label that counts for nothing, such as -100 for padding"),
         TRAINING_OPTION("class-weights", "X,...", "how much the labels of each class count"),
@@ -27,7 +29,8 @@ const FlagGroup training_flags = {
         TRAINING_OPTION("accumulate", "N", "the batches in a step"),
         TRAINING_OPTION("train", "PATTERN,...", "train only these weights; * and ? are wildcards"),
         TRAINING_OPTION("freeze", "PATTERN,...", "leave these weights as they are"),
-        TRAINING_OPTION("lora", "RANK", "train low-rank updates of those weights' matmuls instead, and merge them in at the end"),
+        TRAINING_OPTION("lora", "RANK",
+                        "train low-rank updates of those weights' matmuls instead, and merge them in at the end"),
         TRAINING_OPTION("recompute", NULL, "save memory by computing most activations twice"),
         {NULL},
     },

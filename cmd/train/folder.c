@@ -151,7 +151,8 @@ bool image_list_read(ImageList *list, const char *folder, GError **error) {
             strv_append(&list->classes, file->class_name);
     }
     if (!list->classes)
-        return fail(error, "%s has neither an .npy file for each input nor a subfolder of images for each class", folder);
+        return fail(error, "%s has neither an .npy file for each input nor a subfolder of images for each class",
+                    folder);
     qsort(list->classes, g_strv_length(list->classes), sizeof(char *), compare_texts);
     return true;
 }

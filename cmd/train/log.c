@@ -33,7 +33,8 @@ FILE *log_open(const char *path, int64_t kept, const Curves *curves, GError **er
         return NULL;
     bool continues = kept > 0 && g_file_test(path, G_FILE_TEST_IS_REGULAR);
     FILE *log = fopen(path, continues ? "r+e" : "we");
-    if (log && (!continues || (ftruncate(fileno(log), kept_bytes(log, kept, curves)) == 0 && fseek(log, 0, SEEK_END) == 0)))
+    if (log &&
+        (!continues || (ftruncate(fileno(log), kept_bytes(log, kept, curves)) == 0 && fseek(log, 0, SEEK_END) == 0)))
         return log;
     fail(error, "cannot write %s: %s", path, g_strerror(errno));
     if (log)

@@ -5,7 +5,16 @@
 
 #include <math.h>
 
-enum { WIDTH = 720, PANEL_HEIGHT = 280, LEFT = 64, RIGHT = 24, TOP = 36, BOTTOM = 44, MOST_POINTS = 600, MOST_DOTS = 50 };
+enum {
+    WIDTH = 720,
+    PANEL_HEIGHT = 280,
+    LEFT = 64,
+    RIGHT = 24,
+    TOP = 36,
+    BOTTOM = 44,
+    MOST_POINTS = 600,
+    MOST_DOTS = 50
+};
 
 typedef struct {
     double low, high, tick;
@@ -122,10 +131,11 @@ bool curves_plot(const Curves *curves, int64_t steps, const char *path, GError *
     g_autoptr(GArray) accuracy = thinned(curves->accuracy);
     int height = (accuracy->len > 0 ? 2 : 1) * PANEL_HEIGHT;
     g_autoptr(GString) svg = g_string_new(NULL);
-    g_string_append_printf(svg,
-                           "<svg xmlns='http://www.w3.org/2000/svg' width='%d' height='%d' viewBox='0 0 %d %d' "
-                           "font-family='sans-serif' font-size='13'>\n<rect width='100%%' height='100%%' fill='white'/>\n",
-                           WIDTH, height, WIDTH, height);
+    g_string_append_printf(
+        svg,
+        "<svg xmlns='http://www.w3.org/2000/svg' width='%d' height='%d' viewBox='0 0 %d %d' "
+        "font-family='sans-serif' font-size='13'>\n<rect width='100%%' height='100%%' fill='white'/>\n",
+        WIDTH, height, WIDTH, height);
     Axis by_step = {0, (double)MAX(steps, 1), axis_for(0, (double)MAX(steps, 5)).tick};
     Panel panel = {svg, by_step, axis_over(loss, validation)};
     draw_axes(&panel);

@@ -5,7 +5,7 @@
 
 #include <string.h>
 
-#define APPEND(message, field, item)                                                                  \
+#define APPEND(message, field, item)                                                             \
     ((message)->field = g_realloc_n((message)->field, (message)->n_##field + 1, sizeof(void *)), \
      (message)->field[(message)->n_##field++] = (item))
 

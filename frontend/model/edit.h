@@ -13,10 +13,10 @@ typedef void (*ModelEditor)(ModelEdit *edit, const void *data);
 
 // A new model, whose `file` is still the first one's. `path` is as for model_load.
 OnnxModel *model_edited(OnnxModel *model, const char *path, ModelEditor editor, const void *data, GError **error);
-// Writes the model's own file again, edited, and with new values for some initializers. `values` holds NamedTensor, each
-// of its initializer's type. External data is brought into the file; if that would pass protobuf's limit of 2 GB, large
-// tensors go to PATH.data.
-bool model_write_edited(OnnxModel *model, ModelEditor editor, const void *data, const GArray *values, const char *path,
+// Writes the model's own file again, edited, and with new values for some initializers. `values` holds NamedTensor,
+// each of its initializer's type. External data is brought into the file; if that would pass protobuf's limit of 2 GB,
+// large tensors go to PATH.data.
+bool model_write(OnnxModel *model, ModelEditor editor, const void *data, const GArray *values, const char *path,
                  GError **error);
 
 // Replaces an initializer, or adds one. The tensor holds numbers of 8 bits or more.

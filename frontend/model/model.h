@@ -169,9 +169,3 @@ int64_t model_opset(const OnnxModel *model);
 GArray *model_used_ops(const OnnxModel *model, const GArray *outputs);
 // Fails, listing them all, if the outputs depend on ops that are not supported.
 bool model_check_ops(const OnnxModel *model, const GArray *outputs, GError **error);
-
-// ---- Writes a model's own file again, with new values for some initializers.
-
-// `values` holds NamedTensor, each of its initializer's type. External data is brought into the file; if that would
-// pass protobuf's limit of 2 GB, large tensors go to PATH.data.
-bool model_write(OnnxModel *model, const GArray *values, const char *path, GError **error);

@@ -168,7 +168,8 @@ static bool write_message(const ProtobufCMessage *message, const char *path, GEr
     return stream.sound && output_file_commit(file, error);
 }
 
-bool model_write_edited(OnnxModel *model, ModelEditor editor, const void *data, const GArray *values, const char *path, GError **error) {
+bool model_write(OnnxModel *model, ModelEditor editor, const void *data, const GArray *values, const char *path,
+                 GError **error) {
     g_auto(Copy)
         copy = {wire_unpack(&tessera__model__descriptor, model->file, error), g_array_new(false, false, sizeof(Edit)),
                 g_ptr_array_new_with_free_func((GDestroyNotify)g_bytes_unref), g_ptr_array_new_with_free_func(g_free)};

@@ -64,7 +64,8 @@ static bool fit_target(Loss *loss, const Type *prediction, const Type *given, GE
     bool alike = given && same_but_for_unit_axes(dims, type_dims(given));
     if (by_class && !(alike && loss->kind == LOSS_CROSS_ENTROPY && dims.at[1] > 1))
         return fit_labels(loss, dims, given, error);
-    *loss = (Loss){loss->kind, type_make(prediction->dtype == DT_F64 ? DT_F64 : DT_F32, dims), 1, .weights = loss->weights};
+    *loss =
+        (Loss){loss->kind, type_make(prediction->dtype == DT_F64 ? DT_F64 : DT_F32, dims), 1, .weights = loss->weights};
     return alike || !given ||
            fail(error, "each row of the array 'target' is %s, but each row of the output is %s",
                 dims_text(dims_remove(type_dims(given), 0)).text, dims_text(dims_remove(dims, 0)).text);
@@ -115,7 +116,8 @@ static Value *negative_log_likelihood(Builder *b, const Loss *loss, Value *logar
     if (!loss->classes)
         return build_unary(b, OP_NEG, build_reduce(b, OP_ADD, build_mul(b, logarithms, target), DIMS(axis)));
     Value *labels = build_unsqueeze(b, target, axis);
-    Value *ignored = loss->weights.ignores ? build_binary_number(b, OP_EQUAL, labels, (double)loss->weights.ignored) : NULL;
+    Value *ignored =
+        loss->weights.ignores ? build_binary_number(b, OP_EQUAL, labels, (double)loss->weights.ignored) : NULL;
     if (ignored)
         labels = build_select(b, ignored, build_number(b, labels, 0), labels);
     Value *terms = build_unary(b, OP_NEG, build_take_along(b, logarithms, labels, axis));

@@ -16,7 +16,9 @@ static inline bool label_is_ignored(const LabelWeights *weights, int64_t label) 
     return weights->ignores && label == weights->ignored;
 }
 static inline double label_weight(const LabelWeights *weights, int64_t label) {
-    return label_is_ignored(weights, label) ? 0 : weights->of_class ? g_array_index(weights->of_class, double, label) : 1;
+    return label_is_ignored(weights, label) ? 0
+           : weights->of_class              ? g_array_index(weights->of_class, double, label)
+                                            : 1;
 }
 
 typedef struct {
@@ -39,8 +41,8 @@ bool loss_fit(Loss *loss, const Type *prediction, const Type *given, GError **er
 // Whether two shapes differ only by axes of one element after the first.
 bool same_but_for_unit_axes(Dims a, Dims b);
 
-// The mean of each example's weighted terms, [batch]. A loss that the model computes is [1] if it is not by example. `notes`
-// receives char *, and may be NULL.
+// The mean of each example's weighted terms, [batch]. A loss that the model computes is [1] if it is not by example.
+// `notes` receives char *, and may be NULL.
 Value *build_losses(Builder *b, const Loss *loss, Value *prediction, Value *target, GPtrArray *notes);
 // The class with the highest score, for each label.
 Value *build_guesses(Builder *b, const Loss *loss, Value *prediction);

@@ -9,9 +9,9 @@
 #define RATE_INPUT "$rate"
 #define MEAN_GAIN_INPUT "$mean_gain" // see Update
 #define ROOT_GAIN_INPUT "$root_gain"
-#define SCALE_INPUT "$scale"     // multiplies the loss before it is differentiated
-#define UNSCALE_INPUT "$unscale" // multiplies each gradient before it is used
-#define ADDS_INPUT "$adds"       // false where the sums of gradients start afresh
+#define SCALE_INPUT "$scale"         // multiplies the loss before it is differentiated
+#define UNSCALE_INPUT "$unscale"     // multiplies each gradient before it is used
+#define ADDS_INPUT "$adds"           // false where the sums of gradients start afresh
 #define WEIGHTING_INPUT "$weighting" // multiplies the loss: the step's labels, over the sum of their weights
 #define TARGET_INPUT "$target"
 

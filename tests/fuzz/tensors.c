@@ -19,7 +19,8 @@ static void check_picture(GBytes *file, GRand *choices) {
     ValueInfo declared = {"x", .ranked = true, .type = type_make(one_in(choices, 2) ? DT_U8 : DT_F32, dims)};
     g_autoptr(GError) error = NULL;
     g_auto(RunValue) run_value = {0};
-    bool read = picture_read(file, &declared, &(PictureOptions){.variation = g_bytes_get_size(file) % 2}, &run_value, &error);
+    bool read =
+        picture_read(file, &declared, &(PictureOptions){.variation = g_bytes_get_size(file) % 2}, &run_value, &error);
     check_outcome(read, error);
 }
 
