@@ -40,6 +40,16 @@ bool tessera_state_reset(TesseraSession *session, const char *pattern) {
     return states_reset(session_states(session->session), pattern, &error) || library_set_error(error);
 }
 
+int64_t tessera_state_length(const TesseraSession *session, const char *name) {
+    ENTER_LIBRARY;
+    GError *error = NULL;
+    const State *state = state_named(session_states(session->session), name, &error);
+    if (state)
+        return state->storage && state->axis >= 0 ? state->value.tensor->type.dims[state->axis] : 0;
+    library_set_error(error);
+    return -1;
+}
+
 bool tessera_state_rewind(TesseraSession *session, const char *pattern, int64_t count) {
     ENTER_LIBRARY;
     GError *error = NULL;

@@ -188,6 +188,8 @@ const char *tessera_state_name(const TesseraSession *session, int index); // the
 TesseraValue *tessera_state_get(TesseraSession *session, const char *name);
 bool tessera_state_set(TesseraSession *session, const char *name, const TesseraValue *value);
 bool tessera_state_reset(TesseraSession *session, const char *pattern);
+// How many positions a state holds along the axis that it grows by: 0 if it has none, and -1 on an error.
+int64_t tessera_state_length(const TesseraSession *session, const char *name);
 // Forgets the last `count` positions of each matching state that grows along an axis. It copies nothing.
 bool tessera_state_rewind(TesseraSession *session, const char *pattern, int64_t count);
 

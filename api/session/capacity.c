@@ -15,7 +15,7 @@ enum {
 
 // What decides whether a model can be padded, as far as is known.
 typedef struct {
-    int64_t tokens, capacity, is_empty;
+    int64_t tokens, capacity, is_empty, masks;
 } Attempt;
 
 typedef struct {
@@ -61,16 +61,23 @@ static bool measure(Growth *g) {
     return g->tokens > 0 && g->length >= 0;
 }
 
-// Whether an input has an entry for each position so far, along its last axis.
-static bool is_mask(const Growth *g, int input) {
+// The size of the open last axis of an input that is named like a mask; otherwise -1.
+static int64_t mask_width(const Growth *g, int input) {
     const ValueInfo *declared = &g_array_index(g->set->model_inputs, ValueInfo, input);
     const RunValue *given = g->set->arguments[input];
     int last = declared->type.rank - 1;
     if (!given || !given->tensor || last < 1 || given->tensor->type.rank != last + 1 ||
-        declared->type.dims[last] >= 0 || given->tensor->type.dims[last] != g->length + g->tokens ||
-        given->tensor->type.dtype == DT_STRING)
-        return false;
-    return has_in_name(g->set, input, "mask") && !has_in_name(g->set, input, "encoder");
+        declared->type.dims[last] >= 0 || given->tensor->type.dtype == DT_STRING ||
+        !has_in_name(g->set, input, "mask") || has_in_name(g->set, input, "encoder"))
+        return -1;
+    return given->tensor->type.dims[last];
+}
+
+static int64_t count_masks(const Growth *g, int64_t width) {
+    int64_t count = 0;
+    for (guint i = 0; i < g->set->inputs->len; i++)
+        count += mask_width(g, g->set->input_at[i]) == width;
+    return count;
 }
 
 // The storage that the states have, if it will do; otherwise one that leaves them room to double.
@@ -125,7 +132,7 @@ static bool pad(Growth *g, GError **error) {
         binding_of(g, state->input)->room = g->tokens;
     }
     for (guint i = 0; i < g->set->inputs->len; i++)
-        if (is_mask(g, g->set->input_at[i]) && !pad_mask(g, g->set->input_at[i], error))
+        if (mask_width(g, g->set->input_at[i]) == g->length + g->tokens && !pad_mask(g, g->set->input_at[i], error))
             return false;
     g->session->signature->env->slack = g->capacity - g->tokens - g->length;
     return true;
@@ -180,12 +187,24 @@ static bool is_listed(const GArray *attempts, const Attempt *attempt) {
     return false;
 }
 
+static Attempt attempt_of(const Growth *g) {
+    return (Attempt){g->tokens, g->capacity, g->length == 0, count_masks(g, g->length + g->tokens)};
+}
+
+// Half, if that is enough; otherwise a step of an eighth, as from 512 to a context of 448.
+static int64_t smaller_capacity(int64_t capacity, int64_t least) {
+    int64_t next_power = (int64_t)1 << g_bit_storage(capacity - 1);
+    return capacity == next_power && capacity / 2 >= least ? capacity / 2 : capacity - MAX(next_power / 8, 1);
+}
+
 // Pads the state, and returns the program for that. Smaller capacities are tried too, since a model may have tables
 // that end at its context.
 static Specialisation *pad_and_specialise(Growth *g, GArray *failed, GError **error) {
-    for (g->capacity = choose_capacity(g); g->capacity >= g->tokens + MAX(g->length, 2); g->capacity /= 2) {
-        Attempt attempt = {g->tokens, g->capacity, g->length == 0};
-        if (is_listed(g->set->refusals, &attempt))
+    int64_t total = g->length + g->tokens, least = MAX(total, g->tokens + 2);
+    for (g->capacity = choose_capacity(g); g->capacity >= least; g->capacity = smaller_capacity(g->capacity, least)) {
+        Attempt attempt = attempt_of(g);
+        // Programs are found by their inputs' types, so a mask that is not padded must not look as if it were.
+        if (is_listed(g->set->refusals, &attempt) || (g->capacity != total && count_masks(g, g->capacity) > 0))
             continue;
         g_clear_error(error);
         Specialisation *whole = pad(g, error) ? specialise(g, error) : NULL;
@@ -205,7 +224,14 @@ static bool run_padded(const Growth *g, Specialisation *whole, GError **error) {
     g->set->capacity = g->capacity;
     if (!ran)
         unpad(g, g->length, NULL);
-    return (ran && unpad(g, g->length + g->tokens, error)) || session_blame(session, error);
+    return ran && unpad(g, g->length + g->tokens, error);
+}
+
+// The padding may be what made a run fail, as by a division by its zeros. If not, the exact run names the real sizes.
+static bool may_run_again(const Growth *g, const GError *failure) {
+    g_autoptr(GError) cancelled = NULL;
+    check_not_cancelled(&(Cancellation){.requested = true}, &cancelled);
+    return !g_str_has_suffix(failure->message, cancelled->message) && states_start(g->set, false, NULL);
 }
 
 static bool may_pad(const Session *session) {
@@ -234,7 +260,15 @@ bool session_run_growing(Session *session, bool (*run_exactly)(Session *, GError
     }
     Specialisation *whole = pad_and_specialise(&g, failed, &reason);
     session->refused = false;
-    if (whole ? !run_padded(&g, whole, error) : !states_start(set, false, error) || !run_exactly(session, error))
+    if (whole && !run_padded(&g, whole, &reason)) {
+        if (!may_run_again(&g, reason)) {
+            g_propagate_error(error, g_steal_pointer(&reason));
+            return session_blame(session, error);
+        }
+        g_array_append_vals(failed, (Attempt[]){attempt_of(&g)}, 1);
+        whole = NULL;
+    }
+    if (!whole && (!states_start(set, false, error) || !run_exactly(session, error)))
         return false;
     g_array_append_vals(set->refusals, failed->data, failed->len);
     if (reason && g.length > 0 && !set->noted) {

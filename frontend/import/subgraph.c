@@ -1,7 +1,7 @@
 // Runs an op's subgraph, in one of two ways. An inlined body's nodes are imported into the stage, once for each run.
 // An interpreted body is run by the session, on tensors; what one run hands the next then never enters the IR, so a
 // long loop holds only its current state.
-#include "frontend/import/importer.h"
+#include "frontend/import/padding/padding.h"
 #include "frontend/model/limits.h"
 #include "frontend/model/model.h"
 #include "ir/ops/control.h"
@@ -207,6 +207,9 @@ Value *body_get_tensor(Body *body, int output) {
     const OnnxValue *operand = body_get(body, output);
     build_require(body->b, operand->kind == RUN_VALUE_TENSOR, "output %d of its %s is %s, expected a tensor", output,
                   body->name, run_value_kind_text(operand->kind));
+    // A bare tensor would pass its padding off as real.
+    build_require(body->b, !operand->padding || !operand->padding->axes, "output %d of its %s grows with the state",
+                  output, body->name);
     return operand->items[0];
 }
 

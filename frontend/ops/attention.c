@@ -20,6 +20,17 @@ Value *after_past(Builder *b, Value *past, Value *fresh) {
     return build_concat(b, (Value *[]){build_cast(b, past, dtype_of(fresh)), fresh}, 2, 2);
 }
 
+Value *written_after(Builder *b, Value *cache, Value *fresh, Value *before) {
+    int64_t batch = dim_of(fresh, 0), heads = dim_of(fresh, 1), count = dim_of(fresh, 2), size = dim_of(fresh, 3);
+    Value *positions = build_add(b, before, build_iota(b, DT_I64, DIMS(count), 0));
+    Value *slots = build_broadcast(b, build_unsqueeze(b, positions, 1), DIMS(batch, heads, count));
+    Value *rows = BUILD(b, &scatter_primitive, &(ScatterAttrs){OP_COPY},
+                        build_reshape(b, cache, DIMS(batch * heads, dim_of(cache, 2), size)),
+                        build_reshape(b, slots, DIMS(batch * heads, count)),
+                        build_reshape(b, fresh, DIMS(batch * heads, count, size)));
+    return build_reshape(b, build_named(rows, "Append"), dims_of(cache));
+}
+
 Value *key_spans(Builder *b, int64_t queries, Value *offset, int64_t left, int64_t right, Value *limit) {
     offset = build_reshape(b, offset, DIMS(count_of(offset), 1, 1));
     limit = build_reshape(b, limit, DIMS(count_of(limit), 1, 1));

@@ -14,6 +14,11 @@ Value *split_heads(Builder *b, Value *x, int64_t heads, const char *what);
 Value *merge_heads(Builder *b, Value *x);
 // `fresh` after `past` along the length, or alone if there is no past.
 Value *after_past(Builder *b, Value *past, Value *fresh);
+// Writes `fresh` after the first `before` rows of each example's heads. `before` is i64[batch or 1, 1].
+Value *written_after(Builder *b, Value *cache, Value *fresh, Value *before);
+// An operand that no model gives. If ONNX Runtime's Attention or MultiHeadAttention has it, the past is a buffer with
+// so many real rows, and the present is that buffer with the new rows after them.
+enum { REAL_PAST_LENGTH = ONNX_OPERAND_SLOTS - 1 };
 
 // The keys that each query may see. Query i stands at position i + offset, and sees from `left` keys before it to
 // `right` after it, where a negative reach has no bound, but none from `limit` on. `offset` and `limit` are i64, with

@@ -398,6 +398,13 @@ static PyObject *session_reset_state(Session *self, PyObject *arguments) {
     return lane && tessera_state_reset(lane->session, pattern) ? Py_NewRef(Py_None) : raise_last_error();
 }
 
+static PyObject *session_state_length(Session *self, PyObject *arguments) {
+    const char *name;
+    Lane *lane = PyArg_ParseTuple(arguments, "s", &name) ? idle_lane(self) : NULL;
+    int64_t length = lane ? tessera_state_length(lane->session, name) : -1;
+    return length >= 0 ? PyLong_FromLongLong(length) : raise_last_error();
+}
+
 static PyObject *session_rewind_state(Session *self, PyObject *arguments) {
     const char *pattern;
     long long count;
@@ -411,6 +418,7 @@ static PyMethodDef methods[] = {
     {"get_state", (PyCFunction)session_get_state, METH_VARARGS},
     {"set_state", (PyCFunction)session_set_state, METH_VARARGS},
     {"reset_state", (PyCFunction)session_reset_state, METH_VARARGS},
+    {"state_length", (PyCFunction)session_state_length, METH_VARARGS},
     {"rewind_state", (PyCFunction)session_rewind_state, METH_VARARGS},
     {"run", (PyCFunction)(void (*)(void))session_run, METH_FASTCALL},
     {"inputs", (PyCFunction)session_inputs, METH_NOARGS},

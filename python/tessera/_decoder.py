@@ -8,7 +8,7 @@ import operator
 import os
 import pathlib
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -24,6 +24,8 @@ DECODER_FILES = ("decoder_model_merged.onnx", "model.onnx", "decoder_with_past_m
 TOKEN_INPUTS = ("input_ids", "decoder_input_ids")
 CROSS_ATTENTION = re.compile(r"encoder|cross")
 RECURRENT = re.compile(r"conv|recurrent|ssm")
+# genai_config.json does not say where these types of model switch their rotary frequencies.
+GENAI_ROPE_SWITCHES = {"phi3": 4096, "phimoe": 4096, "phi3small": 8192}
 
 Array = NDArray[Any]
 
@@ -48,6 +50,15 @@ def _read_json(path: pathlib.Path) -> dict[str, Any]:
         raise Error(f"{path}: {error}") from None
 
 
+def _rope_switch(config: Mapping[str, Any], genai: Mapping[str, Any]) -> int | None:
+    """The length past which LongRoPE gives every position other frequencies, if the model has one."""
+    rope = config.get("rope_scaling") or config.get("rope_parameters") or {}
+    if "long_factor" not in rope:
+        return GENAI_ROPE_SWITCHES.get(genai.get("type", ""))
+    key = "original_max_position_embeddings"
+    return config.get(key) or rope.get(key) or None
+
+
 @dataclasses.dataclass
 class _Files:
     """An export, with what its configuration says."""
@@ -57,6 +68,7 @@ class _Files:
     encoder: pathlib.Path | None
     context: int | None
     head_size: int | None
+    rope_switch: int | None
 
     @staticmethod
     def find(path: pathlib.Path) -> "_Files":
@@ -80,7 +92,8 @@ class _Files:
         has_limit = "relative_attention_num_buckets" not in config
         context = genai.get("context_length") or next((limit for limit in limits if limit and has_limit), None)
         opener = beside("decoder_model") if "with_past" in path.name else None
-        return _Files(path, opener, beside("encoder_model"), context, genai.get("decoder", {}).get("head_size"))
+        head_size = genai.get("decoder", {}).get("head_size")
+        return _Files(path, opener, beside("encoder_model"), context, head_size, _rope_switch(config, genai))
 
 
 def _open(path: pathlib.Path, head_size: int | None, options: Mapping[str, Any]) -> InferenceSession:
@@ -129,18 +142,20 @@ class Decoder:
             raise UsageError(f"{files.decoder} has no input {' or '.join(TOKEN_INPUTS)}")
         outputs = self._session.get_outputs()
         self._logits = next((each for each in outputs if each.name == "logits"), outputs[0])
-        self._recurrent = [name for name in states if RECURRENT.search(name)]
-        self._values = next((name for name in reversed(states) if name not in self._recurrent), None)
+        self._caches = [name for name in states if not RECURRENT.search(name)]
+        self._is_recurrent = len(self._caches) < len(states)
         # A cache of a fixed size is a shared buffer, and the mask says how much of it is in use.
-        sizes = (self._cached(name) for name in states if name not in self._recurrent)
-        self._buffer_size = min(sizes, default=0)
+        shapes = [self._session.get_state(name).shape for name in self._caches]
+        self._buffer_size = min((shape[-2] if all(shape[1:-1]) else 0 for shape in shapes), default=0)
+        self._rope_switch = files.rope_switch
         self._cross_names = [name for name in self._inputs if name.startswith("past") and CROSS_ATTENTION.search(name)]
         self._opener = _open(files.opener, None, options | {"state_precision": None}) if files.opener else None
         shared = {key: value for key, value in options.items() if not key.startswith("state")}
         self._encoder = InferenceSession(files.encoder, map_file=True, **shared) if files.encoder else None
         self._encoded: dict[str, Array] = {}
         self._cross_cache: dict[str, Array] = {}
-        self._length = 0
+        self._ids: list[int] = []
+        self._length = 0  # of the ids, how many the cache holds; the next feed reads any others again
 
         #: The most tokens that the model can hold, and how many ids it knows; None where its files do not say.
         self.context = min((size for size in (files.context, self._buffer_size) if size), default=None)
@@ -150,7 +165,7 @@ class Decoder:
     @property
     def length(self) -> int:
         """The number of tokens in the cache."""
-        return self._length
+        return len(self._ids)
 
     def encode(self, inputs: ArrayLike | None = None, **named: ArrayLike) -> None:
         """Runs an encoder-decoder's encoder, on features or token ids, and forgets the decoder's tokens.
@@ -183,36 +198,39 @@ class Decoder:
     def feed(self, ids: ArrayLike) -> Array:
         """Appends tokens, and returns the logits for the next one. If it fails, the cache is as it was."""
         tokens = self._checked_ids(ids)
-        if self.context is not None and self._length + len(tokens) > self.context:
+        if self.context is not None and self.length + len(tokens) > self.context:
             raise UsageError(
-                f"{len(tokens)} tokens after {self._length} would pass the model's context of {self.context}"
+                f"{len(tokens)} tokens after {self.length} would pass the model's context of {self.context}"
             )
         if self._cross_names and not self._encoded:
             raise UsageError("this is an encoder-decoder: call encode() first")
-        with self._undone_on_failure():
-            while len(tokens):
-                count = self._chunk(len(tokens))
-                logits = self._run(tokens[:count])
+        before, count = self.length, 0
+        try:
+            self._ids += tokens.tolist()
+            if self._switches_between(self._length, self.length):
+                self._go_back(0)
+            while self._length < self.length:
+                count = self._chunk(self.length - self._length)
+                logits = self._run(np.array(self._ids[self._length : self._length + count]))
                 self._length += count
-                tokens = tokens[count:]
+        except BaseException:
+            del self._ids[before:]
+            self._go_back(min(before, self._length), uncounted=count)
+            raise
         return logits.reshape(-1)
 
     def rewind(self, count: int) -> None:
-        """Forgets the last tokens. Nothing is copied."""
+        """Forgets the last tokens. If the model's state cannot go back, the next feed reads the others again."""
         count = operator.index(count)
-        if not 0 <= count <= self._length:
-            raise UsageError(f"the cache holds {self._length} tokens, and cannot go back by {count}")
-        if self._recurrent and count == self._length:
-            self._session.reset_state()
-        elif self._recurrent and count:
-            raise UsageError(f"the state {self._recurrent[0]!r} is recurrent, so it can only be reset")
-        elif count and not self._buffer_size:
-            self._session.rewind_state(count)
-        self._length -= count
+        if not 0 <= count <= self.length:
+            raise UsageError(f"the cache holds {self.length} tokens, and cannot go back by {count}")
+        del self._ids[self.length - count :]
+        if self.length < self._length:
+            self._go_back(self.length)
 
     def reset(self) -> None:
         """Forgets all tokens. What the encoder gave stays."""
-        self.rewind(self._length)
+        self.rewind(self.length)
 
     def save(self, path: Path) -> None:
         """Writes the decoder as a .tsx file, which opens sooner. An encoder is not part of it."""
@@ -233,25 +251,23 @@ class Decoder:
                 raise UsageError(f"the id {token} is outside the vocabulary, 0 to {limit - 1}")
         return tokens
 
-    def _cached(self, name: str) -> int:
-        return int(self._session.get_state(name).shape[-2])
+    def _switches_between(self, shorter: int, longer: int) -> bool:
+        return self._rope_switch is not None and shorter <= self._rope_switch < longer
 
-    @contextlib.contextmanager
-    def _undone_on_failure(self) -> Iterator[None]:
-        length, saved = self._length, {name: self._session.get_state(name) for name in self._recurrent}
-        try:
-            yield
-        except BaseException:
-            # An interrupt may come between a run and its counting, so the session is asked.
-            self._length = length
-            with contextlib.suppress(Error):
-                if self._values and not self._buffer_size and (extra := self._cached(self._values) - length):
-                    self._session.rewind_state(extra)
-                if length:
-                    self._session.set_state(saved)
-                elif saved:
-                    self._session.reset_state()
-            raise
+    def _go_back(self, length: int, uncounted: int = 0) -> None:
+        """Cuts the cache to so many tokens, or empties it if that would not leave what those tokens alone give."""
+        counted, self._length = self._length, 0
+        # The session is asked, since an interrupt may come between a run and its counting, and since some layers drop
+        # the keys that have left their window.
+        lengths = {counted} if self._buffer_size else set(map(self._session._compiled.state_length, self._caches))
+        held = max(lengths, default=0)
+        is_whole = len(lengths) == 1 and held > 0 and held in (counted, counted + uncounted)
+        if self._is_recurrent or not is_whole or self._switches_between(length, held):
+            self._session.reset_state()
+            return
+        if not self._buffer_size:
+            self._session.rewind_state(held - length)
+        self._length = length
 
     def _is_opening(self) -> bool:
         """Whether the graph without a past takes the next tokens, in an export that has one."""
@@ -264,6 +280,8 @@ class Decoder:
         # Where there are two graphs, the second was traced with one token, and may lack the causal mask.
         if self._opener or "use_cache_branch" in self._inputs or self._inputs[self._tokens].shape[1:] == [1]:
             return 1
+        if self._rope_switch and self._switches_between(self._length, self.length):
+            return self._rope_switch + 1  # or the first keys would get the frequencies of a short text
         return min(remaining, CHUNK)
 
     def _input(self, declared: NodeArg, tokens: Array, is_opening: bool) -> ArrayLike:

@@ -141,8 +141,7 @@ def test_recurrent_state_beside_a_cache(tmp_path):
     expected = truth(tmp_path / "model.onnx", TOKENS[:40], **zeros)
     decoder = tessera.Decoder(tmp_path)
     assert_follows(decoder, expected)
-    with pytest.raises(tessera.UsageError, match="recurrent"):
-        decoder.rewind(1)
+    decoder.rewind(4)
     with pytest.raises(tessera.Error, match="out of range"):
         decoder.feed(TOKENS)
     assert_follows(decoder, expected)
@@ -226,6 +225,113 @@ def test_what_is_no_decoder_is_refused(tmp_path):
     (tmp_path / "config.json").write_text("{")
     with pytest.raises(tessera.Error, match=r"config\.json"):
         tessera.Decoder(tmp_path)
+
+
+def test_an_interrupt_after_any_run_is_taken_back(tmp_path, monkeypatch):
+    path = genai(tmp_path)
+    decoder, run = tessera.Decoder(path), tessera.InferenceSession.run
+
+    def interrupted(*arguments):
+        run(*arguments)
+        raise KeyboardInterrupt
+
+    decoder.feed(TOKENS[:3])
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(tessera.InferenceSession, "run", interrupted)
+        decoder.feed([7, 7])
+    assert decoder._session._compiled.state_length("present.0.key") == decoder.length == 3
+    assert_follows(decoder, truth(path, TOKENS[:30]))
+
+
+# ---- Plain exports. A logit here is a sum over the cache, so the truth is NumPy's.
+
+EMBEDDING = np.random.default_rng(3).normal(size=(VOCABULARY, 2, VOCABULARY)).astype(np.float32)
+
+
+def summing(folder, nodes):
+    """Its cache has the positions before the heads."""
+    text = f"""g (int64[1,tokens] input_ids, float[1,past,2,{VOCABULARY}] "past.0")
+        => (float[1,1,{VOCABULARY}] logits, "present.0") <int64[1] one = {{1}}, int64[1] two = {{2}}> {{
+        x = Gather(embedding, input_ids) {nodes}
+        sum = ReduceSum(all, one) logits = ReduceSum <keepdims = 0> (sum, two) }}"""
+    return saved(folder / "model.onnx", text, embedding=EMBEDDING)
+
+
+def test_a_cache_with_its_positions_on_another_axis(tmp_path):
+    decoder = tessera.Decoder(summing(tmp_path, 'all = Concat <axis = 1> ("past.0", x) "present.0" = Identity(all)'))
+    expected = EMBEDDING[TOKENS].sum(1).cumsum(0)
+    assert_follows(decoder, expected)
+    decoder.rewind(7)
+    assert_follows(decoder, expected)
+
+
+@pytest.mark.parametrize("back", [1, 3, 6, 9])
+def test_rewinding_a_cache_that_drops_old_keys(tmp_path, back):
+    nodes = """longer = Concat <axis = 1> ("past.0", x) window = Constant <value = int64[1] {-4}> ()
+        end = Constant <value = int64[1] {1000}> () all = Slice(longer, window, end, one) "present.0" = Identity(all)"""
+    decoder = tessera.Decoder(summing(tmp_path, nodes))
+    decoder.feed(TOKENS[:9])
+    decoder.rewind(back)
+    kept = [*TOKENS[: 9 - back], 5]
+    np.testing.assert_allclose(decoder.feed([5]), EMBEDDING[kept[-4:]].sum((0, 1)), atol=1e-4)
+
+
+@pytest.mark.parametrize("switch", [8, 270])
+def test_all_keys_follow_a_switch_of_frequencies(tmp_path, switch):
+    nodes = f"""t = Shape <start = 1, end = 2> ("past.0") n = Shape <start = 1> (input_ids) total = Add(t, n)
+        most = Constant <value = int64 {{{switch}}}> () long = Greater(total, most) negated = Neg(x)
+        key = Where(long, negated, x) all = Concat <axis = 1> ("past.0", key) "present.0" = Identity(all)"""
+    config = {"original_max_position_embeddings": switch, "rope_scaling": {"long_factor": [2]}}
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    decoder = tessera.Decoder(summing(tmp_path, nodes))
+    expected = EMBEDDING[TOKENS].sum(1).cumsum(0)
+    expected[switch:] *= -1
+    assert_follows(decoder, expected, (switch + 9, 1), atol=1e-3)
+    decoder.rewind(12)
+    assert_follows(decoder, expected, (1, 1, 1, 1, 3), atol=1e-3)
+
+
+# ---- What ONNX Runtime's optimiser writes.
+
+SPLIT = ["float[batch,2,past,16] past_key, float[batch,2,past,16] past_value", "present_key, present_value"]
+STACKED = ["float[2,batch,2,past,16] past_0", "present_0"]
+CAUSAL = "<num_heads = 2, unidirectional = 1>"
+OPTIMISED = {
+    "separate": (*SPLIT, f'MultiHeadAttention {CAUSAL} (x, x, t, bias, attention_mask, "", past_key, past_value)'),
+    "biased": (*SPLIT, 'MultiHeadAttention <num_heads = 2> (x, x, t, "", "", added, past_key, past_value)'),
+    "stacked": (*STACKED, f"Attention {CAUSAL} (x, weights, bias, attention_mask, past_0)"),
+    "unmasked": (*STACKED, f'Attention {CAUSAL} (x, weights, bias, "", past_0)'),
+    "quantized": (*STACKED, f'QAttention {CAUSAL} (q, codes, bias, step, step, attention_mask, "", "", past_0)'),
+}
+
+
+@pytest.mark.parametrize("precision", [None, "fp16"])
+@pytest.mark.parametrize("form", OPTIMISED)
+def test_fused_attention_with_a_past_serves_every_length(tmp_path, form, precision):
+    pasts, presents, node = OPTIMISED[form]
+    text = f"""g (int64[batch,tokens] input_ids, int32[batch,total] attention_mask,
+        float[batch,2,tokens,total] added_mask, {pasts}) => (y, {presents}) <float step = {{0.02}}> {{
+        x = Gather(embedding, input_ids) t = Tanh(x) q = QuantizeLinear(x, step) added = Neg(added_mask)
+        y, {presents} = com.microsoft.{node} }}"""
+    random = np.random.default_rng(4)
+    codes = random.integers(-20, 20, (32, 96), np.int8)
+    path = saved(tmp_path / "m.onnx", text, embedding=(VOCABULARY, 32), weights=(32, 96), bias=(96,), codes=codes)
+    ours = tessera.InferenceSession(path, state={"past_*": "present_*"}, state_precision=precision)
+    theirs = onnxruntime.InferenceSession(path)
+    shape = (2, 3, 2, 0, 16) if "past_0" in pasts else (3, 2, 0, 16)
+    caches = {each.name: np.zeros(shape, np.float32) for each in theirs.get_inputs()[3:]}
+    mask = np.ones((3, 20), np.int32)
+    mask[0, 1:4] = mask[2, 2] = total = 0
+    for count in (5, 1, 1, 3, 1):
+        total += count
+        feed = {"input_ids": random.integers(0, VOCABULARY, (3, count)), "attention_mask": mask[:, :total].copy()}
+        feed["added_mask"] = random.normal(size=(3, 2, count, total)).astype(np.float32)
+        expected, *rest = theirs.run(None, feed | caches)
+        caches = dict(zip(caches, rest, strict=True))
+        np.testing.assert_allclose(ours.run(None, feed)[0], expected, atol=2e-3 if precision else 1e-5)
+    for name, cache in caches.items():
+        np.testing.assert_allclose(ours.get_state(name), cache, atol=2e-3 if precision else 1e-5)
+    assert ours.notes() == []
 
 
 # ---- Optimum's form. One tensor serves as both keys and values.

@@ -18,6 +18,8 @@ typedef struct Padding {
     Value *longest, *shortest; // of a length: constants, for no slack and for the most
     Value *storage;            // of a cache: the tensor whose front it is, in the type that it is kept in
     Slot state;                // the input that this storage came from
+    // Of a tensor that was flattened with padding between its rows: what it was. Its real entries are not at its front.
+    const OnnxValue *unflattened;
 } Padding;
 
 // What is known of an input; all zeros for an ordinary one.

@@ -99,17 +99,39 @@ static AxisSet reshaped_axes(OnnxCall *c) {
     return axes;
 }
 
+// PyTorch exports `mask[rows, columns]` as a Gather from the flattened mask, and flattens the result too. False, with
+// nothing done, unless the result is all the rows of a tensor that is padded along them.
+static bool give_flattened(OnnxCall *c) {
+    Dims from = dims_of(c->in[0]);
+    int axis = g_bit_nth_lsf(axes_of(c, 0), -1);
+    if (axis < 0 || axes_of(c, 0) != 1U << axis || from.at[axis] < 2 || dims_product(dims_range(from, 0, axis)) < 2 ||
+        dims_product(dims_range(from, axis + 1, from.count)) != 1 || dim_of(c->out[0], 0) != count_of(c->in[0]))
+        return false;
+    set_output_padding(c, 0, (Padding){.axes = 1, .unflattened = input_onnx_value(c, 0)});
+    return true;
+}
+
 static void regroup(OnnxCall *c) {
     require_known(c, strcmp(c->op->name, "Squeeze") != 0 || c->in[1] || attr_given(c, "axes"));
     apply_op(c);
-    give_axes(c, reshaped_axes(c));
+    if (!give_flattened(c))
+        give_axes(c, reshaped_axes(c));
 }
 
 static void reshape(OnnxCall *c) {
     AxisSet growing = take_longest(c, 1);
-    apply_op(c);
-    AxisSet axes = reshaped_axes(c);
     IntList shape = input_ints(c, 1);
+    const OnnxValue *unflattened = padding_of(c, 0)->unflattened;
+    if (unflattened) {
+        for (int i = 0; i < shape.count; i++)
+            require_known(c, shape.at[i] != 0);
+        c->state->inputs[0] = unflattened;
+        c->in[0] = unflattened->items[0];
+    }
+    apply_op(c);
+    if (shape.count == 1 && shape.at[0] == -1 && give_flattened(c))
+        return;
+    AxisSet axes = reshaped_axes(c);
     require_known(c, shape.count == rank_of(c->out[0]));
     for (int axis = 0; axis < shape.count; axis++)
         require_known(c, shape.at[axis] < 0 ||
@@ -209,18 +231,41 @@ static void slice(OnnxCall *c) {
     give_axes(c, axes);
 }
 
-// A negative index counts from the real end. `padded` is 1 for the indices into a padded axis, and broadcasts.
-static Value *from_real_end(OnnxCall *c, Value *indices, Value *padded) {
+// Whether each real index is known to name a real entry, counted from the start. Its own place bounds the slack.
+static bool are_surely_real(OnnxCall *c, Value *indices, int64_t size) {
+    if (!indices->is_constant)
+        return false;
+    Tensor *known = build_contents(c->b, indices);
+    AxisSet axes = axes_of(c, 1);
+    int64_t next = 0;
+    FOR_EACH_INDEX (at, indices->type.dims, rank_of(indices)) {
+        int64_t slack = c->state->importer->env->most_slack, index = tensor_int(known, next++);
+        for (int axis = 0; axis < rank_of(indices); axis++)
+            slack = has_axis(axes, axis) ? MIN(slack, dim_of(indices, axis) - 1 - at[axis]) : slack;
+        if (index < 0 || index >= size - slack)
+            return false;
+    }
+    return true;
+}
+
+// Checks indices against a real length, from which negative ones count too. Those in the padding become 0.
+static Value *checked_against(OnnxCall *c, Value *indices, Value *length) {
+    for (int axis = 0; axis < rank_of(indices); axis++)
+        if (has_axis(axes_of(c, 1), axis))
+            indices = filled_padding(c, indices, axis, false);
+    return build_binary(c->b, OP_CHECK_INDEX, build_cast(c->b, indices, DT_I64), length);
+}
+
+static Value *indices_of_real(OnnxCall *c, Value *indices, int64_t size) {
+    return are_surely_real(c, indices, size) ? indices : checked_against(c, indices, real_length(c, size));
+}
+
+static Value *indices_of_flattened(OnnxCall *c, const OnnxValue *rows) {
     Builder *b = c->b;
-    indices = build_cast(b, indices, DT_I64);
-    Tensor *known = indices->is_constant ? build_contents(b, indices) : NULL;
-    int64_t first_negative = 0;
-    while (known && first_negative < count_of(indices) && tensor_int(known, first_negative) >= 0)
-        first_negative++;
-    if (first_negative == count_of(indices))
-        return indices;
-    Value *moved = build_sub(b, indices, build_mul(b, padded, c->state->importer->slack));
-    return build_select(b, build_binary_number(b, OP_LESS, indices, 0), moved, indices);
+    int64_t size = dim_of(rows->items[0], g_bit_nth_lsf(rows->padding->axes, -1)),
+            count = count_of(rows->items[0]) / size;
+    Value *length = real_length(c, size), *indices = checked_against(c, c->in[1], times(b, length, (double)count));
+    return build_add(b, indices, build_mul(b, build_binary(b, OP_DIV, indices, length), c->state->importer->slack));
 }
 
 // An index in the padding might be out of range.
@@ -231,24 +276,31 @@ static void clear_padded_indices(OnnxCall *c) {
 }
 
 static void gather(OnnxCall *c) {
-    clear_padded_indices(c);
     int axis = attr_axis(c, "axis", 0, rank_of(c->in[0]));
     AxisSet table = axes_of(c, 0);
+    const OnnxValue *rows = padding_of(c, 0)->unflattened;
+    require_known(c, !rows || axis == 0);
     if (has_axis(table, axis))
-        c->in[1] = from_real_end(c, c->in[1], build_scalar(c->b, DT_I64, 1));
+        c->in[1] = rows ? indices_of_flattened(c, rows) : indices_of_real(c, c->in[1], dim_of(c->in[0], axis));
+    else
+        clear_padded_indices(c);
     apply_op(c);
     give_axes(c, axes_before(table, axis) | axes_of(c, 1) << axis | table >> (axis + 1) << (axis + rank_of(c->in[1])));
 }
 
 static void gather_nd(OnnxCall *c) {
     int last = rank_of(c->in[1]) - 1;
-    int64_t depth = dim_of(c->in[1], -1), padded[MAX_RANK];
-    require_known(c, attr_int(c, "batch_dims", 0) == 0 && last >= 0 && !has_axis(axes_of(c, 1), last) &&
-                         depth <= MAX_RANK);
+    int64_t depth = dim_of(c->in[1], -1);
+    require_known(c, attr_int(c, "batch_dims", 0) == 0 && last >= 0 && !has_axis(axes_of(c, 1), last) && depth > 0 &&
+                         depth <= rank_of(c->in[0]));
     clear_padded_indices(c);
-    for (int axis = 0; axis < depth; axis++)
-        padded[axis] = has_axis(axes_of(c, 0), axis);
-    c->in[1] = from_real_end(c, c->in[1], build_ints(c->b, padded, depth));
+    Value *columns[MAX_RANK];
+    for (int axis = 0; axis < depth; axis++) {
+        columns[axis] = build_slice_axis(c->b, c->in[1], last, axis, axis + 1);
+        if (has_axis(axes_of(c, 0), axis))
+            columns[axis] = indices_of_real(c, columns[axis], dim_of(c->in[0], axis));
+    }
+    c->in[1] = build_concat(c->b, columns, (int)depth, last);
     apply_op(c);
     give_axes(c, axes_of(c, 1) | axes_of(c, 0) >> depth << last);
 }
@@ -392,6 +444,14 @@ static void attention(OnnxCall *c) {
     c->op->import(c);
 }
 
+// The op was given an input's storage, and has appended to it.
+static void give_storage(OnnxCall *c, int input, int output) {
+    Padding padding = *padding_of(c, input);
+    padding.storage = c->out[output];
+    c->out[output] = build_cast(c->b, padding.storage, dtype_of(input_onnx_value(c, input)->items[0]));
+    set_output_padding(c, output, padding);
+}
+
 // It takes its lengths as operands already, and is given the whole of its cache as a shared buffer.
 static void group_query_attention(OnnxCall *c) {
     enum { CACHED_KEY = 3, CACHED_VALUE, TOTAL_LENGTH = 6, ADDED_SCORES = 10 };
@@ -402,12 +462,54 @@ static void group_query_attention(OnnxCall *c) {
         require_known(c, c->in[i] && axes_of(c, i) == 1U << 2 && dim_of(c->in[i], 2) == input_int(c, TOTAL_LENGTH, 0));
     }
     apply_op(c);
-    for (int i = CACHED_KEY, output = 1; i <= CACHED_VALUE; i++, output++) {
-        Padding padding = *padding_of(c, i);
-        padding.storage = c->out[output];
-        c->out[output] = build_cast(c->b, padding.storage, dtype_of(input_onnx_value(c, i)->items[0]));
-        set_output_padding(c, output, padding);
-    }
+    give_storage(c, CACHED_KEY, 1);
+    give_storage(c, CACHED_VALUE, 2);
+}
+
+// Shows an op of ONNX Runtime's the whole storage of a cache, whose last axis but one has just room for its tokens.
+static void show_storage(OnnxCall *c, int input, int64_t tokens) {
+    Value *past = c->in[input], *storage = padding_of(c, input)->storage;
+    require_known(c, storage && axes_of(c, input) << 2 == 1U << rank_of(past) &&
+                         dim_of(storage, -2) == dim_of(past, -2) + tokens);
+    c->in[REAL_PAST_LENGTH] = real_length(c, dim_of(past, -2));
+    c->in[input] = storage;
+}
+
+static void require_key_mask_fits(OnnxCall *c, int input) {
+    if (c->in[input] && rank_of(c->in[input]) == 1) // it holds lengths
+        require_known(c, !axes_of(c, input));
+    else
+        require_mask_fits(c, input);
+}
+
+static void multi_head_attention(OnnxCall *c) {
+    enum { KEY = 1, MASK = 4, ADDED_SCORES, PAST_KEY, PAST_VALUE };
+    require_known(c, c->in[KEY] && rank_of(c->in[KEY]) == 3 && !output_wanted(c, 3));
+    require_key_mask_fits(c, MASK);
+    require_mask_fits(c, ADDED_SCORES);
+    for (int i = PAST_KEY; i <= PAST_VALUE; i++)
+        show_storage(c, i, dim_of(c->in[KEY], 1));
+    c->op->import(c);
+    give_storage(c, PAST_KEY, 1);
+    give_storage(c, PAST_VALUE, 2);
+}
+
+static void attention_with_stacked_past(OnnxCall *c, int mask, int past) {
+    require_key_mask_fits(c, mask);
+    show_storage(c, past, dim_of(c->in[0], 1));
+    c->op->import(c);
+    give_storage(c, past, 1);
+}
+
+static void self_attention(OnnxCall *c) {
+    enum { MASK = 3, PAST, ADDED_SCORES };
+    require_mask_fits(c, ADDED_SCORES);
+    attention_with_stacked_past(c, MASK, PAST);
+}
+
+static void quantized_attention(OnnxCall *c) {
+    enum { MASK = 5, PAST = 8 };
+    attention_with_stacked_past(c, MASK, PAST);
 }
 
 // ---- The table
@@ -418,6 +520,7 @@ typedef struct {
     const char *ops;
     void (*import)(OnnxCall *c);
     int padded_inputs; // a bit for each that may be
+    int flattened_inputs;
 } Rule;
 
 static const Rule rules[] = {
@@ -430,13 +533,13 @@ static const Rule rules[] = {
     {" Identity If ", handing_on, ANY},
     {" Transpose ", transpose, FIRST},
     {" Flatten Squeeze Unsqueeze ", regroup, FIRST},
-    {" Reshape ", reshape, FIRST},
+    {" Reshape ", reshape, FIRST, FIRST},
     {" Expand ", expand, FIRST},
     {" Shape ", shape, FIRST},
     {" ConstantOfShape ", constant_of_shape, 0},
     {" Range ", range, 0},
     {" Slice ", slice, FIRST},
-    {" Gather ", gather, ANY},
+    {" Gather ", gather, ANY, FIRST},
     {" GatherND ", gather_nd, ANY},
     {" ScatterND ", scatter_nd, ANY},
     {" Concat ", concat, ANY},
@@ -446,6 +549,9 @@ static const Rule rules[] = {
     {" CumSum ", cumulative_sum, FIRST},
     {" Attention ", attention, ANY & ~FIRST},
     {" com.microsoft::GroupQueryAttention ", group_query_attention, 1 << 3 | 1 << 4 | 1 << 10},
+    {" com.microsoft::MultiHeadAttention ", multi_head_attention, 1 << 4 | 1 << 5 | 1 << 6 | 1 << 7},
+    {" com.microsoft::Attention ", self_attention, 1 << 3 | 1 << 4 | 1 << 5},
+    {" com.microsoft::QAttention ", quantized_attention, 1 << 5 | 1 << 8},
 };
 
 static const Rule *rule_for(OnnxCall *c) {
@@ -458,13 +564,14 @@ static const Rule *rule_for(OnnxCall *c) {
 
 bool import_over_padding(OnnxCall *c) {
     const ModelNode *node = c->state->node;
-    int padded = 0;
+    int padded = 0, flattened = 0;
     bool has_lengths = false, needs_lengths = false;
     for (int i = 0; i < node->read_count; i++) {
         const OnnxValue *operand = bound_operand(c->state->importer, node->reads[i]);
         if (!operand || !operand->padding)
             continue;
         padded |= operand->padding->axes ? 1 << MIN(i, ONNX_OPERAND_SLOTS) : 0;
+        flattened |= operand->padding->unflattened ? 1 << MIN(i, ONNX_OPERAND_SLOTS) : 0;
         has_lengths |= operand->padding->longest != NULL;
         needs_lengths |= operand->padding->longest && onnx_input_use(c->op, i) == USE_CONTENTS;
     }
@@ -476,7 +583,7 @@ bool import_over_padding(OnnxCall *c) {
     if (!padded && !needs_lengths) // the lengths are only numbers to it
         return false;
     const Rule *rule = rule_for(c);
-    require_known(c, rule && !(padded & ~rule->padded_inputs));
+    require_known(c, rule && !(padded & ~rule->padded_inputs) && !(flattened & ~rule->flattened_inputs));
     rule->import(c);
     return true;
 }

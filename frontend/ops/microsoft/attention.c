@@ -24,8 +24,17 @@ static Value *unpadded_keys(Builder *b, Value *mask, int64_t batch, int64_t keys
     return below(b, build_number(b, mask, 0), build_reshape(b, mask, dims));
 }
 
-// Completes an attention whose operands are split by head. `past` is how many keys came before the first query.
-static Attention masked_attention(OnnxCall *c, Attention a, int64_t past, Value *padding) {
+static Value *present_of(OnnxCall *c, Value *past, Value *fresh) {
+    Builder *b = c->b;
+    if (!c->in[REAL_PAST_LENGTH])
+        return after_past(b, past, fresh);
+    with_dims(b, past, DIMS(dim_of(fresh, 0), dim_of(fresh, 1), dim_of(past, 2), dim_of(fresh, 3)), "the past state");
+    return written_after(b, past, build_cast(b, fresh, dtype_of(past)),
+                         build_reshape(b, c->in[REAL_PAST_LENGTH], DIMS(1, 1)));
+}
+
+// Completes an attention whose operands are split by head. `fresh` is how many of the keys are not past ones.
+static Attention masked_attention(OnnxCall *c, Attention a, int64_t fresh, Value *padding) {
     Builder *b = c->b;
     a = (Attention){build_widened(b, a.query), build_widened(b, a.key), build_widened(b, a.value),
                     build_widened(b, a.mask), .scale = attention_scale(c, a.query)};
@@ -33,9 +42,10 @@ static Attention masked_attention(OnnxCall *c, Attention a, int64_t past, Value 
     Value *real = unpadded_keys(b, padding, dim_of(a.query, 0), keys);
     Value *bias = mask_bias(b, real, dtype_of(a.query), attr_float(c, "mask_filter_value", -10000));
     a.mask = joined(b, OP_ADD, a.mask, bias);
-    if (attr_int(c, "unidirectional", 0) && queries > 1)
-        a.spans =
-            key_spans(b, queries, build_scalar(b, DT_I64, (double)past), -1, 0, build_scalar(b, DT_I64, (double)keys));
+    bool causal = attr_int(c, "unidirectional", 0) && queries > 1;
+    Value *past = c->in[REAL_PAST_LENGTH] ? c->in[REAL_PAST_LENGTH] : build_scalar(b, DT_I64, (double)(keys - fresh));
+    if (causal || c->in[REAL_PAST_LENGTH])
+        a.spans = key_spans(b, queries, past, -1, causal ? 0 : -1, plus(b, past, (double)fresh));
     return *checked_attention(b, &a);
 }
 
@@ -63,15 +73,19 @@ static void attend_projected(OnnxCall *c, Value *projected, Value *mask, Value *
     unpack_widths(b, projected, attr_dims(c, "qkv_hidden_sizes", dims_filled(3, dim_of(projected, -1) / 3)), parts);
     onnx_require(c, !past || dim_of(past, 0) == 2, "past is %s, but must stack keys and values",
                  type_text(&past->type).text);
-    for (int i = 0; i < 3; i++) {
+    for (int i = 0; i < 3; i++)
         parts[i] = split_heads(b, parts[i], heads, "the projection");
-        if (past && i > 0)
-            parts[i] = after_past(b, entry_at(b, past, 0, i - 1), parts[i]);
+    if (c->in[REAL_PAST_LENGTH]) { // one write serves both, as if for twice the batch
+        Dims dims = DIMS(2 * dim_of(past, 1), dim_of(past, 2), dim_of(past, 3), dim_of(past, 4));
+        Value *both = present_of(c, build_reshape(b, past, dims), build_concat(b, parts + 1, 2, 0));
+        c->out[1] = build_reshape(b, both, dims_of(past));
     }
+    for (int i = 1; past && i < 3; i++)
+        parts[i] = c->out[1] ? entry_at(b, c->out[1], 0, i - 1) : after_past(b, entry_at(b, past, 0, i - 1), parts[i]);
     Attention a = {parts[0], parts[1], parts[2], .mask = bias};
-    a = masked_attention(c, a, past ? dim_of(past, 3) : 0, mask);
+    a = masked_attention(c, a, dim_of(projected, 1), mask);
     c->out[0] = merge_heads(b, build_cast(b, build_attention(b, &a), dtype_of(projected)));
-    if (output_wanted(c, 1))
+    if (output_wanted(c, 1) && !c->out[1])
         c->out[1] = stacked(b, parts + 1, 2, 0);
 }
 
@@ -119,10 +133,10 @@ static void import_multi_head_attention(OnnxCall *c) {
     for (int i = 0; c->in[BIAS] && i < 3; i++)
         if (!c->in[i] || rank_of(c->in[i]) != 4)
             parts[i] = build_add(b, parts[i], build_reshape(b, biases[i], DIMS(heads, 1, dim_of(parts[i], 3))));
-    c->out[1] = after_past(b, c->in[PAST_KEY], parts[1]);
-    c->out[2] = after_past(b, c->in[PAST_VALUE], parts[2]);
+    c->out[1] = present_of(c, c->in[PAST_KEY], parts[1]);
+    c->out[2] = present_of(c, c->in[PAST_VALUE], parts[2]);
     Attention a = {parts[0], c->out[1], c->out[2], .mask = c->in[SCORE_BIAS]};
-    a = masked_attention(c, a, dim_of(a.key, 2) - dim_of(parts[1], 2), c->in[MASK]);
+    a = masked_attention(c, a, dim_of(parts[1], 2), c->in[MASK]);
     c->out[0] = merge_heads(b, build_cast(b, build_attention(b, &a), dtype_of(c->in[0])));
     if (output_wanted(c, 3))
         c->out[3] = build_cast(b, build_attention_stages(b, &a).masked, dtype_of(c->in[0]));

@@ -70,18 +70,6 @@ static Value *zeros_from(Builder *b, Value *cache, Value *length) {
     return where_else(b, below(b, rows, build_reshape(b, length, DIMS(dim_of(length, 0), 1, 1, 1))), cache, 0);
 }
 
-// Writes `fresh` after the first `before` rows of each example's heads.
-static Value *appended(Builder *b, Value *cache, Value *fresh, Value *before) {
-    int64_t batch = dim_of(fresh, 0), heads = dim_of(fresh, 1), count = dim_of(fresh, 2), size = dim_of(fresh, 3);
-    Value *positions = build_add(b, before, build_iota(b, DT_I64, DIMS(count), 0));
-    Value *slots = build_broadcast(b, build_unsqueeze(b, positions, 1), DIMS(batch, heads, count));
-    Value *rows = BUILD(b, &scatter_primitive, &(ScatterAttrs){OP_COPY},
-                        build_reshape(b, cache, DIMS(batch * heads, dim_of(cache, 2), size)),
-                        build_reshape(b, slots, DIMS(batch * heads, count)),
-                        build_reshape(b, fresh, DIMS(batch * heads, count, size)));
-    return build_reshape(b, build_named(rows, "Append"), dims_of(cache));
-}
-
 // Each example's past entries, then its fresh ones, then zeros. A cache that is state keeps whatever it has in place of
 // those zeros, as ONNX Runtime's shared buffer does.
 static Value *updated_cache(OnnxCall *c, int input, Value *fresh, const CacheLengths *lengths) {
@@ -97,7 +85,7 @@ static Value *updated_cache(OnnxCall *c, int input, Value *fresh, const CacheLen
     if (count == 0)
         return in_place ? past : zeros_from(b, past, lengths->after);
     Value *cache = in_place ? past : fitted(b, zeros_from(b, past, lengths->before), 2, lengths->capacity, NULL);
-    return appended(b, cache, fresh, lengths->before);
+    return written_after(b, cache, fresh, lengths->before);
 }
 
 // How many of so many tokens such a buffer holds. When it is full, it drops all but the window's at once.
@@ -123,7 +111,7 @@ static void slide_caches(OnnxCall *c, Value **parts, CacheLengths *lengths) {
         Value *past = c->in[CACHED_KEY + i - KEY], *fresh = build_cast(b, parts[i], dtype_of(past));
         int64_t heads = dim_of(fresh, 1), size = dim_of(fresh, 3);
         with_dims(b, past, DIMS(batch, heads, capacity, size), "the past state");
-        parts[i] = appended(b, after_past(b, past, fresh), fresh, before);
+        parts[i] = written_after(b, after_past(b, past, fresh), fresh, before);
         Value *slots = build_broadcast(b, build_unsqueeze(b, rows, 1), DIMS(batch, heads, capacity));
         Value *latest = BUILD(b, &gather_primitive, &(GatherAttrs){0},
                               build_reshape(b, parts[i], DIMS(batch * heads, dim_of(parts[i], 2), size)),

@@ -54,7 +54,19 @@ static const struct {
     {BY_HEAD "m = Unsqueeze(mask, one); m4 = Unsqueeze(m, one); y = Attention(q, kv, kv, m4);", true, "attention"},
     {"q = Unsqueeze(x, one); old = Unsqueeze(past, one); y = Attention(q, q, q, _, old, old) is_causal=1;", true,
      "attention"},
+    // mask[rows, columns], as PyTorch exports it.
+    {POSITIONS "examples = i64[2,1] {1,0}; starts = Mul(examples, T); i = Add(starts, columns);"
+               "flat = Flatten(mask) axis=2; g = Gather(flat, i); any = i64[1] {-1}; line = Reshape(g, any);"
+               "size = Shape(i); back = Reshape(line, size); m = Unsqueeze(back, one); masked = Add(s, m);" MIX,
+     true, "attention"},
+    {"flat = Flatten(mask) axis=2; i = i64[3] {-1,1,-2}; y = Gather(flat, i);", true},
+    {POSITIONS "i = Neg(columns); g = Gather(all, i) axis=1; y = ReduceSum(g, one);", true},
     // These would see the padding.
+    {"flat = Flatten(mask) axis=2; c = CumSum(flat, from); y = ReduceSum(c);"},
+    {"sum = ReduceSum(x) keepdims=0; c = Equal(sum, sum); r = If(c) then_branch=() -> (a) { a = Range(from, T, by); }"
+     " else_branch=() -> (d) { e = Range(from, T, by); d = Neg(e); }; y = ReduceSum(r);"},
+    {"trips = i64[] {3}; r = Loop(trips, _) body=(i: i64[], go: bool[]) -> (on, a) { on = Identity(go);"
+     " a = Range(from, T, by); }; y = ReduceSum(r);"},
     {"y = ReduceMean(all, one);"},
     {"y = ReduceMax(all, one);"},
     {"y = Neg(all);"},
@@ -214,6 +226,46 @@ TEST(a_run_that_fails_after_appending_leaves_the_state_as_it_was) {
     ck_assert(!try_run(twins.kept, "f32[2,1,4] {99,0,0,0,0,0,0,0}; f32[2,2] random", &error));
     assert_error_matches(error, "index 98 is out of range");
     assert_same_step(&twins, 1);
+}
+
+REPEATED_TEST(an_index_into_the_padding_is_out_of_range, 3) {
+    static const char *const nodes[] = {"i = i64[] {5}; y = Gather(all, i) axis=1;",
+                                        "i = i64[1,2] {0,5}; y = GatherND(all, i);",
+                                        "flat = Flatten(mask) axis=2; i = i64[] {5}; y = Gather(flat, i);"};
+    g_auto(Twins) twins = twins_around(nodes[_i], false);
+    g_autoptr(GError) error = NULL;
+    ck_assert(!try_run(twins.kept, "f32[2,2,4] random; f32[2,2] random", &error));
+    assert_error_matches(error, "5 is out of range");
+    assert_same_step(&twins, 6);
+}
+
+TEST(a_run_that_only_the_padding_would_fail_gives_its_result) {
+    g_auto(Twins) twins = twins_around(
+        "columns = Range(from, T, by); left = Sub(T, columns); d = Div(T, left); y = ReduceSum(d);", false);
+    for (int i = 0; i < 4; i++)
+        assert_same_step(&twins, 1);
+}
+
+TEST(a_table_of_seven_eighths_of_a_capacity_is_served_to_its_end) {
+    g_auto(Twins) twins =
+        twins_around("table = f32[56,4] random; rows = Slice(table, t, total); y = Add(x, rows);", false);
+    for (int i = 0; i < 56; i++)
+        assert_same_step(&twins, 1);
+    ck_assert_int_eq(g_hash_table_size(twins.programs), 2);
+}
+
+// The mask here is of something else, and is once as long as the sequence and once as long as the capacity.
+TEST(a_mask_of_another_length_is_taken_as_it_is) {
+    g_auto(Twins) twins = twins_around("y = ReduceSum(mask);", false);
+    static const int widths[] = {1, 1024, 3, 1024};
+    for (size_t i = 0; i < G_N_ELEMENTS(widths); i++) {
+        g_auto(RunValue) x = eighths(DIMS(2, 1, 4), 0), mask = eighths(DIMS(2, widths[i]), 1), y = {0};
+        ck_assert(session_run(twins.kept, (const RunValue *[]){&x, &mask}, &y, NULL));
+        double sum = 0;
+        for (int k = 0; k < 2 * widths[i]; k++)
+            sum += tensor_double(mask.tensor, k);
+        ck_assert_double_eq(tensor_double(y.tensor, 0), sum);
+    }
 }
 
 TEST(only_the_last_position_is_computed) {
