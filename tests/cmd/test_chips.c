@@ -115,6 +115,20 @@ TEST(annotations_place_and_recompute) {
     ck_assert_double_eq(reported(STEP, "flops"), 12 * LAYER_FLOPS);
 }
 
+TEST(annotations_choose_partials_and_variants) {
+    const char *halves = "__partials_type=\"HALF\"", *fp16 = SMALL "--batch 256 --precision fp16";
+    PLAIN_LAYERS;
+    double plain = reported(fp16, "cycles.compute");
+    double flagged = reported(SMALL "--batch 256 --precision fp16 --partials fp16", "cycles.compute");
+    assert_shell(0, "^3\n", "tessera dump m.onnx --batch 2 | grep -c TanhInplace");
+    LAYERS(halves, halves, halves, halves);
+    ck_assert(flagged < plain && reported(fp16, "cycles.compute") == flagged);
+    LAYERS("", "__inplace_op_names=[\"TanhInplace\"] __inplace_op_priorities=[-1.0]", "", "");
+    assert_shell(0, "^2\n", "tessera dump m.onnx --batch 2 | grep -c TanhInplace");
+    LAYERS("__partials_type=\"int\"", "", "", "");
+    assert_shell(1, "__partials_type must be", "tessera report m.onnx %s", fp16);
+}
+
 TEST(what_cannot_work_is_refused_with_the_numbers) {
     LAYERS("__ipu_number=0", "__ipu_number=2", "__ipu_number=1", "");
     assert_shell(1, "backwards.*stage 1.*stage 2", "tessera report m.onnx " STEP "--chips 3 --pipeline --accumulate 8");
