@@ -191,17 +191,22 @@ static Attempt attempt_of(const Growth *g) {
     return (Attempt){g->tokens, g->capacity, g->length == 0, count_masks(g, g->length + g->tokens)};
 }
 
-// Half, if that is enough; otherwise a step of an eighth, as from 512 to a context of 448.
-static int64_t smaller_capacity(int64_t capacity, int64_t least) {
-    int64_t next_power = (int64_t)1 << g_bit_storage(capacity - 1);
-    return capacity == next_power && capacity / 2 >= least ? capacity / 2 : capacity - MAX(next_power / 8, 1);
+// Half, if that is enough; otherwise an eighth less, as from 512 to a context of 448. If the half was refused too, no
+// table is to blame, and the result is 0.
+static int64_t smaller_capacity(const Growth *g, int64_t least) {
+    int64_t power = (int64_t)1 << g_bit_storage(g->capacity - 1);
+    if (g->capacity == power && power / 2 >= least)
+        return power / 2;
+    Attempt half = attempt_of(g);
+    half.capacity = power / 2;
+    return power < 8 || is_listed(g->set->refusals, &half) ? 0 : g->capacity - power / 8;
 }
 
 // Pads the state, and returns the program for that. Smaller capacities are tried too, since a model may have tables
 // that end at its context.
 static Specialisation *pad_and_specialise(Growth *g, GArray *failed, GError **error) {
     int64_t total = g->length + g->tokens, least = MAX(total, g->tokens + 2);
-    for (g->capacity = choose_capacity(g); g->capacity >= least; g->capacity = smaller_capacity(g->capacity, least)) {
+    for (g->capacity = choose_capacity(g); g->capacity >= least; g->capacity = smaller_capacity(g, least)) {
         Attempt attempt = attempt_of(g);
         // Programs are found by their inputs' types, so a mask that is not padded must not look as if it were.
         if (is_listed(g->set->refusals, &attempt) || (g->capacity != total && count_masks(g, g->capacity) > 0))
