@@ -3,6 +3,7 @@
 #include "backend/program/print.h"
 
 #include "backend/fused/contractions.h"
+#include "backend/program/offchip.h"
 #include "backend/target.h"
 #include "ir/text/text.h"
 
@@ -176,14 +177,28 @@ static void print_compute(GString *out, const Program *program, const Step *step
 
 // ---- exchanges
 
-// `bytes` has an entry for each tile, and then one for the host's memories.
+// Counts of bytes have an entry for each tile, and then these.
+enum { PLACE_HOST, PLACE_OFFCHIP, OTHER_PLACES };
+
+static guint place_of(const Program *program, uint32_t memory, bool uses_offchip) {
+    guint tiles = program->tile_bytes->len;
+    if (memory < tiles)
+        return memory;
+    bool is_kept = memory >= program_weight_memory(program, 0) || spill_in(program, memory);
+    return tiles + (uses_offchip && is_kept ? PLACE_OFFCHIP : PLACE_HOST);
+}
+
 static void print_traffic(GString *out, const Program *program, const int64_t *bytes, const char *verb,
                           const char *preposition) {
-    int64_t on_tiles = 0, on_host = bytes[program->tile_bytes->len];
+    static const char *const places[] = {[PLACE_HOST] = "the host", [PLACE_OFFCHIP] = "off-chip memory"};
+    const int64_t *elsewhere = bytes + program->tile_bytes->len;
+    int64_t on_tiles = 0;
     for (guint tile = 0; tile < program->tile_bytes->len; tile++)
         on_tiles += bytes[tile];
-    if (on_host)
-        g_string_append_printf(out, INDENT "%s %" PRId64 " bytes %s the host\n", verb, on_host, preposition);
+    for (int i = 0; i < OTHER_PLACES; i++)
+        if (elsewhere[i])
+            g_string_append_printf(out, INDENT "%s %" PRId64 " bytes %s %s\n", verb, elsewhere[i], preposition,
+                                   places[i]);
     if (on_tiles) {
         g_string_append_printf(out, INDENT "%s %" PRId64 " bytes %s ", verb, on_tiles, preposition);
         print_spread(out, program, bytes);
@@ -191,15 +206,15 @@ static void print_traffic(GString *out, const Program *program, const int64_t *b
     }
 }
 
-static void print_exchange(GString *out, const Program *program, const Step *step) {
-    guint host = program->tile_bytes->len;
-    g_autofree int64_t *sent = g_new0(int64_t, host + 1), *received = g_new0(int64_t, host + 1);
+static void print_exchange(GString *out, const Program *program, const Step *step, bool uses_offchip) {
+    guint places = program->tile_bytes->len + OTHER_PLACES;
+    g_autofree int64_t *sent = g_new0(int64_t, places), *received = g_new0(int64_t, places);
     for (uint32_t i = 0; i < step->count; i++) {
         const Copy *copy = program_copy(program, step->first + i);
         int64_t bytes = type_bytes(&program_kernel(program, copy->kernel)->operands[1].type);
-        sent[MIN(address_memory(copy->from), host)] += bytes;
+        sent[place_of(program, address_memory(copy->from), uses_offchip)] += bytes;
         for (uint32_t receiver = 0; receiver < copy->receiver_count; receiver++)
-            received[MIN(address_memory(copy_target(program, copy, receiver)), host)] += bytes;
+            received[place_of(program, address_memory(copy_target(program, copy, receiver)), uses_offchip)] += bytes;
     }
     print_traffic(out, program, sent, "sends", "from");
     print_traffic(out, program, received, "delivers", "to");
@@ -237,13 +252,14 @@ static void print_heading(GString *out, const Program *program, guint index) {
 }
 
 static void print_steps(GString *out, const Program *program) {
+    bool uses_offchip = fits_offchip(program);
     for (guint i = 0; i < program->steps->len; i++) {
         const Step *step = program_step(program, i);
         print_heading(out, program, i);
         if (step->kind == STEP_COMPUTE)
             print_compute(out, program, step);
         else if (step->kind == STEP_EXCHANGE)
-            print_exchange(out, program, step);
+            print_exchange(out, program, step, uses_offchip && i >= program->setup_steps);
     }
 }
 

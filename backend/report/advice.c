@@ -124,10 +124,14 @@ static void advise_on_batch(const Adviser *a) {
 static void advise_on_links(const Adviser *a) {
     const GivenFlags *given = &a->request->given;
     double host = figure(a, "cycles.host") - figure(a, "streamed_cycles"), link = figure(a, "cycles.link");
+    double bytes = figure(a, "host_bytes") - figure(a, "streamed_bytes");
+    const Device *device = a->request->device;
+    bool is_latency = figure(a, "spilled_bytes") == 0 && bytes / device->host_gb_per_s * device->ghz < host / 2;
     if (host > a->total / 4)
-        say(a, "Host transfers take %.0f%% of the cycles, for %.1f MB.%s", percent(a, host),
-            (figure(a, "host_bytes") - figure(a, "streamed_bytes")) / 1e6,
-            given->training ? "" : " Smaller inputs and outputs (--output, --const) would save most.");
+        say(a, "Host transfers take %.0f%% of the cycles, for %.1f MB.%s", percent(a, host), bytes / 1e6,
+            is_latency        ? " Most of that is latency, which a larger batch would share."
+            : given->training ? ""
+                              : " Smaller inputs and outputs (--output, --const) would save most.");
     if (link > a->total / 10)
         say(a, "Links between chips take %.0f%% of the cycles.%s", percent(a, link),
             given->cuts ? "" : " Cut where tensors are small, with --cut-at.");

@@ -100,6 +100,21 @@ bool has_conditional_jumps(const Program *program) {
     return false;
 }
 
+// Transfers in the background cost only what the chips wait for them, which is shared out by their lengths.
+static void discount_overlap(const Program *program, StepCost *costs, const int64_t *runs, double waited) {
+    double background = 0;
+    for (guint i = program->setup_steps; i < program->steps->len; i++) {
+        double cycles = (double)costs[i].host * (double)runs[i];
+        if (program_step(program, i)->cadence.stream)
+            background += cycles;
+        else
+            waited -= cycles;
+    }
+    for (guint i = program->setup_steps; waited < background && i < program->steps->len; i++)
+        if (program_step(program, i)->cadence.stream)
+            costs[i].host = waited > 0 ? (int64_t)((double)costs[i].host * waited / background) : 0;
+}
+
 static void add_program(Collector *c, const Program *program, int64_t listings) {
     const int64_t *counted = c->request->jump_counts ? g_hash_table_lookup(c->request->jump_counts, program) : NULL;
     g_autofree int64_t *runs = count_step_runs(program, counted);
@@ -110,14 +125,17 @@ static void add_program(Collector *c, const Program *program, int64_t listings) 
     int64_t first_step = (int64_t)json_array_size(c->steps);
     for (guint i = 0; i < program->setup_steps; i++)
         add_step(c, program, i, &costs[i], 1);
-    StepCost before = c->total;
+    bool overlaps = program->repetition.period > 0;
+    StepCost total = c->total;
+    if (overlaps) {
+        StepCost elapsed = elapsed_cost(program, costs);
+        step_cost_add(&total, &elapsed, listings);
+        discount_overlap(program, costs, runs, (double)elapsed.host * (double)listings);
+    }
     for (guint i = program->setup_steps; i < program->steps->len;)
         i = add_op(c, program, i, costs, runs);
-    if (program->repetition.period) { // its steps overlap
-        StepCost elapsed = elapsed_cost(program, costs);
-        step_cost_add(&before, &elapsed, listings);
-        c->total = before;
-    }
+    if (overlaps)
+        c->total = total;
     report_chip_work(c->chips, program, costs, runs);
     add_memory(c, program, first_step);
     c->vertices += program->vertices->len;

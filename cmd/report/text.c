@@ -169,10 +169,12 @@ static void print_table(const json_t *report, const Table *table) {
     printf("%s%10s %6s %s%5s  %s%s\n", style(stdout, STYLE_BOLD), tiled ? "cycles" : "MFLOP", "share",
            tiled ? "exchange " : "", "ops", table->title, style(stdout, STYLE_PLAIN));
     g_autoptr(GArray) rows = dearest_rows(report_member(report, table->list), cost_path);
+    double whole = 0; // which is more than the report's total, where chips work side by side
+    for (guint i = 0; i < rows->len; i++)
+        whole += g_array_index(rows, Row, i).cost;
     for (guint i = 0; i < MIN(rows->len, table->rows); i++) {
         const Row *row = &g_array_index(rows, Row, i);
-        printf("%10.*f %5.1f%% ", !tiled, tiled ? row->cost : row->cost / 1e6,
-               percent(row->cost, number(report, cost_path)));
+        printf("%10.*f %5.1f%% ", !tiled, tiled ? row->cost : row->cost / 1e6, percent(row->cost, whole));
         if (tiled)
             printf("%7.0f%% ", percent(row->exchange, row->cost));
         printf("%5.0f  ", row->count * MAX(number(row->first, "ops"), 1));

@@ -23,6 +23,11 @@ try {
     expect(pixels.filter((value, i) => i % 4 === 3 && value).length > pixels.length / 200, `${id} is blank`);
   }
   expect(cycles()[0] === Math.max(...reports[0].ops.map((op) => op.cycles.total)), "the dearest op is not first");
+  const shares = [...document.querySelectorAll("#by-kind tbody tr")].map((row) => parseFloat(row.cells[3].textContent));
+  expect(Math.abs(shares.reduce((a, b) => a + b) - 100) <= shares.length / 2, "the shares do not add up");
+  const { chips, pipeline } = reports[0];
+  expect(document.querySelectorAll("#chips tbody tr").length === chips.length, "a chip has no row");
+  expect(!pipeline || byId("pipeline-picture").textContent.includes(pipeline.picture[0]), "no pipeline is drawn");
   const kind = document.querySelector("#by-kind tbody tr");
   kind.click();
   expect(column(1).length && column(1).every((name) => name.startsWith(kind.cells[0].textContent)), "no ops by kind");

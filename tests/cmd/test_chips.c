@@ -103,6 +103,40 @@ TEST(only_what_does_not_fit_is_spilled_and_off_chip_memory_has_its_own_rate) {
     ck_assert_double_lt(number(report, "cycles.host"), number(beside, "cycles.host") / 4);
 }
 
+TEST(a_dump_tells_off_chip_memory_from_the_host) {
+    PLAIN_LAYERS;
+    const char *dump = "tessera dump m.onnx --after lower " STEP "--device device.json | "
+                       "grep -oE '(from|to) (the host|off-chip memory)' | sort -u";
+    write_device(110000, ", \"offchip_bytes\": 1000000");
+    assert_shell(0, "^from off-chip memory\nfrom the host\nto off-chip memory\nto the host\n$", "%s", dump);
+    write_device(110000, ", \"offchip_bytes\": 1000");
+    assert_shell(0, "^from the host\nto the host\n$", "%s", dump);
+}
+
+TEST(ops_share_out_their_own_cycles_and_hidden_transfers_cost_nothing) {
+    PLAIN_LAYERS;
+    const char *flags = STEP "--chips 4 --pipeline --accumulate 16";
+    json_auto_t *report = report_of(flags);
+    const json_t *kinds = json_object_get(report, "by_kind");
+    double all = 0, dearest = 0, host = 0;
+    for (size_t i = 0; i < json_array_size(kinds); i++) {
+        all += number(json_array_get(kinds, i), "cycles.total");
+        dearest = MAX(dearest, number(json_array_get(kinds, i), "cycles.total"));
+        host += number(json_array_get(kinds, i), "cycles.host");
+    }
+    ck_assert_double_gt(all, 2 * number(report, "cycles.total"));
+    ck_assert_double_eq_tol(host, number(report, "cycles.host"), host / 100);
+    g_autofree char *row = g_strdup_printf("kind\n +%.0f +%.1f%%", dearest, 100 * dearest / all);
+    assert_shell(0, row, "tessera report m.onnx %s", flags);
+}
+
+TEST(advice_tells_the_hosts_latency_from_its_bandwidth) {
+    PLAIN_LAYERS;
+    assert_shell(0, "Most of that is latency", "tessera report m.onnx " SMALL "--batch 1");
+    write_device(200000, ", \"host_gb_per_s\": 0.001");
+    assert_shell(0, "Smaller inputs and outputs", "tessera report m.onnx --device device.json --batch 1");
+}
+
 TEST(annotations_place_and_recompute) {
     LAYERS("__ipu_number=0", "__ipu_number=1", "__ipu_number=1", "__ipu_number=1");
     ck_assert_double_eq(reported(SMALL "--batch 16 --chips 2", "chips.1.flops"), 3 * LAYER_FLOPS);

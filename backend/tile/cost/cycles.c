@@ -2,6 +2,8 @@
 // sender, receiver or link. A copy is one send, however many tiles receive it.
 #include "backend/tile/cost/cycles.h"
 
+#include "backend/program/offchip.h"
+
 #include <math.h>
 
 // The ways on and off a chip, other than to another.
@@ -76,11 +78,6 @@ typedef struct {
     bool between_tiles;
     bool gathers, scatters; // some tile rearranges data before it sends, or after it receives
 } Exchange;
-
-static Spill spill_in(const Program *program, uint32_t memory) {
-    uint32_t output = memory - program_output_memory(program, 0);
-    return output < program->outputs->len ? g_array_index(program->outputs, Port, output).spill : SPILL_NONE;
-}
 
 // Between a chip and a memory that is no tile's.
 static void add_transfer(const Account *a, Exchange *e, uint32_t memory, int chip, int64_t bytes, bool inwards) {
@@ -175,30 +172,6 @@ static StepCost exchange_cost(Account *a, const Step *step) {
     e.cost.exchange = whole_cycles(latency + (e.gathers + e.scatters) * REARRANGE_CYCLES + MAX(busiest, link));
     e.cost.host = whole_cycles(transfer_cycles(a, &e, most.host_transfers));
     return e.cost;
-}
-
-// Whether what a run streams and spills fits in the memory beside the chips. A weight takes room once, and whole.
-static bool fits_offchip(const Program *program) {
-    const Device *device = &program->device;
-    if (device->offchip_bytes == 0)
-        return false;
-    g_autofree bool *counted = g_new0(bool, program->weights->len + 1);
-    uint32_t first_weight = program_weight_memory(program, 0);
-    int64_t bytes = 0;
-    for (guint i = 0; i < program->outputs->len; i++)
-        if (g_array_index(program->outputs, Port, i).spill)
-            bytes += type_bytes(&g_array_index(program->outputs, Port, i).type);
-    for (guint i = program->setup_steps; i < program->steps->len; i++) {
-        const Step *step = program_step(program, i);
-        for (uint32_t copy = 0; step->kind == STEP_EXCHANGE && copy < step->count; copy++) {
-            uint32_t from = address_memory(program_copy(program, step->first + copy)->from);
-            if (from >= first_weight && !counted[from - first_weight]) {
-                counted[from - first_weight] = true;
-                bytes += type_bytes(&((const Tensor *)program->weights->pdata[from - first_weight])->type);
-            }
-        }
-    }
-    return bytes <= device->offchip_bytes * device->chips;
 }
 
 StepCost *account_cycles(const Program *program) {

@@ -16,6 +16,8 @@ let view;
 
 const opText = (op) => (op ? `${op.name}${op.nodes ? ` (${op.nodes})` : ""}` : "loading the weights");
 const stepText = (step) => opText(view.report.ops[view.report.steps[step]?.op]);
+// Where chips work side by side, this is more than the elapsed cycles.
+const cyclesOfOps = () => view.report.by_kind.reduce((sum, kind) => sum + kind.cycles.total, 0);
 const matches = (filter, text) => text.toLowerCase().includes(byId(filter).value.toLowerCase());
 
 function showVerdict() {
@@ -106,7 +108,7 @@ function showTotals() {
       { title: key, value: (total) => total.name, text: true },
       { title: "ops", value: (total) => total.ops, show: whole },
       { title: "cycles", value: (total) => total.cycles.total, show: whole },
-      { title: "share", value: (total) => total.cycles.total, show: (part) => percent(part, view.report.cycles.total) },
+      { title: "share", value: (total) => total.cycles.total, show: (part) => percent(part, cyclesOfOps()) },
       { title: "exchange", value: ({ cycles }) => cycles.exchange / (cycles.total || 1), show: (x) => percent(x, 1) },
     ];
     const choose = (total) => {
@@ -141,13 +143,13 @@ function showChips() {
 }
 
 function showOps() {
-  const { ops, cycles, device } = view.report;
+  const { ops, device } = view.report;
   const columns = [
     { title: "step", value: (op) => op.first_step },
     { title: "op", value: (op) => op.name, text: true },
     { title: "ONNX nodes", value: (op) => op.nodes, text: true },
     { title: "cycles", value: (op) => op.cycles.total, show: whole },
-    { title: "share", value: (op) => op.cycles.total, show: (part) => percent(part, cycles.total) },
+    { title: "share", value: (op) => op.cycles.total, show: (part) => percent(part, cyclesOfOps()) },
     ...Object.keys(PHASES).map((phase) => ({ title: phase, value: (op) => op.cycles[phase], show: whole })),
     { title: "tiles", value: (op) => op.tiles, show: whole },
     { title: "moved", value: (op) => op.bytes_moved, show: bytes },
