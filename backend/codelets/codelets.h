@@ -9,7 +9,8 @@
 // clang-format off
 #define FOR_EACH_CODELET(X) \
     X(byte_conv) X(pack_quads) X(lookup) X(byte_pool) X(dynamic_quantize) \
-    X(chain) X(map) X(byte_gemm) X(gemm) X(winograd) X(direct_conv) X(depthwise) X(weight_grad) X(depthwise_grad) \
+    X(chain) X(map) X(byte_gemm) X(gemm) X(winograd) X(direct_conv) X(depthwise) \
+    X(winograd_weight_grad) X(weight_grad) X(depthwise_grad) \
     X(pack) X(pool) X(unpool) X(resample) X(reduce) X(line_reduce) X(scan) X(sort) X(softmax) \
     X(normalize) X(gather) X(scatter) \
     X(put_row) X(recurrence) X(sum_partials) X(merge) X(half_partials) \

@@ -22,6 +22,7 @@ codelet_sources = files(
   'conv/winograd.c',
   'conv/winograd_narrow.c',
   'conv/winograd_paired.c',
+  'conv/winograd_weight_grad.c',
   'conv/winograd_wide.c',
   'elementwise/chain.c',
   'elementwise/copy.c',

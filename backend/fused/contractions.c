@@ -199,7 +199,10 @@ static const Field matrix_fields[] = {FIELD(PackedMatrixAttrs, columns, INT),
 static const Field conv_fields[] = {WINDOW_FIELDS(PackedConvAttrs),         FIELD(PackedConvAttrs, columns, INT),
                                     FIELD(PackedConvAttrs, winograd, BOOL), EPILOGUE_FIELDS(PackedConvAttrs),
                                     WEIGHT_LAYOUT_FIELDS(PackedConvAttrs),  {NULL}};
-static const Field weight_grad_fields[] = {WINDOW_FIELDS(WeightGradAttrs), FIELD(WeightGradAttrs, groups, INT), {NULL}};
+static const Field weight_grad_fields[] = {WINDOW_FIELDS(WeightGradAttrs),
+                                           FIELD(WeightGradAttrs, groups, INT),
+                                           FIELD(WeightGradAttrs, winograd, BOOL),
+                                           {NULL}};
 
 const Primitive gemm_primitive = {"gemm", sizeof(GemmAttrs), gemm_fields, 2, 5, .infer = infer_gemm};
 const Primitive direct_conv_primitive = {

@@ -64,6 +64,7 @@ bool winograd_applies(const PackedConvAttrs *attrs, int64_t channels, int64_t gr
 typedef struct {
     Window window;
     int64_t groups;
+    bool winograd; // F(3x3, 2x2) may be used, where winograd_applies
 } WeightGradAttrs;
 
 // pack_panels: w [B, N, rows...] -> [B, panels, product of rows, PANEL], with zeros after column N. No attributes.

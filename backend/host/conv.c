@@ -189,6 +189,14 @@ void lower_conv_transpose(Lowering *l, const Group *group) {
     end_contraction(l, group, &tail);
 }
 
+// Whether the products that Winograd's method saves in a weight gradient repay its transforms. `size` is [D, H, W].
+static bool winograd_repays(int64_t images, Dims size, int64_t columns, int64_t channels) {
+    enum { FEWEST_TILES = 64, FEWEST_CHANNELS = 32 };
+    int64_t tiles = ceil_div(size.at[1], 2) * ceil_div(size.at[2], 2);
+    return MIN(columns, channels) >= FEWEST_CHANNELS && images * size.at[0] * tiles >= FEWEST_TILES &&
+           3 * tiles <= size.at[1] * size.at[2];
+}
+
 void lower_conv_weight_grad(Lowering *l, const Group *group) {
     const Node *node = group->head;
     const ConvAttrs *attrs = node->op.attrs;
@@ -199,6 +207,9 @@ void lower_conv_weight_grad(Lowering *l, const Group *group) {
     Dims kernel = grad.window.kernel;
     Operand x = image_for(l, node->inputs[0], &grad.window, attrs->groups);
     int64_t columns = y.view.type.dims[4], channels = dim_of(node->outputs, 1);
+    grad.winograd = l->options->fuse &&
+                    winograd_applies(&(PackedConvAttrs){grad.window, columns}, channels, attrs->groups) &&
+                    winograd_repays(y.view.type.dims[0], grad.window.size, columns, channels);
     if (attrs->groups == 1 || attrs->groups != columns || channels != 1) {
         int64_t pixels = dims_product(dims_range(type_dims(&y.view.type), 0, 4));
         y.view = view_transposed(&y.view, DIMS(4, 0, 1, 2, 3));

@@ -177,6 +177,10 @@ static Value *dense_transposed(Sweep *s) {
 static Value *dense_weight_grad(Sweep *s) {
     return weight_grad(s, dense_shapes(s));
 }
+static Value *winograd_weight_grad(Sweep *s) {
+    return weight_grad(
+        s, square_shapes(s, ONE_OF(s, 32, 48, 144), ONE_OF(s, 32, 48, 144), ONE_OF(s, 15, 18), ONE_OF(s, 16, 19)));
+}
 static Value *large_weight_grad(Sweep *s) {
     return weight_grad(s, square_shapes(s, 20, 140, 15, 19));
 }
@@ -201,6 +205,9 @@ REPEATED_TEST(transposed_convolution, 40) {
 }
 REPEATED_TEST(weight_gradient, 40) {
     sweep(_i, dense_weight_grad, "weight_grad", 1e-5);
+}
+REPEATED_TEST(winograd_weight_gradient, 10) {
+    sweep(_i, winograd_weight_grad, "winograd_weight_grad", 1e-5);
 }
 REPEATED_TEST(weight_gradient_in_blocks, 2) {
     sweep(_i, large_weight_grad, "weight_grad", 1e-5);
