@@ -40,13 +40,13 @@ static bool add_lora(Adaptation *a, Session *session, const AdaptationOptions *o
     return a->lora != NULL;
 }
 
+// The session's weight store goes on releasing the pages of the original, whose files hold the weights of both.
 static bool replace_model(const Adaptation *a, Session *session, GError **error) {
-    OnnxModel *edited = model_edited(a->original, session->path, edit_for_training, a, error);
+    OnnxModel *edited = model_edited(a->original, edit_for_training, a, error);
     if (!edited)
         return false;
     model_unref(session->model);
     session->model = edited;
-    weight_store_on_growth(session->weights->store, (void (*)(void *))model_release_pages, edited);
     return session_configure(session, &session->options, error);
 }
 

@@ -9,19 +9,34 @@
     ((message)->field = g_realloc_n((message)->field, (message)->n_##field + 1, sizeof(void *)), \
      (message)->field[(message)->n_##field++] = (item))
 
+OnnxModel *model_edited(OnnxModel *model, ModelEditor editor, const void *data, GError **error) {
+    g_autoptr(GPtrArray) payloads = model_stored_data(model, error);
+    ModelEdit edit = {payloads ? wire_unpack(&tessera__model__descriptor, model->skeleton, error) : NULL, payloads};
+    if (!edit.proto)
+        return NULL;
+    editor(&edit, data);
+    g_autoptr(GBytes) skeleton = wire_pack(&edit.proto->base, error);
+    wire_free(edit.proto);
+    OnnxModel *edited = skeleton ? model_from_stored(skeleton, payloads, error) : NULL;
+    if (edited)
+        edited->file = g_bytes_new_with_free_func(g_bytes_get_data(model->file, NULL), g_bytes_get_size(model->file),
+                                                  (GDestroyNotify)model_unref, model_ref(model));
+    return edited;
+}
+
 static ProtobufCBinaryData copy_bytes(const void *data, size_t size) {
     return (ProtobufCBinaryData){size, g_memdup2(data, size)};
 }
 
-static ProtobufCBinaryData raw_data_for(ModelEdit *edit, const Tensor *tensor) {
+static ProtobufCBinaryData raw_data_for(ModelEdit *edit, Tensor *tensor) {
     if (!edit->payloads)
         return copy_bytes(tensor->data, type_bytes(&tensor->type));
     uint32_t index = edit->payloads->len;
-    g_ptr_array_add(edit->payloads, g_bytes_new(tensor->data, type_bytes(&tensor->type)));
+    g_ptr_array_add(edit->payloads, tensor_ref(tensor));
     return copy_bytes(&index, sizeof index);
 }
 
-void edit_set_initializer(ModelEdit *edit, const char *name, const Tensor *tensor) {
+void edit_set_initializer(ModelEdit *edit, const char *name, Tensor *tensor) {
     Onnx__TensorProto *proto = g_new(Onnx__TensorProto, 1);
     onnx__tensor_proto__init(proto);
     proto->name = g_strdup(name);

@@ -6,21 +6,21 @@
 
 typedef struct {
     Tessera__Model *proto; // it owns all that is put into it
-    GPtrArray *payloads;   // of a skeleton; NULL for a whole file
+    GPtrArray *payloads;   // Tensor *, of a skeleton; NULL for a whole file
 } ModelEdit;
 
 typedef void (*ModelEditor)(ModelEdit *edit, const void *data);
 
-// A new model, whose `file` is still the first one's. `path` is as for model_load.
-OnnxModel *model_edited(OnnxModel *model, const char *path, ModelEditor editor, const void *data, GError **error);
+// A new model, whose `file` is still the first one's, and keeps that alive.
+OnnxModel *model_edited(OnnxModel *model, ModelEditor editor, const void *data, GError **error);
 // Writes the model's own file again, edited, and with new values for some initializers. `values` holds NamedTensor,
 // each of its initializer's type. External data is brought into the file; if that would pass protobuf's limit of 2 GB,
 // large tensors go to PATH.data.
 bool model_write(OnnxModel *model, ModelEditor editor, const void *data, const GArray *values, const char *path,
                  GError **error);
 
-// Replaces an initializer, or adds one. The tensor holds numbers of 8 bits or more.
-void edit_set_initializer(ModelEdit *edit, const char *name, const Tensor *tensor);
+// Replaces an initializer, or adds one. The tensor holds numbers of 8 bits or more, and must not change afterwards.
+void edit_set_initializer(ModelEdit *edit, const char *name, Tensor *tensor);
 // Where the graph declares a value with a fixed size along an axis, gives it another. -1 is the last axis.
 void edit_resize_axis(ModelEdit *edit, const char *name, int axis, int64_t size);
 // The node's place in the file does not matter to a model, which sorts them.

@@ -3,7 +3,6 @@
 
 #include "frontend/import/digests.h"
 #include "frontend/import/importer.h"
-#include "frontend/model/edit.h"
 #include "frontend/model/proto.h"
 #include "ir/constant.h"
 
@@ -82,24 +81,6 @@ OnnxModel *model_load(GBytes *file, const char *path, GError **error) {
         fail(error, "this is not an ONNX model but %s", kind);
     }
     return NULL;
-}
-
-OnnxModel *model_edited(OnnxModel *model, const char *path, ModelEditor editor, const void *data, GError **error) {
-    g_autoptr(OnnxModel) edited = model_new();
-    edited->file = g_bytes_ref(model->file);
-    edited->mapping = model->mapping ? g_bytes_ref(model->mapping) : NULL;
-    edited->external = external_files_new(path);
-    g_mutex_lock(&model->lock);
-    for (guint i = 0; i < model->payloads->len; i++)
-        g_ptr_array_add(edited->payloads, g_bytes_ref(model->payloads->pdata[i]));
-    g_mutex_unlock(&model->lock);
-    ModelEdit edit = {wire_unpack(&tessera__model__descriptor, model->skeleton, error), edited->payloads};
-    if (!edit.proto)
-        return NULL;
-    editor(&edit, data);
-    edited->skeleton = wire_pack(&edit.proto->base, error);
-    wire_free(edit.proto);
-    return edited->skeleton && unpack(edited, error) ? resolved(edited, error) : NULL;
 }
 
 // The caller holds the lock. The result is borrowed.

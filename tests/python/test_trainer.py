@@ -123,3 +123,16 @@ def test_what_is_refused_changes_nothing(tmp_path):
     trainer.step(X, Y)
     with pytest.raises(tessera.Error, match="schedule has ended"):
         trainer.step(X, Y)
+
+
+def test_lora_and_label_weights_are_keywords(tmp_path):
+    options = {"loss": "cross-entropy", "ignore_label": -1, "class_weights": [1, 3]}
+    labels = np.arange(12) % 3 - 1
+    trainer = tessera.Trainer(serialised(SCALER), lora=1, lr=0.1, **options)
+    for _ in range(3):
+        trainer.step(X, labels)
+    merged = weights(trainer, tmp_path)
+    assert np.linalg.matrix_rank(merged - W, tol=1e-5) == 1
+    scores, kept = (X @ merged)[labels >= 0], labels[labels >= 0]
+    terms = np.log(np.exp(scores).sum(1)) - scores[np.arange(len(kept)), kept]
+    assert trainer.evaluate(X, labels)[0] == pytest.approx(np.average(terms, weights=1 + 2 * kept), rel=1e-5)
