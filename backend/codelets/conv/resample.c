@@ -1,10 +1,11 @@
 // Resizing by tables. The output is walked in memory order. The taps along all its outer axes are combined once for
 // each line, and a contiguous axis that is not resized, such as the channels, is moved a vector at a time.
+// Where that is too short, vectors run along the line instead.
 #include "ir/ops.h"
 
 #include "backend/codelets/integer/bytes.h"
 
-enum { MAX_COMBINED_TAPS = 1 << 16 };
+enum { MAX_COMBINED_TAPS = 1 << 16, FEW_CHANNELS = 4, LONG_RUN = 8 };
 
 typedef struct {
     int64_t offset; // in elements of x
@@ -16,11 +17,14 @@ typedef struct {
     int64_t image, x_stride, y_stride;
 } Axis;
 
+typedef struct Line Line;
+
 typedef struct {
     int rank; // of the axes that are walked; the last is the line
     Axis axes[MAX_RANK];
     int64_t dims[MAX_RANK];
-    int64_t channels, most_taps;
+    int64_t channels, most_taps, line_taps;
+    void (*make_line)(const Line *line);
 } ResampleState;
 
 // Combines each of `from` with each tap of output `index` along an axis, and returns how many that makes.
@@ -92,17 +96,169 @@ INLINE void blend_bytes(char *y, const uint8_t *x, const Tap *taps, int64_t coun
         blend_some_bytes(y + c, x + c, taps, count, channels - c);
 }
 
+// ---- Ways to make one line of y, from the taps that the outer axes give it.
+
+struct Line {
+    const PreparedKernel *prepared;
+    char *const *operands;
+    void *scratch; // the line function's own, which lasts from one line of a part to the next
+    const Tap *taps;
+    int64_t count;
+    Tap *spare; // room for most_taps
+    char *y;
+    bool is_first;
+};
+
+static void line_by_pixels(const Line *line) {
+    const ResampleState *s = line->prepared->state;
+    const Axis *axis = &s->axes[s->rank - 1];
+    bool weighted = ((const ResampleAttrs *)line->prepared->kernel->op.attrs)->weighted;
+    int size = dtype_size(line->prepared->kernel->operands[0].type.dtype);
+    const char *x = line->operands[0];
+    char *y = line->y;
+    Tap *taps = line->spare;
+    for (int64_t i = 0; i < s->dims[s->rank - 1]; i++, y += axis->y_stride * size) {
+        int64_t made = combine_taps(line->prepared, line->operands, axis, i, line->taps, line->count, taps);
+        if (weighted && size == 1)
+            blend_bytes(y, (const uint8_t *)x, taps, made, s->channels);
+        else if (weighted)
+            blend((float *)y, (const float *)x, taps, made, s->channels);
+        else if (made)
+            copy_bytes(y, x + taps[0].offset * size, s->channels * size);
+        else
+            memset(y, 0, s->channels * size);
+    }
+}
+
+// For each of LANES results, one of its taps.
+typedef struct {
+    int32_t offsets[LANES];
+    float weights[LANES];
+} LaneTaps;
+
+// Taps that are left over, or outside the image, read the zero that follows the row.
+static void list_lane_taps(const Line *line, LaneTaps *table) {
+    const ResampleState *s = line->prepared->state;
+    const Axis *axis = &s->axes[s->rank - 1];
+    int64_t pixels = s->dims[s->rank - 1];
+    for (int64_t i = 0; i < ceil_div(pixels * s->channels, LANES) * s->line_taps; i++)
+        for (int lane = 0; lane < LANES; lane++) {
+            table[i].offsets[lane] = (int32_t)(axis->image * s->channels);
+            table[i].weights[lane] = 0;
+        }
+    for (int64_t i = 0; i < pixels; i++) {
+        int64_t made = combine_taps(line->prepared, line->operands, axis, i, &(Tap){0, 1}, 1, line->spare);
+        for (int64_t c = 0, at = i * s->channels; c < s->channels; c++, at++)
+            for (int64_t t = 0; t < made; t++) {
+                LaneTaps *taps = &table[at / LANES * s->line_taps + t];
+                taps->offsets[at % LANES] = (int32_t)(line->spare[t].offset + c);
+                taps->weights[at % LANES] = line->spare[t].weight;
+            }
+    }
+}
+
+// The filter is separable: whole rows of x are blended into one, and the line's own taps then pick from that.
+static void line_separably(const Line *line) {
+    const ResampleState *s = line->prepared->state;
+    int64_t width = s->axes[s->rank - 1].image * s->channels, results = s->dims[s->rank - 1] * s->channels;
+    float *row = line->scratch;
+    LaneTaps *taps = (LaneTaps *)(row + width + 1);
+    if (line->is_first)
+        list_lane_taps(line, taps);
+    blend(row, (const float *)line->operands[0], line->taps, line->count, width);
+    row[width] = 0;
+    for (int64_t i = 0; i < results; i += LANES) {
+        Vec sum = splat(0);
+        for (int64_t t = s->line_taps; t > 0; t--, taps++) {
+            Vec picked = {0};
+            UNROLL for (int lane = 0; lane < LANES; lane++) picked[lane] = row[taps->offsets[lane]];
+            sum = mul_add(load(taps->weights), picked, sum);
+        }
+        store_some((float *)line->y + i, sum, results - i);
+    }
+}
+
+// Pixels that are copied from consecutive places, as the inside of a padded line is. `from` is -1 for a zero.
+typedef struct {
+    int32_t from, length;
+} Run;
+
+typedef struct {
+    int64_t count;
+    bool all_inside;
+    Run runs[];
+} Runs;
+
+static void list_runs(const int32_t *indices, int64_t pixels, int64_t origin, int64_t image, Runs *list) {
+    enum { LEAP = 64 };
+    *list = (Runs){0, true};
+    for (int64_t i = 0, length; i < pixels; i += length) {
+        int64_t from = indices[i] - origin;
+        bool inside = from >= 0 && from < image;
+        int64_t most = inside ? MIN(pixels - i, image - from) : 1;
+        uint32_t first = indices[i];
+        for (length = 1; length < most && indices[i + length] == indices[i] + length;) {
+            uint32_t differs = length + LEAP > most;
+            if (!differs && length >= LEAP)
+                for (uint32_t k = 0; k < LEAP; k++)
+                    differs |= (uint32_t)(indices + i + length)[k] ^ (first + (uint32_t)length + k);
+            length += differs || length < LEAP ? 1 : LEAP;
+        }
+        list->runs[list->count++] = (Run){inside ? (int32_t)from : -1, (int32_t)length};
+        list->all_inside &= inside;
+    }
+}
+
+INLINE void pick_pixels(char *y, const char *x, const int32_t *indices, int64_t pixels, int64_t origin, int64_t bytes) {
+    for (int64_t i = 0; i < pixels; i++)
+        memcpy(y + i * bytes, x + (indices[i] - origin) * bytes, bytes);
+}
+
+static void line_by_runs(const Line *line) {
+    const ResampleState *s = line->prepared->state;
+    const Kernel *kernel = line->prepared->kernel;
+    const Axis *axis = &s->axes[s->rank - 1];
+    const int32_t *indices = (const int32_t *)line->operands[1 + axis->table];
+    int64_t origin = ((const ResampleAttrs *)kernel->op.attrs)->origin.at[axis->table], pixels = s->dims[s->rank - 1];
+    int64_t size = dtype_size(kernel->operands[0].type.dtype), bytes = s->channels * size;
+    Runs *list = line->scratch;
+    if (line->is_first)
+        list_runs(indices, pixels, origin, axis->image, list);
+    char *y = line->y;
+    if (line->count == 0) {
+        memset(y, 0, pixels * bytes);
+        return;
+    }
+    const char *x = line->operands[0] + line->taps[0].offset * size;
+    if (list->all_inside && list->count * LONG_RUN > pixels)
+        switch (bytes) {
+        case 1: pick_pixels(y, x, indices, pixels, origin, 1); return;
+        case 2: pick_pixels(y, x, indices, pixels, origin, 2); return;
+        case 3: pick_pixels(y, x, indices, pixels, origin, 3); return;
+        case 4: pick_pixels(y, x, indices, pixels, origin, 4); return;
+        case 8: pick_pixels(y, x, indices, pixels, origin, 8); return;
+        case 12: pick_pixels(y, x, indices, pixels, origin, 12); return;
+        default: break;
+        }
+    for (const Run *run = list->runs; run < list->runs + list->count; y += run->length * bytes, run++)
+        if (run->from < 0)
+            memset(y, 0, bytes);
+        else if (run->length * bytes == 4)
+            memcpy(y, x + run->from * bytes, 4);
+        else
+            copy_bytes(y, x + run->from * bytes, run->length * bytes);
+}
+
 static void run_resample(const PreparedKernel *prepared, char *const *operands, int part, Worker *worker) {
     const ResampleState *s = prepared->state;
-    bool weighted = ((const ResampleAttrs *)prepared->kernel->op.attrs)->weighted;
     int last = s->rank - 1, size = dtype_size(prepared->kernel->operands[0].type.dtype);
     int64_t index[MAX_RANK], lines = 1;
     for (int axis = 0; axis < last; axis++)
         lines *= s->dims[axis];
     Range range = range_of_part(lines, prepared->parts, part);
     index_of(range.begin, s->dims, last, index);
+    Tap *lists[] = {worker->scratch, (Tap *)worker->scratch + s->most_taps};
     for (int64_t line = range.begin; line < range.end; line++, index_next(index, s->dims, last)) {
-        Tap *lists[] = {worker->scratch, (Tap *)worker->scratch + s->most_taps};
         char *y = operands[prepared->kernel->op.input_count];
         int64_t count = 1;
         lists[0][0] = (Tap){0, 1};
@@ -111,19 +267,32 @@ static void run_resample(const PreparedKernel *prepared, char *const *operands, 
                                  lists[(axis + 1) % 2]);
             y += index[axis] * s->axes[axis].y_stride * size;
         }
-        Tap *taps = lists[(last + 1) % 2];
-        for (int64_t i = 0; i < s->dims[last]; i++, y += s->axes[last].y_stride * size) {
-            int64_t made = combine_taps(prepared, operands, &s->axes[last], i, lists[last % 2], count, taps);
-            if (weighted && size == 1)
-                blend_bytes(y, (const uint8_t *)operands[0], taps, made, s->channels);
-            else if (weighted)
-                blend((float *)y, (const float *)operands[0], taps, made, s->channels);
-            else if (made)
-                copy_bytes(y, operands[0] + taps[0].offset * size, s->channels * size);
-            else
-                memset(y, 0, s->channels * size);
-        }
+        s->make_line(&(Line){prepared, operands, lists[1] + s->most_taps, lists[last % 2], count, lists[(last + 1) % 2],
+                             y, line == range.begin});
     }
+}
+
+// Returns the bytes of scratch that the chosen way takes.
+static size_t choose_line_function(ResampleState *s, const Kernel *kernel) {
+    enum { MOST_SHRINKING = 16 }; // beyond which most of a blended row would go unread
+    bool weighted = ((const ResampleAttrs *)kernel->op.attrs)->weighted;
+    const Axis *axis = &s->axes[s->rank - 1];
+    int64_t pixels = s->dims[s->rank - 1];
+    s->make_line = line_by_pixels;
+    if (axis->table < 0 || s->channels > FEW_CHANNELS || axis->x_stride != s->channels ||
+        axis->y_stride != s->channels || MAX(axis->image, pixels) > INT32_MAX / FEW_CHANNELS)
+        return 0;
+    const View *indices = &kernel->operands[1 + axis->table * (1 + weighted)];
+    s->line_taps = indices->type.dims[1];
+    if (!weighted && is_contiguous(indices, 0)) {
+        s->make_line = line_by_runs;
+        return sizeof(Runs) + pixels * sizeof(Run);
+    }
+    if (!weighted || kernel->operands[0].type.dtype != DT_F32 || axis->image > MOST_SHRINKING * pixels * s->line_taps)
+        return 0;
+    s->make_line = line_separably;
+    return (axis->image * s->channels + 1) * sizeof(float) +
+           ceil_div(pixels * s->channels, LANES) * s->line_taps * sizeof(LaneTaps);
 }
 
 static bool prepare_resample(const Kernel *kernel, int threads, PreparedKernel *prepared) {
@@ -151,7 +320,7 @@ static bool prepare_resample(const Kernel *kernel, int threads, PreparedKernel *
     int64_t pixels = type_count(&y->type) / s.channels;
     prepared->parts = parts_for(pixels / s.dims[s.rank - 1],
                                 (double)pixels * (double)s.most_taps * (4 + (double)s.channels / 8), threads);
-    prepared->scratch_bytes = 2 * s.most_taps * sizeof(Tap);
+    prepared->scratch_bytes = 2 * s.most_taps * sizeof(Tap) + choose_line_function(&s, kernel);
     prepared->state = g_memdup2(&s, sizeof s);
     prepared->run = run_resample;
     return true;
