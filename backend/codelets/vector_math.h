@@ -1,8 +1,8 @@
 // Transcendental functions, applied in place to `count` vectors, at most TOGETHER. Each is a long chain of dependent
 // steps, so every step is taken for all the vectors before the next: that is what keeps the processor's units busy.
 //
-// The polynomials are minimax fits of the relative error. Results are within 1e-6 of the true value, relatively, plus
-// 1e-37. The GELUs and SiLU are within 2e-6 plus 1e-8. NaN gives NaN.
+// The polynomials are Taylor's, or minimax fits of the relative error. Results are within 1e-6 of the true value,
+// relatively, plus 1e-37. The GELUs and SiLU are within 2e-6 plus 1e-8. NaN gives NaN.
 #pragma once
 
 #include "backend/codelets/vector.h"
@@ -51,6 +51,15 @@ INLINE void vector_exp(Vec *x, int count) {
     EACH x[v] = at_most(splat(89), at_least(splat(-104), x[v]));
     reduce_exp(x, n, count);
     EACH x[v] = x[v] * power_of_two(n[v] >> 1) * power_of_two(n[v] - (n[v] >> 1));
+}
+
+INLINE void vector_expm1(Vec *x, int count) {
+    Vec e[TOGETHER], series[TOGETHER];
+    EACH e[v] = x[v];
+    vector_exp(e, count);
+    POLYNOMIAL(series, x, 1, 1.0F / 2, 1.0F / 6, 1.0F / 24, 1.0F / 120, 1.0F / 720, 1.0F / 5040, 1.0F / 40320,
+               1.0F / 362880, 1.0F / 3628800);
+    EACH x[v] = choose(absolute(x[v]) < 1, x[v] * series[v], e[v] - 1);
 }
 
 INLINE void vector_sigmoid(Vec *x, int count) {
@@ -124,4 +133,79 @@ INLINE void vector_silu(Vec *x, int count) {
     Vec t[TOGETHER];
     EACH t[v] = x[v] * -1.44269504F;
     divide_by_gate(x, t, count);
+}
+
+// x is 2^n m, with m between sqrt(1/2) and sqrt(2), and ln m is 2 atanh((m - 1) / (m + 1)).
+INLINE void vector_log(Vec *x, int count) {
+    enum { ROOT_OF_HALF = 0x3f3504f3 };
+    Vec n[TOGETHER], s[TOGETHER], square[TOGETHER], series[TOGETHER];
+    EACH {
+        IVec subnormal = x[v] < 0x1p-126F;
+        UVec bits = (UVec)choose(subnormal, x[v] * 0x1p23F, x[v]) - ROOT_OF_HALF;
+        Vec m = (Vec)((bits & 0x7fffff) + ROOT_OF_HALF);
+        n[v] = __builtin_convertvector(((IVec)bits >> 23) - (subnormal & 23), Vec);
+        s[v] = (m - 1) / (m + 1);
+        square[v] = s[v] * s[v];
+    }
+    POLYNOMIAL(series, square, 2, 2.0F / 3, 2.0F / 5, 2.0F / 7, 2.0F / 9);
+    EACH {
+        Vec y = mul_add(n[v], splat(0.693147181F), s[v] * series[v]);
+        y = choose(x[v] < __builtin_inff(), y, x[v]);
+        x[v] = (Vec)((IVec)choose(x[v] == 0, splat(-__builtin_inff()), y) | (x[v] < 0));
+    }
+}
+
+// The quotient makes up for what rounding 1 + x loses.
+INLINE void vector_log1p(Vec *x, int count) {
+    Vec y[TOGETHER];
+    EACH y[v] = 1 + x[v];
+    vector_log(y, count);
+    EACH {
+        Vec kept = (1 + x[v]) - 1;
+        x[v] = choose(kept == 0, x[v], choose(kept == x[v], y[v], y[v] * (x[v] / kept)));
+    }
+}
+
+INLINE void vector_softplus(Vec *x, int count) {
+    Vec e[TOGETHER];
+    EACH e[v] = -absolute(x[v]);
+    exp_of_negative(e, count);
+    vector_log1p(e, count);
+    EACH x[v] = at_least(splat(0), x[v]) + e[v];
+}
+
+// The angle of (run, rise), neither of which is negative. It is measured from the nearest multiple of pi / 4.
+INLINE void angle_of(Vec *angle, const Vec *rise, const Vec *run, int count) {
+    const float tan_of_eighth = 0.414213562F;
+    Vec t[TOGETHER], base[TOGETHER], square[TOGETHER], series[TOGETHER];
+    EACH {
+        IVec flat = rise[v] <= tan_of_eighth * run[v], steep = run[v] <= tan_of_eighth * rise[v];
+        t[v] = choose(flat, rise[v], choose(steep, -run[v], rise[v] - run[v])) /
+               choose(flat, run[v], choose(steep, rise[v], rise[v] + run[v]));
+        base[v] = choose(flat, splat(0), choose(steep, splat(1.57079633F), splat(0.785398163F)));
+        square[v] = t[v] * t[v];
+    }
+    POLYNOMIAL(series, square, 1, -1.0F / 3, 1.0F / 5, -1.0F / 7, 1.0F / 9, -1.0F / 11, 1.0F / 13, -1.0F / 15);
+    EACH angle[v] = mul_add(t[v], series[v], base[v]);
+}
+
+INLINE void vector_atan(Vec *x, int count) {
+    Vec rise[TOGETHER], run[TOGETHER], angle[TOGETHER];
+    EACH rise[v] = absolute(x[v]), run[v] = splat(1);
+    angle_of(angle, rise, run, count);
+    EACH x[v] = with_sign_of(angle[v], x[v]);
+}
+
+INLINE void vector_asin(Vec *x, int count) {
+    Vec rise[TOGETHER], run[TOGETHER], angle[TOGETHER];
+    EACH rise[v] = absolute(x[v]), run[v] = square_root((1 - x[v]) * (1 + x[v]));
+    angle_of(angle, rise, run, count);
+    EACH x[v] = with_sign_of(angle[v], x[v]);
+}
+
+INLINE void vector_acos(Vec *x, int count) {
+    Vec rise[TOGETHER], run[TOGETHER], angle[TOGETHER];
+    EACH rise[v] = square_root((1 - x[v]) * (1 + x[v])), run[v] = absolute(x[v]);
+    angle_of(angle, rise, run, count);
+    EACH x[v] = choose(x[v] < 0, 3.14159265F - angle[v], angle[v]);
 }

@@ -53,6 +53,13 @@ VECTOR_LOOP(ceil_f32, 1, -round_down(-x[v]))
 VECTOR_LOOP(relu_f32, 1, at_least(splat(0), x[v]))
 VECTOR_LOOP(sqrt_f32, 1, square_root(x[v]))
 FUNCTION_LOOP(exp)
+FUNCTION_LOOP(expm1)
+FUNCTION_LOOP(log)
+FUNCTION_LOOP(log1p)
+FUNCTION_LOOP(softplus)
+FUNCTION_LOOP(atan)
+FUNCTION_LOOP(asin)
+FUNCTION_LOOP(acos)
 FUNCTION_LOOP(erf)
 FUNCTION_LOOP(tanh)
 FUNCTION_LOOP(sigmoid)
@@ -101,12 +108,50 @@ VECTOR_LOOP(hard_swish_f32, 1, x[v] * at_most(splat(1), at_least(splat(0), (x[v]
     PLAIN_LOOP(sub_##bits, 2, uint##bits##_t, uint##bits##_t, x - y)      \
     PLAIN_LOOP(mul_##bits, 2, uint##bits##_t, uint##bits##_t, 1U * x * y) \
     PLAIN_LOOP(and_##bits, 2, uint##bits##_t, uint##bits##_t, (x) & (y))  \
-    PLAIN_LOOP(xor_##bits, 2, uint##bits##_t, uint##bits##_t, x ^ y)
+    PLAIN_LOOP(or_##bits, 2, uint##bits##_t, uint##bits##_t, x | y)       \
+    PLAIN_LOOP(xor_##bits, 2, uint##bits##_t, uint##bits##_t, x ^ y)      \
+    PLAIN_LOOP(not_##bits, 1, uint##bits##_t, uint##bits##_t, ~x)         \
+    PLAIN_LOOP(neg_##bits, 1, uint##bits##_t, uint##bits##_t, -x)         \
+    PLAIN_LOOP(shift_left_##bits, 2, uint##bits##_t, uint##bits##_t, y < (bits) ? 1U * x << y : 0)
+
+#define ORDER_LOOPS(suffix, Number)                        \
+    COMPARISON_LOOPS(suffix, Number)                       \
+    PLAIN_LOOP(max_##suffix, 2, Number, Number, MAX(x, y)) \
+    PLAIN_LOOP(min_##suffix, 2, Number, Number, MIN(x, y)) \
+    CLAMP_LOOP(suffix, Number, MAX, MIN)
+
+#define CLAMP_LOOP(suffix, Number, greater, lesser)                               \
+    static bool clamp_##suffix(void *out, const void *const *in, int64_t count) { \
+        const Number *xs = in[0], *lows = in[1], *highs = in[2];                  \
+        INDEPENDENT for (int64_t i = 0; i < count; i++) {                         \
+            Number x = xs[i], low = lows[i], high = highs[i];                     \
+            ((Number *)out)[i] = lesser(greater(x, low), high);                   \
+        }                                                                         \
+        return true;                                                              \
+    }
+
+// The general loop knows what to do about a divisor of 0 or -1.
+#define DIVIDING_LOOP(name, Number, formula)                                                 \
+    PLAIN_LOOP(name##_unchecked, 2, Number, Number, formula)                                 \
+    static bool name(void *out, const void *const *in, int64_t count) {                      \
+        int plain = 1;                                                                       \
+        for (int64_t i = 0; i < count; i++)                                                  \
+            plain &= (((const Number *)in[1])[i] != 0) & (((const Number *)in[1])[i] != -1); \
+        return plain && name##_unchecked(out, in, count);                                    \
+    }
+
+#define SIGNED_LOOPS(bits)                                                                                    \
+    PLAIN_LOOP(abs_i##bits, 1, int##bits##_t, uint##bits##_t, x < 0 ? -(uint##bits##_t)x : (uint##bits##_t)x) \
+    PLAIN_LOOP(sign_i##bits, 1, int##bits##_t, int##bits##_t, (x > 0) - (x < 0))                              \
+    PLAIN_LOOP(relu_i##bits, 1, int##bits##_t, int##bits##_t, MAX(x, 0))                                      \
+    DIVIDING_LOOP(div_i##bits, int##bits##_t, x / y)                                                          \
+    DIVIDING_LOOP(fmod_i##bits, int##bits##_t, x % y)                                                         \
+    DIVIDING_LOOP(mod_i##bits, int##bits##_t, x % y + ((x % y != 0) & ((x % y ^ y) < 0) ? y : 0))
 
 // A NaN, or a number out of range, is rare and left to the general loop, which knows what the cast makes of it.
-#define TRUNCATING_LOOP(name, Out, low, high)                           \
+#define TRUNCATING_LOOP(name, In, Out, low, high)                       \
     static bool name(void *out, const void *const *in, int64_t count) { \
-        const float *xs = in[0];                                        \
+        const In *xs = in[0];                                           \
         int fits = 1;                                                   \
         for (int64_t i = 0; i < count; i++)                             \
             fits &= (xs[i] >= (low)) & (xs[i] <= (high));               \
@@ -117,24 +162,66 @@ VECTOR_LOOP(hard_swish_f32, 1, x[v] * at_most(splat(1), at_least(splat(0), (x[v]
 
 #define SATURATING_LOOP(name, Out, low, high) \
     PLAIN_LOOP(name, 1, float, Out, (int32_t)(x > (high) ? (high) : x >= (low) ? x : x < (low) ? (low) : 0))
+
+// Both loops give a small angle the same result, so that none depends on its neighbours.
+#define PERIODIC_LOOP(name, formula)                                                                   \
+    PLAIN_LOOP(name##_of_small, 1, float, float, formula)                                              \
+    PLAIN_LOOP(name##_of_any, 1, float, float, fabsf(x) < LARGE_ANGLE ? (float)(formula) : name##f(x)) \
+    static bool name##_f32(void *out, const void *const *in, int64_t count) {                          \
+        int small = 1;                                                                                 \
+        for (int64_t i = 0; i < count; i++)                                                            \
+            small &= fabsf(((const float *)in[0])[i]) < LARGE_ANGLE;                                   \
+        return (small ? name##_of_small : name##_of_any)(out, in, count);                              \
+    }
 // NOLINTEND(bugprone-macro-parentheses)
 
-PLAIN_LOOP(log_f32, 1, float, float, logf(x))
-PLAIN_LOOP(log1p_f32, 1, float, float, log1pf(x))
-PLAIN_LOOP(expm1_f32, 1, float, float, expm1f(x))
-PLAIN_LOOP(sin_f32, 1, float, float, sinf(x))
-PLAIN_LOOP(cos_f32, 1, float, float, cosf(x))
+#define LARGE_ANGLE 1e6F
+
+// sin(x + pi shift), in double. Pi comes in two pieces, the first so short that its multiples are exact.
+INLINE double shifted_sine(double x, double shift) {
+    const double rounder = 0x1.8p52;
+    double rounded = x * M_1_PI + shift + rounder, turns = rounded - rounder - shift;
+    double r = x - turns * 0x1.921fb544p1 - turns * 0x1.0b4611a626331p-33, square = r * r, series = 1 / 6227020800.0;
+    series = ((series * square - 1 / 39916800.0) * square + 1 / 362880.0) * square - 1 / 5040.0;
+    series = r * (((series * square + 1 / 120.0) * square - 1 / 6.0) * square + 1);
+    uint64_t bits, parity;
+    memcpy(&bits, &series, sizeof bits);
+    memcpy(&parity, &rounded, sizeof parity);
+    bits ^= parity << 63;
+    memcpy(&series, &bits, sizeof bits);
+    return series;
+}
+
+PERIODIC_LOOP(sin, shifted_sine(x, 0))
+PERIODIC_LOOP(cos, shifted_sine(x, 0.5))
+PERIODIC_LOOP(tan, shifted_sine(x, 0) / shifted_sine(x, 0.5))
+PLAIN_LOOP(sinh_f32, 1, float, float, sinhf(x))
+PLAIN_LOOP(cosh_f32, 1, float, float, coshf(x))
+PLAIN_LOOP(asinh_f32, 1, float, float, asinhf(x))
+PLAIN_LOOP(acosh_f32, 1, float, float, acoshf(x))
+PLAIN_LOOP(atanh_f32, 1, float, float, atanhf(x))
+PLAIN_LOOP(fmod_f32, 2, float, float, fmodf(x, y))
+PLAIN_LOOP(is_inf_f32, 1, float, uint8_t, fabsf(x) == INFINITY)
 PLAIN_LOOP(pow_f32, 2, float, float, powf(x, y))
 PLAIN_LOOP(is_nan_f32, 1, float, uint8_t, isnan(x) != 0)
 PLAIN_LOOP(not_bool, 1, uint8_t, uint8_t, !x)
 PLAIN_LOOP(and_bool, 2, uint8_t, uint8_t, (x != 0) & (y != 0))
 PLAIN_LOOP(or_bool, 2, uint8_t, uint8_t, (x | y) != 0)
-PLAIN_LOOP(max_i64, 2, int64_t, int64_t, MAX(x, y))
-PLAIN_LOOP(min_i64, 2, int64_t, int64_t, MIN(x, y))
+PLAIN_LOOP(xor_bool, 2, uint8_t, uint8_t, (x != 0) ^ (y != 0))
+PLAIN_LOOP(shift_right_u8, 2, uint8_t, uint8_t, y < 8 ? x >> y : 0)
+PLAIN_LOOP(shift_right_u32, 2, uint32_t, uint32_t, y < 32 ? x >> y : 0)
 PLAIN_LOOP(shift_right_u64, 2, uint64_t, uint64_t, y < 64 ? x >> y : 0)
 COMPARISON_LOOPS(f32, float)
-COMPARISON_LOOPS(i32, int32_t)
-COMPARISON_LOOPS(i64, int64_t)
+COMPARISON_LOOPS(f64, double)
+ORDER_LOOPS(u8, uint8_t)
+ORDER_LOOPS(i8, int8_t)
+ORDER_LOOPS(i32, int32_t)
+ORDER_LOOPS(i64, int64_t)
+SIGNED_LOOPS(32)
+SIGNED_LOOPS(64)
+PLAIN_LOOP(same_32, 1, uint32_t, uint32_t, x)
+PLAIN_LOOP(same_64, 1, uint64_t, uint64_t, x)
+WRAPPING_LOOPS(8)
 WRAPPING_LOOPS(16)
 WRAPPING_LOOPS(32)
 WRAPPING_LOOPS(64)
@@ -152,6 +239,12 @@ PLAIN_LOOP(i64_to_f32, 1, int64_t, float, x)
 PLAIN_LOOP(u64_to_f32, 1, uint64_t, float, x)
 PLAIN_LOOP(f64_to_f32, 1, double, float, x)
 PLAIN_LOOP(f32_to_f64, 1, float, double, x)
+PLAIN_LOOP(bool_to_f64, 1, uint8_t, double, x != 0)
+PLAIN_LOOP(bool_to_i32, 1, uint8_t, int32_t, x != 0)
+PLAIN_LOOP(i32_to_f64, 1, int32_t, double, x)
+PLAIN_LOOP(i64_to_f64, 1, int64_t, double, x)
+PLAIN_LOOP(i32_to_bool, 1, int32_t, uint8_t, x != 0)
+PLAIN_LOOP(u8_to_i64, 1, uint8_t, int64_t, x)
 PLAIN_LOOP(f32_to_bool, 1, float, uint8_t, x != 0)
 PLAIN_LOOP(i64_to_bool, 1, int64_t, uint8_t, x != 0)
 PLAIN_LOOP(u8_to_i16, 1, uint8_t, int16_t, x)
@@ -160,13 +253,50 @@ PLAIN_LOOP(u8_to_i32, 1, uint8_t, int32_t, x)
 PLAIN_LOOP(i8_to_i32, 1, int8_t, int32_t, x)
 PLAIN_LOOP(i32_to_i64, 1, int32_t, int64_t, x)
 PLAIN_LOOP(i64_to_i32, 1, uint64_t, uint32_t, x)
-TRUNCATING_LOOP(f32_to_u8, uint8_t, 0, 255)
-TRUNCATING_LOOP(f32_to_i8, int8_t, -128, 127)
-TRUNCATING_LOOP(f32_to_i16, int16_t, -32768, 32767)
-TRUNCATING_LOOP(f32_to_i32, int32_t, -2e9F, 2e9F)
-TRUNCATING_LOOP(f32_to_i64, int64_t, -2e9F, 2e9F)
+TRUNCATING_LOOP(f32_to_u8, float, uint8_t, 0, 255)
+TRUNCATING_LOOP(f32_to_i8, float, int8_t, -128, 127)
+TRUNCATING_LOOP(f32_to_i16, float, int16_t, -32768, 32767)
+TRUNCATING_LOOP(f32_to_i32, float, int32_t, -2e9F, 2e9F)
+TRUNCATING_LOOP(f32_to_i64, float, int64_t, -2e9F, 2e9F)
+TRUNCATING_LOOP(f64_to_i32, double, int32_t, -2e9, 2e9)
+TRUNCATING_LOOP(f64_to_i64, double, int64_t, -2e9, 2e9)
 SATURATING_LOOP(saturate_to_u8, uint8_t, 0.0F, 255.0F)
 SATURATING_LOOP(saturate_to_i8, int8_t, -128.0F, 127.0F)
+
+// A NaN in either survives these two.
+INLINE double greater_f64(double x, double y) {
+    return (x > y) | (isnan(x) != 0) ? x : y;
+}
+
+INLINE double lesser_f64(double x, double y) {
+    return (x < y) | (isnan(x) != 0) ? x : y;
+}
+
+PLAIN_LOOP(add_f64, 2, double, double, x + y)
+PLAIN_LOOP(sub_f64, 2, double, double, x - y)
+PLAIN_LOOP(mul_f64, 2, double, double, (x) * (y))
+PLAIN_LOOP(div_f64, 2, double, double, x / y)
+PLAIN_LOOP(max_f64, 2, double, double, greater_f64(x, y))
+PLAIN_LOOP(min_f64, 2, double, double, lesser_f64(x, y))
+PLAIN_LOOP(pow_f64, 2, double, double, pow(x, y))
+PLAIN_LOOP(neg_f64, 1, double, double, -x)
+PLAIN_LOOP(abs_f64, 1, double, double, fabs(x))
+PLAIN_LOOP(sign_f64, 1, double, double, x > 0 ? 1 : x < 0 ? -1 : x)
+PLAIN_LOOP(relu_f64, 1, double, double, x < 0 ? 0 : x)
+PLAIN_LOOP(round_f64, 1, double, double, nearbyint(x))
+PLAIN_LOOP(sigmoid_f64, 1, double, double, 1 / (1 + exp(-x)))
+PLAIN_LOOP(floor_f64, 1, double, double, floor(x))
+PLAIN_LOOP(ceil_f64, 1, double, double, ceil(x))
+PLAIN_LOOP(sqrt_f64, 1, double, double, sqrt(x))
+PLAIN_LOOP(exp_f64, 1, double, double, exp(x))
+PLAIN_LOOP(log_f64, 1, double, double, log(x))
+PLAIN_LOOP(sin_f64, 1, double, double, sin(x))
+PLAIN_LOOP(cos_f64, 1, double, double, cos(x))
+PLAIN_LOOP(tanh_f64, 1, double, double, tanh(x))
+PLAIN_LOOP(erf_f64, 1, double, double, erf(x))
+PLAIN_LOOP(is_nan_f64, 1, double, uint8_t, isnan(x) != 0)
+PLAIN_LOOP(is_inf_f64, 1, double, uint8_t, fabs(x) == INFINITY)
+CLAMP_LOOP(f64, double, greater_f64, lesser_f64)
 
 static bool check_index_i64(void *out, const void *const *in, int64_t count) {
     const int64_t *indices = in[0], *sizes = in[1];
@@ -237,11 +367,19 @@ typedef struct {
     {OP_EQUAL, dtype, equal_##suffix}, {OP_LESS, dtype, less_##suffix}, { \
         OP_LESS_EQUAL, dtype, less_equal_##suffix                         \
     }
-#define WRAPPING_ROWS(dtype, bits)                                                         \
-    {OP_ADD, dtype, add_##bits}, {OP_SUB, dtype, sub_##bits}, {OP_MUL, dtype, mul_##bits}, \
-        {OP_AND, dtype, and_##bits}, {                                                     \
-        OP_XOR, dtype, xor_##bits                                                          \
+#define WRAPPING_ROWS(dtype, bits)                                                           \
+    {OP_ADD, dtype, add_##bits}, {OP_SUB, dtype, sub_##bits}, {OP_MUL, dtype, mul_##bits},   \
+        {OP_AND, dtype, and_##bits}, {OP_OR, dtype, or_##bits}, {OP_NOT, dtype, not_##bits}, \
+        {OP_NEG, dtype, neg_##bits}, {OP_SHIFT_LEFT, dtype, shift_left_##bits}, {            \
+        OP_XOR, dtype, xor_##bits                                                            \
     }
+#define ORDER_ROWS(dtype, suffix)                                                                    \
+    {OP_MAX, dtype, max_##suffix}, {OP_MIN, dtype, min_##suffix}, {OP_CLAMP, dtype, clamp_##suffix}, \
+        COMPARISON_ROWS(dtype, suffix)
+#define SIGNED_ROWS(dtype, suffix)                                                                     \
+    {OP_ABS, dtype, abs_##suffix}, {OP_SIGN, dtype, sign_##suffix}, {OP_RELU, dtype, relu_##suffix},   \
+        {OP_DIV, dtype, div_##suffix}, {OP_FMOD, dtype, fmod_##suffix}, {OP_MOD, dtype, mod_##suffix}, \
+        ORDER_ROWS(dtype, suffix)
 
 static const Row rows[] = {
     {OP_ADD, DT_F32, add_f32},
@@ -274,16 +412,58 @@ static const Row rows[] = {
     {OP_COS, DT_F32, cos_f32},
     {OP_POW, DT_F32, pow_f32},
     {OP_IS_NAN, DT_F32, is_nan_f32},
+    {OP_TAN, DT_F32, tan_f32},
+    {OP_ASIN, DT_F32, asin_f32},
+    {OP_ACOS, DT_F32, acos_f32},
+    {OP_ATAN, DT_F32, atan_f32},
+    {OP_SINH, DT_F32, sinh_f32},
+    {OP_COSH, DT_F32, cosh_f32},
+    {OP_ASINH, DT_F32, asinh_f32},
+    {OP_ACOSH, DT_F32, acosh_f32},
+    {OP_ATANH, DT_F32, atanh_f32},
+    {OP_SOFTPLUS, DT_F32, softplus_f32},
+    {OP_FMOD, DT_F32, fmod_f32},
+    {OP_IS_INF, DT_F32, is_inf_f32},
+    {OP_ADD, DT_F64, add_f64},
+    {OP_SUB, DT_F64, sub_f64},
+    {OP_MUL, DT_F64, mul_f64},
+    {OP_DIV, DT_F64, div_f64},
+    {OP_POW, DT_F64, pow_f64},
+    {OP_NEG, DT_F64, neg_f64},
+    {OP_ABS, DT_F64, abs_f64},
+    {OP_SIGN, DT_F64, sign_f64},
+    {OP_RELU, DT_F64, relu_f64},
+    {OP_ROUND, DT_F64, round_f64},
+    {OP_SIGMOID, DT_F64, sigmoid_f64},
+    {OP_FLOOR, DT_F64, floor_f64},
+    {OP_CEIL, DT_F64, ceil_f64},
+    {OP_SQRT, DT_F64, sqrt_f64},
+    {OP_EXP, DT_F64, exp_f64},
+    {OP_LOG, DT_F64, log_f64},
+    {OP_SIN, DT_F64, sin_f64},
+    {OP_COS, DT_F64, cos_f64},
+    {OP_TANH, DT_F64, tanh_f64},
+    {OP_ERF, DT_F64, erf_f64},
+    {OP_IS_NAN, DT_F64, is_nan_f64},
+    {OP_IS_INF, DT_F64, is_inf_f64},
     {OP_NOT, DT_BOOL, not_bool},
     {OP_AND, DT_BOOL, and_bool},
     {OP_OR, DT_BOOL, or_bool},
-    {OP_MAX, DT_I64, max_i64},
-    {OP_MIN, DT_I64, min_i64},
+    {OP_XOR, DT_BOOL, xor_bool},
+    {OP_SHIFT_RIGHT, DT_U8, shift_right_u8},
+    {OP_SHIFT_RIGHT, DT_U32, shift_right_u32},
     {OP_CHECK_INDEX, DT_I64, check_index_i64},
     {OP_SHIFT_RIGHT, DT_U64, shift_right_u64},
     COMPARISON_ROWS(DT_F32, f32),
-    COMPARISON_ROWS(DT_I32, i32),
-    COMPARISON_ROWS(DT_I64, i64),
+    ORDER_ROWS(DT_F64, f64),
+    ORDER_ROWS(DT_U8, u8),
+    ORDER_ROWS(DT_I8, i8),
+    SIGNED_ROWS(DT_I32, i32),
+    SIGNED_ROWS(DT_I64, i64),
+    WRAPPING_ROWS(DT_U8, 8),
+    WRAPPING_ROWS(DT_I8, 8),
+    WRAPPING_ROWS(DT_U16, 16),
+    WRAPPING_ROWS(DT_U32, 32),
     WRAPPING_ROWS(DT_I16, 16),
     WRAPPING_ROWS(DT_I32, 32),
     WRAPPING_ROWS(DT_I64, 64),
@@ -315,6 +495,14 @@ static const Row rows[] = {
     {OP_CAST, DT_F32, f32_to_i16, DT_I16},
     {OP_CAST, DT_F32, f32_to_i32, DT_I32},
     {OP_CAST, DT_F32, f32_to_i64, DT_I64},
+    {OP_CAST, DT_BOOL, bool_to_f64, DT_F64},
+    {OP_CAST, DT_BOOL, bool_to_i32, DT_I32},
+    {OP_CAST, DT_I32, i32_to_f64, DT_F64},
+    {OP_CAST, DT_I64, i64_to_f64, DT_F64},
+    {OP_CAST, DT_I32, i32_to_bool, DT_BOOL},
+    {OP_CAST, DT_U8, u8_to_i64, DT_I64},
+    {OP_CAST, DT_F64, f64_to_i32, DT_I32},
+    {OP_CAST, DT_F64, f64_to_i64, DT_I64},
     {OP_CAST_SATURATE, DT_F32, saturate_to_u8, DT_U8},
     {OP_CAST_SATURATE, DT_F32, saturate_to_i8, DT_I8},
 };
@@ -323,6 +511,8 @@ ScalarLoop *find_scalar_loop(ScalarOp op, DType dtype, DType result) {
     static ScalarLoop *const selects[] = {[1] = select_8, [2] = select_16, [4] = select_32, [8] = select_64};
     if (op == OP_SELECT)
         return selects[dtype_size(dtype)];
+    if (op == OP_BITCAST && dtype != DT_STRING && dtype_size(dtype) >= 4)
+        return dtype_size(dtype) == 4 ? same_32 : same_64;
     for (const Row *row = rows; row < rows + G_N_ELEMENTS(rows); row++)
         if (row->op == op && row->dtype == dtype && (!row->result || row->result == result))
             return row->loop;

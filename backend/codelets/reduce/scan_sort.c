@@ -1,5 +1,5 @@
 // Work that runs along each line of a tensor in order, and so gains from threads and tight loops but not from
-// vectors: scans, sorting, and reductions of integers.
+// vectors: scans, sorting, and the reductions that reduce.c leaves.
 #include "backend/codelets/codelets.h"
 #include "ir/ops/reduce.h"
 
@@ -59,6 +59,13 @@ static bool prepare_lines(const Kernel *kernel, int axis, LineFunction *function
 // NOLINTEND(bugprone-macro-parentheses)
 
 FOLD(sum_f32, float, double, total + value)
+FOLD(sum_f64, double, double, total + value)
+FOLD(product_f32, float, double, (total) * (value))
+FOLD(product_f64, double, double, (total) * (value))
+FOLD(product_32, uint32_t, uint32_t, (total) * (value))
+FOLD(product_64, uint64_t, uint64_t, (total) * (value))
+FOLD(max_f64, double, double, total > value || isnan(total) ? total : value)
+FOLD(min_f64, double, double, total < value || isnan(total) ? total : value)
 FOLD(sum_32, uint32_t, uint32_t, total + value)
 FOLD(sum_64, uint64_t, uint64_t, total + value)
 FOLD(max_i32, int32_t, int32_t, MAX(total, value))
@@ -66,15 +73,16 @@ FOLD(min_i32, int32_t, int32_t, MIN(total, value))
 FOLD(max_i64, int64_t, int64_t, MAX(total, value))
 FOLD(min_i64, int64_t, int64_t, MIN(total, value))
 
-static LineFunction *const folds[SCALAR_OP_COUNT][DT_I64 + 1] = {
-    [OP_ADD] = {[DT_F32] = sum_f32, [DT_I32] = sum_32, [DT_I64] = sum_64},
-    [OP_MAX] = {[DT_I32] = max_i32, [DT_I64] = max_i64},
-    [OP_MIN] = {[DT_I32] = min_i32, [DT_I64] = min_i64},
+static LineFunction *const folds[SCALAR_OP_COUNT][DT_F64 + 1] = {
+    [OP_ADD] = {[DT_F32] = sum_f32, [DT_I32] = sum_32, [DT_I64] = sum_64, [DT_F64] = sum_f64},
+    [OP_MUL] = {[DT_F32] = product_f32, [DT_I32] = product_32, [DT_I64] = product_64, [DT_F64] = product_f64},
+    [OP_MAX] = {[DT_I32] = max_i32, [DT_I64] = max_i64, [DT_F64] = max_f64},
+    [OP_MIN] = {[DT_I32] = min_i32, [DT_I64] = min_i64, [DT_F64] = min_f64},
 };
 
 static LineFunction *find_fold(const Kernel *kernel, ScalarOp op) {
     DType dtype = kernel->operands[0].type.dtype;
-    return dtype <= DT_I64 ? folds[op][dtype] : NULL;
+    return dtype <= DT_F64 && kernel_result(kernel)->type.dtype == dtype ? folds[op][dtype] : NULL;
 }
 
 static bool prepare_scan(const Kernel *kernel, int threads, PreparedKernel *prepared) {
@@ -82,10 +90,22 @@ static bool prepare_scan(const Kernel *kernel, int threads, PreparedKernel *prep
     return prepare_lines(kernel, (int)attrs->axis, find_fold(kernel, attrs->op), 3, threads, prepared);
 }
 
+// Several axes make one line if each continues the next in memory.
 static bool prepare_line_reduce(const Kernel *kernel, int threads, PreparedKernel *prepared) {
     const ReduceAttrs *attrs = kernel->op.attrs;
-    return attrs->axes.count == 1 &&
-           prepare_lines(kernel, (int)attrs->axes.at[0], find_fold(kernel, attrs->op), 2, threads, prepared);
+    if (attrs->axes.count == 0)
+        return false;
+    View views[] = {kernel->operands[0], kernel->operands[1]}, terms = views[0];
+    for (int axis = 0; axis < terms.type.rank; axis++)
+        terms.type.dims[axis] = views[1].type.dims[axis] == 1 ? terms.type.dims[axis] : 1;
+    views_simplify(&terms, 1);
+    int axis = (int)attrs->axes.at[0];
+    views[0].type = views[1].type;
+    views[0].type.dtype = terms.type.dtype;
+    views[0].type.dims[axis] = terms.type.dims[0];
+    views[0].strides[axis] = terms.strides[0];
+    return terms.type.rank == 1 &&
+           prepare_lines(&(Kernel){kernel->op, views}, axis, find_fold(kernel, attrs->op), 2, threads, prepared);
 }
 
 // A float's place in the order, above its index: so all keys differ, and sorting them is stable.

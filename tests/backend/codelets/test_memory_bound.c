@@ -88,6 +88,27 @@ static Value *resampling(Sweep *s) {
     return build_resample(s->b, build_move_axis(s->b, x, 3, 1), tables, count);
 }
 
+// Planes, or a few channels, whose tables hold runs of consecutive indices between jumps.
+static Value *resampling_along_lines(Sweep *s) {
+    bool weighted = between(s, 0, 1);
+    int64_t lengths[] = {between(s, 2, 5), ONE_OF(s, 1, 7, 40, 300)}, channels = between(s, 1, 4);
+    int jumps_in = (int)ONE_OF(s, 1, 10, 200), lowest = (int)between(s, -1, 0);
+    ResampleTable tables[2];
+    for (int i = 0; i < 2; i++) {
+        int64_t size = i ? ONE_OF(s, 1, 9, 32, 350) : between(s, 1, 30), taps = weighted ? between(s, 1, 4) : 1;
+        int32_t *indices = build_alloc(s->b, size * taps, sizeof *indices);
+        double *weights = build_alloc(s->b, size * taps, sizeof *weights);
+        for (int64_t k = 0; k < size * taps; k++) {
+            bool runs_on = k > 0 && indices[k - 1] + 1 < lengths[i] && between(s, 1, jumps_in) > 1;
+            indices[k] = runs_on ? indices[k - 1] + 1 : (int32_t)between(s, lowest, (int)lengths[i] - 1);
+            weights[k] = g_rand_double(s->random);
+        }
+        tables[i] = (ResampleTable){1 + i, size, taps, indices, weighted ? weights : NULL};
+    }
+    DType dtype = weighted ? DT_F32 : ONE_OF(s, DT_F32, DT_U8, DT_I16, DT_I64);
+    return build_resample(s->b, any_input(s, dtype, DIMS(3, lengths[0], lengths[1], channels)), tables, 2);
+}
+
 // Random indices lie in [-4, 4), so some fall outside the table.
 static Value *indexing(Sweep *s) {
     int64_t batch = between(s, 1, 3), count = between(s, 1, 20), width = ONE_OF(s, 1, 3, 40, 3000),
@@ -113,6 +134,19 @@ static Value *along_lines(Sweep *s) {
                                                : build_reduce(s->b, ONE_OF(s, OP_ADD, OP_MAX, OP_MIN), x, DIMS(axis));
 }
 
+static Value *folding(Sweep *s) {
+    DType dtype = ONE_OF(s, DT_F64, DT_F64, DT_F32, DT_I32, DT_I64);
+    ScalarOp op = dtype == DT_F64 || dtype == DT_I64 ? ONE_OF(s, OP_ADD, OP_MUL, OP_MAX, OP_MIN) : OP_MUL;
+    Value *x = any_input(s, dtype, DIMS(between(s, 2, 3), 70, between(s, 1, 3), between(s, 2, 4)));
+    if (dtype == DT_F64 && between(s, 0, 3) == 0)
+        x = build_unary(s->b, OP_LOG, x); // for its NaNs
+    int axis = (int)between(s, 0, 3);
+    if (between(s, 0, 1))
+        return build_reduce(s->b, op, build_unary(s->b, OP_NEG, x), DIMS(0, 1, 2, 3));
+    return (op == OP_ADD || op == OP_MUL) && between(s, 0, 1) ? build_scan(s->b, op, x, axis)
+                                                              : build_reduce(s->b, op, x, DIMS(axis));
+}
+
 // These ops round as the reference does, so the results are equal.
 REPEATED_TEST(chains, 80) {
     sweep(_i, chain, "chain", 0);
@@ -135,9 +169,15 @@ REPEATED_TEST(normalizations, 25) {
 REPEATED_TEST(resamplings, 30) {
     sweep(_i, resampling, "resample", 1e-6);
 }
+REPEATED_TEST(resamplings_along_lines, 100) {
+    sweep(_i, resampling_along_lines, "resample", 2e-6);
+}
 REPEATED_TEST(gathers_and_scatters, 40) {
     sweep(_i, indexing, NULL, 1e-6);
 }
 REPEATED_TEST(scans_sorts_and_integer_reductions, 90) {
     sweep(_i, along_lines, NULL, 1e-6);
+}
+REPEATED_TEST(products_and_float64_folds, 80) {
+    sweep(_i, folding, NULL, 1e-6);
 }
