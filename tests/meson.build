@@ -24,6 +24,7 @@ test_sources = files(
   'backend/codelets/integer/test_bytes.c',
   'backend/codelets/matmul/test_half_partials.c',
   'backend/codelets/matmul/test_pairwise.c',
+  'backend/codelets/matmul/test_plain_matmul.c',
   'backend/codelets/matmul/test_recurrence.c',
   'backend/codelets/matmul/test_routed_gemm.c',
   'backend/codelets/sweep.c',

@@ -15,7 +15,7 @@
     X(normalize) X(gather) X(scatter) \
     X(put_row) X(recurrence) X(sum_partials) X(merge) X(half_partials) \
     X(block_gemm) X(gemv) X(unpack) X(gather_packed) \
-    X(few_queries) X(attention) X(rotary) X(routed_gemm) X(forest)
+    X(few_queries) X(attention) X(rotary) X(routed_gemm) X(forest) X(plain_matmul)
 // clang-format on
 // These come before the others on cores that add and multiply in separate units.
 #define FOR_EACH_PAIRWISE_CODELET(X) X(pairwise_gemm) X(unpaired_winograd) X(pairwise_conv)

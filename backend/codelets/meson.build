@@ -47,6 +47,7 @@ codelet_sources = files(
   'matmul/multiply.c',
   'matmul/pairwise.c',
   'matmul/partials.c',
+  'matmul/plain_matmul.c',
   'matmul/recurrence.c',
   'matmul/routed_gemm.c',
   'reduce/reduce.c',

@@ -3,10 +3,10 @@
 
 #include <jansson.h>
 
-// Twelve products that a codelet takes, and one in float64 that none does.
+// Twelve products that a codelet takes, and one of bytes that none does.
 static void write_products(void) {
     enter_scratch_folder();
-    g_autoptr(GString) text = g_string_new("%v0: f32[32,32] = input  %d: f64[32,32] = input\n");
+    g_autoptr(GString) text = g_string_new("%v0: f32[32,32] = input  %d: u8[32,32] = input\n");
     for (int i = 0; i < 12; i++)
         g_string_append_printf(text, "%%w%d: f32[32,32] = constant random(%d)  %%v%d = matmul(%%v%d, %%w%d) as Fast\n",
                                i, i, i + 1, i, i);
