@@ -244,6 +244,9 @@ PLAIN_LOOP(bool_to_i32, 1, uint8_t, int32_t, x != 0)
 PLAIN_LOOP(i32_to_f64, 1, int32_t, double, x)
 PLAIN_LOOP(i64_to_f64, 1, int64_t, double, x)
 PLAIN_LOOP(i32_to_bool, 1, int32_t, uint8_t, x != 0)
+PLAIN_LOOP(i32_to_u8, 1, uint32_t, uint8_t, x)
+PLAIN_LOOP(i64_to_u8, 1, uint64_t, uint8_t, x)
+PLAIN_LOOP(u8_to_f64, 1, uint8_t, double, x)
 PLAIN_LOOP(u8_to_i64, 1, uint8_t, int64_t, x)
 PLAIN_LOOP(f32_to_bool, 1, float, uint8_t, x != 0)
 PLAIN_LOOP(i64_to_bool, 1, int64_t, uint8_t, x != 0)
@@ -258,18 +261,27 @@ TRUNCATING_LOOP(f32_to_i8, float, int8_t, -128, 127)
 TRUNCATING_LOOP(f32_to_i16, float, int16_t, -32768, 32767)
 TRUNCATING_LOOP(f32_to_i32, float, int32_t, -2e9F, 2e9F)
 TRUNCATING_LOOP(f32_to_i64, float, int64_t, -2e9F, 2e9F)
+TRUNCATING_LOOP(f64_to_u8, double, uint8_t, 0, 255)
 TRUNCATING_LOOP(f64_to_i32, double, int32_t, -2e9, 2e9)
 TRUNCATING_LOOP(f64_to_i64, double, int64_t, -2e9, 2e9)
 SATURATING_LOOP(saturate_to_u8, uint8_t, 0.0F, 255.0F)
 SATURATING_LOOP(saturate_to_i8, int8_t, -128.0F, 127.0F)
 
-// A NaN in either survives these two.
+// Sets every bit of `result`, which makes a NaN, if x is one.
+INLINE double keeping_nan(double x, double result) {
+    uint64_t bits;
+    memcpy(&bits, &result, sizeof bits);
+    bits |= isnan(x) ? UINT64_MAX : 0;
+    memcpy(&result, &bits, sizeof bits);
+    return result;
+}
+
 INLINE double greater_f64(double x, double y) {
-    return (x > y) | (isnan(x) != 0) ? x : y;
+    return keeping_nan(x, x > y ? x : y);
 }
 
 INLINE double lesser_f64(double x, double y) {
-    return (x < y) | (isnan(x) != 0) ? x : y;
+    return keeping_nan(x, x < y ? x : y);
 }
 
 PLAIN_LOOP(add_f64, 2, double, double, x + y)
@@ -500,6 +512,10 @@ static const Row rows[] = {
     {OP_CAST, DT_I32, i32_to_f64, DT_F64},
     {OP_CAST, DT_I64, i64_to_f64, DT_F64},
     {OP_CAST, DT_I32, i32_to_bool, DT_BOOL},
+    {OP_CAST, DT_I32, i32_to_u8, DT_U8},
+    {OP_CAST, DT_I64, i64_to_u8, DT_U8},
+    {OP_CAST, DT_F64, f64_to_u8, DT_U8},
+    {OP_CAST, DT_U8, u8_to_f64, DT_F64},
     {OP_CAST, DT_U8, u8_to_i64, DT_I64},
     {OP_CAST, DT_F64, f64_to_i32, DT_I32},
     {OP_CAST, DT_F64, f64_to_i64, DT_I64},
