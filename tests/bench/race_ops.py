@@ -198,7 +198,7 @@ def peer_for(case, threads):
     try:
         peer = session(onnxruntime, case.model(), threads)
         return peer if seconds(peer, case) < LONGEST_SECONDS else None
-    except Exception:  # noqa: BLE001
+    except Exception:
         return None
 
 
@@ -268,7 +268,7 @@ def main():
             if a.all or falls_back or ours > LOSS * theirs:
                 print(label, f"{ours * 1e6:9.0f} us {ours / theirs:7.2f}x", "reference" * falls_back, flush=True)
     for dtype, by_op in ratios.items():
-        every, worst = sum(by_op.values(), []), {op: max(each) for op, each in by_op.items()}
+        every, worst = list(itertools.chain(*by_op.values())), {op: max(each) for op, each in by_op.items()}
         losers = [f"{op} {worst[op]:.1f}" for op in sorted(worst, key=worst.get, reverse=True) if worst[op] > LOSS]
         print(f"\n{dtype}: {len(every)} races of {len(by_op)} ops, {geometric_mean(every):.2f} of ONNX Runtime's time")
         print(f"  {len(losers)} ops lose:", ", ".join(losers))
