@@ -146,7 +146,7 @@ VECTOR_LOOP(hard_swish_f32, 1, x[v] * at_most(splat(1), at_least(splat(0), (x[v]
     PLAIN_LOOP(relu_i##bits, 1, int##bits##_t, int##bits##_t, MAX(x, 0))                                      \
     DIVIDING_LOOP(div_i##bits, int##bits##_t, x / y)                                                          \
     DIVIDING_LOOP(fmod_i##bits, int##bits##_t, x % y)                                                         \
-    DIVIDING_LOOP(mod_i##bits, int##bits##_t, x % y + ((x % y != 0) & ((x % y ^ y) < 0) ? y : 0))
+    DIVIDING_LOOP(mod_i##bits, int##bits##_t, x % y + (x % y != 0 && (x % y ^ y) < 0 ? y : 0))
 
 // A NaN, or a number out of range, is rare and left to the general loop, which knows what the cast makes of it.
 #define TRUNCATING_LOOP(name, In, Out, low, high)                       \
