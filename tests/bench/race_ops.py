@@ -146,7 +146,7 @@ def retyped(case, dtype):
 
     def convert(arrays):
         def whole(x):  # and not zero, which could be a divisor
-            return np.abs(x * 8).clip(0, 99) + 1 if np.dtype(dtype).kind != "f" else x
+            return np.abs(np.nan_to_num(x).clip(-99, 99) * 8).clip(0, 99) + 1 if np.dtype(dtype).kind != "f" else x
 
         return {name: np.asarray(whole(x)).astype(dtype) if x.dtype == old else x for name, x in arrays.items()}
 

@@ -12,17 +12,21 @@ INLINE int64_t row_for(int64_t index, int64_t origin, int64_t rows) {
 INLINE void gather_rows(const PreparedKernel *prepared, char *const *operands, Range range, int64_t row_bytes) {
     const View *table = &prepared->kernel->operands[0], *indices = table + 1, *y = table + 2;
     int64_t origin = ((const GatherAttrs *)prepared->kernel->op.attrs)->origin, size = dtype_size(y->type.dtype);
-    int64_t count = indices->type.dims[1], batch = range.begin / count, at = range.begin % count;
-    for (int64_t i = range.begin; i < range.end; i++) {
-        int64_t row = row_for(((const int64_t *)operands[1])[batch * indices->strides[0] + at * indices->strides[1]],
-                              origin, table->type.dims[1]);
-        char *to = operands[2] + (batch * y->strides[0] + at * y->strides[1]) * size;
-        if (row < 0)
-            memset(to, 0, row_bytes);
-        else
-            copy_bytes(to, operands[0] + (batch * table->strides[0] + row * table->strides[1]) * size, row_bytes);
-        if (++at == count)
-            at = 0, batch++;
+    // Copied out, or every store could have changed them.
+    int64_t count = indices->type.dims[1], rows = table->type.dims[1], index_step = indices->strides[1];
+    int64_t table_step = table->strides[1] * size, y_step = y->strides[1] * size;
+    for (int64_t batch = range.begin / count; batch * count < range.end; batch++) {
+        const int64_t *wanted = (const int64_t *)operands[1] + batch * indices->strides[0];
+        const char *from = operands[0] + batch * table->strides[0] * size;
+        char *to = operands[2] + batch * y->strides[0] * size;
+        int64_t end = MIN(count, range.end - batch * count);
+        for (int64_t at = MAX(range.begin - batch * count, 0); at < end; at++) {
+            int64_t row = row_for(wanted[at * index_step], origin, rows);
+            if (row < 0)
+                memset(to + at * y_step, 0, row_bytes);
+            else
+                copy_bytes(to + at * y_step, from + row * table_step, row_bytes);
+        }
     }
 }
 
@@ -32,6 +36,8 @@ static void run_gather(const PreparedKernel *prepared, char *const *operands, in
     int64_t row_bytes = y->dims[2] * dtype_size(y->dtype);
     if (row_bytes == 4)
         gather_rows(prepared, operands, range, 4);
+    else if (row_bytes == 8)
+        gather_rows(prepared, operands, range, 8);
     else
         gather_rows(prepared, operands, range, row_bytes);
 }

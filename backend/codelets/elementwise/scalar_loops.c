@@ -312,11 +312,15 @@ CLAMP_LOOP(f64, double, greater_f64, lesser_f64)
 
 static bool check_index_i64(void *out, const void *const *in, int64_t count) {
     const int64_t *indices = in[0], *sizes = in[1];
-    for (int64_t i = 0; i < count; i++)
-        if (sizes[i] <= 0 || indices[i] >= sizes[i] || indices[i] < -sizes[i])
-            return false;
-    for (int64_t i = 0; i < count; i++)
-        ((int64_t *)out)[i] = indices[i] + (indices[i] < 0 ? sizes[i] : 0);
+    int64_t outside = 0;
+    for (int64_t i = 0; i < count; i++) // ~index is -index - 1, and never overflows
+        outside |= (indices[i] < 0 ? ~indices[i] : indices[i]) >= sizes[i];
+    if (outside)
+        return false;
+    INDEPENDENT for (int64_t i = 0; i < count; i++) {
+        int64_t index = indices[i], size = sizes[i];
+        ((int64_t *)out)[i] = index + (index < 0 ? size : 0);
+    }
     return true;
 }
 

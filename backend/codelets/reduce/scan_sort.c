@@ -108,51 +108,80 @@ static bool prepare_line_reduce(const Kernel *kernel, int threads, PreparedKerne
            prepare_lines(&(Kernel){kernel->op, views}, axis, find_fold(kernel, attrs->op), 2, threads, prepared);
 }
 
-// A float's place in the order, above its index: so all keys differ, and sorting them is stable.
-static uint64_t sort_key(float value, int64_t index, bool descending) {
+// A number's place in the order. -0 counts as 0.
+INLINE uint32_t place_of_f32(float value) {
     uint32_t bits;
-    value += 0; // -0 counts as 0
+    value += 0;
     memcpy(&bits, &value, sizeof bits);
-    uint32_t place = isnan(value) ? UINT32_MAX : bits >> 31 ? ~bits : bits | 1U << 31;
-    return (uint64_t)(descending ? ~place : place) << 32 | (uint64_t)index;
+    return isnan(value) ? UINT32_MAX : bits >> 31 ? ~bits : bits | 1U << 31;
 }
 
-// Puts `key` into a max-heap, starting from an empty place at `at`.
-static void sift_down(uint64_t *heap, int64_t count, int64_t at, uint64_t key) {
-    for (int64_t child; (child = 2 * at + 1) < count; at = child) {
-        child += child + 1 < count && heap[child + 1] > heap[child];
-        if (heap[child] < key)
-            break;
-        heap[at] = heap[child];
-    }
-    heap[at] = key;
+INLINE uint64_t place_of_f64(double value) {
+    uint64_t bits;
+    value += 0;
+    memcpy(&bits, &value, sizeof bits);
+    return isnan(value) ? UINT64_MAX : bits >> 63 ? ~bits : bits | 1ULL << 63;
 }
 
-// The first `kept` so far wait in a heap, whose top turns most of the others away with one comparison.
-static void sort_f32(const Line *line, char *y, const char *x, void *scratch) {
-    uint64_t *heap = scratch;
-    int64_t kept = line->kept;
-    for (int64_t i = kept; i-- > 0;)
-        sift_down(heap, kept, i, sort_key(((const float *)x)[i * line->x_step], i, line->descending));
-    for (int64_t i = kept; i < line->length; i++) {
-        uint64_t key = sort_key(((const float *)x)[i * line->x_step], i, line->descending);
-        if (key < heap[0])
-            sift_down(heap, kept, 0, key);
-    }
-    while (kept-- > 0) {
-        ((int64_t *)y)[kept * line->y_step] = (uint32_t)heap[0];
-        sift_down(heap, kept, 0, heap[kept]);
-    }
+INLINE uint32_t place_of_i32(int32_t value) {
+    return (uint32_t)value ^ 1U << 31;
 }
+
+INLINE uint64_t place_of_i64(int64_t value) {
+    return (uint64_t)value ^ 1ULL << 63;
+}
+
+// A key is a number's place above its index: so all keys differ, and sorting them is stable. The first `kept` so far
+// wait in a max-heap, whose top turns most of the others away with one comparison.
+// NOLINTBEGIN(bugprone-macro-parentheses): the arguments are types
+#define SORT(suffix, Element, Key)                                                       \
+    INLINE Key key_##suffix(const Line *line, const char *x, int64_t i) {                \
+        Key place = place_of_##suffix(((const Element *)x)[i * line->x_step]);           \
+        return (line->descending ? ~place : place) << 8 * sizeof(Element) | (Key)i;      \
+    }                                                                                    \
+    /* Puts `key` into the heap, starting from an empty place at `at`. */                \
+    static void sift_down_##suffix(Key *heap, int64_t count, int64_t at, Key key) {      \
+        for (int64_t child; (child = 2 * at + 1) < count; at = child) {                  \
+            child += child + 1 < count && heap[child + 1] > heap[child];                 \
+            if (heap[child] < key)                                                       \
+                break;                                                                   \
+            heap[at] = heap[child];                                                      \
+        }                                                                                \
+        heap[at] = key;                                                                  \
+    }                                                                                    \
+    static void sort_##suffix(const Line *line, char *y, const char *x, void *scratch) { \
+        Key *heap = scratch;                                                             \
+        int64_t kept = line->kept;                                                       \
+        for (int64_t i = kept; i-- > 0;)                                                 \
+            sift_down_##suffix(heap, kept, i, key_##suffix(line, x, i));                 \
+        for (int64_t i = kept; i < line->length; i++) {                                  \
+            Key key = key_##suffix(line, x, i);                                          \
+            if (key < heap[0])                                                           \
+                sift_down_##suffix(heap, kept, 0, key);                                  \
+        }                                                                                \
+        while (kept-- > 0) {                                                             \
+            ((int64_t *)y)[kept * line->y_step] = (uint32_t)heap[0];                     \
+            sift_down_##suffix(heap, kept, 0, heap[kept]);                               \
+        }                                                                                \
+    }
+// NOLINTEND(bugprone-macro-parentheses)
+
+SORT(f32, float, uint64_t)
+SORT(i32, int32_t, uint64_t)
+SORT(f64, double, __uint128_t)
+SORT(i64, int64_t, __uint128_t)
+
+static LineFunction *const sorts[] = {
+    [DT_F32] = sort_f32, [DT_I32] = sort_i32, [DT_I64] = sort_i64, [DT_F64] = sort_f64};
 
 static bool prepare_sort(const Kernel *kernel, int threads, PreparedKernel *prepared) {
     const SortAttrs *attrs = kernel->op.attrs;
     const Type *x = &kernel->operands[0].type;
-    if (x->dtype != DT_F32 || x->dims[attrs->axis] > UINT32_MAX ||
-        !prepare_lines(kernel, (int)attrs->axis, sort_f32, 20, threads, prepared))
+    if (x->dtype >= G_N_ELEMENTS(sorts) || x->dims[attrs->axis] > UINT32_MAX ||
+        !prepare_lines(kernel, (int)attrs->axis, sorts[x->dtype], 20, threads, prepared))
         return false;
     ((Line *)prepared->state)->descending = attrs->descending;
-    prepared->scratch_bytes = attrs->count * sizeof(uint64_t);
+    prepared->scratch_bytes = attrs->count * 2 * dtype_size(x->dtype);
     return true;
 }
 

@@ -111,7 +111,7 @@ static Value *resampling_along_lines(Sweep *s) {
 
 // Random indices lie in [-4, 4), so some fall outside the table.
 static Value *indexing(Sweep *s) {
-    int64_t batch = between(s, 1, 3), count = between(s, 1, 20), width = ONE_OF(s, 1, 3, 40, 3000),
+    int64_t batch = between(s, 1, 3), count = between(s, 1, 20), width = ONE_OF(s, 1, 2, 3, 40, 3000),
             origin = between(s, -2, 1);
     Value *table = any_input(s, DT_F32, DIMS(batch, 5, width)), *indices = any_input(s, DT_I64, DIMS(batch, count));
     if (between(s, 0, 1))
@@ -132,6 +132,15 @@ static Value *along_lines(Sweep *s) {
     }
     return dtype == DT_F32 || between(s, 0, 1) ? build_scan(s->b, OP_ADD, x, axis)
                                                : build_reduce(s->b, ONE_OF(s, OP_ADD, OP_MAX, OP_MIN), x, DIMS(axis));
+}
+
+static Value *sorting(Sweep *s) {
+    DType dtype = ONE_OF(s, DT_F64, DT_I32, DT_I64);
+    Value *x = any_input(s, dtype, any_dims(s));
+    x = dtype == DT_F64 ? build_unary(s->b, ONE_OF(s, OP_COPY, OP_ROUND, OP_LOG), x)
+                        : build_binary_number(s->b, OP_MUL, x, dtype == DT_I64 ? 2e18 : 5e8);
+    int axis = (int)between(s, 0, 3);
+    return build_argsort(s->b, x, axis, between(s, 1, (int)dim_of(x, axis)), between(s, 0, 1));
 }
 
 static Value *folding(Sweep *s) {
@@ -180,4 +189,7 @@ REPEATED_TEST(scans_sorts_and_integer_reductions, 90) {
 }
 REPEATED_TEST(products_and_float64_folds, 80) {
     sweep(_i, folding, NULL, 1e-6);
+}
+REPEATED_TEST(sorts_of_float64_and_integers, 40) {
+    sweep(_i, sorting, "sort", 0);
 }
