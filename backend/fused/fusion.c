@@ -72,7 +72,7 @@ static void finish_group(Fusion *f, Group *group, const Members *members) {
 }
 
 static Group *new_group(Fusion *f, GroupKind kind) {
-    Group *group = graph_alloc(f->graph, kind == GROUP_CHAIN ? sizeof *group : offsetof(Group, inputs));
+    Group *group = graph_alloc(f->graph, group_bytes(kind));
     group->kind = kind;
     return group;
 }

@@ -36,6 +36,10 @@ typedef struct {
     Chain chain;
 } Group;
 
+static inline size_t group_bytes(GroupKind kind) {
+    return kind == GROUP_CHAIN ? sizeof(Group) : offsetof(Group, inputs);
+}
+
 // Returns each node's group, by position, in the graph's arena. Without `fuse`, each group has one node.
 Group **fuse_graph(Graph *graph, bool fuse);
 // The same, but the nodes marked in `reserved` (by position) stay GROUP_SINGLE, for a lowering's own patterns.

@@ -110,7 +110,8 @@ static void list_turns(Scheduler *s, bool depth_first) {
     g_autoptr(GArray) order = depth_first ? depth_first_order(s) : graph_order(s);
     for (guint i = 0; i < order->len; i++) {
         int position = g_array_index(order, int, i);
-        Turn turn = {*s->groups[position], .outputs = outputs[position]};
+        Turn turn = {.outputs = outputs[position]};
+        memcpy(&turn.group, s->groups[position], group_bytes(s->groups[position]->kind));
         if (!group_is_lazy(&turn.group) || turn.outputs)
             g_array_append_val(s->schedule->turns, turn);
     }
