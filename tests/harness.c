@@ -36,7 +36,13 @@ void register_test(const char *file, const TTest *test, int repeats) {
         srunner_add_suite(runner, suite);
         current_file = file;
     }
-    tcase_add_loop_test(current_case, test, 0, repeats);
+    // TEST_MOST_REPEATS=6 takes only that many of a test's repeats, evenly spread.
+    const char *most = g_getenv("TEST_MOST_REPEATS");
+    int taken = most ? (int)CLAMP(g_ascii_strtoll(most, NULL, 10), 1, repeats) : repeats;
+    for (int i = 0; i < taken; i++) {
+        int repeat = (int)((int64_t)i * repeats / taken);
+        tcase_add_loop_test(current_case, test, repeat, repeat + 1);
+    }
 }
 
 int main(void) {

@@ -154,7 +154,7 @@ INLINE Shorts load_as_shorts(const uint8_t *from) {
 
 // Rotates lane `first` to the front.
 INLINE Bytes from_lane(Bytes v, int first) {
-    IVec moved;
+    IVec moved = {0};
     UNROLL for (int lane = 0; lane < LANES; lane++) moved[lane] = ((IVec)v)[(lane + first) % LANES];
     return (Bytes)moved;
 }

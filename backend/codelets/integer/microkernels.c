@@ -55,7 +55,7 @@ INLINE void sum_block(bool quads, int panels, int rows, ByteStrip *s, int64_t fi
             }
         }
         w = opaque(w + PANEL_ROW_BYTES);
-        if (quads && (panels > 1 || panels == STRIP_PANELS)) {
+        if (quads && panels >= MIN(2, STRIP_PANELS)) {
             __builtin_prefetch(prefetch, 0, 2);
             prefetch += s->prefetch_step;
         }

@@ -72,7 +72,10 @@ bool begin_strip(const Call *call, const Columns *columns, int x_offset, Requant
         r->scale[v] = load_terms(call, INTEGER_SCALE, first, count);
         r->bias[v] = load_terms(call, INTEGER_BIAS, first, count);
     }
-    return memcmp(&any, &(IVec){0}, sizeof any) != 0;
+    int32_t all = 0;
+    for (int lane = 0; lane < LANES; lane++)
+        all |= any[lane];
+    return all != 0;
 }
 
 static char *pixel_in(const Call *call, int operand, const int64_t *pixel, int64_t column) {
