@@ -7,4 +7,4 @@ Program *host_lower(Graph *graph, const Device *device, const LowerOptions *opti
                     GError **error);
 Machine *host_load(Program *program, ThreadPool *pool, const MachineOptions *options, GError **error);
 bool host_run(Machine *machine, void *const *inputs, void *const *outputs, double *step_seconds, GError **error);
-void host_unload(Machine *machine);
+void host_unload(Machine *loaded);

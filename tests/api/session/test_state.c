@@ -6,7 +6,7 @@ static const char *const devices[] = {"host", "mk2"};
 
 static Session *try_stateful(const char *text, const char *pairs, const char *device, GError **error) {
     CompileOptions options = test_options(device);
-    g_auto(GStrv) list = options.state = g_strsplit(pairs, ",", -1);
+    G_GNUC_UNUSED g_auto(GStrv) list = options.state = g_strsplit(pairs, ",", -1);
     RunOptions run = {.threads = 1, .machine.check_memory = true};
     g_autoptr(Session) session = session_open(scratch_model("model.onnx", text), &run, error);
     return session && session_configure(session, &options, error) ? g_steal_pointer(&session) : NULL;
@@ -132,7 +132,7 @@ TEST(an_append_leaves_what_is_old_where_it_is) {
     for (int length = 1; length <= 200; length++) {
         const State *state = state_of(session, "past");
         const void *before = state->storage ? state->storage->data : NULL;
-        g_autoptr(GArray) outputs = try_run(session, "f32[2,1] {1,10}", NULL);
+        G_GNUC_UNUSED g_autoptr(GArray) outputs = try_run(session, "f32[2,1] {1,10}", NULL);
         moves += state->storage->data != before;
         g_autoptr(GPtrArray) programs = session_programs(session);
         const Program *program = programs->pdata[0];

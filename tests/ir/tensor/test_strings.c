@@ -43,7 +43,7 @@ TEST(a_copy_outlives_a_source_that_another_thread_frees) {
     tensor_unref(source);
     g_thread_join(g_thread_new("other", drop_and_settle, source));
     strings_settle();
-    g_autoptr(Tensor) newer = pair("c", "d");
+    G_GNUC_UNUSED g_autoptr(Tensor) newer = pair("c", "d");
     ck_assert_str_eq(tensor_string(copy, 0), "a");
     ck_assert_str_eq(tensor_string(copy, 1), "b");
 }
