@@ -21,7 +21,7 @@ typedef struct {
 } Adviser;
 
 static double figure(const Adviser *a, const char *path) {
-    return json_number_value(report_member(a->report, path));
+    return report_number(a->report, path);
 }
 
 static double percent(const Adviser *a, double cycles) {

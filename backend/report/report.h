@@ -34,6 +34,10 @@ bool has_conditional_jumps(const Program *program);
 // Follows a path such as "cycles.total".
 const json_t *report_member(const json_t *object, const char *path);
 
+static inline double report_number(const json_t *object, const char *path) {
+    return json_number_value(report_member(object, path));
+}
+
 // ---- The parts that are worked out from the rest.
 
 // Gives each op a "kind" and a "layer", and adds "by_kind" and "by_layer".

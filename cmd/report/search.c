@@ -9,10 +9,6 @@
 enum { SHOWN = 5, LARGEST_BATCH = 4096 };
 #define LEAST_GAIN 1.03
 
-static double number(const json_t *object, const char *path) {
-    return json_number_value(report_member(object, path));
-}
-
 static char *flags_of(const Search *search, const Arrangement *a) {
     GString *text = g_string_new(NULL);
     g_string_printf(text, "--chips %d%s", a->chips, a->chips > 1 ? " --pipeline" : "");
@@ -31,14 +27,14 @@ static double try_arrangement(const Search *search, Arrangement *a, json_t *foun
     if (!report)
         return 0;
     if (a->batch == 0)
-        a->batch = MAX((int64_t)number(report, "examples") / a->replicas / search->batches / search->steps, 1);
+        a->batch = MAX((int64_t)report_number(report, "examples") / a->replicas / search->batches / search->steps, 1);
     g_autofree char *flags = flags_of(search, a);
-    json_array_append_new(found, json_pack("{ss sO sO sO sf}", "flags", flags, "examples_per_s",
-                                           report_member(report, "examples_per_s"), "examples",
-                                           report_member(report, "examples"), "modelled_ms",
-                                           report_member(report, "modelled_ms"), "fullest_share",
-                                           number(report, "memory.fullest") / number(report, "bytes_per_tile")));
-    return number(report, "examples_per_s");
+    json_array_append_new(
+        found,
+        json_pack("{ss sO sO sO sf}", "flags", flags, "examples_per_s", report_member(report, "examples_per_s"),
+                  "examples", report_member(report, "examples"), "modelled_ms", report_member(report, "modelled_ms"),
+                  "fullest_share", report_number(report, "memory.fullest") / report_number(report, "bytes_per_tile")));
+    return report_number(report, "examples_per_s");
 }
 
 static void try_batches(const Search *search, Arrangement a, json_t *found, GError **last_failure) {
@@ -54,7 +50,8 @@ static void try_batches(const Search *search, Arrangement a, json_t *found, GErr
 }
 
 static int by_rate(const void *left, const void *right) {
-    double a = number(*(json_t *const *)left, "examples_per_s"), b = number(*(json_t *const *)right, "examples_per_s");
+    double a = report_number(*(json_t *const *)left, "examples_per_s"),
+           b = report_number(*(json_t *const *)right, "examples_per_s");
     return (a < b) - (a > b);
 }
 
@@ -84,8 +81,8 @@ void search_print(const json_t *best) {
            "flags (all figures are modelled)", style(stdout, STYLE_PLAIN));
     for (size_t i = 0; i < json_array_size(best); i++) {
         const json_t *row = json_array_get(best, i);
-        printf("%10.0f %9.3g %8.0f %6.0f%%  %s\n", number(row, "examples_per_s"), number(row, "modelled_ms"),
-               number(row, "examples"), 100 * number(row, "fullest_share"),
-               json_string_value(json_object_get(row, "flags")));
+        printf("%10.0f %9.3g %8.0f %6.0f%%  %s\n", report_number(row, "examples_per_s"),
+               report_number(row, "modelled_ms"), report_number(row, "examples"),
+               100 * report_number(row, "fullest_share"), json_string_value(json_object_get(row, "flags")));
     }
 }

@@ -7,10 +7,6 @@
 
 enum { NAME_WIDTH = 42 };
 
-static double number(const json_t *object, const char *path) {
-    return json_number_value(report_member(object, path));
-}
-
 static const char *text(const json_t *object, const char *path) {
     return printable(json_string_value(report_member(object, path)));
 }
@@ -20,27 +16,28 @@ static double percent(double part, double whole) {
 }
 
 static void print_verdict(const json_t *report) {
-    bool streams = number(report, "streamed_bytes") > 0;
+    bool streams = report_number(report, "streamed_bytes") > 0;
     printf("%s%s %s %s%s: ", style(stdout, streams ? STYLE_BAD : STYLE_GOOD), text(report, "model"),
            streams ? "streams its weights on" : "fits", text(report, "device.name"), style(stdout, STYLE_PLAIN));
     if (streams)
-        printf("%s in every run, for %.0f%% of the cycles\nDevice   ", bytes_text(number(report, "streamed_bytes")),
-               percent(number(report, "streamed_cycles"), number(report, "cycles.total")));
-    if (number(report, "device.chips") > 1)
-        printf("%.0f chips, each of ", number(report, "device.chips"));
-    printf("%.0f tiles of %s; %.0f host steps\n\n", number(report, "device.tiles"),
-           bytes_text(number(report, "bytes_per_tile")), number(report, "host_steps"));
+        printf("%s in every run, for %.0f%% of the cycles\nDevice   ",
+               bytes_text(report_number(report, "streamed_bytes")),
+               percent(report_number(report, "streamed_cycles"), report_number(report, "cycles.total")));
+    if (report_number(report, "device.chips") > 1)
+        printf("%.0f chips, each of ", report_number(report, "device.chips"));
+    printf("%.0f tiles of %s; %.0f host steps\n\n", report_number(report, "device.tiles"),
+           bytes_text(report_number(report, "bytes_per_tile")), report_number(report, "host_steps"));
 }
 
 static void print_memory(const json_t *report) {
-    double fullest = number(report, "memory.fullest"), mean = number(report, "memory.mean");
+    double fullest = report_number(report, "memory.fullest"), mean = report_number(report, "memory.mean");
     printf("Memory   fullest tile %s (%.0f%% of the limit, %.2f times the mean); %s in all\n        ",
-           bytes_text(fullest), percent(fullest, number(report, "bytes_per_tile")), mean > 0 ? fullest / mean : 1,
-           bytes_text(number(report, "memory.total")));
+           bytes_text(fullest), percent(fullest, report_number(report, "bytes_per_tile")),
+           mean > 0 ? fullest / mean : 1, bytes_text(report_number(report, "memory.total")));
     const char *use, *separator = "";
     json_t *bytes;
     json_object_foreach((json_t *)report_member(report, "memory.by_use"), use, bytes) {
-        double share = percent(json_number_value(bytes), number(report, "memory.total"));
+        double share = percent(json_number_value(bytes), report_number(report, "memory.total"));
         if (share >= 0.5) {
             printf("%s %s %.0f%%", separator, use, share);
             separator = ",";
@@ -50,18 +47,19 @@ static void print_memory(const json_t *report) {
 }
 
 static void print_cycles(const json_t *report) {
-    double total = number(report, "cycles.total");
+    double total = report_number(report, "cycles.total");
     printf("Cycles   %.0f modelled: %.3g ms at %g GHz, %.0f examples/s; %.1f%% of the peak without host transfers\n",
-           total, number(report, "modelled_ms"), number(report, "device.ghz"), number(report, "examples_per_s"),
-           100 * number(report, "share_of_peak"));
+           total, report_number(report, "modelled_ms"), report_number(report, "device.ghz"),
+           report_number(report, "examples_per_s"), 100 * report_number(report, "share_of_peak"));
     printf("         compute %.0f%%, exchange %.0f%%, sync %.0f%%, host %.0f%%; %s moved",
-           percent(number(report, "cycles.compute"), total), percent(number(report, "cycles.exchange"), total),
-           percent(number(report, "cycles.sync"), total), percent(number(report, "cycles.host"), total),
-           bytes_text(number(report, "bytes_moved")));
-    if (number(report, "link_bytes") > 0)
-        printf(", %s between chips", bytes_text(number(report, "link_bytes")));
-    if (number(report, "spilled_bytes") > 0)
-        printf(", %s spilled and fetched", bytes_text(number(report, "spilled_bytes")));
+           percent(report_number(report, "cycles.compute"), total),
+           percent(report_number(report, "cycles.exchange"), total),
+           percent(report_number(report, "cycles.sync"), total), percent(report_number(report, "cycles.host"), total),
+           bytes_text(report_number(report, "bytes_moved")));
+    if (report_number(report, "link_bytes") > 0)
+        printf(", %s between chips", bytes_text(report_number(report, "link_bytes")));
+    if (report_number(report, "spilled_bytes") > 0)
+        printf(", %s spilled and fetched", bytes_text(report_number(report, "spilled_bytes")));
     puts("\n");
 }
 
@@ -73,9 +71,10 @@ static void print_chips(const json_t *report) {
            "fullest tile", style(stdout, STYLE_PLAIN));
     for (size_t i = 0; i < json_array_size(chips); i++) {
         const json_t *chip = json_array_get(chips, i);
-        printf("%4zu %7.0f %9.3g %4.0f%% %11s %13s\n", i, number(chip, "replica"), number(chip, "flops") / 1e9,
-               percent(number(chip, "busy_cycles"), number(report, "cycles.total")),
-               bytes_text(number(chip, "weight_bytes")), bytes_text(number(chip, "fullest")));
+        printf("%4zu %7.0f %9.3g %4.0f%% %11s %13s\n", i, report_number(chip, "replica"),
+               report_number(chip, "flops") / 1e9,
+               percent(report_number(chip, "busy_cycles"), report_number(report, "cycles.total")),
+               bytes_text(report_number(chip, "weight_bytes")), bytes_text(report_number(chip, "fullest")));
     }
     putchar('\n');
 }
@@ -86,11 +85,12 @@ static void print_pipeline(const json_t *pipeline) {
         return;
     printf(
         "Pipeline %.0f micro-batches in %.0f beats, %.0f%% of them bubbles (F forward, B backward, # both, U update)\n",
-        number(pipeline, "micro_batches"), number(pipeline, "beats"), 100 * number(pipeline, "bubbles"));
+        report_number(pipeline, "micro_batches"), report_number(pipeline, "beats"),
+        100 * report_number(pipeline, "bubbles"));
     for (size_t chip = 0; chip < json_array_size(picture); chip++)
         printf("chip %-3zu %s %9.0f cycles a beat%s\n", chip, json_string_value(json_array_get(picture, chip)),
                json_number_value(json_array_get(cycles, chip)),
-               (double)chip == number(pipeline, "slowest_chip") ? ", the slowest stage" : "");
+               (double)chip == report_number(pipeline, "slowest_chip") ? ", the slowest stage" : "");
     putchar('\n');
 }
 
@@ -132,16 +132,16 @@ static GArray *dearest_rows(const json_t *entries, const char *cost_path) {
     for (size_t i = 0; i < json_array_size(entries); i++) {
         const json_t *entry = json_array_get(entries, i);
         g_autofree char *pattern = without_digits(entry);
-        double cost = number(entry, cost_path);
+        double cost = report_number(entry, cost_path);
         guint found = GPOINTER_TO_UINT(g_hash_table_lookup(latest, pattern));
-        if (!found || fabs(number(g_array_index(rows, Row, found - 1).first, cost_path) - cost) > cost / 10) {
+        if (!found || fabs(report_number(g_array_index(rows, Row, found - 1).first, cost_path) - cost) > cost / 10) {
             found = g_array_append_vals(rows, &(Row){entry, g_strdup(pattern)}, 1)->len;
             g_hash_table_insert(latest, g_array_index(rows, Row, found - 1).pattern, GUINT_TO_POINTER(found));
         }
         Row *row = &g_array_index(rows, Row, found - 1);
         row->count++;
         row->cost += cost;
-        row->exchange += number(entry, "cycles.exchange");
+        row->exchange += report_number(entry, "cycles.exchange");
     }
     g_array_sort(rows, by_cost);
     return rows;
@@ -177,7 +177,7 @@ static void print_table(const json_t *report, const Table *table) {
         printf("%10.*f %5.1f%% ", !tiled, tiled ? row->cost : row->cost / 1e6, percent(row->cost, whole));
         if (tiled)
             printf("%7.0f%% ", percent(row->exchange, row->cost));
-        printf("%5.0f  ", row->count * MAX(number(row->first, "ops"), 1));
+        printf("%5.0f  ", row->count * MAX(report_number(row->first, "ops"), 1));
         print_label(row);
     }
 }
@@ -202,8 +202,8 @@ static void print_tiled(const json_t *report) {
 
 static void print_host(const json_t *report) {
     printf("%s on the host: %s of working memory, %s of weights, %.3g GFLOP\n", text(report, "model"),
-           bytes_text(number(report, "memory.total")), bytes_text(number(report, "weight_bytes")),
-           number(report, "flops") / 1e9);
+           bytes_text(report_number(report, "memory.total")), bytes_text(report_number(report, "weight_bytes")),
+           report_number(report, "flops") / 1e9);
     printf("The host's cycles are not modelled; `tessera bench --profile` times each step.\n\n");
     print_tables(report);
 }
@@ -232,7 +232,7 @@ static void print_comparison(const json_t *first, const json_t *second) {
         printf("%c: %s on %s\n", 'A' + i, text(both[i], "model"), text(both[i], "device.name"));
     printf("\n%s%-18s %14s %14s %8s%s\n", style(stdout, STYLE_BOLD), "", "A", "B", "B / A", style(stdout, STYLE_PLAIN));
     for (size_t row = 0; row < G_N_ELEMENTS(rows); row++) {
-        double values[] = {number(first, rows[row].path), number(second, rows[row].path)};
+        double values[] = {report_number(first, rows[row].path), report_number(second, rows[row].path)};
         printf("%-18s", rows[row].label);
         for (int i = 0; i < 2; i++)
             if (rows[row].format)
