@@ -132,7 +132,7 @@ typedef struct {
     GArray *copies;           // Copy
     GArray *steps;            // Step
     uint32_t setup_steps;     // the first steps, which run once: they put weights on their tiles
-    GArray *allocations;      // Allocation; none on the host
+    GArray *allocations;      // Allocation
     GPtrArray *names;         // char *
     // On tiles, a run fails where f16 arithmetic or a checked cast would store a finite number as an infinity. Training
     // goes without, since it finds its loss scale by overflowing.
