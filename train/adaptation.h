@@ -8,17 +8,14 @@
 // ---- A new last layer.
 
 typedef struct {
-    GArray *tensors;  // NamedTensor: the weight, and perhaps a bias
-    int output_axis;  // of the weight
-    char *transposed; // the weight's transposition, if the layer reads that; or NULL
-    char **followers; // the values that have a score for each class
-    int class_axis;   // of those
+    GArray *tensors; // NamedTensor: the weight, and perhaps a bias
+    GArray *axes;    // of the values whose declared shapes have the classes
+    GArray *shapes;  // constants that give a Reshape their number
     int64_t classes;
 } Head;
 
 // Plans to replace the layer that `output` comes from. `notes` receives char *.
-Head *head_new(const OnnxModel *model, const char *output, int64_t classes, uint64_t seed, GPtrArray *notes,
-               GError **error);
+Head *head_new(OnnxModel *model, const char *output, int64_t classes, uint64_t seed, GPtrArray *notes, GError **error);
 void head_free(Head *head);
 void head_apply(const Head *head, ModelEdit *edit);
 

@@ -38,7 +38,7 @@ int *count_readers(const OnnxModel *model) {
     return readers;
 }
 
-static const Onnx__AttributeProto *find_attribute(const ModelNode *node, const char *name) {
+const Onnx__AttributeProto *stated_attribute(const ModelNode *node, const char *name) {
     for (int i = 0; i < node->attribute_count; i++)
         if (g_str_equal(node->attributes[i].name, name))
             return node->attributes[i].proto;
@@ -46,14 +46,14 @@ static const Onnx__AttributeProto *find_attribute(const ModelNode *node, const c
 }
 
 double number_attribute(const ModelNode *node, const char *name, double fallback) {
-    const Onnx__AttributeProto *attribute = find_attribute(node, name);
+    const Onnx__AttributeProto *attribute = stated_attribute(node, name);
     return !attribute ? fallback : attribute->has_f ? attribute->f : (double)attribute->i;
 }
 
 static bool swaps_two_axes(const ModelNode *node) {
     if (!IS_OP(node, "Transpose") || node->input_count != 1 || node->reads[0] == NO_SLOT)
         return false;
-    const Onnx__AttributeProto *order = find_attribute(node, "perm");
+    const Onnx__AttributeProto *order = stated_attribute(node, "perm");
     return !order || (order->n_ints == 2 && order->ints[0] == 1);
 }
 

@@ -26,6 +26,7 @@ typedef struct {
 int *count_readers(const OnnxModel *model);
 // False unless the node multiplies its first input by a floating initializer.
 bool find_linear_layer(const OnnxModel *model, const ModelNode *node, const int *readers, LinearLayer *layer);
+const Onnx__AttributeProto *stated_attribute(const ModelNode *node, const char *name); // or NULL
 // An attribute that is one number.
 double number_attribute(const ModelNode *node, const char *name, double fallback);
 // PyTorch's first values for a layer with so many inputs to each output.

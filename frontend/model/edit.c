@@ -61,7 +61,7 @@ static void resize_among(Onnx__ValueInfoProto **values, size_t count, const char
         if (!type || type->value_case != ONNX__TYPE_PROTO__VALUE_TENSOR_TYPE || !type->tensor_type->shape)
             continue;
         const Onnx__TensorShapeProto *shape = type->tensor_type->shape;
-        size_t at = axis < 0 ? shape->n_dim - 1 : (size_t)axis;
+        size_t at = (size_t)axis;
         if (at < shape->n_dim && shape->dim[at]->value_case == ONNX__TENSOR_SHAPE_PROTO__DIMENSION__VALUE_DIM_VALUE)
             shape->dim[at]->dim_value = size;
     }
@@ -93,6 +93,19 @@ void edit_rename_result(ModelEdit *edit, const char *name, const char *new_name)
                 g_free(graph->node[i]->output[k]);
                 graph->node[i]->output[k] = g_strdup(new_name);
             }
+}
+
+Onnx__NodeProto *node_making(const Onnx__GraphProto *graph, const char *result) {
+    for (size_t i = 0; i < graph->n_node; i++)
+        if (graph->node[i]->n_output > 0 && g_str_equal(graph->node[i]->output[0], result))
+            return graph->node[i];
+    return NULL;
+}
+
+void edit_replace_input(ModelEdit *edit, const char *result, int position, const char *input) {
+    Onnx__NodeProto *node = node_making(edit->proto->graph, result);
+    g_free(node->input[position]);
+    node->input[position] = g_strdup(input);
 }
 
 void edit_set_metadata(ModelEdit *edit, const char *key, const char *value) {

@@ -21,11 +21,15 @@ bool model_write(OnnxModel *model, ModelEditor editor, const void *data, const G
 
 // Replaces an initializer, or adds one. The tensor holds numbers of 8 bits or more, and must not change afterwards.
 void edit_set_initializer(ModelEdit *edit, const char *name, Tensor *tensor);
-// Where the graph declares a value with a fixed size along an axis, gives it another. -1 is the last axis.
+// Where the graph declares a value with a fixed size along an axis, gives it another.
 void edit_resize_axis(ModelEdit *edit, const char *name, int axis, int64_t size);
 // The node's place in the file does not matter to a model, which sorts them.
 void edit_add_binary_node(ModelEdit *edit, const char *op, const char *first, const char *second, const char *output);
 // Renames a value where a node makes it, but not where others read it.
 void edit_rename_result(ModelEdit *edit, const char *name, const char *new_name);
+// The node of the file whose first output has this name, or NULL.
+Onnx__NodeProto *node_making(const Onnx__GraphProto *graph, const char *result);
+// Gives that node, which must exist, another input at a position.
+void edit_replace_input(ModelEdit *edit, const char *result, int position, const char *input);
 // An empty value removes the key.
 void edit_set_metadata(ModelEdit *edit, const char *key, const char *value);

@@ -28,11 +28,23 @@ static void assert_written_model_scores_the_same(void) {
     ck_assert_double_eq_tol(figure(said, said->len - 1), figure(found, 0), 1e-5);
 }
 
+#define CONVOLVED "axes = i64[1] {2}; one = i64[1] {1}; u = Unsqueeze(g, axes); "
+
 static const char *const last_layers[] = {
     "y = Gemm(g, wt, b) transB=1;",
     "m = MatMul(g, w); a = Add(b, m); y = Identity(a);",
     "t = Transpose(wt); y = MatMul(g, t);",
     "axes = i64[1] {2}; u = Unsqueeze(g, axes); c = Conv(u, wc, b); p = GlobalAveragePool(c); y = Flatten(p);",
+    CONVOLVED
+    "c = Conv(u, wc, b); r = Relu(c); p = AveragePool(r) kernel_shape=[1]; s = i64[2] {0, -1}; y = Reshape(p, s);",
+    CONVOLVED "c = Conv(u, wc, b); m = ReduceMean(c, axes); s = i64[2] {-1, 5}; y = Reshape(m, s);",
+    CONVOLVED "c = Conv(u, wc); bias = f32[1,5,1] random; a = Add(c, bias); s = Constant() value=i64[2] {-1, 5};"
+              "r = Reshape(a, s); y = Reshape(r, s);",
+    CONVOLVED "c = Conv(u, wc); t = Transpose(c) perm=[0,2,1]; a = Add(t, b); q = Squeeze(a, one); s = Shape(q);"
+              "l = LogSoftmax(q); y = Reshape(l, s);",
+    CONVOLVED "c = Conv(u, wc, b); n = Shape(x) end=1; k = Constant() value=i64[] {5}; zero = i64[1] {0};"
+              "l = Unsqueeze(k, zero); s = Concat(n, l) axis=0; y = Reshape(c, s);",
+    "m = Gemm(g, w, b); s = i64[3] {-1, 1, 5}; r = Reshape(m, s); k = f32[] {0.5}; d = Div(r, k); y = Flatten(d);",
 };
 
 REPEATED_TEST(a_new_head_has_an_output_for_each_class, G_N_ELEMENTS(last_layers)) {
@@ -47,6 +59,15 @@ TEST(a_head_that_cannot_be_replaced_says_why) {
     write_network("y", "m = MatMul(g, w); y = Mul(m, m);");
     assert_shell(1, "--new-head: the output 'y' comes from the Mul node", FIT "--new-head");
     assert_shell(1, "the Mul node.*reads the scores", FIT "--new-head --output m");
+    write_model("m.onnx", "(x: f32[N,6]) -> (y) { w = f32[6,6] random; m = MatMul(x, w); s = i64[3] {0, 3, 2};"
+                          "y = Reshape(m, s); }");
+    assert_shell(1, "the Reshape node.*reads the scores", FIT "--new-head");
+    write_model("m.onnx", "(x: f32[N,6]) -> (y) { w = f32[6,6] random; m = MatMul(x, w); n = i32[2] {-1, 6};"
+                          "s = Cast(n) to=7; y = Reshape(m, s); }");
+    assert_shell(1, "the Reshape node.*reads the scores", FIT "--new-head --output m");
+    write_model("m.onnx", "(x: f32[N,6]) -> (y) { w = f32[4,1,1] random; s = i64[3] {0, 1, 6}; r = Reshape(x, s);"
+                          "c = Conv(r, w); y = Flatten(c); }");
+    assert_shell(1, "has 3 outputs, and the nodes after it make 18 scores", FIT "--new-head");
     write_model("m.onnx", "(x: f32[N,6]) -> (y) { w = f32[6,6] random; h = MatMul(x, w); y = MatMul(h, w); }");
     assert_shell(1, "shares its weight, 'w'", FIT "--new-head");
     assert_shell(1, "leaves weights such as 'w'.*--lora: there is no MatMul", FIT "--lora 2");
