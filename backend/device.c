@@ -110,11 +110,15 @@ static bool field_check(const DeviceField *field, double value, GError **error) 
 }
 
 bool device_check(const Device *device, GError **error) {
-    if (!device->target->tiled)
-        return (device->tiles == 1 && device->chips == 1) || fail(error, "the host has neither tiles nor chips");
-    for (int i = 0; i < FIELD_COUNT; i++)
-        if (!field_check(&device_fields[i], field_get(device, &device_fields[i]), error))
+    bool is_host = !device->target->tiled;
+    if (is_host && (device->tiles != 1 || device->chips != 1))
+        return fail(error, "the host has neither tiles nor chips");
+    for (int i = 0; i < FIELD_COUNT; i++) {
+        double value = field_get(device, &device_fields[i]);
+        bool is_unused = is_host && value == 0; // a report still prints any other value
+        if (!is_unused && !field_check(&device_fields[i], value, error))
             return false;
+    }
     if (device_tile_count(device) > MAX_TILES)
         return fail(error, "%d chips of %d tiles pass the limit of %d tiles", device->chips, device->tiles, MAX_TILES);
     return true;

@@ -1,4 +1,6 @@
 // tessera bench: the wall time of whole warm runs.
+#include "backend/crowding.h"
+#include "backend/projection.h"
 #include "cmd/cli/terminal.h"
 #include "cmd/io/runner.h"
 
@@ -6,12 +8,14 @@
 
 enum { MIN_RUNS = 5, WARM_UP_RUNS = 2 };
 
-static bool as_json;
+static bool as_json, projected;
 static double seconds = 1;
 
 static const Flag flags[] = {
     {"json", 0, FLAG_SWITCH, &as_json, NULL, "print one object, with median_ms, min_ms, p99_ms and runs"},
     {"seconds", 0, FLAG_NUMBER, &seconds, "S", "how long to measure (default: 1)"},
+    {"projected", 0, FLAG_SWITCH, &projected, NULL,
+     "estimate the times on as many cores as --threads says, by timing each thread's parts on one core"},
     {NULL},
 };
 
@@ -24,12 +28,12 @@ typedef struct {
 static bool time_runs(Runner *runner, Timing *timing, GError **error) {
     g_autoptr(GArray) times = g_array_new(FALSE, FALSE, sizeof(double));
     progress("timing %s", runner->path);
-    for (double now = seconds_now(), end = now + seconds; now < end || times->len < MIN_RUNS;) {
-        double start = seconds_now();
+    const ThreadPool *pool = session_thread_pool(runner->session);
+    for (double end = seconds_now() + seconds; seconds_now() < end || times->len < MIN_RUNS;) {
+        double start = thread_pool_clock(pool);
         if (!runner_run_again(runner, error))
             return false;
-        now = seconds_now();
-        g_array_append_vals(times, &(double){(now - start) * 1e3}, 1);
+        g_array_append_vals(times, &(double){(thread_pool_clock(pool) - start) * 1e3}, 1);
     }
     g_array_sort(times, compare_doubles);
     const double *sorted = (const double *)times->data;
@@ -53,6 +57,8 @@ static bool print_json(Runner *runner, const Timing *timing, GError **error) {
     json_auto_t *object =
         json_pack("{sf sf sf si si}", "median_ms", timing->median_ms, "min_ms", timing->min_ms, "p99_ms",
                   timing->p99_ms, "runs", (int)timing->runs, "threads", runner_threads(runner));
+    if (projected)
+        json_object_set_new(object, "projected", json_true());
     if (runner_is_simulated(runner))
         json_object_set_new(object, "modelled_ms", json_real(modelled_ms(runner)));
     if (!profile_steps(runner, seconds, object, error))
@@ -69,6 +75,12 @@ static bool print_text(Runner *runner, const Timing *timing, GError **error) {
     printf("%smedian %.4g ms%s, min %.4g ms, p99 %.4g ms; %u runs on %d thread%s\n", style(stdout, STYLE_BOLD),
            timing->median_ms, style(stdout, STYLE_PLAIN), timing->min_ms, timing->p99_ms, timing->runs, threads,
            threads == 1 ? "" : "s");
+    int cores = thread_pool_most(session_thread_pool(runner->session));
+    if (cores < threads)
+        printf("Only %d of them worked, for lack of cores; --projected estimates the time with more.\n", cores);
+    if (projected)
+        printf("These times are projected, not measured. They leave out what cores cost one another in memory traffic "
+               "and clock rate.\n");
     if (runner_is_simulated(runner))
         printf("This times the simulator. The device's modelled time is %.4g ms; --device host runs on this machine.\n",
                modelled_ms(runner));
@@ -81,6 +93,7 @@ static bool bench(char **operands, GError **error) {
     g_autoptr(Runner) runner = runner_open(operands[0], error);
     if (!runner || !profile_check_path(error) || !inputs_make_up(runner, error) || !runner_fix_shapes(runner, error))
         return false;
+    runner->projects = projected;
     for (int i = 0; i < WARM_UP_RUNS; i++)
         if (!runner_run(runner, error))
             return false;

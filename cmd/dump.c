@@ -87,7 +87,7 @@ static bool choose_passes(Dump *dump, GError **error) {
 static void note_change(Dump *dump, const Pass *pass, const Graph *graph) {
     char *text = graph_to_text(graph);
     bool changed = dump->previous && !g_str_equal(text, dump->previous);
-    g_string_append_printf(dump->changes, "%02d %-11s%-10s", dump->position, pass->name,
+    g_string_append_printf(dump->changes, "%02d %-16s %-10s", dump->position, pass->name,
                            changed          ? "changed"
                            : dump->previous ? "unchanged"
                                             : "");

@@ -57,7 +57,8 @@ static const char exit_statuses[] =
     "0 for success; 1 for a refused model or input, or a failed check; 2 for wrong usage.";
 static const char environment[] =
     "NO_COLOR turns colour off. TESSERA_ISA names the instruction set that codelets use, in "
-    "place of the best that the processor has.";
+    "place of the best that the processor has. TESSERA_FIXED_THREADS=1 makes every thread work, even where there "
+    "are not enough free cores.";
 
 static void print_manual(const Markup *markup) {
     markup->paragraph(conventions);

@@ -6,19 +6,13 @@ command_sources = files(
   'cli/completions.c',
   'cli/flags.c',
   'cli/help.c',
-  'cli/terminal.c',
   'compile.c',
   'dump.c',
   'info.c',
-  'io/classes.c',
-  'io/image.c',
   'io/inputs.c',
   'io/outputs.c',
   'io/profile.c',
-  'io/remembered.c',
   'io/runner.c',
-  'io/sound.c',
-  'io/values.c',
   'main.c',
   'manual.c',
   'ops.c',
@@ -45,11 +39,29 @@ check_sources = files(
   'check/reference.c',
   'check/to_f64.c',
 )
-command_sources += check_sources
+# And the fuzzers call these.
+format_sources = files(
+  'cli/terminal.c',
+  'io/classes.c',
+  'io/image.c',
+  'io/remembered.c',
+  'io/sound.c',
+  'io/values.c',
+)
+command_sources += check_sources + format_sources
 subdir('report/page')
-# Only the program reads these formats, and a wheel does not hold it.
+# Only the program reads the first two formats, and a wheel does not hold it. It loads each of these libraries at its
+# first use, by the name that the linker would have recorded.
 media_deps = []
-foreach name : ['libexif', 'sndfile']
-  media_deps += dependency(name, required: not get_option('wheel'), disabler: true)
+sonames = []
+foreach name, package : {'exif': 'libexif', 'sndfile': 'sndfile', 'zip': 'libzip'}
+  found = dependency(package, required: not get_option('wheel'), disabler: true)
+  media_deps += found
+  if not is_disabler(found)
+    file = found.get_variable(pkgconfig: 'libdir') / 'lib@0@.so'.format(name)
+    headers = run_command(find_program('objdump'), '-p', file, check: true).stdout()
+    sonames += '-D@0@_SONAME="@1@"'.format(name.to_upper(), headers.split('SONAME')[1].split()[0])
+  endif
 endforeach
-tessera = executable('tessera', command_sources, dependencies: [core_dep, media_deps], install: not get_option('wheel'))
+deferred = static_library('deferred', 'deferred_libraries.c', c_args: sonames, include_directories: root, dependencies: [deps, media_deps])
+tessera = executable('tessera', command_sources, link_whole: deferred, dependencies: [core_dep, media_deps], install: not get_option('wheel'))

@@ -211,11 +211,19 @@ static char *pattern_for(const char *word) {
     return g_build_filename(folder->str, "*", NULL);
 }
 
+// Windows and macOS leave these in folders of pictures. Their other leavings start with a dot, which no pattern
+// matches.
+static bool is_left_by_a_desktop(const char *path) {
+    return g_regex_match_simple("/(thumbs\\.db|desktop\\.ini|__MACOSX)$", path, G_REGEX_RAW | G_REGEX_CASELESS, 0);
+}
+
 static void add_matches(GStrvBuilder *arguments, const char *prefix, const char *word) {
     g_autofree char *pattern = pattern_for(word);
     glob_t matches = {0};
     bool expanded = pattern && glob(pattern, 0, NULL, &matches) == 0;
     for (size_t i = 0; i < (expanded ? matches.gl_pathc : 1); i++) {
+        if (expanded && matches.gl_pathc > 1 && is_left_by_a_desktop(matches.gl_pathv[i]))
+            continue;
         g_autofree char *argument = g_strconcat(prefix, expanded ? matches.gl_pathv[i] : word, NULL);
         g_strv_builder_add(arguments, argument);
     }

@@ -145,8 +145,8 @@ static void print_start(const Run *run) {
         note("%s will be replaced; --resume would go on from it", checkpoint_path);
     if (t->setup->compile.device.target->tiled && !flag_given("device"))
         note("this trains on a simulated %s; --device host is much faster", t->setup->compile.device.name);
-    printf("training %s numbers in %u tensors, for %" PRId64 " steps of %" PRId64 " examples\n", count_text(numbers),
-           t->trained->len, t->total_steps, t->step_rows);
+    printf("training %s numbers in %u tensor%s, for %" PRId64 " steps of %" PRId64 " examples\n", count_text(numbers),
+           t->trained->len, t->trained->len == 1 ? "" : "s", t->total_steps, t->step_rows);
     fflush(stdout);
 }
 

@@ -1,7 +1,8 @@
 #include "ir/constant.h"
 
+#include "ir/support/hash.h"
+
 #include <string.h>
-#include <xxhash.h>
 
 enum { TRANSIENT = 1 }; // a bit of a key's high half
 
@@ -14,7 +15,7 @@ Key key_inherit(Key key, Key source) {
 }
 
 Key key_of_bytes(const void *bytes, size_t size) {
-    XXH128_hash_t hash = XXH3_128bits(bytes, size);
+    XXH128_hash_t hash = hash_128(bytes, size);
     return (Key){hash.low64, hash.high64 & ~(uint64_t)TRANSIENT};
 }
 

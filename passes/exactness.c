@@ -26,9 +26,13 @@ typedef struct {
     bool is_seen;
 } Use;
 
-enum { MAX_DEPTH = 8 };
+enum { MAX_DEPTH = 12 };
 // An epsilon of at least this size swamps a contraction's error, or its square.
 static const double SAFE_EPSILON = 1e-2, SAFE_EPSILON_OF_SQUARES = 1e-7;
+
+static bool is_square(const Value *value) {
+    return is_map(value, OP_MUL) && value->node->inputs[0] == value->node->inputs[1];
+}
 
 // Whether a value is made of squares, as a variance or a length is.
 static bool is_magnitude(const Value *value) {
@@ -36,8 +40,13 @@ static bool is_magnitude(const Value *value) {
         const Node *node = value->node;
         ScalarOp op = elementwise_op(node);
         double factor;
-        if (op == OP_MUL && node->inputs[0] == node->inputs[1])
+        if (is_square(value))
             return true;
+        const Value *difference = op == OP_RELU ? node->inputs[0] : NULL; // the mean square less the squared mean
+        if (difference && is_map(difference, OP_SUB) && is_square(difference->node->inputs[1])) {
+            value = difference->node->inputs[0];
+            continue;
+        }
         bool scales = (op == OP_MUL || op == OP_DIV) && uniform_number(node->inputs[1], &factor) && factor > 0;
         if (!scales && op != OP_SQRT && op != OP_CAST && !op_is_view(&node->op) && !made_by(value, &reduce_primitive) &&
             !made_by(value, &pool_primitive))

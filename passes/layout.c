@@ -47,12 +47,18 @@ static Dims natural_order(const Node *node, const View *views) {
     return axis < 0 ? order_of_inputs(node, views) : dims_moved_last(order_of_inputs(node, views), axis);
 }
 
+// An image that is blended to several times its size is cheaper to reorder before than after.
+static bool is_enlargement(const Value *value) {
+    return made_by(value, &resample_primitive) && ((const ResampleAttrs *)value->node->op.attrs)->weighted &&
+           dtype_of(value) == DT_F32 && count_of(value) >= 4 * count_of(value->node->inputs[0]);
+}
+
 // Whether the node can write in the wished order at no cost. A matmul can, by swapping and transposing its
 // operands, unless that would take its constant weights away from the right-hand side.
 static bool can_follow(const Node *node, Dims natural, Dims wished) {
     const Value *value = node->outputs;
     int64_t axis = innermost(value, wished);
-    if (axis == innermost(value, natural))
+    if (axis == innermost(value, natural) || (is_enlargement(value) && dims_equal(wished, dims_iota(wished.count))))
         return true;
     return node->op.primitive->order == ORDER_MATRICES && axis == rank_of(value) - 2 && !node->inputs[1]->is_constant;
 }
@@ -84,6 +90,11 @@ static Dims *find_wishes(Graph *graph) {
         for (int i = 0; node->op.primitive->order == ORDER_MATRICES && i < 2; i++)
             if (made_by(node->inputs[i], &transpose_primitive))
                 wishes[node->inputs[i]->node->inputs[0]->id] = NO_DIMS;
+    }
+    for (int i = 0; i < (int)graph->outputs->len; i++) {
+        const Value *output = graph_output(graph, i)->value;
+        if (output->readers == 1 && is_enlargement(output))
+            wishes[output->id] = dims_iota(rank_of(output));
     }
     return wishes;
 }

@@ -61,6 +61,12 @@ Value *recognise_softmax(Builder *b, Node *node);
 Value *recognise_normalization(Builder *b, Node *node);
 Value *recognise_quantized_product(Builder *b, Node *node);
 
+// ---- The larger families of rules that the streamline pass applies. Each returns a faster form, or NULL.
+
+Value *streamline_convolution(Builder *b, Node *conv);
+Value *streamline_normalization(Builder *b, Node *normalize);
+Value *streamline_one_hot_product(Builder *b, Node *matmul);
+
 // ---- The two families of rules that the simplify pass applies. Each returns a simpler value, or NULL.
 
 // With `keep_kinks`, the result also has the same gradient at the points where it has no derivative.

@@ -4,6 +4,7 @@ sources += files(
   'batch/batch.c',
   'batch/rules.c',
   'exactness.c',
+  'float64.c',
   'inplace.c',
   'integer/convolutions.c',
   'integer/dequantized.c',
@@ -31,5 +32,9 @@ sources += files(
   'training/optimizer.c',
   'training/recompute.c',
   'training/step.c',
+  'streamline/convolutions.c',
+  'streamline/normalization.c',
+  'streamline/one_hot.c',
+  'streamline/streamline.c',
   'trim.c',
 )

@@ -4,6 +4,7 @@
 #include "ir/graph.h"
 #include "ir/ops/composites.h"
 #include "ir/ops/control.h"
+#include "ir/ops/extreme_position.h"
 #include "passes/recognise/dynamic_quantize.h"
 
 // Constant folding: a node whose inputs are all known becomes a constant. The builder does the work, as it does
@@ -25,6 +26,8 @@ bool common_subexpressions_pass(Graph *graph, G_GNUC_UNUSED const PassOptions *o
 
 static bool decompose_pass(Graph *graph, const PassOptions *options, GError **error) {
     bool has_gradients = options->training || options->awaits_gradients || (options->grad && options->grad[0]);
+    if (options->stores_halves && !reduce_for_largest(graph, error))
+        return false;
     return !(options->stores_halves || has_gradients) || decompose_composites(graph, error);
 }
 
@@ -44,9 +47,12 @@ const Pass passes[] = {
     {"weights", "keep the bytes of weights that no integer product took", true, stored_bytes_pass},
     {"precision", "choose which values are stored in 16 bits, and which in 32", true, precision_pass},
     {"simplify", "the same again, on what the passes since have built", false, simplify_pass},
+    {"streamline", "reorder resizing, activations and convolutions, on the host", false, streamline_pass},
     {"recompute", "compute activations again for the gradients, for --recompute", true, recompute_pass},
     {"attention", "make one node of scores, softmax and weighted sum, on the host", false, attention_pass},
     {"dynamic-quantize", "make one node of DynamicQuantizeLinear, on the host", false, dynamic_quantize_pass},
+    {"float64", "write softmax, attention and the like in pieces if they are float64, on the host", false,
+     float64_pass},
     {"layout", "choose the order of each value's axes in memory", false, layout_pass},
     {"inplace", "let nodes write over operands that are no longer needed", false, inplace_pass},
     {"schedule", "order the nodes to keep live memory low", false, schedule_pass},

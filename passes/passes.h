@@ -70,7 +70,9 @@ bool stored_bytes_pass(Graph *graph, const PassOptions *options, GError **error)
 bool precision_pass(Graph *graph, const PassOptions *options, GError **error);
 bool simplify_pass(Graph *graph, const PassOptions *options, GError **error);
 bool recompute_pass(Graph *graph, const PassOptions *options, GError **error);
+bool streamline_pass(Graph *graph, const PassOptions *options, GError **error);
 bool attention_pass(Graph *graph, const PassOptions *options, GError **error);
+bool float64_pass(Graph *graph, const PassOptions *options, GError **error);
 bool layout_pass(Graph *graph, const PassOptions *options, GError **error);
 bool inplace_pass(Graph *graph, const PassOptions *options, GError **error);
 bool schedule_pass(Graph *graph, const PassOptions *options, GError **error);

@@ -46,6 +46,7 @@ void register_test(const char *file, const TTest *test, int repeats) {
 }
 
 int main(void) {
+    g_setenv("TESSERA_FIXED_THREADS", "1", true); // a test gets the threads that it asks for, on any machine
     srunner_run_all(runner, CK_ENV);
     bool passed = srunner_ntests_run(runner) > 0 && srunner_ntests_failed(runner) == 0;
     srunner_free(runner);

@@ -20,13 +20,20 @@ test_sources = files(
   'api/test_stored_files.c',
   'api/test_values.c',
   'backend/codelets/attention/test_attention.c',
+  'backend/codelets/attention/test_linear_attention.c',
+  'backend/codelets/conv/test_conv_rows.c',
+  'backend/codelets/conv/test_pool_rows.c',
+  'backend/codelets/conv/test_sample.c',
+  'backend/codelets/conv/test_winograd_1d.c',
   'backend/codelets/elementwise/test_scalar_loops.c',
   'backend/codelets/integer/test_bytes.c',
+  'backend/codelets/matmul/test_few_columns.c',
   'backend/codelets/matmul/test_half_partials.c',
   'backend/codelets/matmul/test_pairwise.c',
   'backend/codelets/matmul/test_plain_matmul.c',
   'backend/codelets/matmul/test_recurrence.c',
   'backend/codelets/matmul/test_routed_gemm.c',
+  'backend/codelets/matmul/test_unpacked_gemm.c',
   'backend/codelets/sweep.c',
   'backend/codelets/test_contractions.c',
   'backend/codelets/test_memory_bound.c',
@@ -39,6 +46,7 @@ test_sources = files(
   'backend/program/test_repetition.c',
   'backend/report/test_report.c',
   'backend/test_device.c',
+  'backend/test_many_threads.c',
   'backend/test_threads.c',
   'backend/tile/cost/test_model.c',
   'backend/tile/lower/test_lowering.c',
@@ -126,9 +134,11 @@ test_sources = files(
   'passes/test_absorb.c',
   'passes/test_autodiff.c',
   'passes/test_exactness.c',
+  'passes/test_float64.c',
   'passes/test_inplace.c',
   'passes/test_passes.c',
   'passes/test_schedule.c',
+  'passes/test_streamline.c',
   'passes/test_trim.c',
   'property/generate.c',
   'property/steps.c',
@@ -146,7 +156,7 @@ test_sources = files(
 test_args = ['-DSOURCE_ROOT="@0@"'.format(meson.project_source_root()), '-DBUILD_ROOT="@0@"'.format(meson.project_build_root())]
 test_args += mpi.found() ? ['-DHAVE_MPI'] : []
 subdir('plugins')
-unit_tests = executable('unit-tests', test_sources + check_sources, dependencies: [core_dep, check], c_args: test_args)
+unit_tests = executable('unit-tests', test_sources + check_sources, dependencies: [core_dep, media_deps, check], c_args: test_args)
 test('unit', unit_tests, timeout: 0)
 
 executable('respecialise', 'bench/respecialise.c', dependencies: core_dep, build_by_default: false)

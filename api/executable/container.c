@@ -3,15 +3,17 @@
 #include "api/executable/executable.h"
 
 #include "ir/support/files.h"
+#include "ir/support/hash.h"
 #include "ir/tensor/type.h"
 
 #include <inttypes.h>
 #include <stdatomic.h>
 #include <string.h>
-#include <xxhash.h>
+#include <sys/mman.h>
 
 G_STATIC_ASSERT(G_BYTE_ORDER == G_LITTLE_ENDIAN);
 
+// Large, aligned writes let the page cache keep the file in huge pages, which cost next to nothing to map.
 enum { MAGIC_BYTES = 8, CHUNK_BYTES = 1 << 20, BATCH_BYTES = 8 * CHUNK_BYTES };
 
 // As in PNG, the first byte is not text, and the rest show a transfer that changed line endings.
@@ -48,7 +50,6 @@ typedef struct {
 
 typedef struct {
     const GArray *spans;
-    OutputFile *file;
     uint64_t *hashes; // by chunk
     char *batch;      // the chunks that are written next
     int64_t batch_start, batch_end;
@@ -81,8 +82,7 @@ static void prepare_chunk(void *data, int chunk, G_GNUC_UNUSED int thread) {
     int64_t start = w->batch_start + (int64_t)chunk * CHUNK_BYTES, end = MIN(start + CHUNK_BYTES, w->batch_end);
     char *bytes = w->batch + (start - w->batch_start);
     gather(w->spans, start, end, bytes);
-    w->hashes[start / CHUNK_BYTES] = XXH3_64bits(bytes, end - start);
-    output_file_prepare(w->file, start, end - start);
+    w->hashes[start / CHUNK_BYTES] = hash_64(bytes, end - start);
 }
 
 static bool write_checksummed(OutputFile *file, ThreadPool *pool, const Header *header, const GArray *spans,
@@ -91,7 +91,7 @@ static bool write_checksummed(OutputFile *file, ThreadPool *pool, const Header *
     g_autofree uint64_t *hashes = g_new(uint64_t, chunk_count(header));
     g_autofree char *batch = g_malloc(MIN(size, BATCH_BYTES));
     for (int64_t start = 0; start < size; start += BATCH_BYTES) {
-        Writer w = {spans, file, hashes, batch, start, MIN(start + BATCH_BYTES, size)};
+        Writer w = {spans, hashes, batch, start, MIN(start + BATCH_BYTES, size)};
         thread_pool_run(pool, (int)ceil_div(w.batch_end - start, CHUNK_BYTES), prepare_chunk, &w);
         if (!output_file_write(file, batch, w.batch_end - start, error))
             return false;
@@ -145,7 +145,7 @@ static void check_chunk(void *data, int part, G_GNUC_UNUSED int thread) {
     int chunk = check->first_chunk + part;
     uint64_t start = (uint64_t)chunk * CHUNK_BYTES, expected;
     memcpy(&expected, check->body + check->body_bytes + chunk * sizeof expected, sizeof expected);
-    if (XXH3_64bits(check->body + start, MIN(CHUNK_BYTES, check->body_bytes - start)) != expected)
+    if (hash_64(check->body + start, MIN(CHUNK_BYTES, check->body_bytes - start)) != expected)
         check->damaged = chunk;
 }
 
@@ -160,6 +160,8 @@ static bool check_chunks(GBytes *file, const Header *header, ThreadPool *pool, u
 }
 
 bool container_read(GBytes *file, ThreadPool *pool, GBytes **description, GBytes **data, GError **error) {
+    // If the file has to be read from the disk, this asks for huge pages too.
+    madvise((void *)g_bytes_get_data(file, NULL), g_bytes_get_size(file), MADV_HUGEPAGE);
     Header header = {0};
     if (!read_header(file, &header, error) || !check_chunks(file, &header, pool, 0, data_offset(&header), error))
         return false;

@@ -154,7 +154,11 @@ static void make_newest(SpecialisationCache *cache, Specialisation *specialisati
 }
 
 Specialisation *specialisation_cache_find(SpecialisationCache *cache, StageStart *stage_start, const Environment *env) {
-    for (GList *link = stage_start->specialisations.head; link; link = link->next) {
+    // From both ends in turn: a loop whose rounds each have their own wants the oldest next.
+    GList *ends[] = {stage_start->specialisations.head, stage_start->specialisations.tail};
+    for (guint tried = 0; tried < stage_start->specialisations.length; tried++) {
+        GList *link = ends[tried % 2];
+        ends[tried % 2] = tried % 2 ? link->prev : link->next;
         Specialisation *specialisation = link->data;
         if (specialisation->obsolete || !assumptions_hold(specialisation->imported, env))
             continue;

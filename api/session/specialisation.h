@@ -62,7 +62,7 @@ void templates_free(struct Templates *templates);
 typedef struct SpecialisationCache SpecialisationCache;
 
 // Besides the newest specialisation of each stage, it keeps at most so many, holding at most `budget` bytes.
-enum { MAX_SPARE_SPECIALISATIONS = 512 };
+enum { MAX_SPARE_SPECIALISATIONS = 2048 };
 
 SpecialisationCache *specialisation_cache_new(SharedWeights *weights, int64_t budget);
 void specialisation_cache_free(SpecialisationCache *cache);

@@ -83,6 +83,31 @@ static void stage_source_clear(StageSource *source) {
 }
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(StageSource, stage_source_clear)
 
+static bool computes(const Graph *graph, const char *name) {
+    FOR_EACH_NODE (node, graph)
+        for (int i = 0; node->op.input_count > 0 && i < node->op.output_count; i++)
+            if (g_strcmp0(node->outputs[i].name, name) == 0)
+                return true;
+    return false;
+}
+
+// Every program is cut at the same values, so a model of several stages can have only one.
+static bool check_cuts(const StageSource *source, GError **error) {
+    Session *session = source->session;
+    const ImportedStage *imported = source->imported;
+    bool is_only = source->stage_start == session_first_stage(session) && imported->last;
+    if (is_only || imported->graph->outputs->len == 0 || !session->options.device.target->tiled || session->reference)
+        return true;
+    for (char **name = session->options.lowering.cuts; name && *name; name++)
+        if (model_find(session->model, *name) != NO_SLOT && !computes(imported->graph, *name))
+            return fail(
+                error,
+                "--cut-at: the model is compiled in several stages, and not all of them compute \"%s\"; without "
+                "the flag, each is divided among the chips automatically, and --static says where the first ends",
+                *name);
+    return true;
+}
+
 static bool hand_over(Compilation *c, StageSource *source, GError **error) {
     const Session *session = source->session;
     const ImportedStage *imported = source->imported;
@@ -101,7 +126,8 @@ static bool hand_over(Compilation *c, StageSource *source, GError **error) {
     // A model that returns only empty sequences and optionals still owes its gradients.
     if (imported->graph->outputs->len > 0 || (c->options.passes.grad && imported->last) || c->observe)
         c->graph = imported->graph;
-    return model_annotations(session->model, imported->graph, &c->options.passes.annotations, error);
+    return check_cuts(source, error) &&
+           model_annotations(session->model, imported->graph, &c->options.passes.annotations, error);
 }
 
 static bool import_to_run(Compilation *c, GError **error) {

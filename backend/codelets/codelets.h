@@ -9,13 +9,16 @@
 // clang-format off
 #define FOR_EACH_CODELET(X) \
     X(byte_conv) X(pack_quads) X(lookup) X(byte_pool) X(dynamic_quantize) \
-    X(chain) X(map) X(byte_gemm) X(gemm) X(winograd) X(direct_conv) X(depthwise) \
+    X(few_columns) X(global_pool) X(pool_rows) X(conv_rows) X(sample) X(wide_sample) \
+    X(chain) X(map) X(byte_gemm) X(gemm) X(winograd) X(dots) X(narrow_groups) X(winograd_1d) \
+    X(direct_conv) X(depthwise) X(moments) \
     X(winograd_weight_grad) X(weight_grad) X(depthwise_grad) \
-    X(pack) X(pool) X(unpool) X(resample) X(reduce) X(line_reduce) X(scan) X(sort) X(softmax) \
+    X(pack) X(pool) X(unpool) X(resample) X(reduce) X(line_reduce) X(scan) X(first_maximum) X(sort) X(softmax) \
     X(normalize) X(gather) X(scatter) \
     X(put_row) X(recurrence) X(sum_partials) X(merge) X(half_partials) \
     X(block_gemm) X(gemv) X(unpack) X(gather_packed) \
-    X(few_queries) X(attention) X(rotary) X(routed_gemm) X(forest) X(plain_matmul)
+    X(few_queries) X(attention) X(rotary) X(linear_attention) \
+    X(unpacked_gemm) X(routed_gemm) X(forest) X(plain_matmul)
 // clang-format on
 // These come before the others on cores that add and multiply in separate units.
 #define FOR_EACH_PAIRWISE_CODELET(X) X(pairwise_gemm) X(unpaired_winograd) X(pairwise_conv)

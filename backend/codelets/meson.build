@@ -10,16 +10,27 @@ endif
 # gcc would otherwise gather a loop's loads ahead of their uses until it ran out of registers, and leave plain loops
 # scalar. Floating-point traps are never enabled, and allowing for them keeps comparisons from being vectorised.
 tuning = cc.get_supported_arguments('-fno-tree-ter', '-fvect-cost-model=dynamic', '-fno-trapping-math')
+if get_option('fuzz') # instrumented, the unrolled loops take too long to compile
+  tuning += ['-O0', '-fno-sanitize-coverage=trace-cmp']
+endif
 codelet_sources = files(
   'attention/few_queries.c',
+  'attention/linear_attention.c',
   'attention/many_queries.c',
   'attention/rotary.c',
+  'conv/conv_rows.c',
   'conv/depthwise.c',
   'conv/direct.c',
+  'conv/dots.c',
+  'conv/narrow_groups.c',
   'conv/pool.c',
+  'conv/pool_rows.c',
   'conv/resample.c',
+  'conv/sample.c',
   'conv/weight_grad.c',
+  'conv/wide_sample.c',
   'conv/winograd.c',
+  'conv/winograd_1d.c',
   'conv/winograd_narrow.c',
   'conv/winograd_paired.c',
   'conv/winograd_weight_grad.c',
@@ -28,6 +39,7 @@ codelet_sources = files(
   'elementwise/copy.c',
   'elementwise/dynamic_quantize.c',
   'elementwise/gather.c',
+  'elementwise/plane_copy.c',
   'elementwise/quantize.c',
   'elementwise/scalar_loops.c',
   'integer/blocks.c',
@@ -41,6 +53,7 @@ codelet_sources = files(
   'integer/pack_quads.c',
   'integer/requantize.c',
   'matmul/byte_gemm.c',
+  'matmul/few_columns.c',
   'matmul/gemm.c',
   'matmul/half_partials.c',
   'matmul/microkernels.c',
@@ -50,6 +63,9 @@ codelet_sources = files(
   'matmul/plain_matmul.c',
   'matmul/recurrence.c',
   'matmul/routed_gemm.c',
+  'matmul/unpacked_gemm.c',
+  'reduce/moments.c',
+  'reduce/first_maximum.c',
   'reduce/reduce.c',
   'reduce/scan_sort.c',
   'reduce/softmax_norm.c',

@@ -21,8 +21,9 @@ int parts_for(int64_t items, double cycles, int threads) {
 // of the other.
 int split_matmul(MatmulSplit *s, int64_t depth, int threads) {
     int64_t row_units = ceil_div(s->rows, s->row_grain), column_units = ceil_div(s->columns, s->column_grain);
-    // With only a few rows, the time goes into reading the weights.
-    double macs = (double)s->batch * (double)MAX(s->rows, 4) * (double)s->columns * (double)MAX(depth, 8);
+    // With only a few rows, the time goes into reading the weights. A few columns take as long as a vector of them.
+    double macs =
+        (double)s->batch * (double)MAX(s->rows, 4) * (double)MAX(s->columns, MACS_PER_CYCLE) * (double)MAX(depth, 8);
     int wanted = parts_for(s->batch * row_units * column_units, macs / MACS_PER_CYCLE, threads);
     s->batch_parts = s->shares_rows && s->rows >= (int64_t)ROWS_PER_THREAD * threads ? 1 : (int)MIN(wanted, s->batch);
     wanted = (int)ceil_div(wanted, s->batch_parts);

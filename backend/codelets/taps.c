@@ -75,6 +75,20 @@ void taps_at_edge(const Taps *t, const int64_t *pixel, const float *image, const
         }
 }
 
+// With few channels this is a fair share of a convolution, so it writes two pointers at a time.
+static void fill_evenly(const float **table, int64_t count, const float *first, int64_t step) {
+    typedef uintptr_t Pair __attribute__((vector_size(2 * sizeof(uintptr_t)), aligned(1), may_alias));
+    uintptr_t bytes = (uintptr_t)step * sizeof(float);
+    Pair pair = {(uintptr_t)first, (uintptr_t)first + bytes};
+    int64_t i = 0;
+    for (; i + 4 <= count; i += 4, pair += 4 * bytes) {
+        *(Pair *)(table + i) = pair;
+        *(Pair *)(table + i + 2) = pair + 2 * bytes;
+    }
+    for (; i < count; i++)
+        table[i] = first + i * step;
+}
+
 // `count` pixels of one row, for the taps of one row of the kernel. `row` is NULL if that lies outside the image.
 static void fill_row(const Taps *t, const float *row, int64_t first, int64_t count, const float *outside,
                      const float **table, int64_t table_stride) {
@@ -85,8 +99,8 @@ static void fill_row(const Taps *t, const float *row, int64_t first, int64_t cou
             table[begin++] = outside;
         while (end > begin && w + (end - 1) * stride >= t->image[2])
             end--;
-        for (int64_t i = begin; i < end; i++)
-            table[i] = row + (w + i * stride) * step;
+        if (begin < end)
+            fill_evenly(table + begin, end - begin, row + (w + begin * stride) * step, stride * step);
         for (int64_t i = end; i < count; i++)
             table[i] = outside;
     }

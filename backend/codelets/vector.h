@@ -77,16 +77,27 @@ INLINE Vec splat_bits(const void *from) {
     return (Vec)(bits + (UVec){0});
 }
 
+// Copies from `width` to twice as many bytes, as two pieces that may overlap.
+INLINE void copy_both_ends(char *to, const char *from, int64_t size, int width) {
+    memcpy(to, from, width);
+    memcpy(to + size - width, from + size - width, width);
+}
+
 // For rows so short that calling memcpy would cost more than the copy.
 INLINE void copy_bytes(char *to, const char *from, int64_t size) {
-    if (size < (int64_t)sizeof(Vec) || size > 512) {
+    if (size > 512 || (__builtin_constant_p(size) && size < (int64_t)sizeof(Vec))) {
         memcpy(to, from, size);
-        return;
+    } else if (size >= (int64_t)sizeof(Vec)) {
+        int64_t last = size - (int64_t)sizeof(Vec);
+        for (int64_t i = 0; i < last; i += sizeof(Vec))
+            *(UnalignedVec *)(to + i) = *(const UnalignedVec *)(from + i);
+        *(UnalignedVec *)(to + last) = *(const UnalignedVec *)(from + last);
+    } else {
+        UNROLL for (int width = sizeof(Vec) / 2; width > 0; width /= 2) if (size >= width) {
+            copy_both_ends(to, from, size, width);
+            return;
+        }
     }
-    int64_t last = size - (int64_t)sizeof(Vec);
-    for (int64_t i = 0; i < last; i += sizeof(Vec))
-        *(UnalignedVec *)(to + i) = *(const UnalignedVec *)(from + i);
-    *(UnalignedVec *)(to + last) = *(const UnalignedVec *)(from + last);
 }
 
 INLINE IVec lane_numbers(void) {

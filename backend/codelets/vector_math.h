@@ -84,8 +84,60 @@ INLINE void fraction_of_two(Vec *y, const Vec *x, int count) {
     POLYNOMIAL(y, x, 1, 0.693146978F, 0.24022242F, 0.0555073377F, 0.0096715204F, 0.00132647461F);
 }
 
-// The normal distribution's tail beyond x >= 0, as 2 to the power of a polynomial. Past 6, where it is under 1e-9,
-// it counts as zero.
+// The normal distribution's tail beyond x >= 0. From about 6 on, where it is under 1e-9, it counts as zero.
+#if defined(__AVX512F__)
+// One instruction looks among 32 numbers. Piece k is the quartic in 5x - k that is exact at Chebyshev's nodes.
+INLINE void normal_tail(Vec *tail, const Vec *x, int count) {
+    static const float pieces[5][2 * LANES] = {{5e-01F,         4.2074028e-01F, 3.4457827e-01F, 2.7425313e-01F,
+                                                2.118554e-01F,  1.5865526e-01F, 1.1506967e-01F, 8.075666e-02F,
+                                                5.4799292e-02F, 3.593032e-02F,  2.2750132e-02F, 1.3903447e-02F,
+                                                8.197536e-03F,  4.661188e-03F,  2.5551303e-03F, 1.349898e-03F,
+                                                6.8713794e-04F, 3.3692925e-04F, 1.5910859e-04F, 7.234804e-05F,
+                                                3.1671243e-05F, 1.3345749e-05F, 5.412544e-06F,  2.1124547e-06F,
+                                                7.933281e-07F,  2.8665158e-07F, 9.964426e-08F,  3.3320447e-08F,
+                                                1.071759e-08F,  3.315746e-09F,  9.865877e-10F,  0},
+                                               {-7.978844e-02F,  -7.8208484e-02F, -7.365399e-02F,   -6.664491e-02F,
+                                                -5.793832e-02F,  -4.839417e-02F,  -3.8837247e-02F,  -2.9945532e-02F,
+                                                -2.21842e-02F,   -1.5790056e-02F, -1.07982075e-02F, -7.0949234e-03F,
+                                                -4.4789044e-03F, -2.716588e-03F,  -1.5830832e-03F,  -8.8636274e-04F,
+                                                -4.7681187e-04F, -2.464395e-04F,  -1.2237742e-04F,  -5.8387483e-05F,
+                                                -2.6764907e-05F, -1.1787973e-05F, -4.9881533e-06F,  -2.0279988e-06F,
+                                                -7.921779e-07F,  -2.973067e-07F,  -1.07204656e-07F, -3.7140637e-08F,
+                                                -1.2362654e-08F, -3.9536716e-09F, -1.2148311e-09F,  0},
+                                               {-3.1028353e-07F, 1.5641688e-03F, 2.9461577e-03F, 3.998691e-03F,
+                                                4.635061e-03F,   4.839412e-03F,  4.6604644e-03F, 4.1923695e-03F,
+                                                3.549468e-03F,   2.8422074e-03F, 2.1596404e-03F, 1.5608835e-03F,
+                                                1.0749383e-03F,  7.063148e-04F,  4.4326537e-04F, 2.6591076e-04F,
+                                                1.5258142e-04F,  8.379066e-05F,  4.4056735e-05F, 2.2187814e-05F,
+                                                1.0706315e-05F,  4.951153e-06F,  2.1949e-06F,    9.32938e-07F,
+                                                3.802743e-07F,   1.486669e-07F,  5.575246e-08F,  2.0058506e-08F,
+                                                6.9241217e-09F,  2.2935287e-09F, 7.2904544e-10F, 0},
+                                               {5.3366175e-04F,  4.9963576e-04F,  4.1182924e-04F,  2.8408246e-04F,
+                                                1.391554e-04F,   4.025172e-07F,   -1.133462e-04F,  -1.9103815e-04F,
+                                                -2.3017904e-04F, -2.3540696e-04F, -2.1573878e-04F, -1.8155239e-04F,
+                                                -1.4216053e-04F, -1.0440908e-04F, -7.23037e-05F,   -4.738376e-05F,
+                                                -2.9464161e-05F, -1.7418737e-05F, -9.805349e-06F,  -5.2620994e-06F,
+                                                -2.6948087e-06F, -1.3180019e-06F, -6.1604254e-07F, -2.7532977e-07F,
+                                                -1.1771945e-07F, -4.8169408e-08F, -1.8870088e-08F, -7.0792616e-09F,
+                                                -2.5440692e-09F, -8.759889e-10F,  -2.8905953e-10F, 0},
+                                               {-3.979048e-06F,  -1.5401469e-05F, -2.7835455e-05F, -3.5124554e-05F,
+                                                -3.6404563e-05F, -3.222246e-05F,  -2.4217108e-05F, -1.4537934e-05F,
+                                                -5.2257947e-06F, 2.2465517e-06F,  7.171823e-06F,   9.551796e-06F,
+                                                9.875355e-06F,   8.8456945e-06F,  7.150146e-06F,   5.3204253e-06F,
+                                                3.6859974e-06F,  2.394675e-06F,   1.4659546e-06F,  8.4853934e-07F,
+                                                4.6559614e-07F,  2.426502e-07F,   1.2029612e-07F,  5.6801017e-08F,
+                                                2.5569948e-08F,  1.0983325e-08F,  4.504756e-09F,   1.7652221e-09F,
+                                                6.6120887e-10F,  2.368536e-10F,   8.116887e-11F,   0}};
+    Vec piece[TOGETHER], within[TOGETHER];
+    EACH piece[v] = mul_add(at_most(splat(6.2F), x[v]), splat(5), splat(ROUNDER));
+    EACH within[v] = mul_add(at_most(splat(6.2F), x[v]), splat(5), ROUNDER - piece[v]);
+    UNROLL for (int i = 4; i >= 0; i--) EACH {
+        Vec coefficient = _mm512_permutex2var_ps(load(pieces[i]), (Native)piece[v], load(pieces[i] + LANES));
+        tail[v] = i == 4 ? coefficient : mul_add(tail[v], within[v], coefficient);
+    }
+}
+#else
+// It is 2 to the power of a polynomial.
 INLINE void normal_tail(Vec *tail, const Vec *x, int count) {
     Vec power[TOGETHER], shifted[TOGETHER];
     POLYNOMIAL(power, x, -0.999999473F, -1.15112648F, -0.459067463F, -0.0528463458F, 0.00748395461F, -0.000403939948F,
@@ -95,6 +147,7 @@ INLINE void normal_tail(Vec *tail, const Vec *x, int count) {
     fraction_of_two(tail, power, count);
     EACH tail[v] = (Vec)((IVec)((UVec)tail[v] + ((UVec)shifted[v] << 23)) & (x[v] < 6));
 }
+#endif
 
 INLINE void vector_erf(Vec *x, int count) {
     Vec argument[TOGETHER], tail[TOGETHER], series[TOGETHER];

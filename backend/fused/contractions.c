@@ -11,16 +11,32 @@ bool epilogue_supports(ScalarOp activation) {
     case OP_GELU:
     case OP_GELU_TANH:
     case OP_SILU:
-    case OP_HARD_SWISH: return true;
+    case OP_HARD_SWISH:
+    case OP_LEAKY_RELU: return true;
     default: return false;
     }
 }
 
-bool winograd_applies(const PackedConvAttrs *attrs, int64_t channels, int64_t groups) {
-    const Window *window = &attrs->window;
-    return groups == 1 && channels > 0 && channels % PANEL == 0 && attrs->columns % PANEL == 0 &&
-           dims_equal(window->kernel, DIMS(1, 3, 3)) && dims_equal(window->strides, DIMS(1, 1, 1)) &&
-           dims_equal(window->dilations, DIMS(1, 1, 1));
+bool epilogue_check_activation(const Epilogue *epilogue, GError **error) {
+    if (epilogue->activation == OP_COPY)
+        return !epilogue->rescales || fail(error, "an epilogue rescales only after an activation");
+    return epilogue->activation == OP_CLAMP || epilogue_supports(epilogue->activation) ||
+           fail(error, "an epilogue cannot apply %s", scalar_op_name(epilogue->activation));
+}
+
+double epilogue_activate(const Epilogue *epilogue, double sum) {
+    Scalar operands[] = {{sum}, {epilogue->low}, {epilogue->high}}, result;
+    scalar_op_apply(epilogue->activation, DT_F64, DT_F64, operands, &result, NULL);
+    return epilogue->rescales ? result.f * epilogue->scale + epilogue->shift : result.f;
+}
+
+bool winograd_applies(const Window *window, int64_t channels, int64_t groups) {
+    return groups == 1 && channels > 0 && channels % 4 == 0 && dims_equal(window->kernel, DIMS(1, 3, 3)) &&
+           dims_equal(window->strides, DIMS(1, 1, 1)) && dims_equal(window->dilations, DIMS(1, 1, 1));
+}
+
+bool winograd_grad_applies(const WeightGradAttrs *attrs, int64_t channels, int64_t columns) {
+    return channels % PANEL == 0 && columns % PANEL == 0 && winograd_applies(&attrs->window, channels, attrs->groups);
 }
 
 static bool expect(const char *operand, const Type *found, DType dtype, Dims dims, GError **error) {
@@ -62,8 +78,8 @@ static bool check_corrections(const Epilogue *epilogue, const Type *inputs, int6
 static bool check_epilogue(const Op *op, const Epilogue *epilogue, const Type *inputs, const Type *y, GError **error) {
     if (op->input_count != 2 + epilogue->bias + epilogue->corrections + epilogue->residual)
         return fail(error, "the inputs do not match the epilogue");
-    if (epilogue->activation != OP_COPY && epilogue->activation != OP_CLAMP && !epilogue_supports(epilogue->activation))
-        return fail(error, "an epilogue cannot apply %s", scalar_op_name(epilogue->activation));
+    if (!epilogue_check_activation(epilogue, error))
+        return false;
     return (!epilogue->bias || expect("the bias", &inputs[2], y->dtype, DIMS(y->dims[y->rank - 1]), error)) &&
            (!epilogue->residual || expect("the residual", &inputs[op->input_count - 1], y->dtype, type_dims(y), error));
 }
@@ -73,6 +89,17 @@ static bool infer_byte_gemm(const GemmAttrs *attrs, const Type *inputs, Type *ou
     outputs[0] = type_make(DT_I32, DIMS(1, rows, attrs->columns));
     return expect("a", &inputs[0], DT_I16, DIMS(1, rows, 4 * quads), error) &&
            expect("w", &inputs[1], DT_I8, DIMS(1, ceil_div(attrs->columns, PANEL), quads + 1, 4 * PANEL), error);
+}
+
+static bool infer_unpacked_gemm(const Op *op, const Type *inputs, Type *outputs, GError **error) {
+    const GemmAttrs *attrs = op->attrs;
+    const Type *a = &inputs[0];
+    if (!expect_floats(a, 3, error) || !check_columns(attrs->columns, error))
+        return false;
+    outputs[0] = type_make(DT_F32, DIMS(a->dims[0], a->dims[1], attrs->columns));
+    return (!attrs->epilogue.corrections || fail(error, "unpacked weights have no corrections")) &&
+           expect("w", &inputs[1], DT_F32, DIMS(a->dims[0], a->dims[2], attrs->columns), error) &&
+           check_epilogue(op, &attrs->epilogue, inputs, outputs, error);
 }
 
 static bool infer_gemm(const Op *op, const Type *inputs, Type *outputs, GError **error) {
@@ -119,7 +146,7 @@ static bool infer_direct_conv(const Op *op, const Type *inputs, Type *outputs, G
     int64_t groups = inputs[1].rank > 0 ? inputs[1].dims[0] : 0, channels = inputs[0].dims[4];
     if (!check_groups(groups, channels, attrs->columns, error))
         return false;
-    if (attrs->winograd && !winograd_applies(attrs, channels, groups))
+    if (attrs->winograd && !winograd_applies(&attrs->window, channels, groups))
         return fail(error, "Winograd's method does not apply to this convolution");
     int64_t depth = dims_product(DIMS(dims_product(attrs->window.kernel), channels / groups));
     return expect_panels(&inputs[1], &inputs[0], &attrs->layout,
@@ -196,14 +223,20 @@ static const Field matrix_fields[] = {FIELD(PackedMatrixAttrs, columns, INT),
                                       FIELD(PackedMatrixAttrs, depth, INT),
                                       WEIGHT_LAYOUT_FIELDS(PackedMatrixAttrs),
                                       {NULL}};
-static const Field conv_fields[] = {WINDOW_FIELDS(PackedConvAttrs),         FIELD(PackedConvAttrs, columns, INT),
-                                    FIELD(PackedConvAttrs, winograd, BOOL), EPILOGUE_FIELDS(PackedConvAttrs),
-                                    WEIGHT_LAYOUT_FIELDS(PackedConvAttrs),  {NULL}};
+static const Field conv_fields[] = {WINDOW_FIELDS(PackedConvAttrs),
+                                    FIELD(PackedConvAttrs, columns, INT),
+                                    FIELD(PackedConvAttrs, winograd, BOOL),
+                                    EPILOGUE_FIELDS(PackedConvAttrs),
+                                    WEIGHT_LAYOUT_FIELDS(PackedConvAttrs),
+                                    FIELD(PackedConvAttrs, winograd_1d, BOOL),
+                                    {NULL}};
 static const Field weight_grad_fields[] = {WINDOW_FIELDS(WeightGradAttrs),
                                            FIELD(WeightGradAttrs, groups, INT),
                                            FIELD(WeightGradAttrs, winograd, BOOL),
                                            {NULL}};
 
+const Primitive unpacked_gemm_primitive = {
+    "unpacked_gemm", sizeof(GemmAttrs), gemm_fields, 2, 4, .infer = infer_unpacked_gemm};
 const Primitive gemm_primitive = {"gemm", sizeof(GemmAttrs), gemm_fields, 2, 5, .infer = infer_gemm};
 const Primitive direct_conv_primitive = {
     "direct_conv", sizeof(PackedConvAttrs), conv_fields, 2, 5, .infer = infer_direct_conv};

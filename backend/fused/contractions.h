@@ -13,11 +13,13 @@ enum { MAX_TAPS = 1 << 20 }; // in a window that a codelet slides
 typedef struct {
     bool bias, residual;
     ScalarOp activation; // OP_COPY, OP_CLAMP between `low` and `high`, or one that epilogue_supports
-    double low, high;
-    bool wide; // y, the bias and the residual are f32 even where the product's operands are f16
+    double low, high;    // `low` is also the slope of OP_LEAKY_RELU
+    bool wide;           // y, the bias and the residual are f32 even where the product's operands are f16
     // An input between the bias and the residual holds what pairwise.h needs, for a codelet that goes pairwise. The
     // weights are then one matrix, in f32.
     bool corrections;
+    bool rescales; // the activation's result is then multiplied by `scale`, and `shift` is added
+    double scale, shift;
     bool float8; // both operands were widened from 8-bit floats, which only the cycle model cares about
 } Epilogue;
 
@@ -27,9 +29,14 @@ typedef struct {
     EPILOGUE_FIELD(Struct, bias, BOOL), EPILOGUE_FIELD(Struct, residual, BOOL),                                      \
         {"activation", FIELD_ENUM, offsetof(Struct, epilogue.activation), scalar_op_name},                           \
         EPILOGUE_FIELD(Struct, low, FLOAT), EPILOGUE_FIELD(Struct, high, FLOAT), EPILOGUE_FIELD(Struct, wide, BOOL), \
-        EPILOGUE_FIELD(Struct, corrections, BOOL), EPILOGUE_FIELD(Struct, float8, BOOL)
+        EPILOGUE_FIELD(Struct, corrections, BOOL), EPILOGUE_FIELD(Struct, float8, BOOL),                             \
+        EPILOGUE_FIELD(Struct, rescales, BOOL), EPILOGUE_FIELD(Struct, scale, FLOAT),                                \
+        EPILOGUE_FIELD(Struct, shift, FLOAT)
 
 bool epilogue_supports(ScalarOp activation);
+bool epilogue_check_activation(const Epilogue *epilogue, GError **error);
+// The reference evaluation of all that follows the sum.
+double epilogue_activate(const Epilogue *epilogue, double sum);
 
 // gemm: (a [B, M, K], w [B, panels, K, PANEL]) -> y [B, M, N]
 // The last axis of each has stride 1; all other strides are free, so a row-major matrix can stand for w.
@@ -53,10 +60,11 @@ typedef struct {
     bool winograd; // F(4x4, 3x3), where winograd_applies. The rows of w then run by channel first, and by tap within it
     Epilogue epilogue;
     WeightLayout layout; // of a direct_conv's w, as for gemm
+    bool winograd_1d;    // a direct_conv may use the method of winograd_1d.h
 } PackedConvAttrs;
 
-// Whether the window is 3x3 with unit strides and dilations, over one group of whole panels of channels.
-bool winograd_applies(const PackedConvAttrs *attrs, int64_t channels, int64_t groups);
+// Whether the window is 3x3 with unit strides and dilations, over one group of a multiple of four channels.
+bool winograd_applies(const Window *window, int64_t channels, int64_t groups);
 
 // weight_grad: (x [N, D, H, W, C], y [M, N * D' * H' * W']) -> w [M, C / groups, KD, KH, KW], where the window's
 // size is [D', H', W']. The last axes of x and y have stride 1. For a depthwise convolution y is instead
@@ -64,13 +72,19 @@ bool winograd_applies(const PackedConvAttrs *attrs, int64_t channels, int64_t gr
 typedef struct {
     Window window;
     int64_t groups;
-    bool winograd; // F(3x3, 2x2) may be used, where winograd_applies
+    bool winograd; // F(3x3, 2x2) may be used, where winograd_grad_applies
 } WeightGradAttrs;
+
+// As winograd_applies, for whole panels of channels and columns.
+bool winograd_grad_applies(const WeightGradAttrs *attrs, int64_t channels, int64_t columns);
 
 // pack_panels: w [B, N, rows...] -> [B, panels, product of rows, PANEL], with zeros after column N. No attributes.
 // For i16, w is [B, N, K] with any K, and the result is in pairs, as an integer gemm takes it.
 extern const Primitive gemm_primitive, direct_conv_primitive, depthwise_conv_primitive, weight_grad_primitive,
     pack_panels_primitive;
+
+// unpacked_gemm: a gemm in f32 whose w is [B, K, N], with a stride of 1 along K or N.
+extern const Primitive unpacked_gemm_primitive;
 
 // One matrix in panels of any format, as u8 [1, panels, panel_bytes].
 typedef struct {

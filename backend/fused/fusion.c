@@ -11,7 +11,7 @@
 
 typedef struct {
     Graph *graph;
-    bool fuse;
+    bool fuse, rescales;
     Group **groups;
     Node **sole_readers;
 } Fusion;
@@ -118,9 +118,36 @@ static bool take_into_epilogue(Group *group, Node *reader, Value *result, int co
     case OP_ADD: return take_addend(group, in[in[0] == result], column_axis);
     case OP_RELU: return take_clamp(&group->epilogue, 0, INFINITY);
     case OP_MAX: return constant_scalar(in[in[0] == result], &low) && take_clamp(&group->epilogue, low, INFINITY);
+    case OP_LEAKY_RELU:
+        if (!constant_scalar(in[1], &low))
+            return false;
+        group->epilogue = (Epilogue){.activation = op, .low = low};
+        return true;
     case OP_CLAMP:
         return constant_scalar(in[1], &low) && constant_scalar(in[2], &high) && take_clamp(&group->epilogue, low, high);
     default: group->epilogue.activation = epilogue_supports(op) ? op : OP_COPY; return epilogue_supports(op);
+    }
+}
+
+// Takes a number that multiplies or is added to the result, as networks with a learnt affine after each activation
+// have.
+static bool take_operation(Fusion *f, Members *members, ScalarOp op, double *number) {
+    Value *result = members->nodes[members->count - 1]->outputs;
+    Node *reader = f->sole_readers[result->id];
+    if (!reader || f->groups[reader->position] || !is_map(reader->outputs, op) ||
+        !constant_scalar(reader->inputs[reader->inputs[0] == result], number))
+        return false;
+    members->nodes[members->count++] = reader;
+    return true;
+}
+
+static void take_rescaling(Fusion *f, Epilogue *epilogue, Members *members) {
+    double scale, shift;
+    bool scales = take_operation(f, members, OP_MUL, &scale), shifts = take_operation(f, members, OP_ADD, &shift);
+    if (scales || shifts) {
+        epilogue->rescales = true;
+        epilogue->scale = scales ? scale : 1;
+        epilogue->shift = shifts ? shift : -0.0; // which keeps the sign of any zero
     }
 }
 
@@ -164,6 +191,8 @@ static void group_contraction(Fusion *f, Node *head) {
         result = reader->outputs;
     }
     members.count = taken;
+    if (f->rescales && group->epilogue.activation != OP_COPY)
+        take_rescaling(f, &group->epilogue, &members);
     group->epilogue.bias = group->bias != NULL;
     group->epilogue.residual = group->residual != NULL;
     finish_group(f, group, &members);
@@ -255,9 +284,9 @@ static void group_alone(Fusion *f, Node *node) {
     finish_group(f, new_group(f, GROUP_SINGLE), &(Members){{node}, 1});
 }
 
-Group **fuse_graph_except(Graph *graph, bool fuse, const bool *reserved) {
+static Group **make_groups(Graph *graph, bool fuse, bool rescales, const bool *reserved) {
     int count = (int)graph->nodes->len;
-    Fusion f = {graph, fuse, graph_alloc(graph, count * sizeof(Group *)), find_sole_readers(graph)};
+    Fusion f = {graph, fuse, rescales, graph_alloc(graph, count * sizeof(Group *)), find_sole_readers(graph)};
     for (int position = 0; reserved && position < count; position++)
         if (reserved[position])
             group_alone(&f, graph_node(graph, position));
@@ -272,5 +301,9 @@ Group **fuse_graph_except(Graph *graph, bool fuse, const bool *reserved) {
 }
 
 Group **fuse_graph(Graph *graph, bool fuse) {
-    return fuse_graph_except(graph, fuse, NULL);
+    return make_groups(graph, fuse, true, NULL);
+}
+
+Group **fuse_graph_except(Graph *graph, bool fuse, const bool *reserved) {
+    return make_groups(graph, fuse, false, reserved);
 }

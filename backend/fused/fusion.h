@@ -42,7 +42,7 @@ static inline size_t group_bytes(GroupKind kind) {
 
 // Returns each node's group, by position, in the graph's arena. Without `fuse`, each group has one node.
 Group **fuse_graph(Graph *graph, bool fuse);
-// The same, but the nodes marked in `reserved` (by position) stay GROUP_SINGLE, for a lowering's own patterns.
+// The same for tiles: no epilogue rescales, and the nodes marked in `reserved` (by position) stay GROUP_SINGLE.
 Group **fuse_graph_except(Graph *graph, bool fuse, const bool *reserved);
 
 // For each value, by id, its only reader; NULL if it has several or is a graph output. In the graph's arena.

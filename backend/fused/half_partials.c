@@ -16,8 +16,8 @@ static bool infer_half_partials(const Op *op, const Type *inputs, Type *outputs,
         return fail(error, "the columns, the channels or the run are out of range");
     if (op->input_count != 2 + epilogue->bias + epilogue->residual || epilogue->corrections)
         return fail(error, "the inputs do not match the epilogue");
-    if (epilogue->activation != OP_COPY && epilogue->activation != OP_CLAMP && !epilogue_supports(epilogue->activation))
-        return fail(error, "an epilogue cannot apply %s", scalar_op_name(epilogue->activation));
+    if (!epilogue_check_activation(epilogue, error))
+        return false;
     const int64_t *size = attrs->window.size.at;
     int64_t groups = x->dims[1], depth = dims_product(DIMS(dims_product(attrs->window.kernel), x->dims[5]));
     DType dtype = epilogue->wide ? DT_F32 : DT_F16;
@@ -62,7 +62,8 @@ static double sum_at(const HalfPartialsAttrs *attrs, const View *x, const View *
     return rounded_to_half(sum);
 }
 
-static bool evaluate_half_partials(const Op *op, const View *inputs, const View *outputs, GError **error) {
+static bool evaluate_half_partials(const Op *op, const View *inputs, const View *outputs,
+                                   G_GNUC_UNUSED GError **error) {
     const HalfPartialsAttrs *attrs = op->attrs;
     const Epilogue *epilogue = &attrs->epilogue;
     FOR_EACH_INDEX (index, outputs->type.dims, outputs->type.rank) {
@@ -71,10 +72,7 @@ static bool evaluate_half_partials(const Op *op, const View *inputs, const View 
             sum += view_load(&inputs[2], (int64_t[MAX_RANK]){index[1], index[5]}).f;
         if (epilogue->residual)
             sum += view_load(&inputs[op->input_count - 1], index).f;
-        Scalar operands[] = {{sum}, {epilogue->low}, {epilogue->high}}, result;
-        if (!scalar_op_apply(epilogue->activation, DT_F64, DT_F64, operands, &result, error))
-            return false;
-        view_store(outputs, index, result);
+        view_store(outputs, index, (Scalar){epilogue_activate(epilogue, sum)});
     }
     return true;
 }

@@ -7,8 +7,8 @@ static bool infer_sum_partials(const Op *op, const Type *inputs, Type *outputs, 
         return fail(error, "the partial sums are %s, expected some f32 or f16 matrices", type_text(&inputs[0]).text);
     if (attrs->dtype != DT_F32 && attrs->dtype != DT_F16)
         return fail(error, "the result must be f32 or f16");
-    if (epilogue->activation != OP_COPY && epilogue->activation != OP_CLAMP && !epilogue_supports(epilogue->activation))
-        return fail(error, "an epilogue cannot apply %s", scalar_op_name(epilogue->activation));
+    if (!epilogue_check_activation(epilogue, error))
+        return false;
     outputs[0] = type_make(attrs->dtype, DIMS(inputs[0].dims[1], inputs[0].dims[2]));
     Type bias = type_make(attrs->dtype, DIMS(inputs[0].dims[2]));
     if (op->input_count != 1 + epilogue->bias + epilogue->residual ||
@@ -18,7 +18,7 @@ static bool infer_sum_partials(const Op *op, const Type *inputs, Type *outputs, 
     return true;
 }
 
-static bool evaluate_sum_partials(const Op *op, const View *inputs, const View *outputs, GError **error) {
+static bool evaluate_sum_partials(const Op *op, const View *inputs, const View *outputs, G_GNUC_UNUSED GError **error) {
     const Epilogue *epilogue = &((const SumPartialsAttrs *)op->attrs)->epilogue;
     FOR_EACH_INDEX (index, outputs->type.dims, 2) {
         double sum = epilogue->bias ? view_load(&inputs[1], &index[1]).f : 0;
@@ -26,10 +26,7 @@ static bool evaluate_sum_partials(const Op *op, const View *inputs, const View *
             sum += view_load(&inputs[0], (int64_t[MAX_RANK]){part, index[0], index[1]}).f;
         if (epilogue->residual)
             sum += view_load(&inputs[op->input_count - 1], index).f;
-        Scalar operands[] = {{sum}, {epilogue->low}, {epilogue->high}}, result;
-        if (!scalar_op_apply(epilogue->activation, DT_F64, DT_F64, operands, &result, error))
-            return false;
-        view_store(outputs, index, result);
+        view_store(outputs, index, (Scalar){epilogue_activate(epilogue, sum)});
     }
     return true;
 }

@@ -93,8 +93,8 @@ static bool describe_stage(Specialisation *s, const Step *step, int pixel_axis) 
         return false;
     const Window *window = s->axis > 0 ? local_window(s->kernel) : NULL;
     int at = window_axis(s);
-    bool winograd =
-        s->kernel->op.primitive == &direct_conv_primitive && ((const PackedConvAttrs *)s->kernel->op.attrs)->winograd;
+    const PackedConvAttrs *conv = s->kernel->op.primitive == &direct_conv_primitive ? s->kernel->op.attrs : NULL;
+    bool winograd = conv && (conv->winograd || conv->winograd_1d);
     s->rows = y->type.dims[s->axis];
     s->input_rows = s->kernel->operands[0].type.dims[s->axis];
     s->stride = window ? window->strides.at[at] : 1;

@@ -3,11 +3,14 @@
 #include "ir/ops/window.h"
 
 #include "backend/codelets/taps.h"
+#include "backend/fused/winograd_1d.h"
 #include "backend/host/lowering.h"
 #include "ir/graph.h"
 
 // With fewer channels than this, one tap is too short a run for a matrix product.
 enum { FEW_CHANNELS = 12 };
+// So few columns are better taken as dot products than by either of Winograd's methods.
+enum { MOST_DOTTED_COLUMNS = 4 };
 
 typedef struct {
     Operand x;       // [N, D, H, W, C]
@@ -18,7 +21,7 @@ typedef struct {
 
     // Set by choose_method.
     const Primitive *primitive;
-    bool winograd;
+    bool winograd, winograd_1d;
     Panels packed;
 } Conv;
 
@@ -69,13 +72,21 @@ static Operand merge_columns(Lowering *l, Operand x, Window *window) {
     return padded;
 }
 
-// In cycles for each pair of input and output channels. Winograd's method pays for transforming the weights, and for
-// each tile's inputs and outputs; its products run a little slower than a direct convolution's.
+// In cycles for each input channel. Winograd's method pays for transforming the weights, and for each tile's inputs and
+// outputs; its products run a little slower than a direct convolution's, and fill whole panels.
 static bool winograd_is_faster(const Type *y, int64_t channels) {
     double images = (double)(y->dims[0] * y->dims[1]), pixels = images * (double)(y->dims[2] * y->dims[3]);
     double tiles = images * (double)(ceil_div(y->dims[2], 4) * ceil_div(y->dims[3], 4));
-    double winograd = 7 + tiles * (36 * 1.2 / 16 + 18.0 / (double)y->dims[4] + 14.0 / (double)channels);
-    return winograd < pixels * 9 / 16;
+    double winograd =
+        (7 + tiles * (36 * 1.2 / 16 + 14.0 / (double)channels)) * (double)round_up(y->dims[4], PANEL) + tiles * 18;
+    return y->dims[4] > MOST_DOTTED_COLUMNS && winograd < pixels * 9 / 16 * (double)round_up(y->dims[4], PANEL / 2);
+}
+
+static bool winograd_1d_is_faster(const Lowering *l, const Conv *c) {
+    const int64_t *x = c->x.view.type.dims, *w = c->weights.operand.view.type.dims;
+    bool takes_dots = w[0] == 1 && w[1] <= MOST_DOTTED_COLUMNS;
+    return l->options->fuse && !c->exact && !takes_dots &&
+           winograd_1d_gain(&c->window, x[0], x[4] / w[0], w[1]) >= LEAST_WINOGRAD_1D_GAIN;
 }
 
 static void choose_method(Lowering *l, Conv *c) {
@@ -89,19 +100,20 @@ static void choose_method(Lowering *l, Conv *c) {
         return;
     }
     c->primitive = &direct_conv_primitive;
-    c->winograd = l->options->fuse && !c->exact &&
-                  winograd_applies(&(PackedConvAttrs){c->window, columns}, channels, groups) &&
+    c->winograd = l->options->fuse && !c->exact && winograd_applies(&c->window, channels, groups) &&
                   winograd_is_faster(&c->tail.y.view.type, channels);
     if (c->winograd)
         *w = view_transposed(w, DIMS(0, 1, 5, 2, 3, 4));
+    c->winograd_1d = !c->winograd && winograd_1d_is_faster(l, c);
     c->packed = packed_weights(l, c->weights);
     // A pairwise matmul gathers each window into one run, which is repaid only over more than a few panels.
-    if (!c->winograd && !c->exact && (dims_product(c->window.kernel) == 1 || columns > 4 * PANEL))
+    if (!c->winograd && !c->winograd_1d && !c->exact && (dims_product(c->window.kernel) == 1 || columns > 4 * PANEL))
         offer_pairwise(l, &c->packed, type_count(&c->tail.y.view.type) / columns, &c->tail);
 }
 
 static void add_conv(Lowering *l, const Conv *c) {
-    PackedConvAttrs attrs = {c->window, c->tail.y.view.type.dims[4], c->winograd, c->tail.epilogue, c->packed.layout};
+    PackedConvAttrs attrs = {
+        c->window, c->tail.y.view.type.dims[4], c->winograd, c->tail.epilogue, c->packed.layout, c->winograd_1d};
     if (!l->error)
         add_contraction(l, c->primitive, &attrs, c->x, c->packed.operand, &c->tail);
 }
@@ -113,8 +125,7 @@ static EpilogueOperands epilogue_as_pixels(EpilogueOperands tail) {
     return tail;
 }
 
-static Operand image_for(Lowering *l, Value *value, Window *window, int64_t groups) {
-    Operand x = pixels_of(l, value);
+static Operand image_for(Lowering *l, Operand x, Window *window, int64_t groups) {
     return should_merge_columns(&x, window, groups) ? merge_columns(l, x, window) : contiguous_along(l, x, -1);
 }
 
@@ -124,7 +135,8 @@ void lower_conv(Lowering *l, const Group *group) {
     Conv c = {.weights = grouped_weights(l, node->inputs[1], attrs->groups),
               .window = window_in_3d(&attrs->window),
               .exact = node->exact};
-    c.x = image_for(l, node->inputs[0], &c.window, attrs->groups);
+    c.x = pixels_of(l, node->inputs[0]);
+    c.x = winograd_1d_is_faster(l, &c) ? contiguous_along(l, c.x, -1) : image_for(l, c.x, &c.window, attrs->groups);
     EpilogueOperands tail = begin_contraction(l, group, 1, (BufferId[]){c.x.buffer, c.x.buffer});
     c.tail = epilogue_as_pixels(tail);
     choose_method(l, &c);
@@ -205,10 +217,9 @@ void lower_conv_weight_grad(Lowering *l, const Group *group) {
     grad.window.size = type_spatial_dims(&node->inputs[1]->type);
     grad.window = window_in_3d(&grad.window);
     Dims kernel = grad.window.kernel;
-    Operand x = image_for(l, node->inputs[0], &grad.window, attrs->groups);
+    Operand x = image_for(l, pixels_of(l, node->inputs[0]), &grad.window, attrs->groups);
     int64_t columns = y.view.type.dims[4], channels = dim_of(node->outputs, 1);
-    grad.winograd = l->options->fuse &&
-                    winograd_applies(&(PackedConvAttrs){grad.window, columns}, channels, attrs->groups) &&
+    grad.winograd = l->options->fuse && winograd_grad_applies(&grad, channels, columns) &&
                     winograd_repays(y.view.type.dims[0], grad.window.size, columns, channels);
     if (attrs->groups == 1 || attrs->groups != columns || channels != 1) {
         int64_t pixels = dims_product(dims_range(type_dims(&y.view.type), 0, 4));

@@ -8,3 +8,7 @@ Program *host_lower(Graph *graph, const Device *device, const LowerOptions *opti
 Machine *host_load(Program *program, ThreadPool *pool, const MachineOptions *options, GError **error);
 bool host_run(Machine *machine, void *const *inputs, void *const *outputs, double *step_seconds, GError **error);
 void host_unload(Machine *loaded);
+
+// How many parts each step has when its work is cut for so many threads. The steps of a banded run each have that
+// run's. Free it with g_free.
+int *host_count_parts(const Program *program, int threads);

@@ -38,6 +38,21 @@ static Batched split_batch(Operand operand, int matrix_rank) {
     return split;
 }
 
+// Microtiles could read such a matrix as it lies only if its rows are whole panels. Even then they take a narrow strip
+// of each row, which wastes the memory's time unless there is work to fill it.
+static bool should_stream(const Weights *w, int64_t rows) {
+    enum { STREAMED_ROWS = 3, WIDEST_STRIP = 4 * PANEL, CACHED_FLOATS = 16 << 10 };
+    const View *view = &w->operand.view;
+    int last = view->type.rank - 1;
+    int64_t depth = view->type.dims[last - 1], columns = view->type.dims[last];
+    if (w->constant || view->type.dtype != DT_F32 || type_count(&view->type) == 0 || rows > FEW_ROWS || columns == 1)
+        return false;
+    if (view->strides[last] != 1)
+        return view->strides[last - 1] == 1 && depth >= PANEL;
+    return rows <= STREAMED_ROWS &&
+           (columns % PANEL != 0 || (columns > WIDEST_STRIP && depth * columns > CACHED_FLOATS));
+}
+
 // [batch..., K, N] in panels. A matrix that the batch repeats is packed once. Leaves in `panels` what it packed,
 // if anything.
 static Batched right_operand(Lowering *l, Weights w, int64_t rows, Panels *panels) {
@@ -82,7 +97,8 @@ static Operand in_pairs(Lowering *l, Operand a) {
 }
 
 // gemm has one batch axis. If the operands' batches cannot be merged into one, there is a vertex for each of the rest.
-static void add_gemms(Lowering *l, Batched a, Batched w, const Panels *panels, EpilogueOperands tail) {
+static void add_gemms(Lowering *l, const Primitive *primitive, Batched a, Batched w, const Panels *panels,
+                      EpilogueOperands tail) {
     Batched all[] = {split_batch(tail.y, 2), a, w, split_batch(tail.epilogue.residual ? tail.residual : tail.y, 2)};
     View batches[G_N_ELEMENTS(all)];
     for (size_t i = 0; i < G_N_ELEMENTS(all); i++)
@@ -104,13 +120,18 @@ static void add_gemms(Lowering *l, Batched a, Batched w, const Panels *panels, E
         }
         tail.y = operands[0];
         tail.residual = operands[3];
-        add_contraction(l, &gemm_primitive, &attrs, operands[1], operands[2], &tail);
+        add_contraction(l, primitive, &attrs, operands[1], operands[2], &tail);
     }
 }
 
 // Whether to compute the transposed product, y' = w' a': when y is wanted with its rows contiguous, or is one column.
-static bool should_swap(const Group *group) {
+// One column is better left to dot products if the rows of a change from run to run, and are contiguous.
+static bool should_swap(Lowering *l, const Group *group) {
     const Value *y = group->last->outputs;
+    const Operand *a = l->operands[group->head->inputs[0]->id];
+    if (dim_of(group->head->outputs, -1) == 1 && a && !group->head->inputs[0]->is_constant &&
+        is_contiguous(&a->view, -1) && dim_of(group->head->inputs[0], -1) >= PANEL)
+        return false;
     View wanted = view_ordered(&y->type, y->order, NULL);
     return !group->bias && !group->residual && type_same_shape(&y->type, &group->head->outputs->type) &&
            dim_of(y, -2) > 1 && is_contiguous(&wanted, -2) &&
@@ -119,7 +140,7 @@ static bool should_swap(const Group *group) {
 
 void lower_matmul(Lowering *l, const Group *group) {
     const Node *node = group->head;
-    bool pairs = ((const MatmulAttrs *)node->op.attrs)->widen, swap = should_swap(group);
+    bool pairs = ((const MatmulAttrs *)node->op.attrs)->widen, swap = should_swap(l, group);
     Operand a = operand_for(l, node->inputs[swap]);
     Weights w = weights_of(l, node->inputs[!swap]);
     if (swap) {
@@ -129,7 +150,8 @@ void lower_matmul(Lowering *l, const Group *group) {
     a = pairs ? in_pairs(l, a) : contiguous_along(l, converted(l, a, DT_F32), -1);
     int64_t rows = a.view.type.dims[a.view.type.rank - 2];
     Panels panels = {0};
-    Batched right = right_operand(l, w, rows, &panels);
+    bool streams = should_stream(&w, rows);
+    Batched right = streams ? split_batch(w.operand, 2) : right_operand(l, w, rows, &panels);
     if (l->error)
         return;
     EpilogueOperands tail = begin_contraction(l, group, swap ? -2 : -1, (BufferId[]){a.buffer, right.matrix.buffer}),
@@ -138,7 +160,7 @@ void lower_matmul(Lowering *l, const Group *group) {
     if (type_count(&right.batch.type) == 1 && !node->exact && !panels.byte_activations)
         offer_pairwise(l, &panels, rows, &oriented);
     begin_step(l, node_flops(node));
-    add_gemms(l, split_batch(a, 2), right, &panels, oriented);
+    add_gemms(l, streams ? &unpacked_gemm_primitive : &gemm_primitive, split_batch(a, 2), right, &panels, oriented);
     end_contraction(l, group, &tail);
 }
 

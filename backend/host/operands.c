@@ -14,6 +14,19 @@ void set_operand(Lowering *l, Operand **table, const Value *value, Operand opera
     *table[value->id] = operand;
 }
 
+// A reshape that strides cannot express is a copy, which goes straight to the value's destination if it can.
+static Operand reshaped_value(Lowering *l, Operand source, const Value *value) {
+    const Operand *destination = l->destinations[value->id];
+    View dense = view_dense(&value->type, NULL);
+    Operand target = destination ? *destination : source;
+    if (!destination || !same_innermost(&target.view, &dense) ||
+        !view_reshape(&target.view, type_dims(&source.view.type)))
+        return reshaped_operand(l, source, dims_of(value));
+    begin_helper_step(l, "copy");
+    add_conversion(l, source, target);
+    return *destination;
+}
+
 // Constants, and views of them, wait until they are asked for: a product never asks, and packs them instead.
 Operand operand_for(Lowering *l, Value *value) {
     if (l->operands[value->id])
@@ -27,7 +40,7 @@ Operand operand_for(Lowering *l, Value *value) {
     for (guint i = views->len; i-- > 0;) {
         const Value *view = g_ptr_array_index(views, i);
         if (!view->node->op.primitive->restride(&view->node->op, &operand.view, &operand.offset))
-            operand = reshaped_operand(l, operand, dims_of(view));
+            operand = reshaped_value(l, operand, view);
         set_operand(l, l->operands, view, operand);
     }
     return operand;

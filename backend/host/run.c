@@ -1,10 +1,11 @@
 // Runs a program on the host. Loading plans every kernel, resolves every address to a pointer, and flattens each
-// step into a list of tasks for the threads to claim.
+// step into a list of tasks for the threads to claim. The work is cut again if the pool's width changes.
 #include "backend/host/host.h"
 
 #include "backend/codelets/codelet.h"
+#include "backend/crowding.h"
 #include "backend/host/bands.h"
-#include "backend/threads.h"
+#include "backend/projection.h"
 
 // A step whose vertices are each in one part, and write less than this in all, is not worth waking threads for.
 enum { SMALL_STEP_BYTES = 32 << 10 };
@@ -28,22 +29,28 @@ typedef struct {
     guint end;
 } BandedRun;
 
+// The program's work, cut for some number of threads.
+typedef struct {
+    int threads;
+    GArray *prepared_kernels; // PreparedKernel, by kernel
+    GArray *tasks;            // Task
+    Job *jobs;                // by step
+    GArray *banded_runs;      // BandedRun, by step
+    int64_t scratch_bytes;    // for each thread
+} Division;
+
 typedef struct {
     Machine base;
     Program *program;
     ThreadPool *pool;
     const Cancellation *cancellation;
 
-    GArray *prepared_kernels; // PreparedKernel, by kernel
-    GArray *tasks;            // Task
-    Job *jobs;                // by step
-    BandedRun *banded_runs;   // by step
-    char **memories;          // the start of each memory
-    char **pointers;          // program->addresses, resolved
-    GArray *port_entries;     // guint: which of those lie in an input or output
+    Division *division, *last_division; // a crowded pool goes back and forth between two widths
+    char **memories;                    // the start of each memory
+    char **pointers;                    // program->addresses, resolved
+    GArray *port_entries;               // guint: which of those lie in an input or output
     Worker *workers;
     WorkingMemory own_memory, *memory;
-    int64_t scratch_bytes; // for each thread
 } HostMachine;
 
 static char *resolve(const HostMachine *machine, Address address) {
@@ -67,12 +74,15 @@ void working_memory_trim(WorkingMemory *memory, int64_t kept) {
     memory->needed = 0;
 }
 
-// A block grows by a good step, since each new one has to be faulted in.
+// A block grows by a good step, since each new one has to be faulted in. A huge page does that sooner than a quarter as
+// much memory in small ones.
 static char *block_of_at_least(GBytes **block, int64_t size, GError **error) {
+    enum { HUGE_PAGE = 2 << 20 };
     int64_t old_size = block_size(*block);
     if (old_size < size) {
         g_bytes_unref(*block);
-        *block = bytes_allocate_dense(MAX(size + 1, old_size + old_size / 2), error);
+        size = MAX(size + 1, old_size + old_size / 2);
+        *block = bytes_allocate_dense(size % HUGE_PAGE < HUGE_PAGE / 4 ? size : round_up(size, HUGE_PAGE), error);
     }
     return *block ? (char *)g_bytes_get_data(*block, NULL) : NULL;
 }
@@ -81,15 +91,15 @@ static char *block_of_at_least(GBytes **block, int64_t size, GError **error) {
 static bool attach_memory(HostMachine *machine, GError **error) {
     const Program *program = machine->program;
     WorkingMemory *memory = machine->memory;
-    int threads = thread_pool_size(machine->pool);
-    int64_t arena_bytes = g_array_index(program->tile_bytes, int64_t, 0);
+    int threads = thread_pool_most(machine->pool);
+    int64_t arena_bytes = g_array_index(program->tile_bytes, int64_t, 0), each = machine->division->scratch_bytes;
     char *arena = block_of_at_least(&memory->arena, arena_bytes, error);
-    char *scratch = arena ? block_of_at_least(&memory->scratch, machine->scratch_bytes * threads, error) : NULL;
+    char *scratch = arena ? block_of_at_least(&memory->scratch, each * threads, error) : NULL;
     if (!scratch)
         return false;
-    memory->needed = MAX(memory->needed, arena_bytes + machine->scratch_bytes * threads);
+    memory->needed = MAX(memory->needed, arena_bytes + each * threads);
     for (int i = 0; i < threads; i++)
-        machine->workers[i].scratch = scratch + i * machine->scratch_bytes;
+        machine->workers[i].scratch = scratch + i * each;
     if (arena == machine->memories[0])
         return true;
     machine->memories[0] = arena;
@@ -98,38 +108,31 @@ static bool attach_memory(HostMachine *machine, GError **error) {
     return true;
 }
 
-// Both of these raise `scratch` to what a thread needs.
-static bool prepare_kernels(HostMachine *machine, int64_t *scratch, GError **error) {
-    const GArray *kernels = machine->program->kernels;
-    g_array_set_size(machine->prepared_kernels, kernels->len);
+static bool prepare_kernels(Division *division, const GArray *kernels, GError **error) {
+    g_array_set_size(division->prepared_kernels, kernels->len);
     for (guint i = 0; i < kernels->len; i++) {
-        PreparedKernel *prepared = &g_array_index(machine->prepared_kernels, PreparedKernel, i);
-        if (!prepare_kernel(&g_array_index(kernels, Kernel, i), thread_pool_size(machine->pool), prepared, error))
+        PreparedKernel *prepared = &g_array_index(division->prepared_kernels, PreparedKernel, i);
+        if (!prepare_kernel(&g_array_index(kernels, Kernel, i), division->threads, prepared, error))
             return false;
-        *scratch = MAX(*scratch, round_up((int64_t)prepared->scratch_bytes, 64));
+        division->scratch_bytes = MAX(division->scratch_bytes, round_up((int64_t)prepared->scratch_bytes, 64));
     }
     return true;
 }
 
-static void prepare_banded_runs(HostMachine *machine, int64_t *scratch) {
-    const Program *program = machine->program;
-    machine->banded_runs = g_new0(BandedRun, program->steps->len + 1);
+static BandedRun *banded_run_at(const Division *division, guint step) {
+    return &g_array_index(division->banded_runs, BandedRun, step);
+}
+
+static void prepare_banded_runs(Division *division, const Program *program) {
+    g_array_set_size(division->banded_runs, program->steps->len + 1);
     for (guint first = 0, end = 1; end <= program->steps->len; end++) {
         if (program_step(program, end - 1)->feeds_next)
             continue;
-        Bands *bands = end - first > 1 ? bands_new(program, first, end, thread_pool_size(machine->pool)) : NULL;
-        machine->banded_runs[first] = (BandedRun){bands, end};
-        *scratch = MAX(*scratch, bands ? bands_scratch_bytes(bands) : 0);
+        Bands *bands = end - first > 1 ? bands_new(program, first, end, division->threads) : NULL;
+        *banded_run_at(division, first) = (BandedRun){bands, end};
+        division->scratch_bytes = MAX(division->scratch_bytes, bands ? bands_scratch_bytes(bands) : 0);
         first = end;
     }
-}
-
-static bool prepare_work(HostMachine *machine, GError **error) {
-    if (!prepare_kernels(machine, &machine->scratch_bytes, error))
-        return false;
-    prepare_banded_runs(machine, &machine->scratch_bytes);
-    machine->workers = g_new0(Worker, thread_pool_size(machine->pool));
-    return true;
 }
 
 static void list_memories(HostMachine *machine) {
@@ -145,32 +148,89 @@ static void list_memories(HostMachine *machine) {
     }
 }
 
-static Job list_tasks(HostMachine *machine, const Step *step) {
+static Job list_tasks(Division *division, const HostMachine *machine, const Step *step) {
     Job job = {.workers = machine->workers};
     int64_t bytes = 0;
     for (uint32_t i = 0; i < step->count; i++) {
         const Vertex *vertex = &g_array_index(machine->program->vertices, Vertex, step->first + i);
-        const PreparedKernel *prepared = &g_array_index(machine->prepared_kernels, PreparedKernel, vertex->kernel);
+        const PreparedKernel *prepared = &g_array_index(division->prepared_kernels, PreparedKernel, vertex->kernel);
         for (int part = 0; part < prepared->parts; part++, job.count++)
-            g_array_append_vals(machine->tasks, &(Task){prepared, machine->pointers + vertex->first_address, part}, 1);
+            g_array_append_vals(division->tasks, &(Task){prepared, machine->pointers + vertex->first_address, part}, 1);
         bytes += type_bytes(&prepared->kernel->operands[kernel_operand_count(prepared->kernel) - 1].type);
         job.parallel |= prepared->parts > 1 || bytes >= SMALL_STEP_BYTES;
     }
     return job;
 }
 
-static bool list_jobs(HostMachine *machine, GError **error) {
+static bool list_jobs(Division *division, const HostMachine *machine, GError **error) {
     const GArray *steps = machine->program->steps;
-    machine->jobs = g_new0(Job, steps->len + 1);
+    division->jobs = g_new0(Job, steps->len + 1);
     for (guint i = 0; i < steps->len; i++) {
         const Step *step = &g_array_index(steps, Step, i);
         if (step->kind == STEP_EXCHANGE)
             return fail(error, "step %u is an exchange, which the host does not have", i);
         if (step->kind == STEP_COMPUTE)
-            machine->jobs[i] = list_tasks(machine, step);
+            division->jobs[i] = list_tasks(division, machine, step);
     }
-    for (guint i = 0, first = 0; i < steps->len && machine->tasks->len > 0; first += machine->jobs[i++].count)
-        machine->jobs[i].tasks = &g_array_index(machine->tasks, Task, first);
+    for (guint i = 0, first = 0; i < steps->len && division->tasks->len > 0; first += division->jobs[i++].count)
+        division->jobs[i].tasks = &g_array_index(division->tasks, Task, first);
+    return true;
+}
+
+static void division_free(Division *division) {
+    g_array_unref(division->prepared_kernels);
+    g_array_unref(division->tasks);
+    g_free(division->jobs);
+    for (guint i = 0; i < division->banded_runs->len; i++)
+        bands_free(banded_run_at(division, i)->bands);
+    g_array_unref(division->banded_runs);
+    g_free(division);
+}
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Division, division_free)
+
+static Division *division_new(const Program *program, int threads, GError **error) {
+    g_autoptr(Division) division = g_new(Division, 1);
+    *division = (Division){.threads = threads,
+                           .prepared_kernels = g_array_new(false, true, sizeof(PreparedKernel)),
+                           .tasks = g_array_new(false, false, sizeof(Task)),
+                           .banded_runs = g_array_new(false, true, sizeof(BandedRun))};
+    g_array_set_clear_func(division->prepared_kernels, (GDestroyNotify)prepared_kernel_clear);
+    if (!prepare_kernels(division, program->kernels, error))
+        return NULL;
+    prepare_banded_runs(division, program);
+    return g_steal_pointer(&division);
+}
+
+int *host_count_parts(const Program *program, int threads) {
+    g_autoptr(Division) division = division_new(program, threads, NULL);
+    int *parts = g_new0(int, program->steps->len + 1);
+    const BandedRun *banded = NULL;
+    for (guint i = 0; division && i < program->steps->len; i++) {
+        const Step *step = program_step(program, i);
+        banded = banded && i < banded->end ? banded : banded_run_at(division, i);
+        if (banded->bands)
+            parts[i] = bands_parts(banded->bands);
+        for (uint32_t at = 0; !banded->bands && step->kind == STEP_COMPUTE && at < step->count; at++) {
+            const Vertex *vertex = program_vertex(program, step->first + at);
+            parts[i] += g_array_index(division->prepared_kernels, PreparedKernel, vertex->kernel).parts;
+        }
+    }
+    return parts;
+}
+
+// Parts for many threads repeat some work, which fewer would only pay for.
+static bool divide_work(HostMachine *machine, GError **error) {
+    int threads = thread_pool_width(machine->pool);
+    if (machine->division && machine->division->threads == threads)
+        return true;
+    g_autoptr(Division) division = g_steal_pointer(&machine->last_division);
+    if (!division || division->threads != threads) {
+        g_clear_pointer(&division, division_free);
+        if (!(division = division_new(machine->program, threads, error)) || !list_jobs(division, machine, error))
+            return false;
+    }
+    machine->last_division = machine->division;
+    machine->division = g_steal_pointer(&division);
     return true;
 }
 
@@ -181,25 +241,19 @@ Machine *host_load(Program *program, ThreadPool *pool, const MachineOptions *opt
     machine->program = program_ref(program);
     machine->pool = pool;
     machine->cancellation = options ? options->cancellation : NULL;
-    machine->prepared_kernels = g_array_new(false, true, sizeof(PreparedKernel));
-    g_array_set_clear_func(machine->prepared_kernels, (GDestroyNotify)prepared_kernel_clear);
-    machine->tasks = g_array_new(false, false, sizeof(Task));
+    machine->workers = g_new0(Worker, thread_pool_size(pool));
     machine->port_entries = g_array_new(false, false, sizeof(guint));
     machine->memory = options && options->memory ? options->memory : &machine->own_memory;
     list_memories(machine);
-    bool ready = prepare_work(machine, error) && list_jobs(machine, error) && attach_memory(machine, error);
+    bool ready = divide_work(machine, error) && attach_memory(machine, error);
     return ready ? g_steal_pointer(&loaded) : NULL;
 }
 
 void host_unload(Machine *loaded) {
     HostMachine *machine = (HostMachine *)loaded;
-    g_array_unref(machine->prepared_kernels);
-    g_array_unref(machine->tasks);
+    g_clear_pointer(&machine->division, division_free);
+    g_clear_pointer(&machine->last_division, division_free);
     g_array_unref(machine->port_entries);
-    g_free(machine->jobs);
-    for (guint i = 0; machine->banded_runs && i < machine->program->steps->len; i++)
-        bands_free(machine->banded_runs[i].bands);
-    g_free(machine->banded_runs);
     g_free(machine->memories);
     g_free(machine->pointers);
     g_free(machine->workers);
@@ -234,11 +288,18 @@ static bool collect_errors(HostMachine *machine, int workers, const Step *step, 
     return !failed;
 }
 
+// The workers share cache lines, so a step that other threads join writes nothing to them.
 static bool run_job(HostMachine *machine, Job *job, const Step *step, GError **error) {
-    machine->workers->pool = job->count == 1 ? machine->pool : NULL;
+    if (job->count == 1) {
+        Worker alone = *machine->workers;
+        alone.pool = machine->pool;
+        thread_pool_run(machine->pool, 1, run_task, &(Job){job->tasks, &alone});
+        bool failed = false;
+        take_step_error(&alone, step, &failed, error);
+        return !failed;
+    }
     thread_pool_run(job->parallel ? machine->pool : NULL, job->count, run_task, job);
-    machine->workers->pool = NULL;
-    return collect_errors(machine, job->parallel ? thread_pool_size(machine->pool) : 1, step, error);
+    return collect_errors(machine, job->parallel ? thread_pool_most(machine->pool) : 1, step, error);
 }
 
 typedef struct {
@@ -254,22 +315,22 @@ static void run_bands(void *data, int part, int thread) {
 
 // The steps share the time as they do in the first part.
 static bool run_in_bands(HostMachine *machine, guint first, double *step_seconds, GError **error) {
-    const BandedRun *banded = &machine->banded_runs[first];
-    double shares[MOST_BANDED_STEPS] = {0}, start = step_seconds ? seconds_now() : 0, sum = 0;
+    const BandedRun *banded = banded_run_at(machine->division, first);
+    double shares[MOST_BANDED_STEPS] = {0}, start = step_seconds ? thread_pool_clock(machine->pool) : 0, sum = 0;
     thread_pool_run(machine->pool, bands_parts(banded->bands), run_bands,
                     &(BandedCall){machine, banded->bands, step_seconds ? shares : NULL});
     for (guint i = first; i < banded->end; i++)
         sum += shares[i - first];
-    double elapsed = step_seconds ? seconds_now() - start : 0;
+    double elapsed = step_seconds ? thread_pool_clock(machine->pool) - start : 0;
     for (guint i = first; sum > 0 && i < banded->end; i++)
         step_seconds[i] += elapsed * shares[i - first] / sum;
-    return collect_errors(machine, thread_pool_size(machine->pool), program_step(machine->program, first), error);
+    return collect_errors(machine, thread_pool_most(machine->pool), program_step(machine->program, first), error);
 }
 
 bool host_run(Machine *loaded, void *const *inputs, void *const *outputs, double *step_seconds, GError **error) {
     HostMachine *machine = (HostMachine *)loaded;
     loaded->steps_reached = 0;
-    if (!attach_memory(machine, error))
+    if (!divide_work(machine, error) || !attach_memory(machine, error))
         return false;
     bind_ports(machine, inputs, outputs);
     const GArray *steps = machine->program->steps;
@@ -279,22 +340,22 @@ bool host_run(Machine *loaded, void *const *inputs, void *const *outputs, double
         const Step *step = &g_array_index(steps, Step, index);
         if (!check_not_cancelled(machine->cancellation, error))
             return false;
-        loaded->steps_reached =
-            MAX(loaded->steps_reached, machine->banded_runs[index].bands ? machine->banded_runs[index].end : next);
-        if (machine->banded_runs[index].bands) {
-            next = machine->banded_runs[index].end;
+        const BandedRun *banded = banded_run_at(machine->division, index);
+        loaded->steps_reached = MAX(loaded->steps_reached, banded->bands ? banded->end : next);
+        if (banded->bands) {
+            next = banded->end;
             if (!run_in_bands(machine, index, step_seconds, error))
                 return false;
             continue;
         }
-        double start = step_seconds ? seconds_now() : 0;
+        double start = step_seconds ? thread_pool_clock(machine->pool) : 0;
         if (step->kind == STEP_JUMP && (step->count == 0 || !*resolve(machine, step->condition)) &&
             !take_jump(&loops, machine->program, index, &next, error))
             return false;
-        if (step->kind == STEP_COMPUTE && !run_job(machine, &machine->jobs[index], step, error))
+        if (step->kind == STEP_COMPUTE && !run_job(machine, &machine->division->jobs[index], step, error))
             return false;
         if (step_seconds)
-            step_seconds[index] += seconds_now() - start;
+            step_seconds[index] += thread_pool_clock(machine->pool) - start;
     }
     return true;
 }

@@ -10,10 +10,10 @@
 #include <string.h>
 
 static const Primitive *const fused_primitives[] = {
-    &byte_conv_primitive,     &pack_quads_primitive,     &chain_primitive,       &gemm_primitive,
-    &direct_conv_primitive,   &depthwise_conv_primitive, &pack_panels_primitive, &weight_grad_primitive,
-    &routed_gemm_primitive,   &sum_partials_primitive,   &put_row_primitive,     &packed_recurrence_primitive,
-    &gather_packed_primitive, &unpack_panels_primitive,
+    &byte_conv_primitive,     &pack_quads_primitive,     &chain_primitive,         &gemm_primitive,
+    &direct_conv_primitive,   &depthwise_conv_primitive, &pack_panels_primitive,   &weight_grad_primitive,
+    &routed_gemm_primitive,   &sum_partials_primitive,   &put_row_primitive,       &packed_recurrence_primitive,
+    &gather_packed_primitive, &unpack_panels_primitive,  &unpacked_gemm_primitive,
 };
 
 const Primitive *kernel_primitive_named(const char *name) {

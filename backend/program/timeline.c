@@ -103,9 +103,11 @@ static StepCost run_clocks(const Program *program, const GArray *spans) {
     g_autofree int64_t *stream_free = g_new0(int64_t, program->steps->len + 1);
     Clocks clocks = {.stream_free = stream_free};
     for (int64_t beat = 0; beat <= (int64_t)repetition->period * repetition->laps; beat++) {
-        for (const Span *span = (Span *)spans->data; span < (Span *)spans->data + spans->len; span++)
+        for (guint at = 0; at < spans->len; at++) {
+            const Span *span = &g_array_index(spans, Span, at);
             if (cadence_count(&span->cadence, repetition->period, repetition->laps, beat) >= 0)
                 run_span(&clocks, span);
+        }
         run_span(&clocks, &(Span){.chips = all});
     }
     FOR_EACH_CHIP(chip, all)

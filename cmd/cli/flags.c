@@ -70,7 +70,7 @@ const FlagGroup run_time_flags = {
     "Run-time flags",
     (const Flag[]){
         OPTION("plugin", "FILE", "load custom ops from a shared library, to compile and again to run"),
-        OPTION("threads", "N", "how many threads work (default: the cores that the process may use)"),
+        OPTION("threads", "N", "how many threads work, given free cores (default: the cores that the process may use)"),
         OPTION("cache-mb", "N",
                "the memory kept for the programs of earlier shapes (default: 64 on the host, 256 on tiles)"),
         OPTION("seed", "N", "the seed of random ops (default: 0)"),

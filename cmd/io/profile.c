@@ -2,6 +2,8 @@
 #include "cmd/io/runner.h"
 
 #include "backend/codelets/codelet.h"
+#include "backend/crowding.h"
+#include "backend/host/host.h"
 #include "backend/program/machine.h"
 #include "cmd/cli/terminal.h"
 #include "ir/support/files.h"
@@ -15,8 +17,8 @@ const FlagGroup profile_flags = {
     "Profiling",
     (const Flag[]){
         {"profile", 0, FLAG_SWITCH, &print_profile, NULL,
-         "print a warm run's time by kind of op, its ten dearest steps, and then each step with its GFLOP/s, codelet "
-         "and ONNX nodes"},
+         "print a warm run's time by kind of op, its ten dearest steps, and then each step with its GFLOP/s, "
+         "codelet, parts for the threads, and ONNX nodes"},
         {"trace", 0, FLAG_TEXT, &trace_path, "FILE", "write those steps as a trace that Perfetto opens"},
         {NULL},
     },
@@ -60,6 +62,7 @@ static bool measure(Runner *runner, double seconds, GArray *times, GError **erro
 typedef struct {
     const char *name, *kind, *codelets, *origin;
     double seconds, flops;
+    int parts;            // of a step; on tiles, its vertices or copies
     int steps, fallbacks; // the second counts steps with a kernel that runs by the reference evaluation
 } Row;
 
@@ -132,17 +135,22 @@ static Profile profile_of(const GArray *times, int threads) {
                        .kinds = g_array_new(FALSE, FALSE, sizeof(Row)),
                        .peak = isa_peak_gflops() * threads};
     g_autofree int64_t *runs = NULL; // a step's time is that of all its rounds
+    g_autofree int *parts = NULL;
     for (guint i = 0; i < times->len; i++) {
         const StepTime *time = time_at(times, i);
         if (i == 0 || time->program != time[-1].program) {
             g_free(runs);
             runs = count_step_runs(time->program, NULL);
+            g_free(parts);
+            parts = time->program->device.target->tiled ? NULL : host_count_parts(time->program, threads);
         }
+        int64_t index = time->step - program_step(time->program, 0);
         Row row = {.name = printable(time->step->name),
                    .kind = kind_of(time->step),
                    .origin = printable(time->step->origin),
                    .seconds = time->seconds,
-                   .flops = time->step->flops * (double)runs[time->step - program_step(time->program, 0)],
+                   .flops = time->step->flops * (double)runs[index],
+                   .parts = parts ? parts[index] : (int)time->step->count,
                    .steps = 1};
         find_codelets(&row, time, time->program->device.target->tiled ? 1 : threads);
         g_array_append_val(profile.steps, row);
@@ -191,7 +199,7 @@ static void print_kinds(const Profile *profile) {
 }
 
 static void print_steps(const Profile *profile, const char *title, const GArray *steps, guint count) {
-    g_autofree char *columns = g_strdup_printf("%-*s ONNX nodes", CODELET_WIDTH, "codelet");
+    g_autofree char *columns = g_strdup_printf("%-*s parts ONNX nodes", CODELET_WIDTH, "codelet");
     putchar('\n');
     print_heading(title, "step", columns);
     for (guint i = 0; i < count; i++) {
@@ -199,7 +207,8 @@ static void print_steps(const Profile *profile, const char *title, const GArray 
         bool cut = g_utf8_strlen(row->origin, -1) > ORIGIN_WIDTH;
         const char *end = cut ? g_utf8_offset_to_pointer(row->origin, ORIGIN_WIDTH) : strchr(row->origin, 0);
         print_figures(profile, row);
-        printf("%-*s %.*s%s\n", CODELET_WIDTH, row->codelets, (int)(end - row->origin), row->origin, cut ? "..." : "");
+        printf("%-*s %5d %.*s%s\n", CODELET_WIDTH, row->codelets, row->parts, (int)(end - row->origin), row->origin,
+               cut ? "..." : "");
     }
 }
 
@@ -220,9 +229,10 @@ static void print_tables(const Profile *profile, int threads) {
 // ---- JSON
 
 static json_t *step_to_json(const Profile *profile, const Row *row) {
-    return json_pack("{ss ss sf sf sf sf ss ss sb}", "name", row->name, "nodes", row->origin, "ms", row->seconds * 1e3,
-                     "flops", row->flops, "gflops", gflops(row), "share_of_peak", gflops(row) / profile->peak, "kind",
-                     row->kind, "codelet", row->codelets, "reference", row->fallbacks);
+    return json_pack("{ss ss sf sf sf sf ss ss sb si}", "name", row->name, "nodes", row->origin, "ms",
+                     row->seconds * 1e3, "flops", row->flops, "gflops", gflops(row), "share_of_peak",
+                     gflops(row) / profile->peak, "kind", row->kind, "codelet", row->codelets, "reference",
+                     row->fallbacks, "parts", row->parts);
 }
 
 static void add_to_json(const Profile *profile, json_t *json) {
@@ -268,7 +278,7 @@ bool profile_check_path(GError **error) {
 }
 
 bool profile_report(const Runner *runner, const GArray *times, json_t *json, GError **error) {
-    int threads = runner_threads(runner);
+    int threads = thread_pool_most(session_thread_pool(runner->session));
     g_auto(Profile) profile = profile_of(times, threads);
     if (print_profile && json)
         add_to_json(&profile, json);

@@ -1,6 +1,7 @@
 #include "cmd/io/runner.h"
 
 #include "api/session/internal.h"
+#include "backend/projection.h"
 #include "cmd/cli/terminal.h"
 #include "frontend/files/tensor_file.h"
 #include "ir/support/files.h"
@@ -136,6 +137,8 @@ bool runner_bind(Runner *runner, GError **error) {
 }
 
 bool runner_run_again(const Runner *runner, GError **error) {
+    if (runner->projects)
+        thread_pool_project(session_thread_pool(runner->session));
     return tessera_run(runner->handle) || library_get_error(error);
 }
 

@@ -23,6 +23,7 @@ typedef struct {
     bool has_picture;
     int64_t sample_rate;  // of the sounds that have been read, or 0
     bool shares_progress; // the caller shows the progress of many runs
+    bool projects;        // its runs are timed as if each thread had a core
     GHashTable *given;    // input name -> RunValue *
 } Runner;
 

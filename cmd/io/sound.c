@@ -94,6 +94,22 @@ bool sound_recognise(GBytes *file) {
     return size && g_regex_match_full(signature, data, (gssize)MIN(size, SIGNATURE_BYTES), 0, 0, NULL, NULL);
 }
 
+// libsndfile takes the samples that are there, and says only in its log that the file promised more. A program that
+// writes to a pipe cannot go back to its header, and leaves a size of about 2 or 4 GiB there, which promises nothing.
+static bool is_cut_short(SNDFILE *sound) {
+    enum { LOG_BYTES = 1 << 14, LEAST_OPEN_SIZE = 0x7F000000 };
+    char log[LOG_BYTES] = "";
+    sf_command(sound, SFC_GET_LOG_INFO, log, sizeof log);
+    g_autoptr(GRegex) sizes = g_regex_new("^ *(?:data|SSND|Data Size|Riff size) *: (\\d+) \\(should be (\\d+)\\)",
+                                          G_REGEX_RAW | G_REGEX_MULTILINE, 0, NULL);
+    g_autoptr(GMatchInfo) match = NULL;
+    if (!g_regex_match(sizes, log, 0, &match))
+        return strstr(log, "without an End-Of-Stream flag");
+    g_autofree char *stated = g_match_info_fetch(match, 1), *present = g_match_info_fetch(match, 2);
+    uint64_t size = g_ascii_strtoull(stated, NULL, 10);
+    return size > g_ascii_strtoull(present, NULL, 10) && size < LEAST_OPEN_SIZE;
+}
+
 // Floats from -1 to 1, with the channels interleaved. The header's length is not trusted with an allocation.
 static GArray *decode(GBytes *file, SF_INFO *info, GError **error) {
     sf_count_t size = (sf_count_t)g_bytes_get_size(file), frames = 0;
@@ -109,7 +125,7 @@ static GArray *decode(GBytes *file, SF_INFO *info, GError **error) {
         fail(error, "damaged sound file: %s", sf_strerror(sound));
     else if (samples->len > MAX_SAMPLES)
         fail(error, "the sound has more than the limit of %d samples", MAX_SAMPLES);
-    else if (frames == 0 || (knows_length && frames < info->frames))
+    else if (frames == 0 || (knows_length && frames < info->frames) || is_cut_short(sound))
         fail(error, "damaged sound file: it %s", frames ? "ends early" : "has no samples");
     else
         return g_array_set_size(g_steal_pointer(&samples), frames * info->channels);

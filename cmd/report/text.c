@@ -90,7 +90,7 @@ static void print_pipeline(const json_t *pipeline) {
     for (size_t chip = 0; chip < json_array_size(picture); chip++)
         printf("chip %-3zu %s %9.0f cycles a beat%s\n", chip, json_string_value(json_array_get(picture, chip)),
                json_number_value(json_array_get(cycles, chip)),
-               (double)chip == report_number(pipeline, "slowest_chip") ? ", the slowest stage" : "");
+               (double)chip == report_number(pipeline, "slowest_chip") ? ", the slowest chip" : "");
     putchar('\n');
 }
 

@@ -135,6 +135,12 @@ bool fit_prepare(Fit *fit, const Runner *runner, TrainerOptions *options, GError
 
 bool fit_check(const Fit *fit, const TrainingSetup *setup, GError **error) {
     int64_t scores = setup->training.loss.classes;
+    const Head *head = fit->adaptation->head;
+    if (head && scores && scores != head->classes)
+        return fail(error,
+                    "--new-head: the new layer has %" PRId64 " outputs, and the nodes after it make %" PRId64
+                    " scores of them; --output can name an earlier value",
+                    head->classes, scores);
     return !fit->images || scores == g_strv_length(fit->classes) ||
            fail(error, "the data has %u classes, and the model scores %" PRId64 "; --new-head replaces its last layer",
                 g_strv_length(fit->classes), scores);

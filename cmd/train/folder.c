@@ -104,8 +104,10 @@ static bool check_files(Survey *survey, const char *folder, GError **error) {
     if (!workers)
         return false;
     guint count = 0;
-    for (File *file = (File *)survey->files->data; file < (File *)survey->files->data + survey->files->len; file++)
+    for (guint at = 0; at < survey->files->len; at++) {
+        File *file = &g_array_index(survey->files, File, at);
         count += !file->is_stray && g_thread_pool_push(workers, file, NULL);
+    }
     for (; survey->checked < count; g_usleep(POLL_MICROSECONDS))
         progress("checking %s: %u of %u files", folder, survey->checked, count);
     g_thread_pool_free(workers, false, true);

@@ -154,10 +154,11 @@ static Argument argument_of(const Scope *scope, const Onnx__AttributeProto *attr
     return given ? *given : (Argument){0};
 }
 
-static ModelGraph *resolve_graph(Resolver *r, const Onnx__GraphProto *proto, const Scope *outer);
+static ModelGraph *resolve_graph(Resolver *r, const Onnx__GraphProto *proto, const Scope *outer,
+                                 const ModelNode *owner);
 
 static bool attach_subgraph(Resolver *r, ModelNode *node, ModelAttribute *attribute, const Scope *scope) {
-    const ModelGraph *graph = attribute->graph = resolve_graph(r, attribute->proto->g, scope);
+    const ModelGraph *graph = attribute->graph = resolve_graph(r, attribute->proto->g, scope, node);
     if (!graph)
         return false;
     Slot *reads = own(r, g_new(Slot, node->read_count + graph->captures->len));
@@ -421,7 +422,47 @@ static bool resolve_outputs(Resolver *r, const Scope *scope, const Onnx__GraphPr
            note_types(r, scope, proto->value_info, proto->n_value_info);
 }
 
-static ModelGraph *resolve_graph(Resolver *r, const Onnx__GraphProto *proto, const Scope *outer) {
+// The inputs of a Loop's body that it hands back as they came, or through an Identity. Paddle and TensorFlow carry
+// their weights so.
+static GArray *unchanging_inputs(const Scope *scope, const Onnx__GraphProto *proto, const ModelNode *owner) {
+    GArray *inputs = g_array_new(false, false, sizeof(int));
+    if (!owner || strcmp(owner->op_name, "Loop") != 0 || scope->graph->inputs->len != proto->n_input)
+        return inputs;
+    g_autoptr(GHashTable) copies = g_hash_table_new(g_str_hash, g_str_equal);
+    for (size_t i = 0; i < proto->n_node; i++) {
+        const Onnx__NodeProto *node = proto->node[i];
+        if (g_strcmp0(node->op_type, "Identity") == 0 && !*text_or_empty(node->domain) && node->n_input == 1 &&
+            node->n_output == 1)
+            g_hash_table_insert(copies, node->output[0], node->input[0]);
+    }
+    for (int i = 2; i < owner->input_count && (size_t)i < proto->n_input && (size_t)i <= proto->n_output; i++) {
+        const char *output = text_or_empty(proto->output[i - 1]->name), *copied = g_hash_table_lookup(copies, output);
+        if (owner->reads[i] != NO_SLOT && strcmp(copied ? copied : output, proto->input[i]->name) == 0)
+            g_array_append_val(inputs, i);
+    }
+    return inputs;
+}
+
+// The nodes read an unchanging input from outside the body, so that a weight is a constant to them, and is packed once.
+static bool resolve_body(Resolver *r, const Scope *scope, const Onnx__GraphProto *proto, const ModelNode *owner) {
+    g_autoptr(GArray) unchanging = unchanging_inputs(scope, proto, owner);
+    const int *first = (const int *)unchanging->data, count = (int)unchanging->len;
+    for (int i = 0; i < count; i++)
+        g_hash_table_insert(scope->names, proto->input[first[i]]->name, GINT_TO_POINTER(owner->reads[first[i]]));
+    if (!resolve_nodes(r, scope))
+        return false;
+    for (int i = 0; i < count; i++)
+        g_hash_table_insert(scope->names, proto->input[first[i]]->name,
+                            GINT_TO_POINTER(slot_at(scope->graph->inputs, first[i])));
+    if (!resolve_outputs(r, scope, proto))
+        return false;
+    for (int i = 0; i < count; i++)
+        g_array_index(scope->graph->outputs, Slot, first[i] - 1) = slot_at(scope->graph->inputs, first[i]);
+    return true;
+}
+
+static ModelGraph *resolve_graph(Resolver *r, const Onnx__GraphProto *proto, const Scope *outer,
+                                 const ModelNode *owner) {
     ModelGraph *graph = g_new(ModelGraph, 1);
     *graph = (ModelGraph){proto, g_ptr_array_new(), g_array_new(false, false, sizeof(Slot)),
                           g_array_new(false, false, sizeof(Slot)), g_array_new(false, false, sizeof(Slot))};
@@ -429,8 +470,8 @@ static ModelGraph *resolve_graph(Resolver *r, const Onnx__GraphProto *proto, con
     g_autoptr(GHashTable) names = g_hash_table_new(g_str_hash, g_str_equal);
     Expansion whole_model = {.opsets = r->opsets};
     Scope scope = {outer, outer ? outer->expansion : &whole_model, graph, names, proto->node, proto->n_node};
-    if (!define_initializers(r, &scope, proto) || !define_inputs(r, &scope, proto) || !resolve_nodes(r, &scope) ||
-        !resolve_outputs(r, &scope, proto) || !graph_sort_nodes(r->model, graph, r->error))
+    if (!define_initializers(r, &scope, proto) || !define_inputs(r, &scope, proto) ||
+        !resolve_body(r, &scope, proto, owner) || !graph_sort_nodes(r->model, graph, r->error))
         return NULL;
     if (outer)
         subgraph_finish(r->model, graph);
@@ -452,7 +493,7 @@ bool model_resolve(OnnxModel *model, GError **error) {
                                  function))
             return fail(error, "the function %s is defined twice", name);
     }
-    model->graph = resolve_graph(&r, model->proto->graph, NULL);
+    model->graph = resolve_graph(&r, model->proto->graph, NULL, NULL);
     // The values of expanded functions go by the names that dumps show.
     for (Slot slot = 0; model->graph && slot < (Slot)model->values->len; slot++)
         if (value_at(&r, slot)->graph == model->graph && !g_hash_table_contains(model->names, value_at(&r, slot)->name))

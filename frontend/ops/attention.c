@@ -144,14 +144,16 @@ static void import_attention(OnnxCall *c) {
     // A blind query gives zeros. Its mask is lifted first, or its softmax would put NaN in the gradients.
     Value *blind = blind_queries(b, bias);
     a.mask = zero_where(b, blind, bias);
-    Value *y = build_cast(b, zero_where(b, blind, build_attention(b, checked_attention(b, &a))), dtype);
-    c->out[0] = rank_of(c->in[QUERY]) == 4 ? y : merge_heads(b, y);
+    Value *y = build_attention(b, checked_attention(b, &a));
     if (output_wanted(c, 3)) {
         AttentionStages stages = build_attention_stages(b, &a);
+        y = stages.output; // so that the scores are computed once
         Value *shown[] = {stages.scaled, stages.capped, joined(b, OP_ADD, stages.capped, bias),
                           zero_where(b, blind, stages.weights)};
         c->out[3] = build_cast(b, shown[attr_int_within(c, "qk_matmul_output_mode", 0, 0, 3)], dtype);
     }
+    y = build_cast(b, zero_where(b, blind, y), dtype);
+    c->out[0] = rank_of(c->in[QUERY]) == 4 ? y : merge_heads(b, y);
 }
 
 // Applies the subgraph in attribute `name`, if there is one.

@@ -39,8 +39,8 @@ Value *checked_positions(Builder *b, Value *positions, int64_t size);
 
 // From casts.c: the node's first input as Cast would give it, from and to strings too.
 Value *cast_input(OnnxCall *c, DType to);
-// From reductions.c: the first or last position of the extreme, or of a NaN if there is one, as a float. The axis
-// stays.
+// From reductions.c: the first or last position of the extreme, or of a NaN if there is one, in some type that holds
+// it. The axis stays.
 Value *extreme_position(Builder *b, ScalarOp extreme, Value *x, int axis, bool last);
 
 // ---- Shorthand that keeps the ops with long formulas readable.

@@ -71,16 +71,28 @@ static NgramPool read_pool(OnnxCall *c, IntList columns, bool strings, Graph *ke
     return pool;
 }
 
-// Counts the n-grams that start at element `at` of x and take every `stride`-th token before `end`.
-static void count_from(const NgramPool *pool, const Tensor *x, int64_t at, int64_t end, int64_t stride, float *counts) {
-    const Prefix *prefix = NULL;
-    for (int64_t length = 1; length <= pool->longest && at < end; length++, at += stride) {
-        int64_t token = x->type.dtype == DT_STRING ? ((const uint32_t *)x->data)[at] : tensor_int(x, at);
-        if (!(prefix = g_hash_table_lookup(pool->prefixes, &(Prefix){prefix, token})))
-            return;
-        // A single token is the same at every stride, and counts once.
-        if (prefix->column >= 0 && length >= pool->shortest && (length > 1 || stride == 1))
-            counts[prefix->column]++;
+static const Prefix *extended(const NgramPool *pool, const Prefix *prefix, int64_t token) {
+    return g_hash_table_lookup(pool->prefixes, &(Prefix){prefix, token});
+}
+
+static void count_ngram(const NgramPool *pool, const Prefix *ngram, int64_t length, float *counts) {
+    if (ngram->column >= 0 && length >= pool->shortest && length <= pool->longest)
+        counts[ngram->column]++;
+}
+
+// Counts the n-grams that start at the first of some tokens. That token is the same at every stride, and counts once.
+static void count_from(const NgramPool *pool, const int64_t *tokens, int64_t count, float *counts) {
+    const Prefix *first = extended(pool, NULL, tokens[0]);
+    if (!first)
+        return;
+    count_ngram(pool, first, 1, counts);
+    for (int64_t skip = 0; pool->longest > 1 && skip <= pool->max_skip && skip + 1 < count; skip++) {
+        const Prefix *prefix = first;
+        for (int64_t length = 2, at = skip + 1; length <= pool->longest && at < count; length++, at += skip + 1) {
+            if (!(prefix = extended(pool, prefix, tokens[at])))
+                break;
+            count_ngram(pool, prefix, length, counts);
+        }
     }
 }
 
@@ -117,10 +129,12 @@ static void import_tfidf(OnnxCall *c) {
     const NgramPool *pool = node_digest(c, digest_pool, strings);
     int64_t width = type_count(&pool->weights->type), length = dim_of(c->in[0], -1);
     Tensor *counts = build_tensor(b, DT_F32, x->type.rank == 2 ? DIMS(x->type.dims[0], width) : DIMS(width));
-    for (int64_t at = 0; width && at < type_count(&x->type); at++) {
-        int64_t row = at / length, end = (row + 1) * length;
-        for (int64_t skip = 0; skip <= pool->max_skip && at + skip < end; skip++)
-            count_from(pool, x, at, end, skip + 1, (float *)counts->data + row * width);
+    int64_t *tokens = build_alloc(b, length, sizeof *tokens);
+    for (int64_t row = 0; width && row * length < type_count(&x->type); row++) {
+        for (int64_t i = 0, at = row * length; i < length; i++, at++)
+            tokens[i] = strings ? ((const uint32_t *)x->data)[at] : tensor_int(x, at);
+        for (int64_t i = 0; i < length; i++)
+            count_from(pool, tokens + i, length - i, (float *)counts->data + row * width);
     }
     int mode = attr_choice(c, "mode", "TF|IDF|TFIDF");
     const float *weights = pool->weights->data;

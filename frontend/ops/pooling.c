@@ -12,23 +12,24 @@ static Value *pooled(Builder *b, PoolKind kind, const Window *window, Value *x) 
     return BUILD(b, &pool_primitive, &attrs, x);
 }
 
-// The flat position in `x` of each window's maximum. Column-major order applies within an image only.
+// The flat position in `x` of each window's maximum: where the window starts, plus its tap's offset from a table.
+// Column-major order applies within an image only.
 static Value *maximum_indices(Builder *b, const Window *window, Value *x, bool column_major) {
     Value *taps = build_cast(b, pooled(b, POOL_ARGMAX, window, x), DT_I64);
     Dims image = spatial_dims(x), dims = dims_of(taps);
-    Value *plane =
-        build_add(b, times(b, build_iota(b, DT_I64, dims, 0), (double)dims.at[1]), build_iota(b, DT_I64, dims, 1));
-    Value *indices = times(b, plane, (double)dims_product(image));
-    for (int axis = image.count - 1; axis >= 0; axis--) {
-        Value *tap = build_binary_number(b, OP_MOD, taps, (double)window->kernel.at[axis]);
-        taps = build_binary_number(b, OP_DIV, taps, (double)window->kernel.at[axis]);
-        Value *start = times(b, build_iota(b, DT_I64, dims, axis + 2), (double)window->strides.at[axis]);
-        start = build_binary_number(b, OP_SUB, start, (double)window->pads_begin.at[axis]);
-        Value *position = build_add(b, start, times(b, tap, (double)window->dilations.at[axis]));
-        Dims faster = column_major ? dims_range(image, 0, axis) : dims_range(image, axis + 1, image.count);
-        indices = build_add(b, indices, times(b, position, (double)dims_product(faster)));
+    Value *planes = build_iota(b, DT_I64, DIMS(dims.at[0] * dims.at[1]), 0), *starts = NULL, *offsets = NULL;
+    planes = build_reshape(b, times(b, planes, (double)dims_product(image)),
+                           image_dims(b, dims.at[0], dims.at[1], dims_filled(image.count, 1)));
+    for (int axis = 0; axis < image.count; axis++) {
+        double pitch =
+            (double)dims_product(column_major ? dims_range(image, 0, axis) : dims_range(image, axis + 1, image.count));
+        Value *start = times(b, build_iota(b, DT_I64, window->size, axis), (double)window->strides.at[axis]);
+        Value *offset = times(b, build_iota(b, DT_I64, window->kernel, axis), (double)window->dilations.at[axis]);
+        starts = joined(b, OP_ADD, starts, times(b, plus(b, start, -(double)window->pads_begin.at[axis]), pitch));
+        offsets = joined(b, OP_ADD, offsets, times(b, offset, pitch));
     }
-    return indices;
+    offsets = build_take(b, build_reshape(b, offsets, DIMS(count_of(offsets))), taps, 0);
+    return build_add(b, build_add(b, offsets, starts), planes);
 }
 
 static void import_max_pool(OnnxCall *c) {
@@ -37,12 +38,12 @@ static void import_max_pool(OnnxCall *c) {
     // gives minus infinity, which the way back saturates.
     Value *x = c->in[0];
     bool through_floats = dtype_of(x) == DT_I8 || dtype_of(x) == DT_U8;
-    Value *y = pooled(c->b, POOL_MAX, &window, through_floats ? build_cast(c->b, x, DT_F32) : x);
-    build_named(y, "MaxPool");
+    Value *numbers = through_floats ? build_cast(c->b, x, DT_F32) : x;
+    Value *y = build_named(pooled(c->b, POOL_MAX, &window, numbers), "MaxPool");
     c->out[0] = through_floats ? build_convert(c->b, OP_CAST_SATURATE, y, dtype_of(x)) : y;
     if (output_wanted(c, 1)) {
         bool column_major = attr_int_within(c, "storage_order", 0, 0, 1);
-        c->out[1] = build_named(maximum_indices(c->b, &window, c->in[0], column_major), "MaxPoolIndices");
+        c->out[1] = build_named(maximum_indices(c->b, &window, numbers, column_major), "MaxPoolIndices");
     }
 }
 

@@ -28,10 +28,9 @@ typedef struct {
     bool batch_major, is_usual;
     int64_t directions, units, columns; // columns are those of one direction's gates
     GateFunction functions[2][MAX_FUNCTIONS];
-    Quantized x;       // [steps, batch, features]; neither has a scale unless the layer is quantised
-    Quantized weights; // [features, directions * columns]
-    Value *bias;       // [directions * columns], or NULL
-    Value *peepholes;
+    Quantized x;                          // [steps, batch, features]; neither has a scale unless the layer is quantised
+    Quantized weights;                    // [features, directions * columns]
+    Value *bias;                          // [directions * columns], or NULL
     Value *operands[RECURRENCE_OPERANDS]; // but for the shares
 } Layer;
 
@@ -112,13 +111,15 @@ static void read_weights(Layer *layer) {
 // Both biases join the input's share, but for the one that a GRU's late reset scales.
 static void read_biases(Layer *layer, DType dtype) {
     Builder *b = layer->c->b;
-    layer->operands[RECURRENCE_LATE_BIAS] = build_zeros(b, dtype, DIMS(layer->directions, layer->units));
+    layer->operands[RECURRENCE_BY_UNIT] = layer->attrs.peepholes
+                                              ? by_direction(layer, PEEPHOLES, "P", DIMS(3 * layer->units))
+                                              : build_zeros(b, dtype, DIMS(layer->directions, layer->units));
     Value *biases = by_direction(layer, BIAS, "B", DIMS(2 * layer->columns));
     if (!biases)
         return;
     Value *recurrent = part_of(b, biases, 1, 1, 2);
     if (layer->attrs.cell == CELL_LATE_RESET_GRU) {
-        layer->operands[RECURRENCE_LATE_BIAS] = part_of(b, recurrent, 1, GRU_CANDIDATE, GRU_GATES);
+        layer->operands[RECURRENCE_BY_UNIT] = part_of(b, recurrent, 1, GRU_CANDIDATE, GRU_GATES);
         recurrent = fitted(b, fitted(b, recurrent, 1, GRU_CANDIDATE * layer->units, NULL), 1, layer->columns, NULL);
     }
     layer->bias = build_reshape(b, build_add(b, recurrent, part_of(b, biases, 1, 0, 2)),
@@ -145,8 +146,8 @@ static Layer read_layer(OnnxCall *c) {
         attr_int_within(c, "hidden_size", dim_of(c->in[RECURRENCE], c->in[WEIGHT_SCALE] ? 1 : 2), 0, INT32_MAX);
     layer.columns = cell_gates(layer.attrs.cell) * layer.units;
     layer.attrs.clip = attr_float(c, "clip", 0);
-    layer.peepholes = by_direction(&layer, PEEPHOLES, "P", DIMS(3 * layer.units));
-    layer.is_usual = read_functions(&layer) && !layer.peepholes && !attr_int(c, "input_forget", 0);
+    layer.attrs.peepholes = c->in[PEEPHOLES] != NULL;
+    layer.is_usual = read_functions(&layer) && !attr_int(c, "input_forget", 0);
 
     Value *x = layer.x.values = build_widened(b, build_move_axis(b, c->in[INPUT], layer.batch_major, 0));
     read_weights(&layer);
@@ -172,7 +173,7 @@ static void run_steps(const Layer *layer, Value *x, Value *first, Value **result
     part.operands[RECURRENCE_MEMORY] = results[RECURRENCE_LAST_MEMORY];
     if (layer->c->in[LENGTHS])
         part.operands[RECURRENCE_LENGTHS] = joined(b, OP_SUB, layer->operands[RECURRENCE_LENGTHS], first);
-    CellVariation variation = {layer->peepholes, attr_int(layer->c, "input_forget", 0), activate, &part};
+    CellVariation variation = {attr_int(layer->c, "input_forget", 0), activate, &part};
     build_recurrence(b, &layer->attrs, layer->is_usual ? NULL : &variation, part.operands, results);
 }
 
@@ -193,7 +194,6 @@ static Layer one_direction(const Layer *layer, int direction) {
                               one_of_two(b, layer->weights.scale, 0, direction),
                               one_of_two(b, layer->weights.zero_point, 0, direction)};
     one.bias = one_of_two(b, layer->bias, 0, direction);
-    one.peepholes = one_of_two(b, layer->peepholes, 0, direction);
     for (int i = 0; i < RECURRENCE_OPERANDS; i++)
         one.operands[i] = i == RECURRENCE_LENGTHS ? one.operands[i] : one_of_two(b, one.operands[i], 0, direction);
     return one;

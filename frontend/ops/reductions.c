@@ -1,5 +1,6 @@
 // Ops that run along whole axes: the Reduce family, the positions of extremes, running totals and TopK.
 #include "frontend/ops/common.h"
+#include "ir/ops/extreme_position.h"
 
 #include <inttypes.h>
 
@@ -67,19 +68,11 @@ static void import_reduce(OnnxCall *c) {
     c->out[0] = apply_keepdims(c, build_cast(b, reduced(b, c->op->variant, x, axes), dtype_of(x)), axes);
 }
 
-// Floats have the fastest reductions, and f32 counts exactly up to 2^24.
-static Value *positions_along(Builder *b, const Value *x, int axis) {
-    return build_iota(b, dim_of(x, axis) <= 1 << 24 ? DT_F32 : DT_F64, dims_of(x), axis);
-}
-
-// It is two reductions rather than a sort, so that the axis can be split over tiles.
+// The host finds the head of a descending sort in one pass. Negation leaves a NaN as the extreme.
 Value *extreme_position(Builder *b, ScalarOp extreme, Value *x, int axis, bool last) {
-    Value *hits = build_binary(b, OP_EQUAL, x, build_reduce(b, extreme, x, DIMS(axis)));
-    if (dtype_is_float(dtype_of(x)))
-        hits = build_binary(b, OP_OR, hits, build_unary(b, OP_IS_NAN, x));
-    Value *positions = positions_along(b, x, axis);
-    Value *miss = build_number(b, positions, last ? 0 : (double)dim_of(x, axis));
-    return build_reduce(b, last ? OP_MAX : OP_MIN, build_select(b, hits, positions, miss), DIMS(axis));
+    if (last || (dtype_of(x) != DT_F32 && dtype_of(x) != DT_F16) || dim_of(x, axis) == 0)
+        return build_extreme_position(b, extreme, x, axis, last);
+    return build_argsort(b, extreme == OP_MAX ? x : build_unary(b, OP_NEG, x), axis, 1, true);
 }
 
 static void import_arg_extreme(OnnxCall *c) {
@@ -100,7 +93,8 @@ static void import_hardmax(OnnxCall *c) {
         x = flattened(b, x, axis);
         axis = 1;
     }
-    Value *hot = build_binary(b, OP_EQUAL, positions_along(b, x, axis), extreme_position(b, OP_MAX, x, axis, false));
+    Value *positions = build_positions(b, x, axis), *first = extreme_position(b, OP_MAX, x, axis, false);
+    Value *hot = build_binary(b, OP_EQUAL, positions, build_cast(b, first, dtype_of(positions)));
     c->out[0] = build_reshape(b, build_cast(b, hot, dtype_of(x)), dims_of(c->in[0]));
 }
 

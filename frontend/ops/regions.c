@@ -5,19 +5,20 @@
 
 enum { ROWS, COLUMNS };
 
-// The examples of a batch become a third axis to sample along, since each region names its own.
-static Pixels batch_pixels(Builder *b, Value *x) {
-    return pixels_of(b, build_unsqueeze(b, build_move_axis(b, x, 0, 1), 0));
-}
-
 // `bins` is [regions, rows, columns], and x broadcasts to it. The result is [1, samples].
 static Value *for_each_bin(Builder *b, Value *x, Dims bins) {
     return build_reshape(b, build_broadcast(b, x, bins), DIMS(1, dims_product(bins)));
 }
 
-static SampleTaps example_taps(OnnxCall *c, Value *examples, Dims bins) {
-    Value *checked = checked_positions(c->b, examples, dim_of(c->in[0], 0));
-    return (SampleTaps){1, {for_each_bin(c->b, along_axis(c->b, build_cast(c->b, checked, DT_F64), 0, 3), bins)}};
+// The examples of a batch become a third axis to sample along, since each region names its own.
+static Value *sampled_bins(OnnxCall *c, Value *examples, Dims bins, const AxisTaps *plane, ScalarOp combine) {
+    Builder *b = c->b;
+    Value *x = build_widened(b, c->in[0]);
+    Value *numbers =
+        build_cast(b, checked_positions(b, examples, dim_of(x, 0)), dim_of(x, 0) > 1 << 24 ? DT_F64 : DT_F32);
+    SampleTaps example = {1, {for_each_bin(b, along_axis(b, numbers, 0, 3), bins)}};
+    return sampled(b, build_unsqueeze(b, build_move_axis(b, x, 0, 1), 0),
+                   (AxisTaps[]){{&example, 1}, plane[ROWS], plane[COLUMNS]}, combine);
 }
 
 static void output_bins(OnnxCall *c, Value *pooled, Dims bins) {
@@ -94,20 +95,16 @@ static void import_roi_align(OnnxCall *c) {
     if (attr_int(c, "sampling_ratio", 0) <= 0) // the number of samples then depends on the regions
         boxes = build_constant(b, input_contents(c, 1));
     AlignedBins rows = aligned_bins(c, boxes, bins, ROWS), columns = aligned_bins(c, boxes, bins, COLUMNS);
-    require_unrollable(b, rows.rounds * columns.rounds, "samples in a bin");
     bool takes_max = attr_choice(c, "mode", "avg|max");
-    ScalarOp combine = takes_max ? OP_MAX : OP_ADD;
-
-    Pixels pixels = batch_pixels(b, x);
-    SampleTaps taps[3] = {example_taps(c, c->in[2], bins)};
-    Value *pooled = NULL;
-    for (int64_t row = 0; row < rows.rounds; row++) {
-        taps[1] = aligned_taps(b, &rows, row, bins, (double)dim_of(x, 2), takes_max);
-        for (int64_t column = 0; column < columns.rounds; column++) {
-            taps[2] = aligned_taps(b, &columns, column, bins, (double)dim_of(x, 3), takes_max);
-            pooled = joined(b, combine, pooled, sampled(b, pixels, taps, combine));
-        }
+    AxisTaps plane[2];
+    for (int axis = ROWS; axis <= COLUMNS; axis++) {
+        const AlignedBins *aligned = axis == ROWS ? &rows : &columns;
+        SampleTaps *rounds = build_alloc(b, aligned->rounds, sizeof *rounds);
+        for (int64_t round = 0; round < aligned->rounds; round++)
+            rounds[round] = aligned_taps(b, aligned, round, bins, (double)dim_of(x, 2 + axis), takes_max);
+        plane[axis] = (AxisTaps){rounds, aligned->rounds};
     }
+    Value *pooled = sampled_bins(c, c->in[2], bins, plane, takes_max ? OP_MAX : OP_ADD);
     if (!takes_max) {
         Value *count = build_binary_number(b, OP_MAX, build_mul(b, rows.samples, columns.samples), 1);
         pooled = build_div(b, pooled, build_unsqueeze(b, for_each_bin(b, count, bins), 2));
@@ -154,20 +151,15 @@ static void import_max_roi_pool(OnnxCall *c) {
     Dims bins = dims_insert(b, shape, 0, dim_of(c->in[1], 0));
     Value *regions = with_dims(b, build_constant(b, input_contents(c, 1)), DIMS(bins.at[0], 5), "rois");
     Value *boxes = build_slice_axis(b, regions, 1, 1, 5);
-    WholeBins rows = whole_bins(c, boxes, bins, ROWS), columns = whole_bins(c, boxes, bins, COLUMNS);
-    require_unrollable(b, rows.rounds * columns.rounds, "pixels in a bin");
-
-    Pixels pixels = batch_pixels(b, c->in[0]);
-    SampleTaps taps[3] = {example_taps(c, build_cast(b, entry_at(b, regions, 1, 0), DT_I64), bins)};
-    Value *pooled = NULL;
-    for (int64_t row = 0; row < rows.rounds; row++) {
-        taps[1] = whole_taps(b, &rows, row, bins);
-        for (int64_t column = 0; column < columns.rounds; column++) {
-            taps[2] = whole_taps(b, &columns, column, bins);
-            pooled = joined(b, OP_MAX, pooled, sampled(b, pixels, taps, OP_MAX));
-        }
+    AxisTaps plane[2];
+    for (int axis = ROWS; axis <= COLUMNS; axis++) {
+        WholeBins whole = whole_bins(c, boxes, bins, axis);
+        SampleTaps *rounds = build_alloc(b, whole.rounds, sizeof *rounds);
+        for (int64_t round = 0; round < whole.rounds; round++)
+            rounds[round] = whole_taps(b, &whole, round, bins);
+        plane[axis] = (AxisTaps){rounds, whole.rounds};
     }
-    output_bins(c, pooled, bins);
+    output_bins(c, sampled_bins(c, build_cast(b, entry_at(b, regions, 1, 0), DT_I64), bins, plane, OP_MAX), bins);
 }
 
 ONNX_OPS({"RoiAlign", 10, ONNX_LATEST, "X:F4 rois:F2= batch_indices:i1", import_roi_align},

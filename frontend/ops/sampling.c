@@ -3,13 +3,7 @@
 
 #include "frontend/ops/common.h"
 #include "frontend/ops/shared.h"
-
-Pixels pixels_of(Builder *b, Value *image) {
-    Dims dims = spatial_dims(image);
-    Value *planes =
-        build_reshape(b, build_widened(b, image), DIMS(dim_of(image, 0), dim_of(image, 1), dims_product(dims)));
-    return (Pixels){last_axes_swapped(b, planes), dims};
-}
+#include "ir/ops/sample.h"
 
 SampleTaps linear_taps(Builder *b, Value *coordinates) {
     Value *low = build_unary(b, OP_FLOOR, coordinates), *high = plus(b, low, 1);
@@ -38,32 +32,26 @@ static SampleTaps cubic_taps(Builder *b, Value *coordinates) {
     return taps;
 }
 
-// One combination of a tap from each axis.
-static Value *weighted_tap(Builder *b, Pixels pixels, const SampleTaps *taps, const int64_t *choice) {
-    Value *flat = NULL, *inside = NULL, *weight = NULL;
-    for (int axis = 0; axis < pixels.dims.count; axis++) {
-        Value *position = taps[axis].positions[choice[axis]];
-        double size = (double)pixels.dims.at[axis];
-        // Just outside the image is as good as far outside, and is safe to convert. NaN fails the comparisons.
-        Value *index = build_cast(b, clamped(b, position, -1, size), DT_I64);
-        inside = joined(b, OP_AND, inside, at_most(b, build_number(b, position, 0), position));
-        inside = joined(b, OP_AND, inside, build_binary_number(b, OP_LESS, index, size));
-        flat = flat ? build_add(b, times(b, flat, size), index) : index;
-        weight = joined(b, OP_MUL, weight, taps[axis].weights[choice[axis]]);
+Value *sampled(Builder *b, Value *image, const AxisTaps *axes, ScalarOp combine) {
+    Value *inputs[2 * MAX_RANK] = {build_move_axis(b, build_widened(b, image), 1, -1)}, **next = inputs + 1;
+    int64_t combinations = 1;
+    for (const AxisTaps *axis = axes; axis < axes + rank_of(image) - 2; axis++) {
+        int64_t each = axis->rounds->count, count = axis->count * each;
+        combinations *= count;
+        build_require(b, combinations <= MAX_SAMPLE_TAPS, "%" PRId64 " taps for each sample are beyond the limit of %d",
+                      combinations, MAX_SAMPLE_TAPS);
+        Value **positions = build_alloc(b, 2 * count, sizeof(Value *)), **weights = positions + count;
+        for (int64_t i = 0; i < count; i++) {
+            Value *weight = axis->rounds[i / each].weights[i % each];
+            positions[i] = axis->rounds[i / each].positions[i % each];
+            weights[i] =
+                build_broadcast(b, weight ? build_cast(b, weight, dtype_of(inputs[0])) : build_number(b, inputs[0], 1),
+                                dims_of(positions[i]));
+        }
+        *next++ = stacked(b, positions, count, 1);
+        *next++ = stacked(b, weights, count, 1);
     }
-    Value *tap = BUILD(b, &gather_primitive, &(GatherAttrs){0}, pixels.table, where_else(b, inside, flat, -1));
-    return weight ? build_mul(b, tap, build_unsqueeze(b, build_cast(b, weight, dtype_of(tap)), 2)) : tap;
-}
-
-Value *sampled(Builder *b, Pixels pixels, const SampleTaps *taps, ScalarOp combine) {
-    Dims counts = pixels.dims;
-    for (int axis = 0; axis < counts.count; axis++)
-        counts.at[axis] = taps[axis].count;
-    require_unrollable(b, dims_product(counts), "taps");
-    Value *result = NULL;
-    FOR_EACH_INDEX (choice, counts.at, counts.count)
-        result = joined(b, combine, result, weighted_tap(b, pixels, taps, choice));
-    return result;
+    return build_one(b, &sample_primitive, &(SampleAttrs){combine}, (int)(next - inputs), inputs);
 }
 
 enum { LINEAR, NEAREST, CUBIC };
@@ -118,10 +106,13 @@ static void import_grid_sample(OnnxCall *c) {
     Dims size = dims_range(dims_of(grid), 1, rank + 1);
     Value *points = build_reshape(b, build_widened(b, grid), DIMS(dim_of(x, 0), dims_product(size), rank));
     SampleTaps taps[MAX_RANK];
-    for (int axis = 0; axis < rank; axis++)
+    AxisTaps axes[MAX_RANK];
+    for (int axis = 0; axis < rank; axis++) {
         taps[axis] = grid_taps(c, entry_at(b, points, 2, rank - 1 - axis), grid_axis(c, dim_of(x, axis + 2)));
+        axes[axis] = (AxisTaps){&taps[axis], 1};
+    }
     Value *image = dtype_is_float(dtype_of(x)) ? x : build_cast(b, x, DT_F64);
-    Value *y = last_axes_swapped(b, sampled(b, pixels_of(b, image), taps, OP_ADD));
+    Value *y = last_axes_swapped(b, sampled(b, image, axes, OP_ADD));
     c->out[0] = build_cast(b, build_reshape(b, y, image_dims(b, dim_of(x, 0), dim_of(x, 1), size)), dtype_of(x));
 }
 
@@ -169,13 +160,15 @@ static Value *deformed_columns(OnnxCall *c, const Window *window) {
     offsets = build_reshape(b, offsets, DIMS(batch * groups, taps, rank, windows));
     Dims samples = DIMS(batch * groups, taps * windows);
 
-    SampleTaps axes[MAX_RANK];
+    SampleTaps along[MAX_RANK];
+    AxisTaps axes[MAX_RANK];
     for (int axis = 0; axis < rank; axis++) {
         Value *plain = plain_positions(b, window, axis, dtype_of(offsets));
-        axes[axis] = linear_taps(b, build_reshape(b, build_add(b, plain, entry_at(b, offsets, 2, axis)), samples));
+        axes[axis] = (AxisTaps){&along[axis], 1};
+        along[axis] = linear_taps(b, build_reshape(b, build_add(b, plain, entry_at(b, offsets, 2, axis)), samples));
     }
     Value *image = build_reshape(b, x, image_dims(b, batch * groups, dim_of(x, 1) / groups, spatial_dims(x)));
-    Value *columns = last_axes_swapped(b, sampled(b, pixels_of(b, image), axes, OP_ADD));
+    Value *columns = last_axes_swapped(b, sampled(b, image, axes, OP_ADD));
     Value *mask = build_widened(b, with_dims(b, c->in[4], image_dims(b, batch, groups * taps, window->size), "mask"));
     return mask ? build_mul(b, columns, build_reshape(b, mask, dims_insert(b, samples, 1, 1))) : columns;
 }

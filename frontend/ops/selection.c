@@ -6,12 +6,16 @@
 #include <stdlib.h>
 #include <string.h>
 
-// The flat indices of the elements that are not zero, false or "".
+// The flat indices of the elements that are not zero, false or "". Conditions are unpredictable, so nothing branches.
 static IntList set_elements(Builder *b, const Tensor *x) {
     int64_t total = type_count(&x->type), count = 0, *found = build_alloc(b, total, sizeof(int64_t));
-    for (int64_t i = 0; i < total; i++)
-        if (x->type.dtype == DT_STRING ? ((const uint32_t *)x->data)[i] != 0 : tensor_double(x, i) != 0)
-            found[count++] = i;
+    DType dtype = x->type.dtype;
+    for (int64_t i = 0; i < total; i++) {
+        found[count] = i;
+        count += dtype == DT_BOOL     ? ((const uint8_t *)x->data)[i] != 0
+                 : dtype == DT_STRING ? ((const uint32_t *)x->data)[i] != 0
+                                      : tensor_double(x, i) != 0;
+    }
     return (IntList){count, found};
 }
 
@@ -24,10 +28,19 @@ static void import_nonzero(OnnxCall *c) {
     const Tensor *x = comparable_contents(c);
     IntList found = set_elements(c->b, x);
     Tensor *indices = build_tensor(c->b, DT_I64, DIMS(x->type.rank, found.count));
-    for (int64_t i = 0; i < found.count; i++) {
-        int64_t rest = found.at[i];
-        for (int axis = x->type.rank - 1; axis >= 0; rest /= x->type.dims[axis--])
-            ((int64_t *)indices->data)[axis * found.count + i] = rest % x->type.dims[axis];
+    int last = x->type.rank - 1;
+    int64_t index[MAX_RANK], row_start = 0, row_end = 0;
+    for (int64_t i = 0; i < found.count && last >= 0; i++) {
+        if (found.at[i] >= row_end) {
+            int64_t rest = found.at[i];
+            for (int axis = last; axis >= 0; rest /= x->type.dims[axis--])
+                index[axis] = rest % x->type.dims[axis];
+            row_start = found.at[i] - index[last];
+            row_end = row_start + x->type.dims[last];
+        }
+        index[last] = found.at[i] - row_start;
+        for (int axis = 0; axis <= last; axis++)
+            ((int64_t *)indices->data)[axis * found.count + i] = index[axis];
     }
     c->out[0] = build_constant(c->b, indices);
 }
@@ -47,8 +60,6 @@ static void import_compress(OnnxCall *c) {
                  "the condition selects entry %" PRId64 " of %" PRId64, kept.at[kept.count - 1], dim_of(x, axis));
     c->out[0] = build_take(c->b, x, build_ints(c->b, kept.at, kept.count), axis);
 }
-
-#define THREE_WAY(x, y) (((x) > (y)) - ((x) < (y)))
 
 // NaN is the largest, and equals itself.
 static int compare_elements(DType dtype, const char *first, const char *second) {
@@ -104,71 +115,116 @@ static void import_unique(OnnxCall *c) {
 
 // Arithmetic is in float, so that an overlap that is exactly at the threshold is seen to be so.
 typedef struct {
-    float low[2], high[2], score;
+    float low[2], high[2], area;
+} Rectangle;
+
+// So that the compiler tests a box against several with vectors.
+enum { SIDE_BY_SIDE = 16 };
+typedef struct {
+    float low[2][SIDE_BY_SIDE], high[2][SIDE_BY_SIDE], area[SIDE_BY_SIDE];
+} Rectangles;
+
+typedef struct {
+    float score;
     int64_t index;
 } Candidate;
 
 typedef struct {
-    const Tensor *boxes, *scores;
+    const float *boxes, *scores; // of one example, and one of its classes
+    int64_t count, limit;
     bool centred; // a box is a centre and a size, rather than two opposite corners
-    int64_t limit;
     float max_overlap;
     bool has_min_score;
     float min_score;
+    Candidate *heap;  // room for `count`
+    Rectangles *kept; // room for `limit`
 } Suppression;
 
-static Candidate read_candidate(const Suppression *s, int64_t example, int64_t index, float score) {
-    Candidate box = {.score = score, .index = index};
+static Rectangle read_box(const Suppression *s, int64_t index) {
+    Rectangle box = {.area = 1};
     for (int axis = 0; axis < 2; axis++) {
-        int64_t at = (example * s->boxes->type.dims[1] + index) * 4 + axis;
-        float first = (float)tensor_double(s->boxes, at), second = (float)tensor_double(s->boxes, at + 2);
+        float first = s->boxes[4 * index + axis], second = s->boxes[4 * index + axis + 2];
         box.low[axis] = s->centred ? first - second / 2 : MIN(first, second);
         box.high[axis] = s->centred ? first + second / 2 : MAX(first, second);
+        box.area *= box.high[axis] - box.low[axis];
     }
     return box;
 }
 
-static float intersection_over_union(const Candidate *x, const Candidate *y) {
-    float shared = 1, x_area = 1, y_area = 1;
+static bool any_overlaps_too_much(const Rectangles *x, Rectangle y, float max_overlap) {
+    int any = 0;
+    for (int i = 0; i < SIDE_BY_SIDE; i++) {
+        float height = MIN(x->high[0][i], y.high[0]) - MAX(x->low[0][i], y.low[0]);
+        float width = MIN(x->high[1][i], y.high[1]) - MAX(x->low[1][i], y.low[1]), shared = height * width;
+        any |= (height > 0) & (width > 0) & (shared / (x->area[i] + y.area - shared) > max_overlap);
+    }
+    return any;
+}
+
+static void keep_box(Rectangles *kept, int64_t count, Rectangle box) {
+    Rectangles *last = &kept[count / SIDE_BY_SIDE];
+    int64_t i = count % SIDE_BY_SIDE;
+    if (i == 0)
+        *last = (Rectangles){0}; // empty boxes overlap nothing
     for (int axis = 0; axis < 2; axis++) {
-        shared *= fmaxf(MIN(x->high[axis], y->high[axis]) - MAX(x->low[axis], y->low[axis]), 0);
-        x_area *= x->high[axis] - x->low[axis];
-        y_area *= y->high[axis] - y->low[axis];
+        last->low[axis][i] = box.low[axis];
+        last->high[axis][i] = box.high[axis];
     }
-    return shared > 0 ? shared / (x_area + y_area - shared) : 0;
+    last->area[i] = box.area;
 }
 
-static int best_first(const void *first, const void *second) {
-    const Candidate *x = first, *y = second;
-    return x->score != y->score ? THREE_WAY(y->score, x->score) : THREE_WAY(x->index, y->index);
+static bool is_better(Candidate x, Candidate y) {
+    return (x.score > y.score) | ((x.score == y.score) & (x.index < y.index));
 }
 
-// Leaves the boxes that survive for one class of one example at the front of `boxes`, and returns how many they are.
-static int64_t suppress(const Suppression *s, int64_t example, int64_t class, Candidate *boxes) {
-    const int64_t *dims = s->scores->type.dims;
+// Puts a candidate at `place`, or as far below it as it belongs.
+static void sink(Candidate *heap, int64_t count, int64_t place, Candidate candidate) {
+    for (int64_t child; (child = 2 * place + 1) < count; place = child) {
+        child += child + 1 < count && is_better(heap[child + 1], heap[child]);
+        if (is_better(candidate, heap[child]))
+            break;
+        heap[place] = heap[child];
+    }
+    heap[place] = candidate;
+}
+
+// Writes the index of each surviving box to every third of `indices`, and returns how many they are. The candidates
+// wait in a heap, since the limit is often reached long before the last.
+static int64_t suppress(const Suppression *s, int64_t *indices) {
     int64_t count = 0, kept = 0;
-    for (int64_t i = 0; i < dims[2]; i++) {
-        float score = (float)tensor_double(s->scores, (example * dims[1] + class) * dims[2] + i);
-        if (s->has_min_score ? score > s->min_score : !isnan(score))
-            boxes[count++] = read_candidate(s, example, i, score);
+    for (int64_t i = 0; i < s->count; i++) {
+        s->heap[count] = (Candidate){s->scores[i], i};
+        count += s->has_min_score ? s->scores[i] > s->min_score : !isnan(s->scores[i]);
     }
-    qsort(boxes, count, sizeof *boxes, best_first);
-    for (int64_t i = 0; i < count && kept < s->limit; i++) {
-        bool covered = false;
-        for (int64_t better = 0; better < kept && !covered; better++)
-            covered = intersection_over_union(&boxes[better], &boxes[i]) > s->max_overlap;
-        if (!covered)
-            boxes[kept++] = boxes[i];
+    for (int64_t i = count / 2; i-- > 0;)
+        sink(s->heap, count, i, s->heap[i]);
+    while (count-- > 0 && kept < s->limit) {
+        Rectangle box = read_box(s, s->heap->index);
+        int64_t better = 0;
+        while (better < kept && !any_overlaps_too_much(&s->kept[better / SIDE_BY_SIDE], box, s->max_overlap))
+            better += SIDE_BY_SIDE;
+        if (better >= kept) {
+            indices[3 * kept] = s->heap->index;
+            keep_box(s->kept, kept++, box);
+        }
+        sink(s->heap, count, 0, s->heap[count]);
     }
     return kept;
+}
+
+static const float *float_contents(OnnxCall *c, int input) {
+    Tensor *given = input_contents(c, input);
+    return (given->type.dtype == DT_F32 ? given
+                                        : build_contents(c->b, build_cast(c->b, build_constant(c->b, given), DT_F32)))
+        ->data;
 }
 
 static void import_suppression(OnnxCall *c) {
     Builder *b = c->b;
     int64_t examples = dim_of(c->in[1], 0), classes = dim_of(c->in[1], 1), count = dim_of(c->in[1], 2);
     with_dims(b, c->in[0], DIMS(examples, count, 4), "boxes");
-    Suppression s = {.boxes = input_contents(c, 0),
-                     .scores = input_contents(c, 1),
+    const float *boxes = float_contents(c, 0), *scores = float_contents(c, 1);
+    Suppression s = {.count = count,
                      .centred = attr_int_within(c, "center_point_box", 0, 0, 1),
                      .limit = input_int(c, 2, 0),
                      .max_overlap = (float)input_float(c, 3, 0),
@@ -177,13 +233,16 @@ static void import_suppression(OnnxCall *c) {
     onnx_require(c, s.max_overlap >= 0 && s.max_overlap <= 1, "iou_threshold is %g, but must be in [0, 1]",
                  s.max_overlap);
     s.limit = CLAMP(s.limit, 0, count);
-    Candidate *boxes = build_alloc(b, count, sizeof(Candidate));
+    s.heap = build_alloc(b, count, sizeof(Candidate));
+    s.kept = build_alloc(b, ceil_div(s.limit, SIDE_BY_SIDE), sizeof(Rectangles));
     int64_t *rows = build_alloc(b, examples * classes * s.limit, 3 * sizeof(int64_t)), selected = 0;
     for (int64_t pair = 0; s.limit && pair < examples * classes; pair++) {
-        int64_t kept = suppress(&s, pair / classes, pair % classes, boxes);
-        for (int64_t i = 0; i < kept; i++)
-            memcpy(&rows[3 * selected++], (int64_t[]){pair / classes, pair % classes, boxes[i].index},
-                   3 * sizeof *rows);
+        s.boxes = boxes + pair / classes * count * 4;
+        s.scores = scores + pair * count;
+        for (int64_t left = suppress(&s, &rows[3 * selected + 2]); left > 0; left--, selected++) {
+            rows[3 * selected] = pair / classes;
+            rows[3 * selected + 1] = pair % classes;
+        }
     }
     c->out[0] = build_reshape(b, build_ints(b, rows, 3 * selected), DIMS(selected, 3));
 }

@@ -66,21 +66,33 @@ static void import_expand(OnnxCall *c) {
     c->out[0] = build_broadcast(c->b, c->in[0], broadcast_dims(c->b, dims_of(c->in[0]), dims));
 }
 
-// A broadcast along a new axis in front of `axis`, which is then joined to it.
-static Value *repeated(Builder *b, Value *x, int axis, int64_t times) {
-    build_require(b, times >= 0 && times <= MAX_ELEMENTS, "repeats has %" PRId64 ", which is negative or too large",
-                  times);
-    if (times == 1)
-        return x;
-    Dims dims = dims_of(x);
-    Value *copies = build_broadcast(b, build_unsqueeze(b, x, axis), dims_insert(b, dims, axis, times));
-    dims.at[axis] *= times;
-    return build_reshape(b, copies, dims);
+// A broadcast along a new axis in front of each that repeats, which is then joined to it. As many go together as the
+// limit on the rank allows, since each such step is a copy.
+static Value *repeated(Builder *b, Value *x, Dims repeats) {
+    Dims dims = dims_of(x), single = dims, spread = dims;
+    for (int axis = repeats.count - 1; axis >= 0; axis--) {
+        int64_t times = repeats.at[axis];
+        build_require(b, times >= 0 && times <= MAX_ELEMENTS, "repeats has %" PRId64 ", which is negative or too large",
+                      times);
+        if (times == 1)
+            continue;
+        if (single.count == MAX_RANK) {
+            x = build_reshape(b, build_broadcast(b, build_reshape(b, x, single), spread), dims);
+            single = spread = dims;
+        }
+        single = dims_insert(b, single, axis, 1);
+        spread = dims_insert(b, spread, axis, times);
+        checked_type(b, dtype_of(x), spread);
+        dims.at[axis] *= times;
+    }
+    return build_reshape(b, build_broadcast(b, build_reshape(b, x, single), spread), dims);
 }
 
 static void import_tile_one_axis(OnnxCall *c) {
     int axis = checked_axis(c->b, input_int(c, 2, 0), rank_of(c->in[0]));
-    c->out[0] = repeated(c->b, c->in[0], axis, input_int(c, 1, 1));
+    Dims repeats = dims_filled(rank_of(c->in[0]), 1);
+    repeats.at[axis] = input_int(c, 1, 1);
+    c->out[0] = repeated(c->b, c->in[0], repeats);
 }
 
 static void import_tile(OnnxCall *c) {
@@ -88,9 +100,7 @@ static void import_tile(OnnxCall *c) {
     Dims repeats = input_dims(c, 1, NO_DIMS);
     onnx_require(c, repeats.count == rank_of(x), "repeats has %d entries, but the input has %d axes", repeats.count,
                  rank_of(x));
-    for (int axis = repeats.count - 1; axis >= 0; axis--)
-        x = repeated(c->b, x, axis, repeats.at[axis]);
-    c->out[0] = x;
+    c->out[0] = repeated(c->b, x, repeats);
 }
 
 static int64_t read_block_size(OnnxCall *c) {

@@ -83,37 +83,54 @@ static void import_concat(OnnxCall *c) {
 
 typedef enum { PAD_CONSTANT, PAD_REFLECT, PAD_EDGE, PAD_WRAP } PadMode;
 
-// The element that a position outside [0, length) repeats.
-static int64_t border_source(PadMode mode, int64_t position, int64_t length) {
-    if (mode == PAD_EDGE || length == 1)
-        return CLAMP(position, 0, length - 1);
-    int64_t period = mode == PAD_WRAP ? length : 2 * (length - 1);
-    int64_t phase = position - floor_div(position, period) * period;
-    return phase < length ? phase : period - phase;
+// The `count` elements that come before x along an axis, or `after` it. They repeat those from `shift` further in, or
+// the nearest ones mirrored.
+static Value *border(Builder *b, Value *x, int axis, PadMode mode, int64_t count, int64_t shift, bool after) {
+    int64_t length = dim_of(x, axis);
+    if (mode == PAD_EDGE) {
+        Dims dims = dims_of(x);
+        dims.at[axis] = count;
+        return build_broadcast(b, build_slice_axis(b, x, axis, after ? length - 1 : 0, after ? length : 1), dims);
+    }
+    int64_t begin = mode == PAD_WRAP ? (after ? length - shift : shift - count) : after ? length - 1 - count : 1;
+    Value *part = build_slice_axis(b, x, axis, begin, begin + count);
+    return mode == PAD_WRAP ? part : build_flip(b, part, axis);
 }
 
-// Crops first, so that a border repeats only what is left. The repetition is a resample with one tap.
+// A concatenation, so that x can be computed where it belongs. A border that is longer than x grows by whole periods.
+static Value *padded_along(Builder *b, Value *x, int axis, int64_t before, int64_t after, PadMode mode) {
+    mode = dim_of(x, axis) == 1 ? PAD_EDGE : mode;
+    int64_t unused = mode == PAD_REFLECT, period = dim_of(x, axis) - unused;
+    while (before > 0 || after > 0) {
+        int64_t most = mode == PAD_EDGE ? MAX(before, after) : (dim_of(x, axis) - unused) / period * period;
+        Value *parts[3];
+        int count = 0;
+        if (before > 0)
+            parts[count++] = border(b, x, axis, mode, MIN(before, most), most, false);
+        parts[count++] = x;
+        if (after > 0)
+            parts[count++] = border(b, x, axis, mode, MIN(after, most), most, true);
+        x = build_concat(b, parts, count, axis);
+        before -= most;
+        after -= most;
+    }
+    return x;
+}
+
+// Crops first, so that a border repeats only what is left.
 static Value *padded_from_itself(Builder *b, Value *x, Dims before, Dims after, PadMode mode) {
-    ResampleTable tables[MAX_RANK];
-    int count = 0;
     Dims dims = dims_of(x);
     for (int axis = 0; axis < dims.count; axis++)
         dims.at[axis] += before.at[axis] + after.at[axis];
     Type type = checked_type(b, dtype_of(x), dims);
     if (type_count(&type) == 0)
         return build_filled(b, &type, 0);
-    for (int axis = 0; axis < dims.count; axis++) {
+    for (int axis = dims.count - 1; axis >= 0; axis--) {
         int64_t begin = MAX(-before.at[axis], 0), end = dim_of(x, axis) + MIN(after.at[axis], 0);
         build_require(b, begin < end, "axis %d has no elements left to repeat in its padding", axis);
-        x = build_slice_axis(b, x, axis, begin, end);
-        if (dims.at[axis] == end - begin)
-            continue;
-        int32_t *indices = table_indices(b, end - begin, dims.at[axis], 1);
-        for (int64_t i = 0; i < dims.at[axis]; i++)
-            indices[i] = (int32_t)border_source(mode, i - MAX(before.at[axis], 0), end - begin);
-        tables[count++] = (ResampleTable){axis, dims.at[axis], 1, indices, NULL};
+        x = padded_along(b, build_slice_axis(b, x, axis, begin, end), axis, before.at[axis], after.at[axis], mode);
     }
-    return count ? build_resample(b, x, tables, count) : x;
+    return x;
 }
 
 static int64_t checked_amount(OnnxCall *c, int64_t amount) {

@@ -3,7 +3,7 @@
 
 #include "ir/ops/map.h"
 
-static bool is_composite(const Node *node) {
+bool is_composite(const Node *node) {
     return node->op.primitive->decompose && !node->op.primitive->row_axis;
 }
 

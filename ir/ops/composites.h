@@ -82,6 +82,7 @@ extern const Primitive fill_padding_primitive;
 
 // ---- composites.c
 
+bool is_composite(const Node *node);
 // Replaces each composite of a graph by its pieces.
 bool decompose_composites(Graph *graph, GError **error);
 // A `gradients` hook that differentiates those pieces.

@@ -72,6 +72,8 @@ Value *build_integer_conv(Builder *b, Centred x, Centred w, const ConvAttrs *con
 // Two of its hooks, from integer_patches.c.
 int integer_conv_row_axis(const Node *node);
 Value *integer_conv_decompose(Builder *b, const Node *node);
+// Whether that makes a convolution of floats.
+bool integer_conv_suits_floats(const Node *node);
 
 // ---- Any elementwise function of one byte.
 

@@ -61,12 +61,20 @@ static Value *less(Builder *b, Value *bytes, Value *zero_points, DType dtype) {
     return build_sub(b, build_cast(b, bytes, dtype), build_reshape(b, build_cast(b, zero_points, dtype), column));
 }
 
-// A depthwise convolution's sums are too short to make a matmul, and short enough to be exact in floats.
+// The sums of a depthwise convolution, or of a few filters over one channel, are too short or too few to make a matmul,
+// and short enough to be exact in floats.
+bool integer_conv_suits_floats(const Node *node) {
+    enum { FEW_FILTERS = 4 };
+    const IntegerConvAttrs *conv = node->op.attrs;
+    const Value *w = node->inputs[INTEGER_W];
+    return dim_of(w, 1) == 1 && (conv->groups > 1 || dim_of(w, 0) <= FEW_FILTERS) &&
+           dims_product(conv->window.kernel) <= MOST_FLOAT_TERMS;
+}
+
 Value *integer_conv_decompose(Builder *b, const Node *node) {
     const IntegerConvAttrs *conv = node->op.attrs;
     Value *const *in = node->inputs;
-    bool in_floats =
-        dim_of(in[INTEGER_W], 1) == 1 && conv->groups > 1 && dims_product(conv->window.kernel) <= MOST_FLOAT_TERMS;
+    bool in_floats = integer_conv_suits_floats(node);
     Value *x = less(b, in[INTEGER_X], in[INTEGER_X_ZERO], in_floats ? DT_F32 : DT_I16);
     Value *w = less(b, in[INTEGER_W], in[INTEGER_W_ZERO], dtype_of(x));
     ConvAttrs plain = {conv->window, conv->groups};

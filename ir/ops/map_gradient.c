@@ -161,6 +161,9 @@ Value *map_gradient(Builder *b, Node *node, Value *const *output_grads, int inpu
         return input == 0 ? power_base_gradient(b, g, x[0], x[1]) : power_exponent_gradient(b, g, x[0], x[1], y);
     case OP_MAX:
     case OP_MIN: return extremum_gradient(b, op, g, x[input], x[1 - input]);
+    case OP_LEAKY_RELU:
+        return build_select(b, less(b, build_number(b, g, 0), x[0]), input == 0 ? g : build_number(b, g, 0),
+                            build_mul(b, g, x[1 - input]));
     case OP_SELECT: return input == 1 ? only_where(b, x[0], g) : except_where(b, x[0], g);
     case OP_CLAMP: return clamp_gradient(b, g, x, input);
     default: return unary_gradient(b, op, g, x[0], y);

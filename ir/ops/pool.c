@@ -53,8 +53,7 @@ static bool pool_infer(const Op *op, const Type *inputs, Type *outputs, GError *
     return true;
 }
 
-// One axis's share of an average's divisor.
-static int64_t counted_taps(const PoolAttrs *pool, int axis, int64_t index, int64_t image_size) {
+int64_t pool_counted_taps(const PoolAttrs *pool, int axis, int64_t index, int64_t image_size) {
     Window window = pool->window;
     if (pool->kind == POOL_AVERAGE_PADDED) {
         image_size += window.pads_begin.at[axis] + window.pads_end.at[axis];
@@ -66,7 +65,7 @@ static int64_t counted_taps(const PoolAttrs *pool, int axis, int64_t index, int6
 static double average_divisor(const PoolAttrs *pool, const Type *x, const int64_t *index) {
     int64_t count = 1;
     for (int axis = 0; axis < pool->window.kernel.count; axis++)
-        count *= counted_taps(pool, axis, index[axis], x->dims[2 + axis]);
+        count *= pool_counted_taps(pool, axis, index[axis], x->dims[2 + axis]);
     return (double)MAX(count, 1);
 }
 
@@ -122,6 +121,18 @@ static bool pool_evaluate(const Op *op, const View *inputs, const View *outputs,
     return true;
 }
 
+bool pool_is_global_maximum(const PoolAttrs *pool, const Type *x) {
+    bool covers = pool->kind == POOL_MAX;
+    for (int axis = 0; covers && axis < pool->window.kernel.count; axis++)
+        covers = pool->window.size.at[axis] == 1 &&
+                 meetings_of_window(&pool->window, axis, 0, x->dims[2 + axis]).count == x->dims[2 + axis];
+    return covers;
+}
+
+static int pool_inner_axis(const Node *node, int operand) {
+    return operand == 0 && pool_is_global_maximum(node->op.attrs, &node->inputs[0]->type) ? -1 : 1;
+}
+
 static Box same_planes(Box whole, const Box *region) {
     return box_across(whole, region, dims_range(dims_iota(whole.rank), 2, whole.rank));
 }
@@ -161,7 +172,8 @@ static Value *build_divisors(Builder *b, const PoolAttrs *pool, const Type *x, D
     Dims dims = dims_filled(pool->window.size.count, 1);
     for (int axis = 0; axis < dims.count; axis++)
         for (int64_t index = 1; index < pool->window.size.at[axis] && dims.at[axis] == 1; index++)
-            if (counted_taps(pool, axis, index, x->dims[2 + axis]) != counted_taps(pool, axis, 0, x->dims[2 + axis]))
+            if (pool_counted_taps(pool, axis, index, x->dims[2 + axis]) !=
+                pool_counted_taps(pool, axis, 0, x->dims[2 + axis]))
                 dims.at[axis] = pool->window.size.at[axis];
     Tensor *divisors = build_tensor(b, dtype, dims);
     int64_t flat = 0;
@@ -276,7 +288,7 @@ const Primitive pool_primitive = {
     .affects = pool_affects,
     .localize = pool_localize,
     .order = ORDER_CHANNELS_LAST,
-    .inner_axis = channel_axis,
+    .inner_axis = pool_inner_axis,
     .terms = pool_terms,
     .keep_terms = pool_keep_terms,
     .work = pool_work,

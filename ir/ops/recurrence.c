@@ -5,6 +5,7 @@
 #include "ir/ops.h"
 #include "ir/ops/common.h"
 #include "ir/ops/control.h"
+#include "ir/ops/expansion.h"
 
 // One direction of a layer. Its operands have no axis for the directions.
 typedef struct {
@@ -14,7 +15,8 @@ typedef struct {
     int direction;
     int64_t units;
     double hard_slope, clip;
-    Value *weights, *scales, *late_bias, *peepholes;
+    bool peepholes;
+    Value *weights, *scales, *by_unit;
 } Cell;
 
 // Each is [batch, units].
@@ -78,7 +80,7 @@ static State gru_step(const Cell *cell, Value *shares, State state) {
     Value *past = build_matmul(b, state.hidden, gates_of(cell, cell->weights, 0, is_late ? GRU_GATES : GRU_CANDIDATE));
     Value *update = gru_gate(cell, shares, past, GRU_UPDATE), *reset = gru_gate(cell, shares, past, GRU_RESET);
     if (is_late)
-        past = build_mul(b, reset, build_add(b, gate_of(cell, past, GRU_CANDIDATE), cell->late_bias));
+        past = build_mul(b, reset, build_add(b, gate_of(cell, past, GRU_CANDIDATE), cell->by_unit));
     else
         past = build_matmul(b, build_mul(b, reset, state.hidden), gate_of(cell, cell->weights, GRU_CANDIDATE));
     Value *sum = build_add(b, gate_of(cell, shares, GRU_CANDIDATE), past);
@@ -89,7 +91,7 @@ static State gru_step(const Cell *cell, Value *shares, State state) {
 static Value *lstm_gate(const Cell *cell, Value *sums, int gate, Value *memory) {
     Value *sum = gate_of(cell, sums, gate);
     if (cell->peepholes)
-        sum = build_add(cell->b, sum, build_mul(cell->b, memory, gate_of(cell, cell->peepholes, gate)));
+        sum = build_add(cell->b, sum, build_mul(cell->b, memory, gate_of(cell, cell->by_unit, gate)));
     return activated(cell, GATE_FUNCTION, OP_SIGMOID, sum);
 }
 
@@ -118,8 +120,7 @@ static void read_parameters(Cell *cell, Value *const *operands) {
     Builder *b = cell->b;
     cell->weights = for_direction(cell, operands[RECURRENCE_WEIGHTS], 0);
     cell->scales = for_direction(cell, operands[RECURRENCE_SCALES], 0);
-    cell->late_bias = for_direction(cell, operands[RECURRENCE_LATE_BIAS], 0);
-    cell->peepholes = for_direction(cell, cell->variation->peepholes, 0);
+    cell->by_unit = for_direction(cell, operands[RECURRENCE_BY_UNIT], 0);
     if (cell->scales)
         cell->weights = build_sub(b, build_cast(b, cell->weights, DT_I16),
                                   build_cast(b, for_direction(cell, operands[RECURRENCE_ZERO_POINTS], 0), DT_I16));
@@ -153,9 +154,14 @@ static void build_loops(Builder *b, const RecurrenceAttrs *attrs, const CellVari
     int directions = (int)dim_of(operands[RECURRENCE_HIDDEN], 0);
     Value *each[2][RECURRENCE_RESULTS];
     for (int direction = 0; direction < directions; direction++) {
-        Cell cell = {
-            b,          attrs->cell, variation, direction, dim_of(operands[RECURRENCE_HIDDEN], 2), attrs->hard_slope,
-            attrs->clip};
+        Cell cell = {b,
+                     attrs->cell,
+                     variation,
+                     direction,
+                     dim_of(operands[RECURRENCE_HIDDEN], 2),
+                     attrs->hard_slope,
+                     attrs->clip,
+                     attrs->peepholes};
         read_parameters(&cell, operands);
         build_direction(&cell, attrs->backwards || direction == 1, operands, each[direction]);
     }
@@ -179,28 +185,11 @@ void build_recurrence(Builder *b, const RecurrenceAttrs *attrs, const CellVariat
 
 // ---- The primitive
 
-static void expand(Builder *b, const Op *op, Value *const *inputs, Value **outputs) {
+void expand_recurrence(Builder *b, const Op *op, Value *const *inputs, Value **outputs) {
     Value *operands[RECURRENCE_OPERANDS] = {0};
     for (int i = 0; i < op->input_count; i++)
         operands[i] = inputs[i];
     build_loops(b, op->attrs, &(CellVariation){0}, operands, outputs);
-}
-
-static Value *expand_node(Builder *b, Node *node, G_GNUC_UNUSED void *data) {
-    if (node->op.primitive != &recurrence_primitive)
-        return NULL;
-    Value *results[RECURRENCE_RESULTS];
-    expand(b, &node->op, node->inputs, results);
-    for (int i = 1; i < RECURRENCE_RESULTS; i++)
-        node->outputs[i].replacement = results[i];
-    return results[0];
-}
-
-bool expand_recurrences(Graph *graph, GError **error) {
-    FOR_EACH_NODE (node, graph)
-        if (node->op.primitive == &recurrence_primitive)
-            return graph_rewrite(graph, expand_node, NULL, 0, error);
-    return true;
 }
 
 static bool check_weights(const Op *op, const Type *inputs, Dims dims, GError **error) {
@@ -223,51 +212,24 @@ static bool recurrence_infer(const Op *op, const Type *inputs, Type *outputs, GE
         return fail(error, "a recurrence takes a step of f32 or f64 in one or two directions, and has three results");
     int64_t directions = hidden->dims[0], batch = hidden->dims[1], units = hidden->dims[2];
     int64_t steps = shares->dims[0], columns = cell_gates(((const RecurrenceAttrs *)op->attrs)->cell) * units;
+    bool peepholes = ((const RecurrenceAttrs *)op->attrs)->peepholes;
     outputs[RECURRENCE_STEPS] = type_make(dtype, DIMS(steps, directions, batch, units));
     outputs[RECURRENCE_LAST_HIDDEN] = outputs[RECURRENCE_LAST_MEMORY] = *hidden;
     return expect_type(shares, dtype, DIMS(steps, batch, directions, columns), "the input's shares", error) &&
            check_weights(op, inputs, DIMS(directions, units, columns), error) &&
            expect_type(&inputs[RECURRENCE_MEMORY], dtype, type_dims(hidden), "the memory", error) &&
-           expect_type(&inputs[RECURRENCE_LATE_BIAS], dtype, DIMS(directions, units), "the late bias", error) &&
+           expect_type(&inputs[RECURRENCE_BY_UNIT], dtype, DIMS(directions, peepholes ? LSTM_CANDIDATE * units : units),
+                       peepholes ? "the peepholes" : "the late bias", error) &&
            expect_type(&inputs[RECURRENCE_LENGTHS], DT_I64, DIMS(batch), "the lengths", error);
 }
 
-typedef struct {
-    const Op *op;
-    const View *inputs;
-} Call;
-
-static void build_expansion(Builder *b, void *data) {
-    const Call *call = data;
-    Value *inputs[RECURRENCE_OPERANDS], *results[RECURRENCE_RESULTS];
-    for (int i = 0; i < call->op->input_count; i++)
-        inputs[i] = build_input(b, NULL, &call->inputs[i].type);
-    expand(b, call->op, inputs, results);
-    for (int i = 0; i < RECURRENCE_RESULTS; i++)
-        graph_add_output(b->graph, "result", results[i]);
-    graph_remove_dead(b->graph);
-}
-
 static bool recurrence_evaluate(const Op *op, const View *inputs, const View *outputs, GError **error) {
-    g_autoptr(Graph) graph = graph_new();
-    g_autoptr(Builder) b = builder_new(graph);
-    if (!build_guarded(b, build_expansion, &(Call){op, inputs}, error))
-        return false;
-    Tensor *tensors[RECURRENCE_OPERANDS];
-    for (int i = 0; i < op->input_count; i++)
-        if (!(tensors[i] = graph_own(graph, tensor_from_view(&inputs[i], error), (GDestroyNotify)tensor_unref)))
-            return false;
-    g_autoptr(GPtrArray) results = graph_evaluate(graph, tensors, error);
-    for (int i = 0; results && i < RECURRENCE_RESULTS; i++) {
-        View result = tensor_view(results->pdata[i]);
-        view_copy(&outputs[i], &result);
-    }
-    return results != NULL;
+    return evaluate_expansion(op, inputs, outputs, expand_recurrence, error);
 }
 
 static void recurrence_gradients(Builder *b, Node *node, Value *const *output_grads, const bool *wanted,
                                  Value **grads) {
-    gradients_of_expansion(b, node, output_grads, wanted, grads, expand);
+    gradients_of_expansion(b, node, output_grads, wanted, grads, expand_recurrence);
 }
 
 static OpWork recurrence_work(G_GNUC_UNUSED const Op *op, const View *inputs, const View *outputs) {
@@ -280,11 +242,10 @@ static const char *cell_name(int cell) {
     return cell >= 0 && cell <= CELL_LSTM ? names[cell] : NULL;
 }
 
-const Field recurrence_fields[] = {ENUM_FIELD(RecurrenceAttrs, cell, cell_name),
-                                   FIELD(RecurrenceAttrs, backwards, BOOL),
-                                   FIELD(RecurrenceAttrs, hard_slope, FLOAT),
-                                   FIELD(RecurrenceAttrs, clip, FLOAT),
-                                   {NULL}};
+const Field recurrence_fields[] = {
+    ENUM_FIELD(RecurrenceAttrs, cell, cell_name), FIELD(RecurrenceAttrs, backwards, BOOL),
+    FIELD(RecurrenceAttrs, hard_slope, FLOAT),    FIELD(RecurrenceAttrs, clip, FLOAT),
+    FIELD(RecurrenceAttrs, peepholes, BOOL),      {NULL}};
 
 const Primitive recurrence_primitive = {
     .name = "recurrence",

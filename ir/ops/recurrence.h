@@ -22,16 +22,17 @@ typedef struct {
     bool backwards;    // the first direction; a second always is
     double hard_slope; // if not 0, a GRU's or an LSTM's gates are clamp(hard_slope x + 1/2, 0, 1) and not sigmoids
     double clip;       // if positive, it bounds the size of each gate's and candidate's argument
+    bool peepholes;    // an LSTM's gates also see its memory
 } RecurrenceAttrs;
 
 // For T steps, B examples, D directions, G gates and H units, in f32 or f64.
 enum {
-    RECURRENCE_SHARES,    // [T, B, D, G * H]: the input's share of each gate, with the biases
-    RECURRENCE_WEIGHTS,   // [D, H, G * H]
-    RECURRENCE_HIDDEN,    // [D, B, H]
-    RECURRENCE_MEMORY,    // [D, B, H], which only an LSTM changes
-    RECURRENCE_LATE_BIAS, // [D, H], which only a GRU with a late reset reads
-    RECURRENCE_LENGTHS,   // i64[B]. From that step on, an example keeps its state and gives zeros
+    RECURRENCE_SHARES,  // [T, B, D, G * H]: the input's share of each gate, with the biases
+    RECURRENCE_WEIGHTS, // [D, H, G * H]
+    RECURRENCE_HIDDEN,  // [D, B, H]
+    RECURRENCE_MEMORY,  // [D, B, H], which only an LSTM changes
+    RECURRENCE_BY_UNIT, // [D, H], the bias of a GRU with a late reset; or [D, 3 * H], peepholes; otherwise unread
+    RECURRENCE_LENGTHS, // i64[B]. From that step on, an example keeps its state and gives zeros
     // An LSTM's weights may be u8 or i8, with these two, each [D, G * H]. Every step then quantises its hidden state.
     RECURRENCE_SCALES,
     RECURRENCE_ZERO_POINTS,
@@ -45,7 +46,6 @@ extern const Field recurrence_fields[];
 
 // How a cell departs from the usual one.
 typedef struct {
-    Value *peepholes; // an LSTM's [D, 3 * H], or NULL
     bool couples_gates;
     // Applies function 0 (of the gates), 1 (of the candidate) or 2 (of an LSTM's memory). NULL for the usual ones.
     Value *(*activate)(void *data, int direction, int function, Value *x);
@@ -55,5 +55,5 @@ typedef struct {
 // The primitive if `variation` is NULL, and otherwise counted loops. The last two operands may be NULL.
 void build_recurrence(Builder *b, const RecurrenceAttrs *attrs, const CellVariation *variation, Value *const *operands,
                       Value **results);
-// Replaces each recurrence of a graph by its counted loops.
-bool expand_recurrences(Graph *graph, GError **error);
+// The counted loops that the primitive stands for.
+void expand_recurrence(Builder *b, const Op *op, Value *const *inputs, Value **outputs);

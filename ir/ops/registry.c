@@ -5,7 +5,10 @@
 #include "ir/ops/dynamic_quantize.h"
 #include "ir/ops/forest.h"
 #include "ir/ops/integer.h"
+#include "ir/ops/linear_attention.h"
+#include "ir/ops/moments.h"
 #include "ir/ops/recurrence.h"
+#include "ir/ops/sample.h"
 
 static const Primitive *const built_in[] = {
     &input_primitive,
@@ -30,9 +33,12 @@ static const Primitive *const built_in[] = {
     &pool_primitive,
     &unpool_primitive,
     &resample_primitive,
+    &sample_primitive,
     &softmax_primitive,
     &normalize_primitive,
+    &moments_primitive,
     &recurrence_primitive,
+    &linear_attention_primitive,
     &attention_primitive,
     &rotary_primitive,
     &routed_matmul_primitive,

@@ -94,6 +94,7 @@ static const struct {
     [OP_POW] = {"pow", 2, KIND_NUMBER},
     [OP_MAX] = {"max", 2, ORDERED},
     [OP_MIN] = {"min", 2, ORDERED},
+    [OP_LEAKY_RELU] = {"leaky_relu", 2, KIND_FLOAT},
     [OP_AND] = {"and", 2, LOGICAL},
     [OP_OR] = {"or", 2, LOGICAL},
     [OP_XOR] = {"xor", 2, LOGICAL},
@@ -162,6 +163,7 @@ static Scalar apply_float(ScalarOp op, const Scalar *operands) {
     case OP_POW: return (Scalar){.f = pow(x, y)};
     case OP_MAX: return (Scalar){.f = float_max(x, y)};
     case OP_MIN: return (Scalar){.f = float_min(x, y)};
+    case OP_LEAKY_RELU: return (Scalar){.f = x > 0 ? x : x * y};
     case OP_EQUAL: return (Scalar){.u = x == y};
     case OP_LESS: return (Scalar){.u = x < y};
     case OP_LESS_EQUAL: return (Scalar){.u = x <= y};

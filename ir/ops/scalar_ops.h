@@ -52,6 +52,7 @@ typedef enum {
     OP_POW,
     OP_MAX, // NaN wins, here and in MIN, RELU and CLAMP
     OP_MIN,
+    OP_LEAKY_RELU, // (x, slope): x where it is positive, and x * slope elsewhere
     OP_AND,
     OP_OR,
     OP_XOR,

@@ -85,6 +85,11 @@ typedef struct {
 
 extern const Primitive pool_primitive, unpool_primitive;
 
+// One spatial axis's share of an average's divisor.
+int64_t pool_counted_taps(const PoolAttrs *pool, int axis, int64_t index, int64_t image_size);
+// Whether it is the maximum of each whole image of x, which is a reduction and suits any layout.
+bool pool_is_global_maximum(const PoolAttrs *pool, const Type *x);
+
 // Forms of a pool that need no whole window in one place: an average or a sum as a sum in f32 or wider, whose terms can
 // be cut; and any but an average as the pools of two halves of its window, which must have several taps.
 Value *pool_as_wide_sum(Builder *b, const Node *node);

@@ -79,9 +79,12 @@ int quota_cores(const char *process) {
     return cores;
 }
 
-int usable_cores(void) {
+int allowed_cores(void) {
     cpu_set_t mask;
-    int cores = sched_getaffinity(0, sizeof mask, &mask) == 0 ? CPU_COUNT(&mask) : (int)g_get_num_processors();
-    int quota = quota_cores("/proc/self");
+    return sched_getaffinity(0, sizeof mask, &mask) == 0 ? CPU_COUNT(&mask) : (int)g_get_num_processors();
+}
+
+int usable_cores(void) {
+    int cores = allowed_cores(), quota = quota_cores("/proc/self");
     return MIN(cores, quota);
 }

@@ -116,11 +116,6 @@ OutputFile *output_file_open(const char *path, GError **error) {
     return g_steal_pointer(&file);
 }
 
-void output_file_prepare(OutputFile *file, int64_t offset, int64_t size) {
-    if (file->target && fallocate(file->fd, 0, offset, size) == 0)
-        posix_fadvise(file->fd, offset, size, POSIX_FADV_WILLNEED);
-}
-
 bool output_file_write(OutputFile *file, const void *bytes, size_t size, GError **error) {
     for (size_t done = 0; done < size;) {
         ssize_t written = write(file->fd, (const char *)bytes + done, size - done);

@@ -10,9 +10,6 @@ typedef struct OutputFile OutputFile;
 
 // A symbolic link is followed, even to a file that is not there yet, and a device or a pipe is written directly.
 OutputFile *output_file_open(const char *path, GError **error);
-// A hint, from any thread, that these bytes are about to be written. Most of a large write goes in finding pages for
-// it, which threads can do at once, while their writes to one file take turns.
-void output_file_prepare(OutputFile *file, int64_t offset, int64_t size);
 bool output_file_write(OutputFile *file, const void *bytes, size_t size, GError **error);
 bool output_file_commit(OutputFile *file, GError **error);
 // Without a commit, this leaves the target as it was.

@@ -7,7 +7,9 @@
 #include "ir/ops/control.h"
 #include "ir/ops/forest.h"
 #include "ir/ops/integer.h"
+#include "ir/ops/linear_attention.h"
 #include "ir/ops/recurrence.h"
+#include "ir/ops/sample.h"
 #include "passes/match.h"
 
 #include <string.h>
@@ -307,9 +309,11 @@ static const struct {
     {&pool_primitive, batch_images},
     {&unpool_primitive, batch_all},
     {&resample_primitive, batch_resample},
+    {&sample_primitive, batch_all},
     {&softmax_primitive, batch_softmax},
     {&normalize_primitive, batch_rows},
     {&attention_primitive, batch_attention},
+    {&linear_attention_primitive, batch_all},
     {&rotary_primitive, batch_all},
     {&lookup_primitive, batch_rows},
     {&forest_primitive, batch_images},

@@ -242,6 +242,13 @@ static Value *keep_in_bytes(Builder *b, Node *node, void *has_bias) {
     return result ? result : sunk(b, node);
 }
 
+// With one channel and a few filters, the products of bytes would be nearly all padding.
+static Value *narrow_conv_in_floats(Builder *b, Node *node, G_GNUC_UNUSED void *data) {
+    bool is_narrow = node->op.primitive == &integer_conv_primitive && dim_of(node->inputs[INTEGER_X], 1) == 1 &&
+                     integer_conv_row_axis(node) >= 0 && integer_conv_suits_floats(node);
+    return is_narrow ? integer_conv_decompose(b, node) : NULL;
+}
+
 bool integer_pass(Graph *graph, const PassOptions *options, GError **error) {
     bool has_bytes = false;
     FOR_EACH_NODE (node, graph)
@@ -253,5 +260,6 @@ bool integer_pass(Graph *graph, const PassOptions *options, GError **error) {
     FOR_EACH_NODE (node, graph)
         if (node->op.primitive == &add_bias_primitive)
             has_bias[node->inputs[0]->id] = has_one_reader(node->inputs[0]);
-    return graph_rewrite(graph, keep_in_bytes, has_bias, REWRITE_FOLD | REWRITE_MERGE, error);
+    return graph_rewrite(graph, keep_in_bytes, has_bias, REWRITE_FOLD | REWRITE_MERGE, error) &&
+           graph_rewrite(graph, narrow_conv_in_floats, NULL, REWRITE_FOLD, error);
 }

@@ -88,13 +88,31 @@ static bool match_blocked(Builder *b, Value *value, Scores *scores) {
     return false;
 }
 
-static bool match_scores(Builder *b, Value *value, Scores *scores) {
+static bool match_masked(Builder *b, Value *value, Scores *scores) {
     if (!is_map(value, OP_ADD))
         return match_blocked(b, value, scores);
     for (int side = 0; side < 2 && has_one_reader(value); side++) {
         scores->mask = value->node->inputs[1 - side];
         if (match_blocked(b, value->node->inputs[side], scores))
             return true;
+    }
+    return false;
+}
+
+// Two masks, such as a bias for positions and one for shifted windows, are first added to each other. Where the batch
+// is regrouped between them, their sum is as large as the scores.
+static bool match_scores(Builder *b, Value *value, Scores *scores) {
+    enum { LARGEST_SUM = 1 << 22 };
+    if (match_masked(b, value, scores))
+        return true;
+    for (int side = 0; side < 2 && is_map(value, OP_ADD) && has_one_reader(value); side++) {
+        Value *inner = before_regrouping(value->node->inputs[side]), *outer = unbroadcast(value->node->inputs[!side]);
+        bool regroups = inner != value->node->inputs[side];
+        if (!is_map(inner, OP_ADD) || (regroups && count_of(value) > LARGEST_SUM) || !match_masked(b, inner, scores))
+            continue;
+        Value *first = regroups ? build_reshape(b, scores->mask, dims_of(value)) : unbroadcast(scores->mask);
+        scores->mask = build_reshape(b, build_broadcast(b, build_add(b, first, outer), dims_of(value)), dims_of(inner));
+        return true;
     }
     return false;
 }

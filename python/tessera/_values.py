@@ -1,5 +1,6 @@
 """ONNX's element types as NumPy's, and the normal form in which the extension takes an input."""
 
+import contextlib
 import importlib
 from collections.abc import Mapping
 from typing import Any, TypeAlias
@@ -82,6 +83,17 @@ def _encode(text: object) -> bytes:
     return encoded
 
 
+def _encode_all(array: Array) -> list[bytes]:
+    """Arrays of plain str, the usual kind, are encoded in one piece."""
+    texts = list(array.flat) if array.dtype.kind != "U" else array.ravel().tolist()
+    if set(map(type, texts)) == {str}:
+        with contextlib.suppress(UnicodeError):  # which is then raised for its own string
+            encoded = "\0".join(texts).encode(errors="surrogateescape").split(b"\0")
+            if len(encoded) == len(texts):
+                return encoded
+    return [_encode(text) for text in texts]
+
+
 def _unwrapped(value: Any) -> Any:
     """What an OrtValue holds, be it ours or ONNX Runtime's."""
     return value.numpy() if hasattr(value, "is_sparse_tensor") else value
@@ -97,7 +109,7 @@ def _tensor_form(value: Any, declared_type: int) -> tuple[Any, ...]:
     if number == STRING:
         if array.ndim == 0 and array.item() is value and not isinstance(value, str | bytes):
             raise TypeError(f"expected an array or a list, and got {type(value).__name__}")
-        return number, np.empty(array.shape, np.uint8), [_encode(text) for text in array.flat]
+        return number, np.empty(array.shape, np.uint8), _encode_all(array)
     # The library has a signed integer of less than a byte extended to a whole one.
     dtype = np.int8 if array.dtype.name in ("int4", "int2") else DTYPES[number]
     return number, np.require(array, dtype, ["C", "A"])

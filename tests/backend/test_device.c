@@ -1,5 +1,6 @@
 #include "backend/device.h"
 #include "backend/target.h"
+#include "tests/support/graphs.h"
 #include "tests/support/shell.h"
 
 #define REQUIRED "\"tiles\": 64, \"bytes_per_tile\": 65536, \"workers\": 4, \"ghz\": 1.5, \"fp32_macs\": 8"
@@ -70,4 +71,11 @@ TEST(a_wrong_or_missing_field_is_named) {
         assert_error_matches(error, cases[i][1]);
         assert_error_matches(error, "device\\.json");
     }
+}
+
+TEST(even_the_host_has_no_field_out_of_range) {
+    Device host = test_device("host", 0);
+    ck_assert(device_check(&host, NULL));
+    host.bytes_per_tile = INT64_MAX;
+    ck_assert(!device_check(&host, NULL));
 }

@@ -1,3 +1,4 @@
+#include "backend/crowding.h"
 #include "backend/threads.h"
 #include "tests/harness.h"
 
@@ -27,6 +28,8 @@ REPEATED_TEST(each_part_runs_once, MOST_THREADS) {
     int expected[MOST_PARTS] = {0};
     for (int job = 0; job < 3000; job++) {
         int parts = job * 7 % (MOST_PARTS + 1);
+        if (job >= 1500 && job % 25 == 0)
+            thread_pool_set_width(pool, 1 + job / 25 * 11 % (_i + 1));
         thread_pool_run(pool, parts, visit, &tally);
         for (int part = 0; part < parts; part++)
             expected[part]++;
@@ -44,9 +47,12 @@ static void meet(void *data, G_GNUC_UNUSED int part, G_GNUC_UNUSED int thread) {
 }
 
 // Each part waits for the others, so the job ends only if three threads take part.
-TEST(sleeping_threads_wake) {
+REPEATED_TEST(sleeping_threads_wake, 2) {
     g_autoptr(ThreadPool) pool = thread_pool_new(3, NULL);
+    thread_pool_set_width(pool, _i ? 2 : 3);
+    thread_pool_run(pool, MOST_PARTS, visit, &(Tally){0});
     g_usleep(50000);
+    thread_pool_set_width(pool, 3);
     atomic_int arrived = 0;
     thread_pool_run(pool, 3, meet, &arrived);
     ck_assert_int_eq(arrived, 3);

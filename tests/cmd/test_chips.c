@@ -85,7 +85,7 @@ TEST(replicas_shard_the_optimizers_state) {
 
 TEST(the_report_draws_the_pipeline) {
     PLAIN_LAYERS;
-    assert_shell(0, "4 micro-batches in 6 beats.*chip 0 +FF##BBU .*chip 1 +\\.####\\.U .*the slowest stage",
+    assert_shell(0, "4 micro-batches in 6 beats.*chip 0 +FF##BBU .*chip 1 +\\.####\\.U .*the slowest chip",
                  "tessera report m.onnx " STEP "--chips 2 --pipeline --accumulate 4");
 }
 
@@ -248,4 +248,15 @@ TEST(gradients_pass_through_collectives) {
                      i ? "--device mk2 " SMALL "--batch 1 --replicas 2" : "--batch 2 && mv log host.log");
     }
     assert_same_curve("host.log", "log", 1e-5);
+}
+
+TEST(a_cut_in_a_model_of_several_stages_is_refused_as_that) {
+    enter_scratch_folder();
+    write_model("m.onnx",
+                "(x: f32[4]) -> (y) { a = Exp(x); b = Floor(a); at = NonZero(b); c = Cast(at) to=1; y = Sin(c); }");
+#define CUT "tessera run m.onnx -i x=1,-2,3,4 --tiles 4 --chips 2 "
+    assert_shell(0, "", CUT);
+    assert_shell(1, "several stages.*\"a\"", CUT "--cut-at a");
+    assert_shell(1, "several stages.*\"c\"", CUT "--cut-at c");
+    assert_shell(1, "no layer computes a value named \"z\"", CUT "--cut-at z");
 }

@@ -142,3 +142,8 @@ TEST(info_is_the_same_for_a_model_and_its_executable) {
     assert_shell(0, "x +f32\\[batch,3\\].*FLOPs +12 ", "tessera info m.onnx");
     assert_shell(0, "parameters +6 .*x +f32\\[batch,3\\]", "tessera compile m.onnx -o m.tsx && tessera info m.tsx");
 }
+
+// A call that cmd/deferred_libraries.c lacks would link its library again, and slow every start.
+TEST(the_program_starts_without_the_libraries_of_rare_formats) {
+    assert_shell(0, "^libglib\n$", "objdump -p $(which tessera) | grep NEEDED | grep -oE 'lib(glib|zip|sndfile|exif)'");
+}

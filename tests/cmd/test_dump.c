@@ -25,6 +25,7 @@ TEST(after_all_says_which_passes_changed_the_graph) {
     const char *changes = assert_shell(0, "", "tessera dump m.onnx --after all").out;
     assert_matches(changes, "^00 import +4 nodes\n01 fold +unchanged +4 nodes\n");
     assert_matches(changes, "\\d simplify +changed +2 nodes\n\\d+ absorb +unchanged");
+    assert_matches(changes, "dynamic-quantize +unchanged");
     ck_assert_str_eq(assert_shell(0, "", "tessera dump m.onnx --after all -o passes").out, changes);
     assert_shell(0, "^(?!.* changed)", "tessera dump m.onnx --after all -O0");
 }

@@ -51,3 +51,14 @@ REPEATED_TEST(a_profile_in_json_adds_up_by_kind, 2) {
     ck_assert_int_gt(fallbacks, 0);
     ck_assert_double_eq_tol(by_kind, by_step, 1e-3 * by_step);
 }
+
+TEST(a_projection_is_labelled_and_counts_the_parts) {
+    enter_scratch_folder();
+    const char *text =
+        "%x: f32[256,256] = input  %w: f32[256,256] = constant random(1)  %y = matmul(%x, %w)  output %y";
+    ck_assert(g_file_set_contents("m.txt", text, -1, NULL));
+    const char *bench = "TESSERA_FIXED_THREADS= tessera bench m.txt --device host --seconds 0 --threads";
+    assert_shell(0, "gemm +(16|32|48) .*projected, not measured", "%s 16 --projected --profile", bench);
+    assert_shell(0, "\"projected\": true", "%s 16 --projected --json", bench);
+    assert_shell(0, "Only \\d+ of them worked", "%s 1024", bench);
+}

@@ -130,7 +130,7 @@ TEST(each_file_gets_a_result_even_if_another_fails) {
 
 TEST(each_takes_a_folder_of_files) {
     write_square();
-    assert_shell(0, "", "mkdir 'in [1]'");
+    assert_shell(0, "", "mkdir 'in [1]' && echo stray >'in [1]/Thumbs.db'");
     save_npy("in [1]/a.npy", DT_F32, DIMS(1, 2), VALUES(1, 2));
     save_npy("in [1]/b.npy", DT_F32, DIMS(1, 2), VALUES(3, 4));
     assert_shell(0, "/a.npy\nz.*\\[1, 4\\].*/b.npy\nz.*\\[9, 16\\]", "tessera run m.onnx --each 'in [1]'");

@@ -94,7 +94,7 @@ TEST(each_scalar_op_matches_central_differences) {
         assert_matches_differences(graph, inputs);
         tested++;
     }
-    ck_assert_int_eq(tested, 42);
+    ck_assert_int_eq(tested, 43);
 }
 
 #define ROW(begin, count) " begin=[" #begin ",0] step=[1,1] dims=[" #count ",3] "

@@ -36,6 +36,9 @@ static const struct {
     {"%s = softmax(%p) axis=1  %y = less(%s, 0.5)", 0},
     {"%c = less(0, %p)  %a = mul(%p, 0.1)  %y = select(%c, %p, %a)", 0},
     {"%q = mul(%p, %p)  %e = add(%q, 1e-5)  %s = sqrt(%e)  %y = div(%p, %s)", 0},
+    {"%q = mul(%p, %p)  %m = reduce(%p) op=add axes=[1]  %t = reduce(%q) op=add axes=[1]  %n = mul(%m, %m)"
+     "%d = sub(%t, %n)  %v = relu(%d)  %e = add(%v, 1e-6)  %y = sqrt(%e)",
+     0},
     {"%a = round(%p) from \"q\"  %y = cast_saturate(%a) to=i8 from \"q\"", 0},
 };
 

@@ -69,3 +69,15 @@ TEST(an_observer_stops_the_list) {
     ck_assert(run_passes(graph, &(PassOptions){.optimize = true}, until_layout, NULL, NULL));
     ck_assert_ptr_null(graph_output(graph, 0)->value->node->inplace.name);
 }
+
+TEST(tiles_find_a_largest_element_by_reductions) {
+    g_autoptr(Graph) graph = parsed("%%x: f32[6,9] = input  %%r = round(%%x)  %%l = log(%%r)"
+                                    "%%y = sort(%%l) axis=1 count=1 descending=true  output %%y");
+    g_autoptr(GPtrArray) inputs = random_inputs(graph, 1), expected = evaluated(graph, inputs);
+    apply_passes(graph, "decompose", NULL);
+    assert_text_matches(graph, "= sort");
+    apply_passes(graph, "decompose", &(PassOptions){.stores_halves = true});
+    assert_text_matches(graph, "(?s)= reduce.*= reduce");
+    g_autoptr(GPtrArray) actual = evaluated(graph, inputs);
+    assert_tensors_close(expected, actual, 0);
+}

@@ -302,6 +302,14 @@ static GByteArray *function_message(Cursor at) {
     return put_statements(at, function, 7);
 }
 
+// The tests' models reach ops that ONNX's suite lacks, so they make good seeds for the fuzzers.
+static void keep_model(const char *folder, const GByteArray *model) {
+    g_autofree char *name = g_compute_checksum_for_data(G_CHECKSUM_MD5, model->data, model->len);
+    g_autofree char *own = g_build_filename(folder, name, NULL), *path = g_build_filename(own, "model.onnx", NULL);
+    ck_assert(g_mkdir_with_parents(own, 0777) == 0);
+    ck_assert(g_file_set_contents_full(path, (char *)model->data, model->len, G_FILE_SET_CONTENTS_NONE, 0644, NULL));
+}
+
 GBytes *onnx_from_text(const char *text) {
     Cursor at = &text;
     GByteArray *model = put_number(g_byte_array_new(), 1, 10);
@@ -319,6 +327,8 @@ GBytes *onnx_from_text(const char *text) {
     put_message(model, 7, graph_message(at));
     put_message(model, 8, put_number(g_byte_array_new(), 2, opset));
     ck_assert_msg(!peek(at), "text after the graph: %.40s", *at);
+    if (g_getenv("TEST_KEEP_MODELS"))
+        keep_model(g_getenv("TEST_KEEP_MODELS"), model);
     return g_byte_array_free_to_bytes(model);
 }
 

@@ -1,7 +1,8 @@
-// What the two attention codelets share: a kernel's operands, and the softmax of a row of scores.
+// What the two attention codelets share: a kernel's operands and options.
 #pragma once
 
 #include "backend/codelets/codelets.h"
+#include "backend/codelets/lanes.h"
 #include "backend/codelets/vector_math.h"
 #include "ir/ops/composites.h"
 
@@ -67,58 +68,11 @@ INLINE float sink_of(const AttentionProblem *p, char *const *operands, int64_t h
     return p->sinks ? ((const float *)operands[p->at.sinks])[head * p->sinks->strides[0]] : -INFINITY;
 }
 
-INLINE Vec score_vector(const float *x, const float *mask, float scale, float softcap, int64_t lanes) {
-    Vec score = load(x) * scale;
+INLINE Vec capped(Vec score, float softcap) {
     if (softcap > 0) {
         score /= softcap;
         vector_tanh(&score, 1);
         score *= softcap;
     }
-    if (mask)
-        score += load_some(mask, lanes);
-    return lanes < LANES ? choose(lane_numbers() < (int32_t)lanes, score, splat(-INFINITY)) : score;
-}
-
-INLINE float score_vectors(float *x, const float *mask, float scale, float softcap, int64_t count) {
-    Vec top = splat(-INFINITY);
-    int64_t i = 0;
-    for (; i + LANES <= count; i += LANES) {
-        store(x + i, score_vector(x + i, mask ? mask + i : NULL, scale, softcap, LANES));
-        top = at_least(load(x + i), top);
-    }
-    if (i < count) {
-        store(x + i, score_vector(x + i, mask ? mask + i : NULL, scale, softcap, count - i));
-        top = at_least(load(x + i), top);
-    }
-    return maximum_of_lanes(top);
-}
-
-// Turns products into scores, and fills the last vector with scores that count for nothing. Returns the largest. A NaN
-// may be missed here; it comes back through its own exponential.
-INLINE float finish_scores(float *x, const float *mask, float scale, float softcap, int64_t count) {
-    if (softcap > 0)
-        return score_vectors(x, mask, scale, softcap, count);
-    return mask ? score_vectors(x, mask, scale, 0, count) : score_vectors(x, NULL, scale, 0, count);
-}
-
-INLINE Vec exponentiate_vectors(float *x, float top, int count) {
-    Vec e[TOGETHER], sum = splat(0);
-    EACH e[v] = load(x + v * LANES) - top;
-    exp_of_negative(e, count);
-    EACH {
-        store(x + v * LANES, e[v]);
-        sum = v ? sum + e[v] : e[v];
-    }
-    return sum;
-}
-
-// Turns finished scores into e^(x - top), and returns their sum.
-INLINE float exponentiate(float *x, float top, int64_t count) {
-    Vec sum = splat(0);
-    int64_t i = 0;
-    for (; i + (TOGETHER - 1) * LANES < count; i += TOGETHER * LANES)
-        sum += exponentiate_vectors(x + i, top, TOGETHER);
-    for (; i < count; i += LANES)
-        sum += exponentiate_vectors(x + i, top, 1);
-    return sum_of_lanes(sum);
+    return score;
 }

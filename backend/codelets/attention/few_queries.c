@@ -71,18 +71,6 @@ INLINE Vec load_cached(const char *row, int64_t at, int64_t lanes, bool halves) 
     return halves ? load_f16(row + 2 * at) : load_some((const float *)row + at, lanes);
 }
 
-// Lane i of the result is the sum of the lanes of sums[i].
-INLINE Vec sum_each(Vec *sums) {
-    UNROLL for (int distance = LANES / 2; distance > 0; distance /= 2) {
-        IVec upper = (lane_numbers() & distance) != 0;
-        UNROLL for (int i = 0; i < distance; i++) {
-            Vec low = sums[i], high = sums[i + distance];
-            sums[i] = choose(upper, high, low) + swap_lanes(choose(upper, low, high), distance);
-        }
-    }
-    return sums[0];
-}
-
 // The products of a query with LANES keys, of which those past `count` repeat the last.
 INLINE Vec dot_products(const float *q, float scale, int64_t depth, const char *keys, int64_t stride, int64_t count,
                         bool halves) {
@@ -100,7 +88,7 @@ INLINE Vec dot_products(const float *q, float scale, int64_t depth, const char *
         UNROLL for (int k = 0; k < LANES; k++) sums[k] =
             mul_add(x, load_cached(keys + MIN(k, count - 1) * stride, i, depth - i, false), sums[k]);
     }
-    return sum_each(sums);
+    return sums_of_lanes(sums);
 }
 
 // Some heads of a piece. While one operand is read, `upcoming` is fetched.
@@ -163,6 +151,57 @@ INLINE void multiply_by_values(const Heads *h, Rows values, bool halves) {
         mix_rows(h, values, 2, halves);
     else
         mix_rows(h, values, ROWS, halves);
+}
+
+INLINE Vec score_vector(const float *x, const float *mask, float scale, float softcap, int64_t lanes) {
+    Vec score = capped(load(x) * scale, softcap);
+    if (mask)
+        score += load_some(mask, lanes);
+    return lanes < LANES ? choose(lane_numbers() < (int32_t)lanes, score, splat(-INFINITY)) : score;
+}
+
+INLINE float score_vectors(float *x, const float *mask, float scale, float softcap, int64_t count) {
+    Vec top = splat(-INFINITY);
+    int64_t i = 0;
+    for (; i + LANES <= count; i += LANES) {
+        store(x + i, score_vector(x + i, mask ? mask + i : NULL, scale, softcap, LANES));
+        top = at_least(load(x + i), top);
+    }
+    if (i < count) {
+        store(x + i, score_vector(x + i, mask ? mask + i : NULL, scale, softcap, count - i));
+        top = at_least(load(x + i), top);
+    }
+    return maximum_of_lanes(top);
+}
+
+// Turns products into scores, and fills the last vector with scores that count for nothing. Returns the largest. A NaN
+// may be missed here; it comes back through its own exponential.
+INLINE float finish_scores(float *x, const float *mask, float scale, float softcap, int64_t count) {
+    if (softcap > 0)
+        return score_vectors(x, mask, scale, softcap, count);
+    return mask ? score_vectors(x, mask, scale, 0, count) : score_vectors(x, NULL, scale, 0, count);
+}
+
+INLINE Vec exponentiate_vectors(float *x, float top, int count) {
+    Vec e[TOGETHER], sum = splat(0);
+    EACH e[v] = load(x + v * LANES) - top;
+    exp_of_negative(e, count);
+    EACH {
+        store(x + v * LANES, e[v]);
+        sum = v ? sum + e[v] : e[v];
+    }
+    return sum;
+}
+
+// Turns finished scores into e^(x - top), and returns their sum.
+INLINE float exponentiate(float *x, float top, int64_t count) {
+    Vec sum = splat(0);
+    int64_t i = 0;
+    for (; i + (TOGETHER - 1) * LANES < count; i += TOGETHER * LANES)
+        sum += exponentiate_vectors(x + i, top, TOGETHER);
+    for (; i < count; i += LANES)
+        sum += exponentiate_vectors(x + i, top, 1);
+    return sum_of_lanes(sum);
 }
 
 // The weights are divided before they meet the values, whose sum might overflow where their mean does not.

@@ -1,260 +1,395 @@
-// Attention for many queries, one head and one block of them at a time: scores, softmax and the weighted sum, all in
-// the cache. A block takes only the keys that its spans reach, which for a causal model is half the work.
+// Attention for many queries, a block of them at a time, with one query in each lane of a few vectors. The softmax then
+// never sums across lanes, heads of any size fill the vectors, and keys and values are read a number at a time, however
+// they lie. Heads that share a key head share its blocks.
+//
+// Keys go by in stretches whose scores stay in the first-level cache, and what has been summed is rescaled as the
+// largest score grows. A block takes only the keys that its spans reach, which for a causal model is half the work.
 #include "backend/codelets/attention/attention.h"
-#include "backend/codelets/matmul/multiply.h"
+#include "backend/fused/weight_formats.h"
 
-enum { QUERY_BLOCK = 48 };
+#include <float.h>
 
-// A key head's rows from number `first`, in panels, and what else a thread keeps in its scratch.
+enum {
+    VECTORS = 3,
+    BLOCK = VECTORS * LANES,   // queries
+    TILE_ROWS = REGISTERS / 4, // keys, or columns of the values, whose sums are in registers together
+    STRETCH = 128,             // keys
+    FEWEST_BLOCKS_TO_COPY = 4, // of a key head, to repay making its rows dense
+};
+
+// The keys or the values of one key head.
 typedef struct {
-    int64_t batch, head, first, count;
-    float *keys, *values;
-    float *scores, *scaled_queries, *widened;
-} Packed;
+    const float *first;
+    int64_t stride, step; // from key to key, and within one
+} Rows;
 
-// A row of scores starts up to a panel before its first key, and its last vector may end a panel after its last.
-static int64_t score_stride(int64_t keys) {
-    return round_up(keys, 2 * PANEL) + 3 * PANEL;
-}
+typedef struct {
+    const AttentionProblem *p;
+    char *const *operands;
+    int64_t batch, number, first_key; // the last is that of the first rows
+    Rows keys, values;
+    bool is_cold;
+    Vec *queries, *sums, *scores; // [depth], [width] and [STRETCH] by [VECTORS]
+    float *copies;
+} KeyHead;
 
-// Lays out the scratch for so many keys. Returns how many floats that takes.
-static int64_t lay_out(const AttentionProblem *p, int64_t keys, float *scratch, Packed *packed) {
-    int64_t sizes[] = {QUERY_BLOCK * score_stride(keys), round_up(keys, PANEL) * p->depth,
-                       keys * round_up(p->width, PANEL), QUERY_BLOCK * p->depth,
-                       p->halves ? keys * MAX(p->depth, p->width) : 0};
-    float **places[] = {&packed->scores, &packed->keys, &packed->values, &packed->scaled_queries, &packed->widened};
-    int64_t total = 0;
-    for (size_t i = 0; i < G_N_ELEMENTS(sizes); total += sizes[i++])
-        *places[i] = scratch ? scratch + total : NULL;
-    return total;
-}
+typedef struct {
+    const KeyHead *head;
+    int lanes, vectors;
+    Range keys;
+    float damping; // of the weights
+    bool shares_mask;
+    const float *q[BLOCK], *masks[BLOCK];
+    float *y[BLOCK];
+    IVec begins[VECTORS], ends[VECTORS];
+    Range common; // the keys that every lane sees
+    Vec tops[VECTORS], totals[VECTORS], decays[VECTORS];
+} Block;
 
-// Copies a [rows, columns] matrix into panels.
-static void pack_matrix(float *panels, const View *matrix) {
-    int64_t rows = matrix->type.dims[0], columns = matrix->type.dims[1], whole = columns / PANEL;
-    View from = {{DT_F32, 3, {whole, rows, PANEL}},
-                 {PANEL * matrix->strides[1], matrix->strides[0], matrix->strides[1]},
-                 matrix->data};
-    View to = view_dense(&from.type, panels);
-    copy_strided(&to, &from);
-    if (columns % PANEL == 0)
-        return;
-    to.data = memset(panels + whole * rows * PANEL, 0, rows * PANEL * sizeof(float));
-    from.data += whole * from.strides[0] * (int64_t)sizeof(float);
-    to.type = from.type = type_make(DT_F32, DIMS(1, rows, columns % PANEL));
-    copy_strided(&to, &from);
-}
+#define EACH_ROW UNROLL for (int r = 0; r < TILE_ROWS; r++)
+#define EACH_VECTOR UNROLL for (int v = 0; v < vectors; v++)
 
-// Rows lie far apart, and often in another core's cache, so it pays to ask for them all before waiting for any.
-static void prefetch_rows(const float *first, int64_t rows, int64_t columns, int64_t stride) {
-    for (int64_t row = 0; row < rows; row++)
-        for (int64_t i = 0; i < columns; i += PANEL)
-            __builtin_prefetch(first + row * stride + i, 0, 2);
-}
+// ---- Products
 
-// The rows of the keys or the values that are to be packed, as floats.
-static View rows_to_pack(const Packed *packed, const View *view, char *data) {
-    int64_t offset = row_offset(view, packed->batch, packed->head, packed->first), columns = view->type.dims[3];
-    View rows = {{DT_F32, 2, {packed->count, columns}},
-                 {view->strides[2], view->strides[3]},
-                 data + offset * dtype_size(view->type.dtype)};
-    if (view->type.dtype == DT_F32) {
-        prefetch_rows((const float *)rows.data, packed->count, rows.strides[1] == 1 ? columns : 0, rows.strides[0]);
-        return rows;
+// Row r of the result is the sum over k of a[r * a_stride + k * a_step] b[k], plus its old value times `decays`.
+typedef struct {
+    const float *a;
+    int64_t rows, a_stride, a_step, depth;
+    const Vec *b, *decays; // the last may be NULL, for zeros
+    Vec *c;                // with room for whole tiles
+} Product;
+
+INLINE void multiply_tile(const Product *p, int64_t first, int vectors) {
+    Vec sums[TILE_ROWS][VECTORS], *c = p->c + first * VECTORS;
+    const float *a = p->a + first * p->a_stride;
+    int64_t offsets[TILE_ROWS], step = p->a_step;
+    EACH_ROW offsets[r] = MIN(r, p->rows - 1 - first) * p->a_stride;
+    if (p->decays)
+        EACH_ROW EACH_VECTOR sums[r][v] = c[r * VECTORS + v] * p->decays[v];
+    else
+        EACH_ROW EACH_VECTOR sums[r][v] = splat(0);
+    for (const Vec *b = p->b, *end = b + p->depth * VECTORS; b < end; b += VECTORS, a = opaque(a + step)) {
+        Vec held[VECTORS];
+        EACH_VECTOR held[v] = b[v];
+        EACH_ROW {
+            Vec number = splat(a[offsets[r]]);
+            EACH_VECTOR sums[r][v] = accumulate(number, held[v], sums[r][v]);
+        }
     }
-    for (int64_t row = 0; row < packed->count; row++)
-        halves_to_floats(packed->widened + row * columns, (const uint16_t *)rows.data + row * rows.strides[0], columns);
-    return view_dense(&rows.type, packed->widened);
+    EACH_ROW EACH_VECTOR c[r * VECTORS + v] = sums[r][v];
 }
 
-static Range span_of_block(const AttentionProblem *p, char *const *operands, int64_t batch, Range queries) {
-    Range all = p->spans ? (Range){p->keys, 0} : (Range){0, p->keys};
-    for (int64_t query = queries.begin; p->spans && query < queries.end; query++) {
-        Range span = span_of(p, operands, batch, query);
-        if (span.begin < span.end)
-            all = (Range){MIN(all.begin, span.begin), MAX(all.end, span.end)};
+static void multiply_rows(const Product *p, int64_t first, int vectors) {
+    switch (vectors) {
+    case 1: multiply_tile(p, first, 1); break;
+    case 2: multiply_tile(p, first, 2); break;
+    default: multiply_tile(p, first, VECTORS); break;
     }
-    return (Range){MIN(all.begin, all.end), all.end};
 }
 
-static void pack_head(const AttentionProblem *p, char *const *operands, int64_t batch, int64_t head, float *scratch,
-                      Packed *packed) {
-    Range span = span_of_block(p, operands, batch, (Range){0, p->queries});
-    *packed = (Packed){batch, head, span.begin, span.end - span.begin};
-    lay_out(p, packed->count, scratch, packed);
-    if (packed->count == 0)
-        return;
-    View keys = rows_to_pack(packed, p->k, operands[ATTENTION_KEY]);
-    pack_matrix(packed->keys, (View[]){view_transposed(&keys, DIMS(1, 0))});
-    pack_matrix(packed->values, (View[]){rows_to_pack(packed, p->v, operands[ATTENTION_VALUE])});
+INLINE void prefetch_floats(const float *first, int64_t count) {
+    for (int64_t i = 0; i < count; i += PANEL)
+        __builtin_prefetch(first + i, 0, 2);
 }
 
-// Returns whether all the quotients are finite.
-static bool divide_rows(float *matrix, int64_t rows, int64_t columns, int64_t stride, const float *sums) {
+INLINE void prefetch_rows(const Rows *rows, int64_t first, int64_t count, int64_t floats) {
+    for (int64_t row = first; rows->step == 1 && row < first + count; row++)
+        prefetch_floats(rows->first + row * rows->stride, floats);
+}
+
+static void multiply_by_keys(const Block *b, Range keys) {
+    const KeyHead *h = b->head;
+    int64_t first = keys.begin - h->first_key, count = keys.end - keys.begin;
+    Product product = {h->keys.first + first * h->keys.stride,
+                       count,
+                       h->keys.stride,
+                       h->keys.step,
+                       h->p->depth,
+                       h->queries,
+                       .c = h->scores};
+    // A mask of its own for each query is as large as the scores. The next block's most likely follows this one's.
+    Rows masks = {b->shares_mask ? NULL : b->masks[b->lanes - 1] + keys.begin,
+                  b->shares_mask ? 0 : h->p->mask->strides[2], 1};
+    int64_t masks_in_turn = b->shares_mask ? 0 : ceil_div(b->lanes, h->p->group * ceil_div(count, TILE_ROWS));
+    for (int64_t row = 0; row < count; row += TILE_ROWS) {
+        prefetch_rows(&masks, 1 + row / TILE_ROWS * masks_in_turn, masks_in_turn, count + PANEL - 1);
+        if (h->is_cold) {
+            prefetch_rows(&h->keys, first + row + 2 * TILE_ROWS, TILE_ROWS, h->p->depth);
+            prefetch_rows(&h->values, first + row, TILE_ROWS, h->p->width);
+        }
+        multiply_rows(&product, row, b->vectors);
+    }
+}
+
+static void multiply_by_values(const Block *b, Range keys) {
+    const KeyHead *h = b->head;
+    Product product = {h->values.first + (keys.begin - h->first_key) * h->values.stride,
+                       h->p->width,
+                       h->values.step,
+                       h->values.stride,
+                       keys.end - keys.begin,
+                       h->scores,
+                       keys.begin > b->keys.begin ? b->decays : NULL,
+                       h->sums};
+    for (int64_t row = 0; row < product.rows; row += TILE_ROWS)
+        multiply_rows(&product, row, b->vectors);
+}
+
+// ---- Between rows and lanes
+
+// Lane i of square[j] becomes element first + j of row i, for as many as `count`.
+INLINE void load_square(Vec *square, const float *const *rows, int64_t first, int64_t count) {
+    UNROLL for (int i = 0; i < LANES; i++) square[i] = load_some(rows[i] + first, count);
+    transpose_square(square);
+}
+
+// A scale that shrinks is applied before the product, which might otherwise overflow; any other, after it.
+INLINE bool scales_queries(const AttentionProblem *p) {
+    return fabsf(p->scale) < 1;
+}
+
+static void load_queries(const Block *b) {
+    const AttentionProblem *p = b->head->p;
+    float scale = scales_queries(p) ? p->scale : 1;
+    for (int v = 0; v < b->vectors; v++)
+        for (int64_t first = 0; first < p->depth; first += LANES) {
+            Vec square[LANES], *to = b->head->queries + first * VECTORS + v;
+            load_square(square, b->q + v * LANES, first, p->depth - first);
+            UNROLL for (int i = 0; i < LANES; i++) to[i * VECTORS] = square[i] * scale;
+        }
+}
+
+static void add_masks(const Block *b, Range keys) {
+    Vec *scores = b->head->scores;
+    for (int v = 0; v < b->vectors; v++) {
+        for (int64_t key = keys.begin; b->shares_mask && key < keys.end; key++)
+            scores[(key - keys.begin) * VECTORS + v] += b->masks[0][key];
+        for (int64_t first = keys.begin; !b->shares_mask && first < keys.end; first += LANES) {
+            Vec square[LANES], *to = scores + (first - keys.begin) * VECTORS + v;
+            load_square(square, b->masks + v * LANES, first, keys.end - first);
+            UNROLL for (int i = 0; i < LANES; i++) to[i * VECTORS] += square[i];
+        }
+    }
+}
+
+// Returns false if a result is not finite although its weights are.
+static bool store_results(const Block *b) {
+    const AttentionProblem *p = b->head->p;
+    int64_t width = p->width;
     Vec poison = splat(0);
-    for (int64_t row = 0; row < rows; row++) {
-        float *y = matrix + row * stride, factor = 1 / sums[row];
-        for (int64_t i = 0; i < columns; i += LANES) {
-            Vec quotient = load_some(y + i, columns - i) * factor;
-            store_some(y + i, quotient, columns - i);
-            poison = mul_add(quotient, splat(0), poison);
+    for (int v = 0; v < b->vectors; v++) {
+        const Vec *sums = b->head->sums + v;
+        IVec has_weights = b->totals[v] > 0;
+        IVec is_zero = (b->begins[v] == b->ends[v]) | (~has_weights & -(int32_t)p->nan_to_zero);
+        Vec factor = 1 / (b->totals[v] * b->damping);
+        int lanes = b->lanes - v * LANES;
+        for (int64_t first = 0; first < width; first += LANES) {
+            Vec square[LANES], check = splat(0);
+            UNROLL for (int i = 0; i < LANES; i++) {
+                square[i] = (Vec)((IVec)(sums[MIN(first + i, width - 1) * VECTORS] * factor) & ~is_zero);
+                check += square[i] * 0;
+            }
+            poison += (Vec)((IVec)check & has_weights);
+            transpose_square(square);
+            UNROLL for (int i = 0; i < LANES; i++) if (i < lanes)
+                store_some(b->y[v * LANES + i] + first, square[i], width - first);
         }
     }
     return !isnan(sum_of_lanes(poison));
 }
 
-// Some queries of one head.
-typedef struct {
-    const AttentionProblem *p;
-    char *const *operands;
-    const Packed *packed;
-    int64_t head;
-    Range queries, keys;
-} Block;
+// ---- The softmax
 
-// The block's scores start at the panel of its first key. This is where key number `key` has its column.
-INLINE float *score_of(const Block *block, int64_t row, int64_t key) {
-    const Packed *packed = block->packed;
-    int64_t first_column = (block->keys.begin - packed->first) / PANEL * PANEL;
-    return packed->scores + row * score_stride(block->keys.end - block->keys.begin) +
-           (key - packed->first - first_column);
-}
-
-static void multiply_by_keys(const Block *block, const float *queries, int64_t stride) {
-    const Packed *packed = block->packed;
-    int64_t depth = block->p->depth, first_panel = (block->keys.begin - packed->first) / PANEL;
-    multiply(&(Matmul){.rows = block->queries.end - block->queries.begin,
-                       .columns = round_up(block->keys.end - packed->first, PANEL) - first_panel * PANEL,
-                       .segments = 1,
-                       .depth = depth,
-                       .a = queries,
-                       .a_stride = stride,
-                       .b = packed->keys + first_panel * depth * PANEL,
-                       .b_stride = PANEL,
-                       .panel_stride = depth * PANEL,
-                       .c = packed->scores,
-                       .c_stride = score_stride(block->keys.end - block->keys.begin)});
-}
-
-static void multiply_by_values(const Block *block, float *y) {
-    const Packed *packed = block->packed;
-    multiply(&(Matmul){.rows = block->queries.end - block->queries.begin,
-                       .columns = block->p->width,
-                       .segments = 1,
-                       .depth = block->keys.end - block->keys.begin,
-                       .a = score_of(block, 0, block->keys.begin),
-                       .a_stride = score_stride(block->keys.end - block->keys.begin),
-                       .b = packed->values + (block->keys.begin - packed->first) * PANEL,
-                       .b_stride = PANEL,
-                       .panel_stride = packed->count * PANEL,
-                       .c = y,
-                       .c_stride = block->p->y->strides[2]});
-}
-
-INLINE void clear_floats(float *x, int64_t count) {
-    for (int64_t i = 0; i < count; i += LANES)
-        store_some(x + i, splat(0), count - i);
-}
-
-// Leaves the softmax's numerators in the scores, and its denominators in `sums`. Each pass goes over all the rows
-// before the next begins, so that no row waits for its own maximum.
-static void weigh_keys(const Block *block, float scale, bool nan_to_zero, float *sums) {
-    const AttentionProblem *p = block->p;
-    int64_t rows = block->queries.end - block->queries.begin, batch = block->packed->batch;
-    float sink = sink_of(p, block->operands, block->head), tops[QUERY_BLOCK];
-    Range spans[QUERY_BLOCK];
-    for (int64_t row = 0, query = block->queries.begin; row < rows; row++, query++) {
-        Range span = span_of(p, block->operands, batch, query);
-        spans[row] = span = span.begin < span.end ? span : (Range){block->keys.begin, block->keys.begin};
-        const float *mask =
-            p->mask ? float_row(p->mask, block->operands[p->at.mask], batch, block->head, query) + span.begin : NULL;
-        float top = finish_scores(score_of(block, row, span.begin), mask, scale, p->softcap, span.end - span.begin);
-        tops[row] = MAX(top, sink);
+static void finish_products(const Block *b, Range keys) {
+    const AttentionProblem *p = b->head->p;
+    int64_t count = keys.end - keys.begin;
+    float scale = scales_queries(p) ? 1 : p->scale;
+    Vec *scores = b->head->scores;
+    for (int v = 0; (scale != 1 || p->softcap > 0) && v < b->vectors; v++)
+        for (int64_t i = v; i < count * VECTORS; i += VECTORS)
+            scores[i] = capped(scores[i] * scale, p->softcap);
+    if (p->mask)
+        add_masks(b, keys);
+    for (int v = 0; (keys.begin < b->common.begin || keys.end > b->common.end) && v < b->vectors; v++) {
+        IVec begins = b->begins[v], ends = b->ends[v];
+        Vec *score = scores + v;
+        for (int32_t key = (int32_t)keys.begin; key < keys.end; key++, score += VECTORS)
+            *score = choose((begins <= key) & (ends > key), *score, splat(-INFINITY));
     }
-    for (int64_t row = 0; row < rows; row++) {
-        Range span = spans[row];
-        sums[row] = exponentiate(score_of(block, row, span.begin), tops[row], span.end - span.begin);
-        sums[row] += p->sinks ? expf(sink - tops[row]) : 0;
-        if (span.begin == span.end || (nan_to_zero && isnan(sums[row]))) {
-            span.end = span.begin;
-            sums[row] = 1;
+}
+
+// A NaN may be missed in the largest score; it comes back through its own exponential.
+static void weigh_keys(Block *b, int vector, int64_t keys) {
+    enum { count = TOGETHER };
+    Vec *scores = b->head->scores + vector, *end = scores + round_up(keys, count) * VECTORS, x[count];
+    for (Vec *spare = scores + keys * VECTORS; spare < end; spare += VECTORS)
+        *spare = splat(-INFINITY);
+    Vec old_top = b->tops[vector], top = old_top, total = splat(0);
+    for (const Vec *at = scores; at < end; at += count * VECTORS)
+        top = at_least(at_least(at_least(at[0], at[VECTORS]), at_least(at[2 * VECTORS], at[3 * VECTORS])), top);
+    for (Vec *at = scores; at < end; at += count * VECTORS) {
+        EACH x[v] = at[v * VECTORS] - top;
+        exp_of_negative(x, count);
+        EACH at[v * VECTORS] = x[v];
+        total += x[0] + x[1] + (x[2] + x[3]);
+    }
+    for (Vec *at = scores; b->damping != 1 && at < end; at += VECTORS)
+        *at *= b->damping;
+    b->decays[vector] = old_top - top;
+    exp_of_negative(b->decays + vector, 1);
+    b->totals[vector] = mul_add(b->totals[vector], b->decays[vector], total);
+    b->tops[vector] = top;
+}
+
+// ---- Blocks
+
+// A key head's rows count its heads for each query in turn. Spare lanes repeat the last.
+static void begin_block(Block *b, Range rows) {
+    const KeyHead *h = b->head;
+    const AttentionProblem *p = h->p;
+    b->lanes = (int)(rows.end - rows.begin);
+    b->vectors = (int)ceil_div(b->lanes, LANES);
+    b->keys = (Range){p->keys, 0};
+    b->common = (Range){0, p->keys};
+    b->shares_mask = true;
+    int64_t query = rows.begin / p->group, member = rows.begin % p->group;
+    int32_t begins[BLOCK] = {0}, ends[BLOCK] = {0};
+    float tops[BLOCK] = {0}, totals[BLOCK] = {0};
+    for (int lane = 0; lane < b->vectors * LANES; lane++) {
+        int64_t head = h->number * p->group + member;
+        b->q[lane] = float_row(p->q, h->operands[ATTENTION_QUERY], h->batch, head, query);
+        b->y[lane] = float_row(p->y, h->operands[p->output], h->batch, head, query);
+        b->masks[lane] = p->mask ? float_row(p->mask, h->operands[p->at.mask], h->batch, head, query) : NULL;
+        b->shares_mask &= b->masks[lane] == b->masks[0];
+        prefetch_floats(b->q[lane], p->depth);
+        Range span = span_of(p, h->operands, h->batch, query);
+        begins[lane] = (int32_t)span.begin, ends[lane] = (int32_t)span.end;
+        b->common = (Range){MAX(b->common.begin, span.begin), MIN(b->common.end, span.end)};
+        if (span.begin < span.end)
+            b->keys = (Range){MIN(b->keys.begin, span.begin), MAX(b->keys.end, span.end)};
+        // Scores of minus infinity are then never taken from each other.
+        float sink = sink_of(p, h->operands, head);
+        tops[lane] = sink == -INFINITY ? -FLT_MAX : sink;
+        totals[lane] = sink != -INFINITY;
+        if (lane + 1 < b->lanes && ++member == p->group)
+            member = 0, query++;
+    }
+    memcpy(b->begins, begins, sizeof begins), memcpy(b->ends, ends, sizeof ends);
+    memcpy(b->tops, tops, sizeof tops), memcpy(b->totals, totals, sizeof totals);
+}
+
+static bool attend(const KeyHead *head, Range rows, float damping) {
+    Block b;
+    b.head = head, b.damping = damping;
+    begin_block(&b, rows);
+    load_queries(&b);
+    for (int64_t first = b.keys.begin; first < b.keys.end; first += STRETCH) {
+        Range keys = {first, MIN(first + STRETCH, b.keys.end)};
+        multiply_by_keys(&b, keys);
+        finish_products(&b, keys);
+        for (int lane = 0; keys.end == b.keys.end && lane < b.lanes; lane++)
+            prefetch_floats(b.y[lane], head->p->width);
+        for (int v = 0; v < b.vectors; v++)
+            weigh_keys(&b, v, keys.end - keys.begin);
+        multiply_by_values(&b, keys);
+    }
+    return store_results(&b);
+}
+
+// The sum of the values may overflow where their mean does not, and a NaN among them reaches all the queries of a
+// block, even those that cannot see it.
+static void attend_with_care(const KeyHead *head, Range rows) {
+    float damping = ldexpf(1, -(int)g_bit_storage(head->p->keys));
+    int64_t together = head->p->spans ? 1 : BLOCK;
+    for (int64_t row = rows.begin; row < rows.end; row += together)
+        attend(head, (Range){row, MIN(row + together, rows.end)}, damping);
+}
+
+// ---- Key heads
+
+static int64_t vectors_of_key_head(const AttentionProblem *p) {
+    return ceil_div(p->queries * p->group, LANES);
+}
+
+static int64_t blocks_of_key_head(const AttentionProblem *p) {
+    return ceil_div(vectors_of_key_head(p), VECTORS);
+}
+
+// Rows that lie far apart crowd into a few sets of the caches.
+static bool should_copy(const AttentionProblem *p, const View *view) {
+    return p->halves || (view->strides[2] != view->type.dims[3] && blocks_of_key_head(p) >= FEWEST_BLOCKS_TO_COPY);
+}
+
+static Rows rows_of(const KeyHead *h, const View *view, char *data, int64_t count, float *room) {
+    enum { AHEAD = 16 };
+    int64_t offset = row_offset(view, h->batch, h->number, h->first_key), columns = view->type.dims[3];
+    data += offset * dtype_size(view->type.dtype);
+    Rows rows = {(const float *)data, view->strides[2], view->strides[3]};
+    if (!should_copy(h->p, view))
+        return rows;
+    if (h->p->halves) {
+        for (int64_t row = 0; row < count; row++)
+            halves_to_floats(room + row * columns, (const uint16_t *)data + row * rows.stride, columns);
+    } else if (rows.step == 1) {
+        for (int64_t row = 0; row < count; row++) {
+            prefetch_rows(&rows, row + AHEAD, 1, columns);
+            copy_bytes((char *)(room + row * columns), data + 4 * row * rows.stride, 4 * columns);
         }
-        clear_floats(score_of(block, row, block->keys.begin), span.begin - block->keys.begin);
-        clear_floats(score_of(block, row, span.end), block->keys.end - span.end);
+    } else if (count > 0) {
+        View from = {{DT_F32, 2, {count, columns}}, {rows.stride, rows.step}, data};
+        copy_strided((View[]){view_dense(&from.type, room)}, &from);
     }
+    return (Rows){room, columns, 1};
 }
 
-// Scaling the scores and dividing the results is the least work. But both products are then larger than the model's
-// own, and may overflow where those do not; and a NaN among the block's values reaches queries that cannot see it.
-// Returns false if either may have happened.
-static bool attend_quickly(const Block *block, const float *q, float *y) {
-    const AttentionProblem *p = block->p;
-    int64_t rows = block->queries.end - block->queries.begin;
-    float sums[QUERY_BLOCK];
-    prefetch_rows(q, rows, p->depth, p->q->strides[2]);
-    multiply_by_keys(block, q, p->q->strides[2]);
-    weigh_keys(block, p->scale, false, sums);
-    multiply_by_values(block, y);
-    return divide_rows(y, rows, p->width, p->y->strides[2], sums);
-}
-
-// Scales the queries, and divides the weights.
-static void attend_in_range(const Block *block, const float *q, float *y) {
-    const AttentionProblem *p = block->p;
-    int64_t rows = block->queries.end - block->queries.begin, keys = block->keys.end - block->keys.begin;
-    bool shrinks = fabsf(p->scale) < 1;
-    float *scaled = block->packed->scaled_queries, sums[QUERY_BLOCK];
-    for (int64_t row = 0; row < rows; row++)
-        for (int64_t i = 0; i < p->depth; i++)
-            scaled[row * p->depth + i] = q[row * p->q->strides[2] + i] * (shrinks ? p->scale : 1);
-    multiply_by_keys(block, scaled, p->depth);
-    weigh_keys(block, shrinks ? 1 : p->scale, p->nan_to_zero, sums);
-    for (int64_t row = 0; row < rows; row++)
-        divide_rows(score_of(block, row, block->keys.begin), 1, keys, 0, sums + row);
-    multiply_by_values(block, y);
-}
-
-static void attend(Block block) {
-    const AttentionProblem *p = block.p;
-    int64_t batch = block.packed->batch, first = block.queries.begin, rows = block.queries.end - first;
-    const float *q = float_row(p->q, block.operands[ATTENTION_QUERY], batch, block.head, first);
-    float *y = float_row(p->y, block.operands[p->output], batch, block.head, first);
-    block.keys = span_of_block(p, block.operands, batch, block.queries);
-    if (block.keys.begin == block.keys.end) {
-        for (int64_t row = 0; row < rows; row++)
-            clear_floats(y + row * p->y->strides[2], p->width);
-    } else if (!attend_quickly(&block, q, y)) {
-        if (!p->spans || rows == 1)
-            attend_in_range(&block, q, y);
-        for (int64_t row = 0; p->spans && rows > 1 && row < rows; row++) {
-            block.queries = (Range){first + row, first + row + 1};
-            attend(block);
-        }
+static void take_key_head(KeyHead *h, int64_t batch, int64_t number) {
+    const AttentionProblem *p = h->p;
+    Range all = p->spans ? (Range){p->keys, 0} : (Range){0, p->keys};
+    for (int64_t query = 0; p->spans && query < p->queries; query++) {
+        Range span = span_of(p, h->operands, batch, query);
+        if (span.begin < span.end)
+            all = (Range){MIN(all.begin, span.begin), MAX(all.end, span.end)};
     }
+    h->batch = batch, h->number = number, h->first_key = MIN(all.begin, all.end);
+    int64_t count = all.end - h->first_key;
+    h->keys = rows_of(h, p->k, h->operands[ATTENTION_KEY], count, h->copies);
+    h->values = rows_of(h, p->v, h->operands[ATTENTION_VALUE], count, h->copies + round_up(count * p->depth, PANEL));
+    h->is_cold = !should_copy(p, p->v);
+    if (h->is_cold)
+        prefetch_rows(&h->keys, 0, 2 * TILE_ROWS, p->depth);
 }
 
 static void run_attention(const PreparedKernel *prepared, char *const *operands, int part, Worker *worker) {
     const AttentionProblem *p = prepared->state;
-    int64_t blocks = ceil_div(p->queries, QUERY_BLOCK);
-    Range items = range_of_part(p->batch * p->heads * blocks, prepared->parts, part);
-    Packed packed = {.batch = -1};
-    for (int64_t item = items.begin; item < items.end; item++) {
-        int64_t batch = item / blocks / p->heads, head = item / blocks % p->heads, first = item % blocks * QUERY_BLOCK;
-        if (batch != packed.batch || head / p->group != packed.head)
-            pack_head(p, operands, batch, head / p->group, worker->scratch, &packed);
-        attend((Block){p, operands, &packed, head, {first, MIN(first + QUERY_BLOCK, p->queries)}});
+    int64_t blocks = blocks_of_key_head(p), key_heads = p->heads / p->group;
+    KeyHead head = {p, operands, .scores = worker->scratch};
+    head.queries = head.scores + STRETCH * VECTORS;
+    head.sums = head.queries + round_up(p->depth, PANEL) * VECTORS;
+    head.copies = (float *)(head.sums + round_up(p->width, PANEL) * VECTORS);
+    Range items = range_of_part(p->batch * key_heads * blocks, prepared->parts, part);
+    for (int64_t item = items.begin; item < items.end; item++, head.is_cold = false) {
+        if (item == items.begin || item % blocks == 0)
+            take_key_head(&head, item / blocks / key_heads, item / blocks % key_heads);
+        Range vectors = range_of_part(vectors_of_key_head(p), blocks, item % blocks);
+        Range rows = {vectors.begin * LANES, MIN(vectors.end * LANES, p->queries * p->group)};
+        if (!attend(&head, rows, 1))
+            attend_with_care(&head, rows);
     }
 }
 
 static bool prepare_attention(const Kernel *kernel, int threads, PreparedKernel *prepared) {
     AttentionProblem p;
-    if (!read_attention(kernel, &p))
+    if (!read_attention(kernel, &p) || p.keys >= INT32_MAX)
         return false;
-    enum { MACS_PER_CYCLE = 16, SOFTMAX_MACS = 32 };
-    int64_t matrices = p.batch * p.heads;
-    double macs = (double)(matrices * MAX(p.queries, 4)) * (double)p.keys * (double)(p.depth + p.width + SOFTMAX_MACS);
-    prepared->parts = parts_for(matrices * ceil_div(p.queries, QUERY_BLOCK), macs / MACS_PER_CYCLE, threads);
-    prepared->scratch_bytes = lay_out(&p, p.keys, NULL, &(Packed){0}) * sizeof(float);
+    enum { SOFTMAX_STEPS = 16, STEPS_PER_CYCLE = 2 };
+    int64_t key_heads = p.batch * (p.heads / p.group);
+    double steps =
+        (double)(key_heads * vectors_of_key_head(&p)) * (double)p.keys * (double)(p.depth + p.width + SOFTMAX_STEPS);
+    prepared->parts = parts_for(key_heads * blocks_of_key_head(&p), steps / STEPS_PER_CYCLE, threads);
+    int64_t floats = (STRETCH + round_up(p.depth, PANEL) + round_up(p.width, PANEL)) * BLOCK;
+    if (should_copy(&p, p.k) || should_copy(&p, p.v))
+        floats += p.keys * (p.depth + p.width) + PANEL;
+    prepared->scratch_bytes = floats * sizeof(float);
     prepared->state = g_memdup2(&p, sizeof p);
     prepared->run = run_attention;
     return true;

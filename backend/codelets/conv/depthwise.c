@@ -1,164 +1,195 @@
-// Depthwise convolution, a vector of channels at a time. For the common kernel widths and strides, a run of
-// neighbouring outputs is summed together, so that each input is loaded once for all the windows that it falls in.
+// Depthwise convolution, a vector of channels at a time, and a run of neighbouring outputs together. For the common
+// kernel widths and strides, each input is loaded once for all the windows that it falls in.
 #include "backend/codelets/codelets.h"
 #include "backend/codelets/matmul/multiply.h"
 #include "backend/codelets/taps.h"
 
-enum { LONG_RUN = 7, SHORT_RUN = 4, MAX_KERNEL_ROWS = 64 };
+enum { LONG_RUN = 7, SHORT_RUN = 4, MOST_ROWS = 4, LINE = 16 };
 
 // One row of the output, and the rows of the image that it reads.
 typedef struct {
-    const float *inputs[MAX_KERNEL_ROWS], *weights[MAX_KERNEL_ROWS];
-    int count;
-    int64_t channels, width, pad, x_step, w_step, y_step;
-    const float *bias;
+    const float **inputs, **weights;
+    int64_t count;
+    const float *residual; // or NULL
     float *y;
-    Activation activation;
 } Row;
 
+// A few rows go together, a cache line of channels at a time, so that the inputs that they share are still in the
+// first-level cache however wide the image is.
+typedef struct {
+    Row rows[MOST_ROWS];
+    int count;
+    int64_t channels, width, pad, kernel_width, stride, dilation;
+    int64_t x_step, w_step, y_step, residual_step;
+    const float *bias; // or NULL
+    Activation activation;
+} Rows;
+
+// What is known about a run at compile time. A kernel width of 0 stands for any window.
+typedef struct {
+    int length, kernel_width, stride;
+} Run;
+
+#define EACH_OUTPUT UNROLL for (int i = 0; i < run.length; i++)
+
 // Only the first and last kernel_width / 2 columns that a run reads may be outside the image.
-INLINE void sum_run(const Row *row, int64_t first, int run, int kernel_width, int stride) {
-    int span = (run - 1) * stride + kernel_width, reach = kernel_width / 2;
-    int64_t left = first * stride - row->pad, x_step = row->x_step, y_step = row->y_step, w_step = row->w_step;
-    int64_t begin = -left, end = row->width - left;
-    const Activation activation = row->activation;
-    for (int64_t next = 0; next < row->channels; next += LANES) {
-        int64_t c = MIN(next, row->channels - LANES); // a last vector overlaps the one before
-        Vec sums[LONG_RUN], weights[LONG_RUN];
-        UNROLL for (int i = 0; i < run; i++) sums[i] = row->bias ? load(row->bias + c) : splat(0);
-        for (int r = 0; r < row->count; r++) {
-            UNROLL for (int k = 0; k < kernel_width; k++) weights[k] = load(row->weights[r] + k * w_step + c);
-            const float *x = row->inputs[r] + left * x_step + c;
-            UNROLL for (int j = 0; j < span; j++, x += x_step) {
-                if ((j < reach && j < begin) || (j >= span - reach && j >= end))
-                    continue;
-                Vec value = load(x);
-                UNROLL for (int i = 0; i < run; i++) if (j >= i * stride && j < i * stride + kernel_width) sums[i] =
-                    mul_add(value, weights[j - i * stride], sums[i]);
-            }
-        }
-        float *y = row->y + first * y_step + c;
-        UNROLL for (int i = 0; i < run; i++, y += y_step) store(y, clamped(&activation, sums[i]));
+INLINE void add_shared_inputs(Run run, const Rows *b, const float *x, const float *w, int64_t left, Vec *sums) {
+    int span = (run.length - 1) * run.stride + run.kernel_width, reach = run.kernel_width / 2;
+    Vec weights[LONG_RUN];
+    UNROLL for (int k = 0; k < run.kernel_width; k++) weights[k] = load(w + k * b->w_step);
+    UNROLL for (int j = 0; j < span; j++, x += b->x_step) {
+        if ((j < reach && j < -left) || (j >= span - reach && j >= b->width - left))
+            continue;
+        Vec value = load(x);
+        EACH_OUTPUT if (j >= i * run.stride && j < i * run.stride + run.kernel_width) sums[i] =
+            accumulate(value, weights[j - i * run.stride], sums[i]);
     }
 }
 
+INLINE void add_taps(Run run, const Rows *b, const float *x, const float *w, int64_t left, int64_t lanes, Vec *sums) {
+    int64_t next = b->stride * b->x_step, span = (run.length - 1) * b->stride;
+    for (int64_t k = b->kernel_width; k > 0; k--, left += b->dilation, x += b->dilation * b->x_step, w += b->w_step) {
+        Vec weight = load_some(w, lanes);
+        if (left >= 0 && left + span < b->width)
+            EACH_OUTPUT sums[i] = mul_add(load_some(x + i * next, lanes), weight, sums[i]);
+        else
+            EACH_OUTPUT if ((uint64_t)(left + i * b->stride) < (uint64_t)b->width) sums[i] =
+                mul_add(load_some(x + i * next, lanes), weight, sums[i]);
+    }
+}
+
+INLINE void sum_vector(Run run, const Rows *b, const Row *row, int64_t first, int64_t c, int64_t lanes) {
+    int64_t left = first * (run.kernel_width ? run.stride : b->stride) - b->pad;
+    Vec sums[LONG_RUN];
+    EACH_OUTPUT sums[i] = b->bias ? load_some(b->bias + c, lanes) : splat(0);
+    if (!run.kernel_width && row->residual)
+        EACH_OUTPUT sums[i] += load_some(row->residual + (first + i) * b->residual_step + c, lanes);
+    for (int64_t r = 0; r < row->count; r++) {
+        const float *x = row->inputs[r] + left * b->x_step + c, *w = row->weights[r] + c;
+        if (run.kernel_width)
+            add_shared_inputs(run, b, x, w, left, sums);
+        else
+            add_taps(run, b, x, w, left, lanes, sums);
+    }
+    float *y = row->y + first * b->y_step + c;
+    int64_t y_step = b->y_step;
+    if (b->activation.clamps)
+        EACH_OUTPUT sums[i] = clamped(&b->activation, sums[i]);
+    EACH_OUTPUT store_some(y + i * y_step, sums[i], lanes);
+}
+
+INLINE void sum_run(Run run, const Rows *b, int64_t first) {
+    for (int64_t line = 0; line < b->channels; line += LINE)
+        for (const Row *row = b->rows; row < b->rows + b->count; row++)
+            for (int64_t c = line; c < MIN(line + LINE, b->channels); c += LANES)
+                if (run.kernel_width) // a last vector overlaps the one before
+                    sum_vector(run, b, row, first, MIN(c, b->channels - LANES), LANES);
+                else if (c + LANES <= b->channels)
+                    sum_vector(run, b, row, first, c, LANES);
+                else
+                    sum_vector(run, b, row, first, c, b->channels - c);
+}
+
 // A last run that does not fit overlaps the one before it.
-INLINE void sum_row(const Row *row, int64_t outputs, int kernel_width, int stride) {
-    for (int64_t i = 0; i < outputs;)
-        if (outputs - i > SHORT_RUN && outputs >= LONG_RUN) {
-            sum_run(row, MIN(i, outputs - LONG_RUN), LONG_RUN, kernel_width, stride);
+INLINE void sum_common_rows(const Rows *b, Range outputs, int kernel_width, int stride) {
+    for (int64_t i = outputs.begin; i < outputs.end;)
+        if (outputs.end - i > SHORT_RUN && outputs.end - outputs.begin >= LONG_RUN) {
+            sum_run((Run){LONG_RUN, kernel_width, stride}, b, MIN(i, outputs.end - LONG_RUN));
             i += LONG_RUN;
         } else {
-            sum_run(row, MIN(i, outputs - SHORT_RUN), SHORT_RUN, kernel_width, stride);
+            sum_run((Run){SHORT_RUN, kernel_width, stride}, b, MIN(i, outputs.end - SHORT_RUN));
             i += SHORT_RUN;
         }
 }
 
-typedef void RowFunction(const Row *row, int64_t outputs);
+// Nothing overlaps here, since the residual may be y.
+static void sum_any_rows(const Rows *b, Range outputs) {
+    int64_t i = outputs.begin;
+    for (; i + LONG_RUN <= outputs.end; i += LONG_RUN)
+        sum_run((Run){LONG_RUN}, b, i);
+    for (; i + SHORT_RUN - 1 <= outputs.end; i += SHORT_RUN - 1)
+        sum_run((Run){SHORT_RUN - 1}, b, i);
+    for (; i < outputs.end; i++)
+        sum_run((Run){1}, b, i);
+}
 
-#define DEFINE_ROW(width, stride)                                             \
-    static void sum_row_##width##_##stride(const Row *row, int64_t outputs) { \
-        sum_row(row, outputs, width, stride);                                 \
+typedef void RowsFunction(const Rows *b, Range outputs);
+
+#define DEFINE_ROWS(width, stride)                                          \
+    static void sum_rows_##width##_##stride(const Rows *b, Range outputs) { \
+        sum_common_rows(b, outputs, width, stride);                         \
     }
-DEFINE_ROW(3, 1)
-DEFINE_ROW(3, 2)
-DEFINE_ROW(5, 1)
-DEFINE_ROW(5, 2)
-DEFINE_ROW(7, 1)
+DEFINE_ROWS(3, 1)
+DEFINE_ROWS(3, 2)
+DEFINE_ROWS(5, 1)
+DEFINE_ROWS(5, 2)
+DEFINE_ROWS(7, 1)
 
 typedef struct {
     const Taps *taps;
-    RowFunction *sum_row; // NULL for a pixel at a time
+    RowsFunction *sum_rows;
     Activation activation;
+    int64_t pieces; // of each row, where rows are too few to share
 } DepthwiseState;
 
-static void run_rows(const PreparedKernel *prepared, char *const *operands, int part, G_GNUC_UNUSED Worker *worker) {
-    const DepthwiseState *state = prepared->state;
-    const Taps *t = state->taps;
-    const View *y = kernel_result(prepared->kernel);
-    Row row;
-    row.channels = y->type.dims[4], row.width = t->image[2], row.pad = t->pads[2], row.activation = state->activation;
-    row.x_step = t->image_strides[3], row.w_step = prepared->kernel->operands[1].strides[0], row.y_step = y->strides[3];
-    row.bias = prepared->kernel->op.input_count > 2 ? (const float *)operands[2] : NULL;
-    Range range = range_of_part(t->pixels[0] * t->pixels[1] * t->pixels[2], prepared->parts, part);
-    int64_t pixel[4] = {0};
-    index_of(range.begin, t->pixels, 3, pixel);
-    for (int64_t i = range.begin; i < range.end; i++, index_next(pixel, t->pixels, 3)) {
-        row.count = 0;
-        for (int64_t kd = 0, d = pixel[1] * t->strides[0] - t->pads[0]; kd < t->kernel[0]; kd++, d += t->dilations[0])
-            for (int64_t kh = 0, h = pixel[2] * t->strides[1] - t->pads[1]; kh < t->kernel[1];
-                 kh++, h += t->dilations[1])
-                if (d >= 0 && d < t->image[0] && h >= 0 && h < t->image[1]) {
-                    row.inputs[row.count] = (const float *)operands[0] + pixel[0] * t->image_strides[0] +
-                                            d * t->image_strides[1] + h * t->image_strides[2];
-                    row.weights[row.count++] =
-                        (const float *)operands[1] + (kd * t->kernel[1] + kh) * t->kernel[2] * row.w_step;
-                }
-        row.y = (float *)operands[prepared->kernel->op.input_count] + pixel_offset(y, pixel);
-        state->sum_row(&row, t->pixels[3]);
-        activate_rows(&row.activation, row.y, t->pixels[3], row.channels, row.y_step);
-    }
-}
-
-// The taps of one pixel that lie inside the image.
-typedef struct {
-    const float **inputs, **weights;
-    int64_t count;
-    const float *bias, *residual;
-    float *y;
-} Pixel;
-
-INLINE void sum_pixel(const Pixel *p, const Activation *activation, int64_t c, int vectors, int64_t lanes) {
-    Vec sums[4];
-    UNROLL for (int v = 0; v < vectors; v++) {
-        sums[v] = p->bias ? load_some(p->bias + c + v * LANES, lanes) : splat(0);
-        if (p->residual)
-            sums[v] += load_some(p->residual + c + v * LANES, lanes);
-    }
-    for (int64_t i = 0; i < p->count; i++)
-        UNROLL for (int v = 0; v < vectors; v++) sums[v] = mul_add(
-            load_some(p->inputs[i] + c + v * LANES, lanes), load_some(p->weights[i] + c + v * LANES, lanes), sums[v]);
-    UNROLL for (int v = 0; v < vectors; v++) store_some(p->y + c + v * LANES, clamped(activation, sums[v]), lanes);
-}
-
-static void run_pixels(const PreparedKernel *prepared, char *const *operands, int part, Worker *worker) {
-    const DepthwiseState *state = prepared->state;
-    const Epilogue *epilogue = &((const PackedConvAttrs *)prepared->kernel->op.attrs)->epilogue;
-    const Taps *t = state->taps;
-    const View *y = kernel_result(prepared->kernel);
-    int out = prepared->kernel->op.input_count;
-    int64_t channels = y->type.dims[4], w_step = prepared->kernel->operands[1].strides[0], at[4];
-    Pixel p = {worker->scratch, (const float **)worker->scratch + t->count,
-               .bias = epilogue->bias ? (const float *)operands[2] : NULL};
-    Range range = range_of_part(type_count(&y->type) / channels, prepared->parts, part);
-    index_of(range.begin, t->pixels, 4, at);
-    for (int64_t i = range.begin; i < range.end; i++, next_pixel(t->pixels, at)) {
-        taps_at(t, at, (const float *)operands[0], NULL, p.inputs);
-        p.count = 0;
-        for (int64_t tap = 0; tap < t->count; tap++)
-            if (p.inputs[tap]) {
-                p.weights[p.count] = (const float *)operands[1] + tap * w_step;
-                p.inputs[p.count++] = p.inputs[tap];
+static void locate_row(const PreparedKernel *prepared, char *const *operands, const int64_t *pixel, Row *row) {
+    const Taps *t = ((const DepthwiseState *)prepared->state)->taps;
+    const Kernel *kernel = prepared->kernel;
+    const View *y = kernel_result(kernel);
+    int out = kernel->op.input_count;
+    row->count = 0;
+    for (int64_t kd = 0, d = pixel[1] * t->strides[0] - t->pads[0]; kd < t->kernel[0]; kd++, d += t->dilations[0])
+        for (int64_t kh = 0, h = pixel[2] * t->strides[1] - t->pads[1]; kh < t->kernel[1]; kh++, h += t->dilations[1])
+            if (d >= 0 && d < t->image[0] && h >= 0 && h < t->image[1]) {
+                row->inputs[row->count] = (const float *)operands[0] + pixel[0] * t->image_strides[0] +
+                                          d * t->image_strides[1] + h * t->image_strides[2];
+                row->weights[row->count++] = (const float *)operands[1] +
+                                             (kd * t->kernel[1] + kh) * t->kernel[2] * kernel->operands[1].strides[0];
             }
-        p.y = (float *)operands[out] + pixel_offset(y, at);
-        p.residual = epilogue->residual ? (const float *)operands[out - 1] + pixel_offset(y - 1, at) : NULL;
-        int64_t c = 0;
-        for (; c + 4 * LANES <= channels; c += 4 * LANES)
-            sum_pixel(&p, &state->activation, c, 4, LANES);
-        for (; c < channels; c += LANES)
-            sum_pixel(&p, &state->activation, c, 1, channels - c);
-        activate_row(&state->activation, p.y, channels);
+    row->y = (float *)operands[out] + pixel_offset(y, pixel);
+    row->residual = ((const PackedConvAttrs *)kernel->op.attrs)->epilogue.residual
+                        ? (const float *)operands[out - 1] + pixel_offset(y - 1, pixel)
+                        : NULL;
+}
+
+static void run_depthwise(const PreparedKernel *prepared, char *const *operands, int part, Worker *worker) {
+    const DepthwiseState *state = prepared->state;
+    const Taps *t = state->taps;
+    const View *y = kernel_result(prepared->kernel);
+    Rows b;
+    b.channels = y->type.dims[4], b.width = t->image[2], b.pad = t->pads[2], b.activation = state->activation;
+    b.kernel_width = t->kernel[2], b.stride = t->strides[2], b.dilation = t->dilations[2];
+    b.x_step = t->image_strides[3], b.w_step = prepared->kernel->operands[1].strides[0];
+    b.y_step = y->strides[3], b.residual_step = y[-1].strides[3];
+    b.bias = ((const PackedConvAttrs *)prepared->kernel->op.attrs)->epilogue.bias ? (const float *)operands[2] : NULL;
+    Range rows = range_of_part(t->pixels[0] * t->pixels[1] * t->pixels[2], prepared->parts / state->pieces,
+                               part / state->pieces);
+    Range outputs = range_of_part(t->pixels[3], state->pieces, part % state->pieces);
+    int64_t pixel[4] = {0}, kernel_rows = t->kernel[0] * t->kernel[1];
+    index_of(rows.begin, t->pixels, 3, pixel);
+    for (int64_t left = rows.end - rows.begin; left > 0; left -= b.count) {
+        b.count = (int)MIN(left, MOST_ROWS);
+        for (Row *row = b.rows; row < b.rows + b.count; row++, index_next(pixel, t->pixels, 3)) {
+            row->inputs = (const float **)worker->scratch + 2 * (row - b.rows) * kernel_rows;
+            row->weights = row->inputs + kernel_rows;
+            locate_row(prepared, operands, pixel, row);
+        }
+        state->sum_rows(&b, outputs);
+        for (const Row *row = b.rows; row < b.rows + b.count; row++)
+            activate_rows(&b.activation, row->y + outputs.begin * b.y_step, outputs.end - outputs.begin, b.channels,
+                          b.y_step);
     }
 }
 
-static RowFunction *find_row_function(const Taps *t, const PackedConvAttrs *attrs) {
-    static RowFunction *const functions[8][3] = {
-        [3] = {NULL, sum_row_3_1, sum_row_3_2}, [5] = {NULL, sum_row_5_1, sum_row_5_2}, [7] = {NULL, sum_row_7_1}};
+// All of them sum in the same order.
+static RowsFunction *find_rows_function(const Taps *t, const PackedConvAttrs *attrs) {
+    static RowsFunction *const functions[8][3] = {
+        [3] = {NULL, sum_rows_3_1, sum_rows_3_2}, [5] = {NULL, sum_rows_5_1, sum_rows_5_2}, [7] = {NULL, sum_rows_7_1}};
     int64_t width = t->kernel[2], overhang = (t->pixels[3] - 1) * t->strides[2] - t->pads[2] + width - t->image[2];
-    bool fits = width < 8 && t->strides[2] < 3 && t->dilations[2] == 1 && t->pixels[3] >= SHORT_RUN &&
-                t->pads[2] <= width / 2 && overhang <= width / 2 && t->count / width <= MAX_KERNEL_ROWS &&
-                attrs->columns >= LANES && !attrs->epilogue.residual;
-    return fits ? functions[width][t->strides[2]] : NULL;
+    bool is_common = width < 8 && t->strides[2] < 3 && t->dilations[2] == 1 && t->pixels[3] >= SHORT_RUN &&
+                     t->pads[2] <= width / 2 && overhang <= width / 2 && attrs->columns >= LANES &&
+                     !attrs->epilogue.residual && functions[width][t->strides[2]];
+    return is_common ? functions[width][t->strides[2]] : sum_any_rows;
 }
 
 static bool prepare_depthwise(const Kernel *kernel, int threads, PreparedKernel *prepared) {
@@ -169,14 +200,15 @@ static bool prepare_depthwise(const Kernel *kernel, int threads, PreparedKernel 
                                 : NULL;
     if (!state)
         return false;
-    *state = (DepthwiseState){taps, find_row_function(taps, attrs), activation_of(&attrs->epilogue)};
-    int64_t count = type_count(&kernel_result(kernel)->type), rows = count / attrs->columns / taps->pixels[3];
-    if (rows < threads) // both ways sum in the same order
-        state->sum_row = NULL;
-    prepared->run = state->sum_row ? run_rows : run_pixels;
-    prepared->parts =
-        parts_for(state->sum_row ? rows : count / attrs->columns, (double)count * (double)taps->count / 8, threads);
-    prepared->scratch_bytes = 2 * taps->count * sizeof(float *);
+    int64_t rows = taps->pixels[0] * taps->pixels[1] * taps->pixels[2],
+            most_pieces = MAX(taps->pixels[3] / LONG_RUN, 1);
+    double cycles = (double)type_count(&kernel_result(kernel)->type) * (double)taps->count / 8;
+    int parts = parts_for(rows * most_pieces, cycles, threads);
+    int64_t pieces = rows < threads ? CLAMP(parts / rows, 1, most_pieces) : 1;
+    *state = (DepthwiseState){taps, find_rows_function(taps, attrs), activation_of(&attrs->epilogue), pieces};
+    prepared->run = run_depthwise;
+    prepared->parts = (int)(pieces > 1 ? rows * pieces : parts_for(rows, cycles, threads));
+    prepared->scratch_bytes = 2 * MOST_ROWS * taps->kernel[0] * taps->kernel[1] * sizeof(float *);
     prepared->state = state;
     return true;
 }

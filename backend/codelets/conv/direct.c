@@ -1,6 +1,7 @@
 // Direct convolution: a matrix product whose rows are output pixels, read through a table with a pointer for each
 // tap. Taps in the padding point at a row of zeros, so nothing is copied.
 #include "backend/codelets/codelets.h"
+#include "backend/codelets/grid.h"
 #include "backend/codelets/matmul/multiply.h"
 #include "backend/codelets/matmul/pairwise.h"
 #include "backend/codelets/taps.h"
@@ -114,7 +115,7 @@ static bool prepare_matmul(const Kernel *kernel, int pairwise_vectors, int threa
                                  pairwise ? 2 * PANEL : STRIP_COLUMNS,
                                  .shares_rows = true,
                                  .packs_rows = pairwise};
-    prepared->parts = split_matmul(&state->split, taps->count * state->product.depth, threads);
+    prepared->parts = split_panels(&state->split, taps->count * state->product.depth, threads);
     state->packing_at = round_up(state->zeros_at + 4 * x->type.dims[4], 64);
     state->room_at = state->packing_at + 4 * (int64_t)(pairwise ? PAIRWISE_PACKING_FLOATS : PACKING_FLOATS);
     prepared->scratch_bytes = state->room_at + unpacking_bytes(&attrs->layout, &state->product);

@@ -5,7 +5,7 @@
 
 #include "backend/codelets/integer/bytes.h"
 
-enum { MAX_COMBINED_TAPS = 1 << 16, FEW_CHANNELS = 4, LONG_RUN = 8 };
+enum { MAX_COMBINED_TAPS = 1 << 16, FEW_CHANNELS = 4, LONG_RUN = 8, MOST_KEPT_ROWS = 8 };
 
 typedef struct {
     int64_t offset; // in elements of x
@@ -25,6 +25,8 @@ typedef struct {
     int64_t dims[MAX_RANK];
     int64_t channels, most_taps, line_taps;
     void (*make_line)(const Line *line);
+    void (*make_row)(const Line *line); // for line_from_rows
+    int64_t kept_rows;
 } ResampleState;
 
 // Combines each of `from` with each tap of output `index` along an axis, and returns how many that makes.
@@ -130,6 +132,24 @@ static void line_by_pixels(const Line *line) {
     }
 }
 
+// Nearest neighbours, with too many channels to go by runs.
+static void line_by_copies(const Line *line) {
+    const ResampleState *s = line->prepared->state;
+    const Kernel *kernel = line->prepared->kernel;
+    const Axis axis = s->axes[s->rank - 1];
+    const int32_t *index = (const int32_t *)line->operands[1 + axis.table];
+    int64_t origin = ((const ResampleAttrs *)kernel->op.attrs)->origin.at[axis.table];
+    int64_t size = dtype_size(kernel->operands[0].type.dtype), bytes = s->channels * size;
+    int64_t image = line->count ? axis.image : 0, step = kernel->operands[1 + axis.table].strides[0];
+    const char *x = line->operands[0] + (line->count ? line->taps[0].offset * size : 0);
+    char *y = line->y;
+    for (int64_t left = s->dims[s->rank - 1]; left > 0; left--, index += step, y += axis.y_stride * size)
+        if ((uint64_t)(*index - origin) < (uint64_t)image)
+            copy_bytes(y, x + (*index - origin) * axis.x_stride * size, bytes);
+        else
+            memset(y, 0, bytes);
+}
+
 // For each of LANES results, one of its taps.
 typedef struct {
     int32_t offsets[LANES];
@@ -139,7 +159,7 @@ typedef struct {
 // Taps that are left over, or outside the image, read the zero that follows the row.
 static void list_lane_taps(const Line *line, LaneTaps *table) {
     const ResampleState *s = line->prepared->state;
-    const Axis *axis = &s->axes[s->rank - 1];
+    const Axis *axis = &(Axis){s->axes[s->rank - 1].table, s->axes[s->rank - 1].image, s->channels};
     int64_t pixels = s->dims[s->rank - 1];
     for (int64_t i = 0; i < ceil_div(pixels * s->channels, LANES) * s->line_taps; i++)
         for (int lane = 0; lane < LANES; lane++) {
@@ -157,6 +177,16 @@ static void list_lane_taps(const Line *line, LaneTaps *table) {
     }
 }
 
+static void blend_from_bytes(float *y, const uint8_t *x, const Tap *taps, int64_t count, int64_t length) {
+    for (int64_t at = 0; at < length; at += LANES) {
+        Vec sum = splat(0);
+        for (int64_t i = 0; i < count; i++)
+            sum = mul_add(splat(taps[i].weight),
+                          __builtin_convertvector(load_widened(x + taps[i].offset + at, length - at), Vec), sum);
+        store_some(y + at, sum, length - at);
+    }
+}
+
 // The filter is separable: whole rows of x are blended into one, and the line's own taps then pick from that.
 static void line_separably(const Line *line) {
     const ResampleState *s = line->prepared->state;
@@ -165,7 +195,13 @@ static void line_separably(const Line *line) {
     LaneTaps *taps = (LaneTaps *)(row + width + 1);
     if (line->is_first)
         list_lane_taps(line, taps);
-    blend(row, (const float *)line->operands[0], line->taps, line->count, width);
+    bool in_bytes = line->prepared->kernel->operands[0].type.dtype == DT_U8;
+    int64_t step = s->axes[s->rank - 1].x_stride, run = step == s->channels ? width : s->channels;
+    for (int64_t i = 0, at = 0; i < width; i += run, at += step)
+        if (in_bytes)
+            blend_from_bytes(row + i, (const uint8_t *)line->operands[0] + at, line->taps, line->count, run);
+        else
+            blend(row + i, (const float *)line->operands[0] + at, line->taps, line->count, run);
     row[width] = 0;
     for (int64_t i = 0; i < results; i += LANES) {
         Vec sum = splat(0);
@@ -174,8 +210,44 @@ static void line_separably(const Line *line) {
             UNROLL for (int lane = 0; lane < LANES; lane++) picked[lane] = row[taps->offsets[lane]];
             sum = mul_add(load(taps->weights), picked, sum);
         }
-        store_some((float *)line->y + i, sum, results - i);
+        if (in_bytes)
+            store_some_bytes(line->y + i, rounded_to_bytes((Vec[4]){at_most(splat(UINT8_MAX), sum)}, 0),
+                             MIN(LANES, results - i));
+        else
+            store_some((float *)line->y + i, sum, results - i);
     }
+}
+
+// Where an image grows, several lines blend the same rows of x. Each row is resized once, and kept while it is wanted.
+static void line_from_rows(const Line *line) {
+    const ResampleState *s = line->prepared->state;
+    int64_t length = s->dims[s->rank - 1] * s->channels, *offsets = line->scratch;
+    float *rows = (float *)(offsets + MOST_KEPT_ROWS);
+    for (int64_t i = 0; line->is_first && i < s->kept_rows; i++)
+        offsets[i] = INT64_MIN;
+    Line row = *line;
+    row.scratch = rows + round_up(s->kept_rows * length, 2);
+    Tap taps[MOST_KEPT_ROWS];
+    uint32_t wanted = 0;
+    for (int64_t t = 0; t < line->count; t++)
+        for (int i = 0; i < s->kept_rows; i++)
+            wanted |= (uint32_t)(offsets[i] == line->taps[t].offset) << i;
+    for (int64_t t = 0; t < line->count; t++) {
+        int64_t i = 0;
+        while (i < s->kept_rows && offsets[i] != line->taps[t].offset)
+            i++;
+        if (i == s->kept_rows) {
+            i = __builtin_ctz(~wanted);
+            wanted |= 1U << i;
+            row.is_first = offsets[0] == INT64_MIN;
+            offsets[i] = line->taps[t].offset;
+            Tap whole = {offsets[i], 1};
+            row.taps = &whole, row.count = 1, row.y = (char *)(rows + i * length);
+            s->make_row(&row);
+        }
+        taps[t] = (Tap){i * length, line->taps[t].weight};
+    }
+    blend((float *)line->y, rows, taps, line->count, length);
 }
 
 // Pixels that are copied from consecutive places, as the inside of a padded line is. `from` is -1 for a zero.
@@ -278,21 +350,37 @@ static size_t choose_line_function(ResampleState *s, const Kernel *kernel) {
     bool weighted = ((const ResampleAttrs *)kernel->op.attrs)->weighted;
     const Axis *axis = &s->axes[s->rank - 1];
     int64_t pixels = s->dims[s->rank - 1];
-    s->make_line = line_by_pixels;
-    if (axis->table < 0 || s->channels > FEW_CHANNELS || axis->x_stride != s->channels ||
-        axis->y_stride != s->channels || MAX(axis->image, pixels) > INT32_MAX / FEW_CHANNELS)
+    s->make_line = !weighted && axis->table >= 0 ? line_by_copies : line_by_pixels;
+    if (axis->table < 0 || s->channels > FEW_CHANNELS || axis->y_stride != s->channels ||
+        MAX(axis->image, pixels) > INT32_MAX / FEW_CHANNELS)
         return 0;
     const View *indices = &kernel->operands[1 + axis->table * (1 + weighted)];
     s->line_taps = indices->type.dims[1];
-    if (!weighted && is_contiguous(indices, 0)) {
+    if (!weighted && is_contiguous(indices, 0) && axis->x_stride == s->channels) {
         s->make_line = line_by_runs;
         return sizeof(Runs) + pixels * sizeof(Run);
     }
-    if (!weighted || kernel->operands[0].type.dtype != DT_F32 || axis->image > MOST_SHRINKING * pixels * s->line_taps)
+    if (!weighted || axis->image > MOST_SHRINKING * pixels * s->line_taps)
         return 0;
     s->make_line = line_separably;
     return (axis->image * s->channels + 1) * sizeof(float) +
            ceil_div(pixels * s->channels, LANES) * s->line_taps * sizeof(LaneTaps);
+}
+
+// Returns the further bytes of scratch that it takes, if lines are better made from kept rows.
+static size_t keep_rows(ResampleState *s, const Kernel *kernel) {
+    const Axis *line = &s->axes[s->rank - 1], *above = line - 1;
+    if (!((const ResampleAttrs *)kernel->op.attrs)->weighted || kernel->operands[0].type.dtype != DT_F32 ||
+        s->rank < 2 || line->table < 0 || line->y_stride != s->channels || above->table < 0 ||
+        s->dims[s->rank - 2] <= above->image)
+        return 0;
+    s->kept_rows = s->most_taps / MAX(kernel->operands[1 + 2 * line->table].type.dims[1], 1);
+    if (s->kept_rows > MOST_KEPT_ROWS)
+        return 0;
+    s->make_row = s->make_line;
+    s->make_line = line_from_rows;
+    return MOST_KEPT_ROWS * sizeof(int64_t) +
+           round_up(s->kept_rows * s->dims[s->rank - 1] * s->channels, 2) * sizeof(float);
 }
 
 static bool prepare_resample(const Kernel *kernel, int threads, PreparedKernel *prepared) {
@@ -321,6 +409,7 @@ static bool prepare_resample(const Kernel *kernel, int threads, PreparedKernel *
     prepared->parts = parts_for(pixels / s.dims[s.rank - 1],
                                 (double)pixels * (double)s.most_taps * (4 + (double)s.channels / 8), threads);
     prepared->scratch_bytes = 2 * s.most_taps * sizeof(Tap) + choose_line_function(&s, kernel);
+    prepared->scratch_bytes += keep_rows(&s, kernel);
     prepared->state = g_memdup2(&s, sizeof s);
     prepared->run = run_resample;
     return true;

@@ -2,6 +2,7 @@
 #include "backend/codelets/conv/winograd.h"
 
 #include "backend/codelets/codelets.h"
+#include "backend/codelets/grid.h"
 #include "backend/codelets/taps.h"
 
 typedef struct {
@@ -60,7 +61,7 @@ static void run_winograd(const PreparedKernel *prepared, char *const *operands, 
         .y_strides = {y->strides[2], y->strides[3]},
         .residual_strides = {y[-1].strides[2], y[-1].strides[3]},
         .activation = state->activation,
-        .scratch = zeros + channels,
+        .scratch = zeros + round_up(channels, PANEL),
     };
     const WeightLayout *layout = &((const PackedConvAttrs *)prepared->kernel->op.attrs)->layout;
     if (layout->format) {
@@ -76,13 +77,14 @@ static void run_winograd(const PreparedKernel *prepared, char *const *operands, 
         for (int64_t i = 0; i < block.tile_count; i++, index_next(at, state->tiles, 4))
             locate_tile(prepared->kernel, operands, at, zeros, &tiles[i]);
         state->convolve(&block);
-        if (block.activation.loop)
+        if (block.activation.goes_on)
             activate_tiles(&block);
     }
 }
 
 // Cutting the tiles repeats the weights' transform, and cutting the channels repeats the inputs'.
-static int split_winograd(WinogradState *state, int64_t tiles, int64_t columns, int panels, int threads) {
+static int split_winograd(WinogradState *state, int64_t tiles, int64_t channels, int64_t columns, int panels,
+                          int threads) {
     enum { FEWEST_OWN_TILES = 24 };
     MatmulSplit *s = &state->split;
     *s = (MatmulSplit){1, tiles, columns, TILE_GRAIN, (int64_t)panels * PANEL, 1};
@@ -93,7 +95,8 @@ static int split_winograd(WinogradState *state, int64_t tiles, int64_t columns, 
                                       : MIN(blocks, threads));
     s->row_parts = (int)MIN(s->row_parts, ceil_div(tiles, TILE_GRAIN));
     s->column_parts = (int)CLAMP(threads / s->row_parts, 1, ceil_div(columns, s->column_grain));
-    return s->row_parts * s->column_parts;
+    PartCost cost = {.fewest_rows = 9, .extra_columns = 20, .cycles = (double)channels * POINTS / LANES};
+    return balance_grid(s, cost, threads);
 }
 
 static bool prepare_blocks(const Kernel *kernel, bool paired, int threads, PreparedKernel *prepared) {
@@ -114,9 +117,10 @@ static bool prepare_blocks(const Kernel *kernel, bool paired, int threads, Prepa
     int64_t tiles = state->tiles[0] * state->tiles[1] * state->tiles[2] * state->tiles[3];
     int64_t channels = kernel->operands[0].type.dims[4];
     state->block = MIN(round_up(tiles, TILE_GRAIN), tiles_per_block(channels, attrs->columns));
-    prepared->parts = split_winograd(state, tiles, attrs->columns, paired ? 2 : 1, threads);
+    prepared->parts = split_winograd(state, tiles, channels, attrs->columns, paired ? 2 : 1, threads);
     int64_t unpacked = attrs->layout.format ? 2 * (9 * channels * PANEL) : 0;
-    prepared->scratch_bytes = (channels + unpacked + block_scratch_floats(state->block, channels)) * sizeof(float);
+    prepared->scratch_bytes =
+        (round_up(channels, PANEL) + unpacked + block_scratch_floats(state->block, channels)) * sizeof(float);
     prepared->state = state;
     prepared->run = run_winograd;
     return true;

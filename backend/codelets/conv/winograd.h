@@ -91,12 +91,12 @@ INLINE void transform_output(const Vec *m, Vec *out) {
 }
 
 // Transforms a vector of a tile's channels. Point (i, j) goes to to[i * row_stride + j * column_stride].
-INLINE void transform_inputs(const WinogradTile *tile, int64_t channel, int64_t ahead, float *to, int64_t row_stride,
-                             int64_t column_stride) {
+INLINE void transform_lanes(const WinogradTile *tile, int64_t channel, int64_t lanes, int64_t ahead, float *to,
+                            int64_t row_stride, int64_t column_stride) {
     Vec half[SIDE][SIDE], line[SIDE], out[SIDE];
     UNROLL for (int j = 0; j < SIDE; j++) {
         UNROLL for (int i = 0; i < SIDE; i++) {
-            line[i] = load(tile->pixels[i * SIDE + j] + channel);
+            line[i] = load_some(tile->pixels[i * SIDE + j] + channel, lanes);
             if (j >= 2)
                 __builtin_prefetch(tile->pixels[i * SIDE + j] + channel + ahead);
         }
@@ -109,9 +109,18 @@ INLINE void transform_inputs(const WinogradTile *tile, int64_t channel, int64_t 
     }
 }
 
+INLINE void transform_inputs(const Block *b, const WinogradTile *tile, int64_t channel, float *to, int64_t row_stride,
+                             int64_t column_stride) {
+    if (channel + LANES <= b->channels)
+        transform_lanes(tile, channel, LANES, b->ahead, to, row_stride, column_stride);
+    else
+        transform_lanes(tile, channel, b->channels - channel, b->ahead, to, row_stride, column_stride);
+}
+
 // Applies the epilogue to a vector of channels of the output at row i and column j of a tile.
 INLINE void store_output(const Block *b, const WinogradTile *tile, int64_t i, int64_t j, int64_t channel, Vec value) {
+    int64_t lanes = b->end_column - channel;
     if (tile->residual)
-        value += load(tile->residual + i * b->residual_strides[0] + j * b->residual_strides[1] + channel);
-    store(tile->y + i * b->y_strides[0] + j * b->y_strides[1] + channel, clamped(&b->activation, value));
+        value += load_some(tile->residual + i * b->residual_strides[0] + j * b->residual_strides[1] + channel, lanes);
+    store_some(tile->y + i * b->y_strides[0] + j * b->y_strides[1] + channel, clamped(&b->activation, value), lanes);
 }

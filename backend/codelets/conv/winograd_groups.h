@@ -21,7 +21,7 @@ typedef struct {
 INLINE WinogradScratch scratch_for(float *scratch, int64_t tiles, int64_t channels, int panels, int64_t kept_channels) {
     int64_t kept = kept_channels * panels * 3 * PANEL;
     // An odd number of cache lines, so that the six rows do not share cache sets.
-    WinogradScratch w = {.row_stride = round_up(tiles, GROUP) * SIDE * channels + 5 * LANES,
+    WinogradScratch w = {.row_stride = round_up(tiles, GROUP) * SIDE * round_up(channels, LANES) + 5 * LANES,
                          .panel_stride = round_up(tiles, GROUP) * HALF_FLOATS};
     w.floats = panels * w.panel_stride + 2 * kept + SIDE * w.row_stride;
     if (scratch)
@@ -32,16 +32,16 @@ INLINE WinogradScratch scratch_for(float *scratch, int64_t tiles, int64_t channe
 
 static __attribute__((noinline)) void transform_block(const Block *b, const WinogradScratch *w) {
     for (int64_t t = 0; t < b->tile_count; t++) {
-        float *to = w->inputs + t / GROUP * GROUP * SIDE * b->channels + t % GROUP * LANES;
+        float *to = w->inputs + t / GROUP * GROUP * SIDE * round_up(b->channels, LANES) + t % GROUP * LANES;
         for (int64_t c = 0; c < b->channels; c += LANES, to += GROUP_FLOATS)
-            transform_inputs(&b->tiles[t], c, b->ahead, to, w->row_stride, GROUP * LANES);
+            transform_inputs(b, &b->tiles[t], c, to, w->row_stride, GROUP * LANES);
     }
 }
 
 static __attribute__((noinline)) void store_tiles(const Block *block, const float *halves, int64_t first, int64_t count,
                                                   int64_t column) {
     const Block b = *block;
-    Vec bias = b.bias ? load(b.bias + column) : splat(0);
+    Vec bias = b.bias ? load_some(b.bias + column, b.end_column - column) : splat(0);
     for (int64_t t = first; t < first + count; t++) {
         const WinogradTile *tile = &b.tiles[t];
         for (int j = 0; j < tile->columns; j++) {

@@ -176,7 +176,7 @@ INLINE void prefetch_output(const Block *b, const WinogradTile *tile, int64_t i,
 static void store_tile(const Block *block, const WinogradScratch *w, int64_t index, int64_t column) {
     const Block b = *block;
     const WinogradTile *tile = &b.tiles[index];
-    for (int64_t v = 0; v < PANEL; v += LANES) {
+    for (int64_t v = 0; v < MIN(PANEL, b.end_column - column); v += LANES) {
         const float *sums = w->sums + index * PANEL + v;
         Vec half[4][SIDE], line[SIDE], out[4];
         for (int j = 0; j < SIDE; j++) {
@@ -184,7 +184,7 @@ static void store_tile(const Block *block, const WinogradScratch *w, int64_t ind
             transform_output(line, out);
             UNROLL for (int i = 0; i < 4; i++) half[i][j] = out[i];
         }
-        Vec bias = b.bias ? load(b.bias + column + v) : splat(0);
+        Vec bias = b.bias ? load_some(b.bias + column + v, b.end_column - column - v) : splat(0);
         for (int64_t i = 0; i < tile->rows; i++) {
             transform_output(half[i], out);
             UNROLL for (int j = 0; j < 4; j++) if (j < tile->columns) {
@@ -200,7 +200,7 @@ void convolve_block(const Block *b) {
     WinogradScratch w = scratch_for(b->scratch, b->tile_count, b->channels);
     for (int64_t tile = 0; tile < w.tiles; tile++)
         for (int64_t c = 0; c < b->channels; c += LANES)
-            transform_inputs(&b->tiles[tile], c, b->ahead,
+            transform_inputs(b, &b->tiles[tile], c,
                              w.inputs + c / CHUNK * POINTS * w.inputs_stride + tile * CHUNK + c % CHUNK,
                              SIDE * w.inputs_stride, w.inputs_stride);
     for (int64_t column = b->first_column; column < b->end_column; column += PANEL) {

@@ -43,7 +43,8 @@ INLINE void sum_half(Shape s, Row *row, bool second, Vec sums[3][GROUP][2]) {
     int64_t step = row->prefetch_step, channel_stride = row->channel_stride, panel_stride = row->panel_stride;
     Vec point = splat(second ? B : A), square = splat(second ? B * B : A * A);
     for (int64_t left = row->channels; left > 0; left -= LANES, inputs += GROUP_FLOATS - LANES)
-        for (const float *end = inputs + LANES; inputs < end; inputs++, h += channel_stride, prefetch += step) {
+        for (const float *end = inputs + MIN(left, LANES); inputs < end;
+             inputs++, h += channel_stride, prefetch += step) {
             __builtin_prefetch(prefetch, 0, 2);
             Vec even[2], other[2];
             EACH_PANEL even[v] = load(h + v * panel_stride), other[v] = load(h + v * panel_stride + 2 * PANEL);
@@ -113,7 +114,7 @@ INLINE void evaluate_columns(const Block *b, const WinogradScratch *w, const flo
 
 __attribute__((noinline)) static void convolve_chunk(const Block *b, const WinogradScratch *w, int64_t column,
                                                      const float *weights, Range channels) {
-    int64_t panels = MIN(2, (b->end_column - column) / PANEL), groups = ceil_div(b->tile_count, GROUP);
+    int64_t panels = MIN(2, ceil_div(b->end_column - column, PANEL)), groups = ceil_div(b->tile_count, GROUP);
     bool last = channels.end == b->channels;
     const float *g = weights + channels.begin * 9 * PANEL;
     // Narrow panels are unpacked whole, so the same channels of the next two are fetched.
@@ -122,7 +123,7 @@ __attribute__((noinline)) static void convolve_chunk(const Block *b, const Winog
     // For each channel and panel, a group prefetches once in each row, and an evaluation three times.
     Row row = {.channels = channels.end - channels.begin,
                .halves_stride = w->panel_stride,
-               .group_stride = GROUP * SIDE * b->channels,
+               .group_stride = GROUP * SIDE * round_up(b->channels, LANES),
                .adds = channels.begin > 0,
                .prefetch = {stored_weights(b, next, next_channel), stored_weights(b, next + PANEL, next_channel)},
                .prefetch_step = ceil_div(stored_channel_bytes(b), SIDE * groups + 3)};
@@ -148,7 +149,7 @@ void convolve_block_paired(const Block *b) {
     WinogradScratch w = scratch_for(b->scratch, b->tile_count, b->channels, 2, MIN(CHUNK, b->channels));
     transform_block(b, &w);
     for (int64_t column = b->first_column; column < b->end_column; column += 2 * PANEL) {
-        const float *weights = weights_of_panels(b, column, MIN(2, (b->end_column - column) / PANEL));
+        const float *weights = weights_of_panels(b, column, MIN(2, ceil_div(b->end_column - column, PANEL)));
         for (int64_t channel = 0; channel < b->channels; channel += CHUNK)
             convolve_chunk(b, &w, column, weights, (Range){channel, MIN(channel + CHUNK, b->channels)});
     }

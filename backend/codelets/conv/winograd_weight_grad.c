@@ -183,7 +183,7 @@ static bool prepare_winograd_weight_grad(const Kernel *kernel, int threads, Prep
     const View *x = &kernel->operands[0], *y = &kernel->operands[1], *w = kernel_result(kernel);
     if (!attrs->winograd || !operands_are_floats(kernel, false) || y->type.rank != 2 || !is_contiguous(x, -1) ||
         !is_contiguous(y, -1) || type_count(&y->type) == 0 || type_count(&w->type) == 0 ||
-        !winograd_applies(&(PackedConvAttrs){attrs->window, w->type.dims[0]}, w->type.dims[1], attrs->groups))
+        !winograd_grad_applies(attrs, w->type.dims[1], w->type.dims[0]))
         return false;
     const Taps *taps;
     WinogradGradState *state = prepared->state = state_with_taps(sizeof *state, &attrs->window, x, &taps);

@@ -69,8 +69,9 @@ INLINE void multiply_group(Row *row, int tiles, Source source) {
     float *kept = row->kept, *negative = row->negative;
     const char *prefetch = row->prefetch;
     int64_t step = row->prefetch_step, kept_stride = source == KEPT ? 3 * PANEL : row->kept_stride;
-    for (int64_t left = row->channels; left > 0; left -= LANES, inputs += GROUP_FLOATS - LANES)
-        for (const float *end = inputs + LANES; inputs < end; inputs++, kept += kept_stride, prefetch += step) {
+    for (int64_t left = row->channels; left > 0; inputs += GROUP_FLOATS - MIN(left, LANES), left -= LANES)
+        for (const float *end = inputs + MIN(left, LANES); inputs < end;
+             inputs++, kept += kept_stride, prefetch += step) {
             __builtin_prefetch(prefetch, 0, 2);
             __builtin_prefetch(prefetch + 64, 0, 2);
             Vec h[3];

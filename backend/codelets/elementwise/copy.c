@@ -1,144 +1,73 @@
 // Strided copies, and the packing of weights into panels, which is one.
 #include "backend/codelets/codelets.h"
+#include "backend/codelets/elementwise/plane_copy.h"
 #include "backend/fused/contractions.h"
 
-// Weights are copied from wherever they lie in a model's file.
-typedef uint32_t Quad __attribute__((vector_size(16), aligned(1), may_alias));
-typedef uint32_t Word __attribute__((aligned(1), may_alias));
-
-INLINE void transpose_4x4(Word *to, int64_t to_stride, const Word *from, int64_t from_stride, int columns) {
-    Quad in[4];
-    UNROLL for (int i = 0; i < 4; i++) in[i] = *(const Quad *)(from + MIN(i, columns - 1) * from_stride);
-    Quad low01 = __builtin_shufflevector(in[0], in[1], 0, 4, 1, 5),
-         high01 = __builtin_shufflevector(in[0], in[1], 2, 6, 3, 7);
-    Quad low23 = __builtin_shufflevector(in[2], in[3], 0, 4, 1, 5),
-         high23 = __builtin_shufflevector(in[2], in[3], 2, 6, 3, 7);
-    *(Quad *)to = __builtin_shufflevector(low01, low23, 0, 1, 4, 5);
-    *(Quad *)(to + to_stride) = __builtin_shufflevector(low01, low23, 2, 3, 6, 7);
-    *(Quad *)(to + 2 * to_stride) = __builtin_shufflevector(high01, high23, 0, 1, 4, 5);
-    *(Quad *)(to + 3 * to_stride) = __builtin_shufflevector(high01, high23, 2, 3, 6, 7);
-}
-
-// to[row][column] = from[column][row]. Strips of 16 columns fill whole cache lines, and read few enough at once.
-// A last block that does not fit overlaps the one before it.
-static void transpose_plane(Word *to, int64_t to_stride, const Word *from, int64_t from_stride, int64_t rows,
-                            int64_t columns) {
-    enum { STRIP = 16, BAND = 64 };
-    if (columns < 4) {
-        // Three dense columns, as a picture has, go as four: the next row overwrites the extra one.
-        int64_t done = 0;
-        for (; columns == 3 && to_stride == 3 && done + 4 < rows; done += 4)
-            transpose_4x4(to + 3 * done, 3, from + done, from_stride, 3);
-        for (int64_t column = 0; column < columns; column++)
-            for (int64_t row = done; row < rows; row++)
-                to[row * to_stride + column] = from[column * from_stride + row];
-        return;
-    }
-    for (int64_t top = 0; top < rows; top += BAND)
-        for (int64_t left = 0; left < columns; left += STRIP) {
-            int64_t bottom = MIN(top + BAND, rows), right = MIN(left + STRIP, columns), row = top;
-            for (; row + 4 <= bottom; row += 4)
-                for (int64_t next = left; next < right; next += 4) {
-                    int64_t column = MIN(next, columns - 4);
-                    transpose_4x4(to + row * to_stride + column, to_stride, from + column * from_stride + row,
-                                  from_stride, 4);
-                }
-            for (; row < bottom; row++)
-                for (int64_t column = left; column < right; column++)
-                    to[row * to_stride + column] = from[column * from_stride + row];
-        }
-}
-
-// Four rounds of interleaving each row with the one eight further on transpose 16 rows of 16.
-INLINE void transpose_16x16(char *to, int64_t to_stride, const char *from, int64_t from_stride) {
-    typedef char Row __attribute__((vector_size(16), aligned(1), may_alias));
-    Row rows[2][16];
-    UNROLL for (int i = 0; i < 16; i++) rows[0][i] = *(const Row *)(from + i * from_stride);
-    UNROLL for (int round = 0; round < 4; round++) UNROLL for (int i = 0; i < 8; i++) {
-        Row a = rows[round % 2][i], b = rows[round % 2][i + 8], *next = &rows[!(round % 2)][2 * i];
-        next[0] = __builtin_shufflevector(a, b, 0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23);
-        next[1] = __builtin_shufflevector(a, b, 8, 24, 9, 25, 10, 26, 11, 27, 12, 28, 13, 29, 14, 30, 15, 31);
-    }
-    UNROLL for (int i = 0; i < 16; i++) * (Row *)(to + i * to_stride) = rows[0][i];
-}
-
-// As transpose_plane, for bytes.
-static void transpose_bytes(char *to, int64_t to_stride, const char *from, int64_t from_stride, int64_t rows,
-                            int64_t columns) {
-    enum { SIDE = 16, BAND = 64 };
-    for (int64_t top = 0; top < rows; top += BAND)
-        for (int64_t left = 0; left < columns; left += SIDE) {
-            int64_t bottom = MIN(top + BAND, rows), column = MIN(left, columns - SIDE), row = top;
-            for (; column >= 0 && row + SIDE <= bottom; row += SIDE)
-                transpose_16x16(to + row * to_stride + column, to_stride, from + column * from_stride + row,
-                                from_stride);
-            for (column = left; row < bottom && column < MIN(left + SIDE, columns); column++)
-                for (int64_t i = row; i < bottom; i++)
-                    to[i * to_stride + column] = from[column * from_stride + i];
-        }
-}
-
-// Copies the plane of the last axis and `axis`, where the source is a row, a transposed plane or one number.
-static void copy_plane(const View *to, const View *from, char *target, const char *source, int axis, int64_t rows) {
-    int last = to->type.rank - 1, size = dtype_size(to->type.dtype);
-    int64_t columns = to->type.dims[last], to_row = to->strides[axis] * size, from_row = from->strides[axis] * size;
-    if (from->strides[last] == 1) {
-        for (int64_t row = 0; row < rows; row++)
-            copy_bytes(target + row * to_row, source + row * from_row, columns * size);
-    } else if (size == 1 && from->strides[last] == 0) {
-        for (int64_t row = 0; row < rows; row++)
-            memset(target + row * to_row, source[row * from_row], columns);
-    } else if (size == 1) {
-        transpose_bytes(target, to_row, source, from->strides[last], rows, columns);
-    } else if (from->strides[last] == 0) {
-        for (int64_t row = 0; row < rows; row++)
-            for (int64_t i = 0; i < columns; i += LANES)
-                store_some((float *)(target + row * to_row) + i, splat_bits(source + row * from_row), columns - i);
-    } else if (from_row > 0) {
-        transpose_plane((Word *)target, to_row / 4, (const Word *)source, from->strides[last], rows, columns);
-    } else { // the rows run backwards
-        transpose_plane((Word *)(target + (rows - 1) * to_row), -to_row / 4, (const Word *)source - (rows - 1),
-                        from->strides[last], rows, columns);
-    }
-}
+#include <stdlib.h>
 
 // Small planes that lie far apart, as a convolution's weights do, defeat the processor's own prefetching.
-INLINE void prefetch_plane(const View *view, const char *plane, int outer, int axis) {
-    enum { PLANES_AHEAD = 4, SMALL_PLANE = 256 };
-    int last = view->type.rank - 1;
-    int64_t rows = (view->type.dims[axis] - 1) * view->strides[axis],
-            columns = (view->type.dims[last] - 1) * view->strides[last];
-    int64_t low = MIN(rows, 0) + MIN(columns, 0), high = MAX(rows, 0) + MAX(columns, 0);
-    for (int64_t at = low; high - low < SMALL_PLANE && at < high + PANEL; at += PANEL)
-        __builtin_prefetch(plane + 4 * (PLANES_AHEAD * view->strides[outer] + at));
+INLINE void prefetch_plane(const char *plane, int64_t next, int64_t rows_span, int64_t columns_span) {
+    enum { PLANES_AHEAD = 4, SMALL_PLANE = 1024, CACHE_LINE = 64 };
+    int64_t low = MIN(rows_span, 0) + MIN(columns_span, 0), high = MAX(rows_span, 0) + MAX(columns_span, 0);
+    for (int64_t at = low; high - low < SMALL_PLANE && llabs(next) > SMALL_PLANE && at < high + CACHE_LINE;
+         at += CACHE_LINE)
+        __builtin_prefetch(plane + PLANES_AHEAD * next + at);
+}
+
+static int contiguous_axis(const View *from, int last, int64_t unit) {
+    for (int axis = 0; axis < last && from->strides[last] != unit && from->strides[last] != 0; axis++)
+        if (llabs(from->strides[axis]) == unit)
+            return axis;
+    return last - 1;
+}
+
+// The axis that makes a plane with the last: the one along which the source is contiguous, if the last is not. Where
+// that plane is tiny, starting it would cost more than copying it, and the longest axis is taken.
+static int row_axis(const View *from, int last, int64_t unit) {
+    enum { TINY_PLANE_BYTES = 128 };
+    const int64_t *dims = from->type.dims;
+    int axis = contiguous_axis(from, last, unit);
+    int cost = from->strides[last] == unit ? MIN(dtype_size(from->type.dtype), 4) : 4; // of an element, as if in bytes
+    if (axis >= 0 && dims[axis] * dims[last] * cost <= TINY_PLANE_BYTES)
+        for (int other = last - 1; other >= 0; other--)
+            axis = dims[other] > 2 * dims[axis] ? other : axis;
+    return axis;
 }
 
 // The views are simplified.
 static void copy_simplified(const View *to, const View *from) {
-    int last = to->type.rank - 1, axis = MAX(last - 1, 0);
-    bool words = dtype_size(to->type.dtype) == 4, bytes = dtype_size(to->type.dtype) == 1;
-    bool fast = from->strides[last] == 1 || ((words || bytes) && from->strides[last] == 0);
-    for (int other = 0; other < last && (words || bytes) && !fast; other++)
-        if (from->strides[other] == 1 || (words && from->strides[other] == -1)) {
-            axis = other;
-            fast = true;
-        }
-    if (!fast || to->strides[last] != 1) {
+    int last = to->type.rank - 1, size = dtype_size(to->type.dtype);
+    if (size > 8) {
         view_copy(to, from);
         return;
     }
+    int64_t row_bytes = to->type.dims[last] * size, unit = 1;
+    if (last > 0 && to->strides[last] == 1 && from->strides[last] == 1 &&
+        (row_bytes == 2 || row_bytes == 4 || row_bytes == 8))
+        unit = to->type.dims[last--]; // such a row moves as one element
+    Plane p = {(int)unit * size, 1, to->type.dims[last], 0, to->strides[last] * size, 0, from->strides[last] * size};
     Type planes = to->type;
-    int64_t rows = last > 0 ? planes.dims[axis] : 1;
-    planes.dims[axis] = 1;
-    int outer = axis == last - 1 ? last - 2 : last - 1; // the axis that changes from one plane to the next
+    int axis = row_axis(from, last, unit), outer = axis == last - 1 ? last - 2 : last - 1;
+    if (axis >= 0) {
+        p.rows = planes.dims[axis];
+        p.to_row = to->strides[axis] * size;
+        p.from_row = from->strides[axis] * size;
+        planes.dims[axis] = 1;
+    }
+    if (outer < 0) {
+        copy_plane(&p, to->data, from->data);
+        return;
+    }
+    int64_t count = planes.dims[outer], to_next = to->strides[outer] * size, from_next = from->strides[outer] * size;
+    planes.dims[outer] = 1;
     FOR_EACH_INDEX (index, planes.dims, last) {
         char *target = view_at(to, index);
         const char *source = view_at(from, index);
-        if (outer >= 0 && words) {
-            prefetch_plane(to, target, outer, axis);
-            prefetch_plane(from, source, outer, axis);
+        for (int64_t i = 0; i < count; i++, target += to_next, source += from_next) {
+            prefetch_plane(target, to_next, (p.rows - 1) * p.to_row, (p.columns - 1) * p.to_column);
+            prefetch_plane(source, from_next, (p.rows - 1) * p.from_row, (p.columns - 1) * p.from_column);
+            copy_plane(&p, target, source);
         }
-        copy_plane(to, from, target, source, axis, rows);
     }
 }
 

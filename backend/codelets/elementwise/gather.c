@@ -3,10 +3,10 @@
 #include "backend/fused/control.h"
 #include "ir/ops/indexing.h"
 
-// The table's row for an index, or -1.
+// The table's row for an index, or -1. The origin is far too small for a difference to wrap round into the table.
 INLINE int64_t row_for(int64_t index, int64_t origin, int64_t rows) {
     uint64_t row = (uint64_t)index - (uint64_t)origin;
-    return index >= origin && row < (uint64_t)rows ? (int64_t)row : -1;
+    return __builtin_expect(row < (uint64_t)rows, 1) ? (int64_t)row : -1;
 }
 
 INLINE void gather_rows(const PreparedKernel *prepared, char *const *operands, Range range, int64_t row_bytes) {
@@ -34,12 +34,13 @@ static void run_gather(const PreparedKernel *prepared, char *const *operands, in
     const Type *y = &kernel_result(prepared->kernel)->type;
     Range range = range_of_part(y->dims[0] * y->dims[1], prepared->parts, part);
     int64_t row_bytes = y->dims[2] * dtype_size(y->dtype);
-    if (row_bytes == 4)
-        gather_rows(prepared, operands, range, 4);
-    else if (row_bytes == 8)
-        gather_rows(prepared, operands, range, 8);
-    else
-        gather_rows(prepared, operands, range, row_bytes);
+    switch (row_bytes) {
+    case 1: gather_rows(prepared, operands, range, 1); break;
+    case 2: gather_rows(prepared, operands, range, 2); break;
+    case 4: gather_rows(prepared, operands, range, 4); break;
+    case 8: gather_rows(prepared, operands, range, 8); break;
+    default: gather_rows(prepared, operands, range, row_bytes); break;
+    }
 }
 
 static bool prepare_gather(const Kernel *kernel, int threads, PreparedKernel *prepared) {
@@ -56,36 +57,66 @@ typedef struct {
     int parts;
 } Scatter;
 
-// A part owns a range of the table's rows, and applies the updates that fall in it, in order.
+INLINE float combined(ScalarOp op, float x, float y) {
+    if (op == OP_ADD || op == OP_MUL)
+        return op == OP_ADD ? x + y : x * y;
+    return (op == OP_MAX ? maximum(splat(x), splat(y)) : minimum(splat(x), splat(y)))[0];
+}
+
+// Applies, in order, the updates that fall in a range of the table's rows. Rows of one f32 have a `float_op` other than
+// OP_COPY, in place of `combine`.
+INLINE void scatter_rows(const Scatter *s, Range range, ScalarLoop *combine, int64_t row_bytes, ScalarOp float_op) {
+    const View *indices = &s->kernel->operands[1], *updates = indices + 1, *y = indices + 2;
+    int64_t size = dtype_size(y->type.dtype), width = y->type.dims[2], count = indices->type.dims[1];
+    int64_t origin = ((const ScatterAttrs *)s->kernel->op.attrs)->origin + range.begin,
+            index_step = indices->strides[1];
+    int64_t y_step = y->strides[1] * size, update_step = updates->strides[1] * size;
+    for (int64_t batch = 0; batch < y->type.dims[0]; batch++) {
+        const int64_t *wanted = (const int64_t *)s->operands[1] + batch * indices->strides[0];
+        const char *from = s->operands[2] + batch * updates->strides[0] * size;
+        char *rows = s->operands[3] + batch * y->strides[0] * size + range.begin * y_step;
+        for (int64_t at = 0; at < count; at++, from += update_step) {
+            int64_t row = row_for(wanted[at * index_step], origin, range.end - range.begin);
+            if (row < 0)
+                continue;
+            char *to = rows + row * y_step;
+            if (float_op != OP_COPY)
+                *(float *)to = combined(float_op, *(float *)to, *(const float *)from);
+            else if (combine)
+                combine(to, (const void *[]){to, from}, width);
+            else
+                copy_bytes(to, from, row_bytes);
+        }
+    }
+}
+
+// A part owns a range of the table's rows.
 static void scatter_part(void *data, int part, G_GNUC_UNUSED int thread) {
     const Scatter *s = data;
-    char *const *operands = s->operands;
-    const ScatterAttrs *attrs = s->kernel->op.attrs;
-    const View *table = &s->kernel->operands[0], *indices = table + 1, *updates = table + 2, *y = table + 3;
-    ScalarLoop *combine = find_scalar_loop(attrs->combine, y->type.dtype, y->type.dtype);
-    int64_t size = dtype_size(y->type.dtype), width = y->type.dims[2];
+    const View *table = &s->kernel->operands[0], *y = table + 3;
+    ScalarOp op = ((const ScatterAttrs *)s->kernel->op.attrs)->combine;
+    int64_t size = dtype_size(y->type.dtype), row_bytes = y->type.dims[2] * size;
     Range range = range_of_part(y->type.dims[1], s->parts, part);
-    if (operands[0] != operands[3]) {
+    if (s->operands[0] != s->operands[3]) {
         View from = *table, to = *y;
-        from.data = operands[0] + range.begin * table->strides[1] * size;
-        to.data = operands[3] + range.begin * y->strides[1] * size;
+        from.data = s->operands[0] + range.begin * table->strides[1] * size;
+        to.data = s->operands[3] + range.begin * y->strides[1] * size;
         from.type.dims[1] = to.type.dims[1] = range.end - range.begin;
         copy_strided(&to, &from);
     }
-    for (int64_t batch = 0; batch < y->type.dims[0]; batch++)
-        for (int64_t at = 0; at < indices->type.dims[1]; at++) {
-            int64_t row =
-                row_for(((const int64_t *)operands[1])[batch * indices->strides[0] + at * indices->strides[1]],
-                        attrs->origin, range.end);
-            if (row < range.begin)
-                continue;
-            char *to = operands[3] + (batch * y->strides[0] + row * y->strides[1]) * size;
-            const char *from = operands[2] + (batch * updates->strides[0] + at * updates->strides[1]) * size;
-            if (combine)
-                combine(to, (const void *[]){to, from}, width);
-            else
-                copy_bytes(to, from, width * size);
-        }
+    bool is_float = y->type.dtype == DT_F32 && row_bytes == 4;
+    if (is_float && op == OP_ADD)
+        scatter_rows(s, range, NULL, 4, OP_ADD);
+    else if (is_float && (op == OP_MUL || op == OP_MAX || op == OP_MIN))
+        scatter_rows(s, range, NULL, 4, op);
+    else if (op != OP_COPY)
+        scatter_rows(s, range, find_scalar_loop(op, y->type.dtype, y->type.dtype), 0, OP_COPY);
+    else if (row_bytes == 4)
+        scatter_rows(s, range, NULL, 4, OP_COPY);
+    else if (row_bytes == 8)
+        scatter_rows(s, range, NULL, 8, OP_COPY);
+    else
+        scatter_rows(s, range, NULL, row_bytes, OP_COPY);
 }
 
 // In place, as in a decoder's cache, the work is that of the updates, however long the table is.

@@ -2,6 +2,8 @@
 
 #include "backend/codelets/integer/bytes.h"
 
+#include <math.h>
+
 static float number_or(char *const *operands, int operand, float absent) {
     return operand < 0 ? absent : *(const float *)operands[operand];
 }
@@ -41,6 +43,19 @@ static bool dequantize(const Shortcut *s, char *const *operands, void *out, int6
     return true;
 }
 
+// A missing shift is -0, which changes nothing, not even a zero's sign.
+static bool rescale(const Shortcut *s, char *const *operands, void *out, int64_t count) {
+    Vec scale = splat(number_or(operands, s->scale, 1)), shift = splat(number_or(operands, s->zero_point, -0.0F));
+    Vec low = splat(number_or(operands, s->low, -INFINITY)), high = splat(number_or(operands, s->high, INFINITY));
+    if (isnan(low[0]) || isnan(high[0]))
+        return false;
+    const float *x = (const float *)operands[s->x];
+    for (int64_t i = 0; i < count; i += LANES)
+        store_some((float *)out + i, at_most(high, at_least(low, load_some(x + i, count - i) * scale + shift)),
+                   count - i);
+    return true;
+}
+
 // A walk from an op's result back through first operands.
 typedef struct {
     const Chain *chain;
@@ -77,7 +92,7 @@ static bool step_over(Walk *w, ScalarOp op, int *second, int *third) {
 
 Shortcut find_shortcut(const Chain *chain, int last, int input_count, const DType *types, uint32_t numbers) {
     const ChainOp *op = &chain->ops[last];
-    Shortcut s = {.scale = -1, .zero_point = -1};
+    Shortcut s = {.scale = -1, .zero_point = -1, .low = -1, .high = -1};
     Walk w = {chain, input_count, numbers, .at = input_count + last};
     if (op->op == OP_CAST && op->dtype == DT_U8) {
         w.members = 1U << last;
@@ -92,6 +107,11 @@ Shortcut find_shortcut(const Chain *chain, int last, int input_count, const DTyp
         bool casts = step_over(&w, OP_CAST, NULL, NULL);
         DType source = w.at < input_count ? types[w.at] : chain->ops[w.at - input_count].dtype;
         s.run = casts && source == DT_U8 ? dequantize : NULL;
+    } else {
+        int steps = step_over(&w, OP_CLAMP, &s.low, &s.high);
+        steps += step_over(&w, OP_ADD, &s.zero_point, NULL);
+        steps += step_over(&w, OP_MUL, &s.scale, NULL);
+        s.run = steps > 1 ? rescale : NULL;
     }
     s.x = w.at;
     s.members = s.run ? w.members & ~(1U << last) : 0;

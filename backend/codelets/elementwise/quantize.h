@@ -1,5 +1,5 @@
-// Quantisation and dequantisation are each several ops of a chain. Where their parameters are single numbers, one loop
-// does them all, with the very same result.
+// Quantisation, dequantisation, and a scale and a shift with a clamp, are each several ops of a chain. Where their
+// parameters are single numbers, one loop does them all, with the very same result.
 #pragma once
 
 #include "backend/codelets/codelets.h"

@@ -51,6 +51,7 @@ VECTOR_LOOP(round_f32, 1, round_to_even(x[v]))
 VECTOR_LOOP(floor_f32, 1, round_down(x[v]))
 VECTOR_LOOP(ceil_f32, 1, -round_down(-x[v]))
 VECTOR_LOOP(relu_f32, 1, at_least(splat(0), x[v]))
+VECTOR_LOOP(leaky_relu_f32, 2, choose(x[v] > 0, x[v], x[v] * y[v]))
 VECTOR_LOOP(sqrt_f32, 1, square_root(x[v]))
 FUNCTION_LOOP(exp)
 FUNCTION_LOOP(expm1)
@@ -140,13 +141,18 @@ VECTOR_LOOP(hard_swish_f32, 1, x[v] * at_most(splat(1), at_least(splat(0), (x[v]
         return plain && name##_unchecked(out, in, count);                                    \
     }
 
-#define SIGNED_LOOPS(bits)                                                                                    \
-    PLAIN_LOOP(abs_i##bits, 1, int##bits##_t, uint##bits##_t, x < 0 ? -(uint##bits##_t)x : (uint##bits##_t)x) \
-    PLAIN_LOOP(sign_i##bits, 1, int##bits##_t, int##bits##_t, (x > 0) - (x < 0))                              \
-    PLAIN_LOOP(relu_i##bits, 1, int##bits##_t, int##bits##_t, MAX(x, 0))                                      \
-    DIVIDING_LOOP(div_i##bits, int##bits##_t, x / y)                                                          \
-    DIVIDING_LOOP(fmod_i##bits, int##bits##_t, x % y)                                                         \
-    DIVIDING_LOOP(mod_i##bits, int##bits##_t, x % y + (x % y != 0 && (x % y ^ y) < 0 ? y : 0))
+// A quotient of i32 is exact enough in double to truncate, and unlike an integer division that vectorises.
+#define QUOTIENT_32 ((int32_t)((double)x / y))
+#define QUOTIENT_64 (x / y)
+
+#define SIGNED_LOOPS(bits)                                                                                          \
+    PLAIN_LOOP(abs_i##bits, 1, int##bits##_t, uint##bits##_t, x < 0 ? -(uint##bits##_t)x : (uint##bits##_t)x)       \
+    PLAIN_LOOP(sign_i##bits, 1, int##bits##_t, int##bits##_t, (x > 0) - (x < 0))                                    \
+    PLAIN_LOOP(relu_i##bits, 1, int##bits##_t, int##bits##_t, MAX(x, 0))                                            \
+    DIVIDING_LOOP(div_i##bits, int##bits##_t, QUOTIENT_##bits)                                                      \
+    DIVIDING_LOOP(fmod_i##bits, int##bits##_t, x - QUOTIENT_##bits * y)                                             \
+    DIVIDING_LOOP(mod_i##bits, int##bits##_t, (x -= QUOTIENT_##bits * y, x + (((x != 0) & ((x ^ y) < 0)) ? y : 0))) \
+    PLAIN_LOOP(pow_i##bits, 2, int##bits##_t, uint##bits##_t, integer_power(x, y))
 
 // A NaN, or a number out of range, is rare and left to the general loop, which knows what the cast makes of it.
 #define TRUNCATING_LOOP(name, In, Out, low, high)                       \
@@ -162,6 +168,19 @@ VECTOR_LOOP(hard_swish_f32, 1, x[v] * at_most(splat(1), at_least(splat(0), (x[v]
 
 #define SATURATING_LOOP(name, Out, low, high) \
     PLAIN_LOOP(name, 1, float, Out, (int32_t)(x > (high) ? (high) : x >= (low) ? x : x < (low) ? (low) : 0))
+
+// While the quotient is under 2^24, the remainder is exact in double.
+#define REMAINDER_LOOP(name, formula)                                                          \
+    PLAIN_LOOP(name##_of_near, 2, float, float,                                                \
+               (x = copysignf((float)(x - (int32_t)((double)x / y) * (double)y), x), formula)) \
+    PLAIN_LOOP(name##_of_any, 2, float, float, (x = fmodf(x, y), formula))                     \
+    static bool name##_f32(void *out, const void *const *in, int64_t count) {                  \
+        const float *xs = in[0], *ys = in[1];                                                  \
+        int near = 1;                                                                          \
+        for (int64_t i = 0; i < count; i++)                                                    \
+            near &= (fabsf(xs[i]) < 0x1p24F * fabsf(ys[i])) & (fabsf(ys[i]) < 0x1p100F);       \
+        return (near ? name##_of_near : name##_of_any)(out, in, count);                        \
+    }
 
 // Both loops give a small angle the same result, so that none depends on its neighbours.
 #define PERIODIC_LOOP(name, formula)                                                                   \
@@ -192,6 +211,14 @@ INLINE double shifted_sine(double x, double shift) {
     return series;
 }
 
+// A negative exponent gives 1 / base^n, truncated.
+INLINE uint64_t integer_power(int64_t base, int64_t exponent) {
+    uint64_t power = exponent >= 0 || base == 1 || base == -1, square = base;
+    for (exponent &= exponent < 0 ? 1 : -1; exponent; exponent >>= 1, square *= square)
+        power *= exponent & 1 ? square : 1;
+    return power;
+}
+
 PERIODIC_LOOP(sin, shifted_sine(x, 0))
 PERIODIC_LOOP(cos, shifted_sine(x, 0.5))
 PERIODIC_LOOP(tan, shifted_sine(x, 0) / shifted_sine(x, 0.5))
@@ -200,7 +227,8 @@ PLAIN_LOOP(cosh_f32, 1, float, float, coshf(x))
 PLAIN_LOOP(asinh_f32, 1, float, float, asinhf(x))
 PLAIN_LOOP(acosh_f32, 1, float, float, acoshf(x))
 PLAIN_LOOP(atanh_f32, 1, float, float, atanhf(x))
-PLAIN_LOOP(fmod_f32, 2, float, float, fmodf(x, y))
+REMAINDER_LOOP(fmod, x)
+REMAINDER_LOOP(mod, x == 0 ? copysignf(0, y) : (x < 0) != (y < 0) ? x + y : x)
 PLAIN_LOOP(is_inf_f32, 1, float, uint8_t, fabsf(x) == INFINITY)
 PLAIN_LOOP(pow_f32, 2, float, float, powf(x, y))
 PLAIN_LOOP(is_nan_f32, 1, float, uint8_t, isnan(x) != 0)
@@ -246,6 +274,10 @@ PLAIN_LOOP(i64_to_f64, 1, int64_t, double, x)
 PLAIN_LOOP(i32_to_bool, 1, int32_t, uint8_t, x != 0)
 PLAIN_LOOP(i32_to_u8, 1, uint32_t, uint8_t, x)
 PLAIN_LOOP(i64_to_u8, 1, uint64_t, uint8_t, x)
+PLAIN_LOOP(i32_to_u16, 1, uint32_t, uint16_t, x)
+PLAIN_LOOP(i16_to_i32, 1, int16_t, int32_t, x)
+PLAIN_LOOP(u16_to_i32, 1, uint16_t, int32_t, x)
+PLAIN_LOOP(u16_to_f32, 1, uint16_t, float, x)
 PLAIN_LOOP(u8_to_f64, 1, uint8_t, double, x)
 PLAIN_LOOP(u8_to_i64, 1, uint8_t, int64_t, x)
 PLAIN_LOOP(f32_to_bool, 1, float, uint8_t, x != 0)
@@ -306,6 +338,11 @@ PLAIN_LOOP(sin_f64, 1, double, double, sin(x))
 PLAIN_LOOP(cos_f64, 1, double, double, cos(x))
 PLAIN_LOOP(tanh_f64, 1, double, double, tanh(x))
 PLAIN_LOOP(erf_f64, 1, double, double, erf(x))
+PLAIN_LOOP(fmod_f64, 2, double, double, fmod(x, y))
+PLAIN_LOOP(gelu_f64, 1, double, double, 0.5 * x * erfc(-x * M_SQRT1_2))
+PLAIN_LOOP(gelu_tanh_f64, 1, double, double,
+           x *(1 / (1 + exp(-(2 * M_2_SQRTPI * M_SQRT1_2 * (x + 0.044715 * x * x * x))))))
+PLAIN_LOOP(silu_f64, 1, double, double, x *(1 / (1 + exp(-x))))
 PLAIN_LOOP(is_nan_f64, 1, double, uint8_t, isnan(x) != 0)
 PLAIN_LOOP(is_inf_f64, 1, double, uint8_t, fabs(x) == INFINITY)
 CLAMP_LOOP(f64, double, greater_f64, lesser_f64)
@@ -364,6 +401,28 @@ static bool f32_to_f16(void *out, const void *const *in, int64_t count) {
     return true;
 }
 
+// Truncates, and sets the last bit if that lost any, so that a second rounding gives what a single one would.
+INLINE float rounded_to_odd(double x) {
+    float nearest = (float)x;
+    uint32_t bits;
+    memcpy(&bits, &nearest, sizeof bits);
+    bits = (bits - (fabs((double)nearest) > fabs(x))) | (nearest != x);
+    memcpy(&nearest, &bits, sizeof bits);
+    return nearest;
+}
+
+PLAIN_LOOP(f64_to_odd_f32, 1, double, float, rounded_to_odd(x))
+
+static bool f64_to_f16(void *out, const void *const *in, int64_t count) {
+    enum { RUN = 256 };
+    for (int64_t i = 0; i < count; i += RUN) {
+        float odd[RUN];
+        f64_to_odd_f32(odd, (const void *[]){(const double *)in[0] + i}, MIN(RUN, count - i));
+        floats_to_halves((uint16_t *)out + i, odd, MIN(RUN, count - i));
+    }
+    return true;
+}
+
 // To nearest even. A NaN is made quiet, so that dropping the rest of its fraction leaves one.
 INLINE uint16_t rounded_to_bfloat(uint32_t bits) {
     return ((bits & INT32_MAX) > 0x7f800000 ? bits | 0x400000 : bits + 0x7fff + (bits >> 16 & 1)) >> 16;
@@ -395,7 +454,7 @@ typedef struct {
 #define SIGNED_ROWS(dtype, suffix)                                                                     \
     {OP_ABS, dtype, abs_##suffix}, {OP_SIGN, dtype, sign_##suffix}, {OP_RELU, dtype, relu_##suffix},   \
         {OP_DIV, dtype, div_##suffix}, {OP_FMOD, dtype, fmod_##suffix}, {OP_MOD, dtype, mod_##suffix}, \
-        ORDER_ROWS(dtype, suffix)
+        {OP_POW, dtype, pow_##suffix}, ORDER_ROWS(dtype, suffix)
 
 static const Row rows[] = {
     {OP_ADD, DT_F32, add_f32},
@@ -421,6 +480,7 @@ static const Row rows[] = {
     {OP_GELU_TANH, DT_F32, gelu_tanh_f32},
     {OP_SILU, DT_F32, silu_f32},
     {OP_HARD_SWISH, DT_F32, hard_swish_f32},
+    {OP_LEAKY_RELU, DT_F32, leaky_relu_f32},
     {OP_LOG, DT_F32, log_f32},
     {OP_LOG1P, DT_F32, log1p_f32},
     {OP_EXPM1, DT_F32, expm1_f32},
@@ -439,6 +499,7 @@ static const Row rows[] = {
     {OP_ATANH, DT_F32, atanh_f32},
     {OP_SOFTPLUS, DT_F32, softplus_f32},
     {OP_FMOD, DT_F32, fmod_f32},
+    {OP_MOD, DT_F32, mod_f32},
     {OP_IS_INF, DT_F32, is_inf_f32},
     {OP_ADD, DT_F64, add_f64},
     {OP_SUB, DT_F64, sub_f64},
@@ -460,6 +521,10 @@ static const Row rows[] = {
     {OP_COS, DT_F64, cos_f64},
     {OP_TANH, DT_F64, tanh_f64},
     {OP_ERF, DT_F64, erf_f64},
+    {OP_FMOD, DT_F64, fmod_f64},
+    {OP_GELU, DT_F64, gelu_f64},
+    {OP_GELU_TANH, DT_F64, gelu_tanh_f64},
+    {OP_SILU, DT_F64, silu_f64},
     {OP_IS_NAN, DT_F64, is_nan_f64},
     {OP_IS_INF, DT_F64, is_inf_f64},
     {OP_NOT, DT_BOOL, not_bool},
@@ -523,6 +588,13 @@ static const Row rows[] = {
     {OP_CAST, DT_U8, u8_to_i64, DT_I64},
     {OP_CAST, DT_F64, f64_to_i32, DT_I32},
     {OP_CAST, DT_F64, f64_to_i64, DT_I64},
+    {OP_CAST, DT_F64, f64_to_f16, DT_F16},
+    {OP_CAST, DT_I32, i32_to_u8, DT_I8},
+    {OP_CAST, DT_I32, i32_to_u16, DT_U16},
+    {OP_CAST, DT_I32, i32_to_u16, DT_I16},
+    {OP_CAST, DT_I16, i16_to_i32, DT_I32},
+    {OP_CAST, DT_U16, u16_to_i32, DT_I32},
+    {OP_CAST, DT_U16, u16_to_f32, DT_F32},
     {OP_CAST_SATURATE, DT_F32, saturate_to_u8, DT_U8},
     {OP_CAST_SATURATE, DT_F32, saturate_to_i8, DT_I8},
 };

@@ -3,7 +3,7 @@
 // registers, and runs several per cent slower.
 #pragma once
 
-#include "backend/codelets/vector.h"
+#include "backend/codelets/lookahead.h"
 
 #define HAS_ASSEMBLED_TILE (LANES == 8)
 #if HAS_ASSEMBLED_TILE
@@ -55,20 +55,24 @@
 
 // Both add one round or more. This one reads rows that are packed, as [rounds][rows][8], in [first, end).
 INLINE void sum_packed_tile(int rows, Vec *sums, const float *first, const float *end, const float *b,
-                            const char *prefetch, int64_t step) {
+                            Lookahead *ahead) {
+    int64_t step = MIN(ahead->step, 128), prefetch = ahead->at;
     if (rows == 6)
         PACKED_TILE(6);
     else
         PACKED_TILE(5);
+    ahead->at += step * ((end - first) / (8 * rows));
 }
 
 // This one reads bytes [first, end) of each row in the table.
 INLINE void sum_tabled_tile(int rows, Vec *sums, const float *const *table, int64_t first, int64_t end, const float *b,
-                            const char *prefetch, int64_t step) {
+                            Lookahead *ahead) {
+    int64_t step = MIN(ahead->step, 128), prefetch = ahead->at;
     if (rows == 6)
         TABLED_TILE(6);
     else
         TABLED_TILE(5);
+    ahead->at += step * ((end - first) / 32);
 }
 
 #endif

@@ -1,5 +1,6 @@
 // Matrix products over packed weights.
 #include "backend/codelets/codelets.h"
+#include "backend/codelets/grid.h"
 #include "backend/codelets/matmul/multiply.h"
 #include "backend/codelets/matmul/pairwise.h"
 
@@ -87,7 +88,7 @@ static bool prepare_matmul(const Kernel *kernel, int pairwise_vectors, int threa
                                  : rows < 4 ? 4 * PANEL
                                             : STRIP_COLUMNS,
                                  .packs_rows = pairwise};
-    prepared->parts = split_matmul(&state->split, state->product.depth, threads);
+    prepared->parts = split_panels(&state->split, state->product.depth, threads);
     state->room_at = 4 * (int64_t)(pairs ? 0 : pairwise ? PAIRWISE_PACKING_FLOATS : PACKING_FLOATS);
     prepared->scratch_bytes = state->room_at + unpacking_bytes(&attrs->layout, &state->product);
     prepared->state = state;

@@ -2,6 +2,7 @@
 // Each element is summed in the order of k, whatever the blocking, so no result depends on how work is cut.
 #pragma once
 
+#include "backend/codelets/lookahead.h"
 #include "backend/codelets/weights/narrow.h"
 
 // With AVX2, microtiles of 4 x 24 or 3 x 32 are no faster than these of 6 x 16.
@@ -21,8 +22,14 @@ enum {
 typedef struct {
     bool clamps;
     float low, high;
+    bool goes_on;     // there is more to do than to clamp, in a pass of its own
     ScalarLoop *loop; // for any other activation
+    bool rescales;
+    float scale, shift;
 } Activation;
+
+#define finish_activation ISA(finish_activation)
+void finish_activation(const Activation *activation, float *row, int64_t count);
 
 // What four bytes of a and b hold. With integers, the bias, the start and c are i32.
 typedef enum { FLOATS, SHORT_PAIRS, BYTE_QUADS } Elements;
@@ -78,6 +85,11 @@ INLINE int64_t stored_row_bytes(const Matmul *p) {
     return p->narrow.layout ? p->narrow.row_bytes : 4 * p->b_stride;
 }
 
+// For `count` panels of `depth` rows from `first`, to be fetched in so many turns.
+INLINE Lookahead panels_ahead(const Matmul *p, const char *first, int64_t count, int64_t depth, int64_t turns) {
+    return lookahead(first, stored_row_bytes(p) * depth, count, panel_address(p, 1) - panel_address(p, 0), turns);
+}
+
 // The same product, over the weights from some later row and panel on.
 INLINE void skip_weights(Matmul *p, int64_t rows, int64_t panels) {
     if (p->narrow.layout) {
@@ -122,13 +134,13 @@ INLINE Vec clamped(const Activation *activation, Vec x) {
 
 // Completes an activation after `clamped`.
 INLINE void activate_row(const Activation *activation, float *row, int64_t count) {
-    if (activation->loop)
-        activation->loop(row, (const void *[]){row}, count);
+    if (activation->goes_on)
+        finish_activation(activation, row, count);
 }
 
 INLINE void activate_rows(const Activation *activation, float *first, int64_t rows, int64_t count, int64_t stride) {
     if (count == stride)
         count *= rows, rows = 1;
-    for (int64_t row = 0; activation->loop && row < rows; row++)
+    for (int64_t row = 0; activation->goes_on && row < rows; row++)
         activate_row(activation, first + row * stride, count);
 }

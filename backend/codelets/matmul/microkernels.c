@@ -101,17 +101,6 @@ INLINE void end_tile(Shape t, Vec *sums, Strip *s) {
     s->c = c;
 }
 
-// On Intel's cores a prefetch takes the turn of a whole vector's load.
-INLINE int prefetches_in_round(Shape t) {
-    return t.rows > MICROTILE_ROWS ? 1 : 2;
-}
-
-// With few rows the product waits on memory anyway, and the processor's own prefetching does better.
-INLINE void prefetch_panels(Shape t, const char *at, int64_t panel_stride) {
-    EACH_VECTOR if (t.rows > 3 && v * LANES % PANEL == 0)
-        __builtin_prefetch(at + 4 * vector_offset(v, panel_stride), 0, 2);
-}
-
 // Adds `count` steps of k, from `at` bytes along each row.
 INLINE void steps(Shape t, Vec *sums, const float *const *rows, int64_t at, int count, const float *b, const Strip *s) {
     const float *a[TALLEST_MICROTILE];
@@ -120,18 +109,18 @@ INLINE void steps(Shape t, Vec *sums, const float *const *rows, int64_t at, int 
 }
 
 // The part of one run of k that is a whole number of rounds.
-INLINE void sum_rounds(Shape t, Vec *sums, const Strip *s, const float *const *rows, const float *b,
-                       const char *prefetch) {
+INLINE void sum_rounds(Shape t, Vec *sums, Strip *s, const float *const *rows, const float *b) {
 #if HAS_ASSEMBLED_TILE
     if (t.elements == FLOATS && t.vectors == 2 && t.rows >= 5) {
-        sum_tabled_tile(t.rows, sums, rows, s->first, s->rounds_end, b, prefetch, s->prefetch_step);
+        sum_tabled_tile(t.rows, sums, rows, s->first, s->rounds_end, b, &s->ahead);
         return;
     }
 #endif
-    int prefetches = prefetches_in_round(t), together = t.rows > 3 ? UNROLLED / prefetches : 2;
-    for (int64_t at = s->first; at < s->rounds_end;
-         at += 4 * together, b += together * PANEL, prefetch += s->prefetch_step / prefetches) {
-        prefetch_panels(t, prefetch, s->panel_stride);
+    // With few rows the product waits on memory anyway, and the processor's own prefetching does better.
+    int together = t.rows > 3 ? UNROLLED : 2;
+    for (int64_t at = s->first; at < s->rounds_end; at += 4 * together, b += together * PANEL) {
+        if (together == UNROLLED)
+            look_ahead(&s->ahead);
         steps(t, sums, rows, at, together, b, s);
     }
 }
@@ -141,10 +130,10 @@ INLINE void sum_rows(Shape t, Vec *sums, Strip *s) {
     s->rows += t.rows;
     for (int64_t left = s->segments; left > 0; left--, rows += s->table_stride) {
         int64_t at = s->first;
-        if (t.regular && at < s->rounds_end) {
-            sum_rounds(t, sums, s, rows, b, s->prefetch);
+        bool dense = t.regular || (t.elements == FLOATS && t.rows > 3 && s->b_stride == PANEL);
+        if (dense && at < s->rounds_end) {
+            sum_rounds(t, sums, s, rows, b);
             b += (s->rounds_end - at) * (PANEL / 4);
-            s->prefetch += s->prefetch_run;
             at = s->rounds_end;
         }
         for (; at < s->end; at += 4, b += t.regular ? PANEL : s->b_stride)
@@ -154,20 +143,17 @@ INLINE void sum_rows(Shape t, Vec *sums, Strip *s) {
 
 INLINE void sum_packed_rows(Shape t, Vec *sums, Strip *s) {
     const float *b = s->b, *packed = s->packed;
-    const char *prefetch = s->prefetch;
     s->packed += t.rows * s->packed_depth;
-    s->prefetch += s->prefetch_run * s->segments;
 #if HAS_ASSEMBLED_TILE
     if (t.vectors == 2) {
-        sum_packed_tile(t.rows, sums, packed, s->packed, b, prefetch, s->prefetch_step);
+        sum_packed_tile(t.rows, sums, packed, s->packed, b, &s->ahead);
         return;
     }
 #endif
-    for (; packed < s->packed; packed += t.rows * UNROLLED, b += UNROLLED * PANEL, prefetch += s->prefetch_step) {
+    for (; packed < s->packed; packed += t.rows * UNROLLED, b += UNROLLED * PANEL) {
         const float *rows[TALLEST_MICROTILE];
         EACH_ROW rows[r] = packed + r * UNROLLED;
-        UNROLL for (int line = 0; line < prefetches_in_round(t); line++)
-            prefetch_panels(t, prefetch + 64 * line, s->panel_stride);
+        look_ahead(&s->ahead);
         steps(t, sums, rows, 0, UNROLLED, b, s);
     }
 }
@@ -189,7 +175,7 @@ INLINE void run_strip(Strip *s, int64_t microtiles, int rows, int vectors, Micro
     Elements elements = packed ? FLOATS : (Elements)(kind % STRIP_IRREGULAR_FLOATS);
     bool can_be_tall = LANES == PANEL && elements == FLOATS;
     if (rows * vectors > ACCUMULATORS || vectors > WIDEST_MICROTILE || (packed && rows < FEWEST_PACKED_ROWS) ||
-        (!can_be_tall && (rows > microtile_rows(elements) || vectors == 3)))
+        (!can_be_tall && rows > microtile_rows(elements)) || (vectors == 3 && (elements != FLOATS || LANES < 8)))
         return;
     if (elements != FLOATS && HAS_DOT_PRODUCTS)
         run_tiles((Shape){rows, vectors, elements, regular, true}, s, microtiles, false);

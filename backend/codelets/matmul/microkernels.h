@@ -10,10 +10,10 @@ enum {
     TALLEST_MICROTILE =
         LANES == PANEL ? 8 : MICROTILE_ROWS, // of floats, by three vectors, which need the fewest prefetches
     FEWEST_PACKED_ROWS = 5,                  // in a microtile
-    UNROLLED = 8,                            // steps of k in a round, which prefetches up to two cache lines
+    UNROLLED = 8,                            // steps of k in a round
 };
 
-// A strip's function moves `rows`, `packed`, `c`, `start` and `prefetch` past the microtiles that it has done.
+// A strip's function moves `rows`, `packed`, `c`, `start` and `ahead` past the microtiles that it has done.
 typedef struct {
     // Run s of row r is bytes [first, end) of rows[s * table_stride + r].
     const float *const *rows;
@@ -29,9 +29,8 @@ typedef struct {
     Activation activation;
     bool has_high; // whether its clamp has an upper bound
 
-    const char *prefetch;
-    int64_t prefetch_step, prefetch_run; // in bytes, for a round and for all those of a run
-    int64_t c_ahead, start_ahead;        // how far from a microtile to prefetch its successor
+    Lookahead ahead;              // which takes a turn in each round
+    int64_t c_ahead, start_ahead; // how far from a microtile to prefetch its successor
 } Strip;
 
 // All but the irregular kinds have whole vectors, and b in dense panels. The first three are in Elements' order.
@@ -48,7 +47,7 @@ typedef enum {
 
 typedef void Microkernel(Strip *strip, int64_t microtiles);
 
-// By a microtile's rows less one, and its vectors: 1, 2, 4, 8, or 3 where microtiles can be tall, if the sums fit the
-// registers.
+// By a microtile's rows less one, and its vectors: 1, 2, 4, 8, or 3 for floats with AVX2 or AVX-512, if the sums fit
+// the registers.
 #define microkernels ISA(microkernels)
 extern Microkernel *const microkernels[TALLEST_MICROTILE][MAX_VECTORS + 1][STRIP_KINDS];

@@ -23,12 +23,15 @@ static bool has_tall_tiles(const Matmul *p) {
     return LANES == PANEL && p->elements == FLOATS && p->rows > MICROTILE_ROWS && ceil_div(p->columns, LANES) != 4;
 }
 
+INLINE Tiles tiles_of_height(int64_t rows, int height) {
+    int64_t count = ceil_div(rows, height), low = count == 1 ? rows : (uint32_t)rows / (uint32_t)count;
+    return (Tiles){count, low, rows - low * count};
+}
+
 static Tiles tiles_of(const Matmul *p) {
-    int64_t count = has_tall_tiles(p)           ? ceil_div(p->rows, TALLEST_MICROTILE)
-                    : p->elements == BYTE_QUADS ? ceil_div(p->rows, microtile_rows(BYTE_QUADS))
-                                                : ceil_div(p->rows, MICROTILE_ROWS);
-    int64_t low = count == 1 ? p->rows : (uint32_t)p->rows / (uint32_t)count;
-    return (Tiles){count, low, p->rows - low * count};
+    return has_tall_tiles(p)           ? tiles_of_height(p->rows, TALLEST_MICROTILE)
+           : p->elements == BYTE_QUADS ? tiles_of_height(p->rows, microtile_rows(BYTE_QUADS))
+                                       : tiles_of_height(p->rows, MICROTILE_ROWS);
 }
 
 static void pack_rows(const Matmul *p, Tiles microtiles) {
@@ -52,6 +55,10 @@ static bool should_pack(const Matmul *p, Tiles microtiles) {
            p->rows * depth <= PACKING_FLOATS;
 }
 
+static int64_t rounds_of_strip(const Matmul *p, Tiles microtiles) {
+    return microtiles.count * p->segments * (p->depth / UNROLLED);
+}
+
 // What all the strips of a chunk have in common.
 static Strip microkernel_for(const Matmul *p, Tiles microtiles) {
     Strip s = {.table_stride = p->table_stride,
@@ -65,18 +72,13 @@ static Strip microkernel_for(const Matmul *p, Tiles microtiles) {
                .start_stride = p->start_stride,
                .c_stride = p->c_stride,
                .activation = p->activation,
-               .has_high = p->activation.high < INFINITY,
-               .prefetch = p->upcoming ? (const char *)p->upcoming : panel_address(p, 0)};
-    if (p->cold) {
-        s.prefetch_step = MIN(ceil_div(UNROLLED * stored_row_bytes(p), microtiles.count), 128);
-    } else if (p->upcoming) {
-        int64_t prefetches =
-            microtiles.count * ceil_div(p->columns, STRIP_COLUMNS) * p->segments * (p->depth / UNROLLED);
-        s.prefetch_step = MIN(ceil_div(p->upcoming_floats * 4, MAX(prefetches, 1)), 128);
+               .has_high = p->activation.high < INFINITY};
+    if (!p->cold && p->upcoming) {
+        s.ahead = lookahead(p->upcoming, 4 * p->upcoming_floats, 1, 0,
+                            rounds_of_strip(p, microtiles) * ceil_div(p->columns, STRIP_COLUMNS));
         s.c_ahead = p->rows * p->c_stride;
         s.start_ahead = p->rows * p->start_stride;
     }
-    s.prefetch_run = s.prefetch_step * (p->depth / UNROLLED);
     return s;
 }
 
@@ -103,6 +105,11 @@ static void multiply_chunk(const Matmul *p, const char *next) {
     for (int64_t column = 0; column < p->columns; column += (int64_t)vectors * LANES) {
         int64_t left = p->columns - column;
         vectors = strip_width(p, microtiles, left, vectors);
+        // The last three vectors go together, in lower microtiles, since one alone would wait on its own sums.
+        if (LANES == 8 && vectors == 2 && ceil_div(left, LANES) == 3 && p->elements == FLOATS && !packs) {
+            vectors = 3;
+            microtiles = tiles_of_height(p->rows, ACCUMULATORS / 3);
+        }
         s.last_lanes = (int)MIN(left - (int64_t)(vectors - 1) * LANES, LANES);
         MicrokernelKind kind = s.last_lanes < LANES || p->b_stride != PANEL ? STRIP_IRREGULAR_FLOATS + p->elements
                                : packs                                      ? STRIP_PACKED
@@ -119,7 +126,9 @@ static void multiply_chunk(const Matmul *p, const char *next) {
         s.c = p->c + column;
         if (p->cold) {
             int64_t ahead = ceil_div(column + (int64_t)vectors * LANES, PANEL);
-            s.prefetch = ahead * PANEL < p->columns || !next ? panel_address(p, ahead) : next;
+            s.ahead =
+                panels_ahead(p, ahead * PANEL < p->columns || !next ? panel_address(p, ahead) : next,
+                             ceil_div(vectors * LANES, PANEL), p->segments * p->depth, rounds_of_strip(p, microtiles));
             s.c_ahead = s.start_ahead = MAX(vectors * LANES, PANEL);
         }
         if (microtiles.tall)
@@ -194,10 +203,47 @@ void take_weights(Matmul *p, const WeightLayout *layout, const View *w, const ch
     }
 }
 
+// The slope is one number.
+static bool leaky_relu(void *out, const void *const *in, int64_t count) {
+    const float *x = in[0];
+    Vec slope = splat(*(const float *)in[1]);
+    for (int64_t i = 0; i < count; i += LANES) {
+        Vec value = load_some(x + i, count - i);
+        store_some((float *)out + i, choose(value > 0, value, value * slope), count - i);
+    }
+    return true;
+}
+
 Activation activation_of(const Epilogue *epilogue) {
-    ScalarLoop *loop =
-        epilogue_supports(epilogue->activation) ? find_scalar_loop(epilogue->activation, DT_F32, DT_F32) : NULL;
-    return (Activation){epilogue->activation == OP_CLAMP, (float)epilogue->low, (float)epilogue->high, loop};
+    ScalarLoop *loop = epilogue->activation == OP_LEAKY_RELU ? leaky_relu
+                       : epilogue_supports(epilogue->activation)
+                           ? find_scalar_loop(epilogue->activation, DT_F32, DT_F32)
+                           : NULL;
+    return (Activation){epilogue->activation == OP_CLAMP,
+                        (float)epilogue->low,
+                        (float)epilogue->high,
+                        loop || epilogue->rescales,
+                        loop,
+                        epilogue->rescales,
+                        (float)epilogue->scale,
+                        (float)epilogue->shift};
+}
+
+void finish_activation(const Activation *activation, float *row, int64_t count) {
+    enum { PIECE = 2048 }; // which stays in the first-level cache between the two passes
+    Vec scale = splat(activation->scale), shift = splat(activation->shift);
+    for (int64_t length; count > 0; count -= length, row += length) {
+        length = MIN(count, PIECE);
+        if (activation->loop)
+            activation->loop(row, (const void *[]){row, &activation->low}, length);
+        if (!activation->rescales)
+            continue;
+        int64_t i = 0;
+        for (; i + LANES <= length; i += LANES)
+            store(row + i, load(row + i) * scale + shift);
+        if (i < length)
+            store_some(row + i, load_some(row + i, length - i) * scale + shift, length - i);
+    }
 }
 
 // Small weights stay in the cache however often they are read, so the rows can be few enough for the first level.

@@ -3,6 +3,8 @@
 #include "backend/codelets/matmul/pairwise.h"
 
 #if HAS_PAIRWISE_MATMUL
+#include "backend/codelets/lanes.h"
+
 #include <math.h>
 
 // One chunk of k for a block of rows, which are shared evenly between microtiles.
@@ -49,15 +51,6 @@ INLINE const float *gather_row(const Chunk *c, int64_t row, int64_t place) {
 
 INLINE unsigned lanes_set(IVec mask) {
     return _mm512_movepi32_mask((Native)mask);
-}
-
-// Lane i of the result is the sum of vector i's lanes.
-INLINE Vec sums_of_lanes(Vec *v) {
-    UNROLL for (int distance = LANES / 2; distance > 0; distance /= 2) UNROLL for (int i = 0; i < distance; i++) {
-        IVec upper = (lane_numbers() & distance) != 0;
-        v[i] = choose(upper, v[i + distance], v[i]) + swap_lanes(choose(upper, v[i], v[i + distance]), distance);
-    }
-    return v[0];
 }
 
 // Lays each microtile's rows out as [rounds][rows][PAIRWISE_ROUND], each times the power of two that brings it to the
@@ -110,14 +103,13 @@ static void pack_tiles(Chunk *c, int64_t first_tile, int64_t end_tile) {
 
 // ---- Tiles
 
-// A column of microtiles. Its function moves `row` and `prefetch` past those that it has done.
+// A column of microtiles. Its function moves `row` and `ahead` past those that it has done.
 typedef struct {
     const Chunk *chunk;
     int64_t row, column;
     const float *b; // the column's panels
     int64_t panel_stride;
-    const char *prefetch;
-    int64_t prefetch_step, prefetch_spacing; // from one pair to the next, and between the lines of one pair
+    Lookahead ahead;
 } Strip;
 
 #define EACH_ROW UNROLL for (int r = 0; r < rows; r++)
@@ -166,23 +158,15 @@ INLINE void sum_step(Sums sums, int rows, int vectors, const float *a, const flo
     EACH_ROW add_step(sums[r], vectors, a + r * PAIRWISE_ROUND + step, weights);
 }
 
-// How many lines are prefetched with each pair.
-INLINE int prefetched_lines(int vectors) {
-    return vectors > 1 ? WIDE_PAIRWISE_VECTORS : 2;
-}
-
 INLINE void sum_tile(Strip *s, Sums sums, int rows, int vectors) {
     int64_t depth = s->chunk->depth;
-    int64_t step = s->prefetch_step, spacing = vectors > 1 ? s->prefetch_spacing : 64;
     const float *a = packed_rows(s->chunk, s->row), *panels[WIDE_PAIRWISE_VECTORS];
     EACH_VECTOR panels[v] = opaque(s->b + v * s->panel_stride);
-    const char *prefetch = s->prefetch;
+    Lookahead ahead = s->ahead;
     for (; depth >= PAIRWISE_ROUND; depth -= PAIRWISE_ROUND, a += rows * PAIRWISE_ROUND) {
-        UNROLL for (int pair = 0; pair < PAIRWISE_PAIRS; pair++, prefetch = opaque(prefetch + step)) {
-            UNROLL for (int line = 0; line < prefetched_lines(vectors); line++)
-                __builtin_prefetch(prefetch + line * spacing, 0, 2);
+        look_ahead(&ahead);
+        UNROLL for (int pair = 0; pair < PAIRWISE_PAIRS; pair++)
             sum_triple(sums, rows, vectors, a, panels, 3 * pair, pairwise_sign(pair));
-        }
         sum_step(sums, rows, vectors, a, panels, PAIRWISE_ROUND - 1);
         EACH_VECTOR panels[v] = opaque(panels[v] + PAIRWISE_ROUND * PANEL);
     }
@@ -190,7 +174,7 @@ INLINE void sum_tile(Strip *s, Sums sums, int rows, int vectors) {
         sum_step(sums, rows, vectors, a, panels, 0);
         EACH_VECTOR panels[v] += PANEL;
     }
-    s->prefetch = prefetch;
+    s->ahead = ahead;
 }
 
 INLINE void prefetch_rows(const float *first, int64_t stride, int rows, int vectors) {
@@ -259,22 +243,16 @@ static void (*const microkernels[PAIRWISE_ROWS + 1][WIDE_PAIRWISE_VECTORS + 1])(
 static void run_strips(const Chunk *c) {
     const Matmul *p = c->product;
     int widest = p->pairwise_vectors;
-    int64_t panels = ceil_div(p->columns, PANEL),
-            prefetches = c->microtiles * (c->depth / PAIRWISE_ROUND) * PAIRWISE_PAIRS;
-    // Weights come first, with a line from each panel of the next strip. Once they are in the cache, there is time to
-    // fetch the next rows.
-    bool by_panels = p->cold && widest > 1;
-    int64_t bytes = p->cold ? stored_row_bytes(p) * c->depth : 4 * p->upcoming_floats / ceil_div(panels, widest);
-    Strip s = {c, .prefetch = (const char *)p->upcoming,
-               .prefetch_step =
-                   MIN(ceil_div(bytes, MAX(prefetches, 1)), by_panels ? 64 : 64 * prefetched_lines(widest)),
-               .prefetch_spacing = by_panels ? panel_address(p, 1) - panel_address(p, 0) : 64};
+    int64_t panels = ceil_div(p->columns, PANEL), rounds = c->microtiles * (c->depth / PAIRWISE_ROUND);
+    // Weights come first. Once they are in the cache, there is time to fetch the next rows.
+    Strip s = {c, .ahead = lookahead(p->upcoming, 4 * p->upcoming_floats, 1, 0, rounds * ceil_div(panels, widest))};
     for (int64_t panel = 0, vectors; panel < panels; panel += vectors) {
         vectors = next_strip_vectors(panels - panel, widest);
         s.row = 0, s.column = panel * PANEL;
         s.b = strip_of_panels(p, panel, vectors, c->depth, &s.panel_stride);
         if (p->cold)
-            s.prefetch = panel + vectors < panels ? panel_address(p, panel + vectors) : c->next;
+            s.ahead = panels_ahead(p, panel + vectors < panels ? panel_address(p, panel + vectors) : c->next, vectors,
+                                   c->depth, rounds);
         if (c->tall)
             microkernels[c->low + 1][vectors](&s, c->tall);
         microkernels[c->low][vectors](&s, c->microtiles - c->tall);

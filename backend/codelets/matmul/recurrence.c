@@ -15,13 +15,14 @@ enum {
     CACHED_BYTES = 640 << 10,  // of weights, that stay in a core's cache from one step to the next
     RUN_BYTES = 96 << 10,      // of weights, in one call of the matmul
     ROWS_TOGETHER = 48,
+    ROW_VECTORS = 8, // of one example's sums, which keep two multipliers busy
     BYTE_VECTORS = 4,
     BYTE_ROWS = REGISTERS / 8,
 };
 
 typedef struct {
     CellKind cell;
-    bool backwards, quantised;
+    bool backwards, quantised, peepholes;
     float hard_slope, clip;
     int directions, gates;
     int64_t steps, batch, units;
@@ -36,7 +37,7 @@ typedef struct {
     float *hidden[2]; // steps write them in turn
     float *memory;    // or for a GRU, the hidden state after the reset gate
     float *sums;      // [batch, gates, panels * PANEL]
-    float *late_bias;
+    float *by_unit;   // laid out like a row of the sums
     float *scales;
     int32_t *zero_points;
     uint8_t *levels; // the quantised state, once for each part
@@ -51,14 +52,15 @@ typedef struct {
     int direction, part;
     Range rows, panels;
     int64_t round, time;
+    int64_t longest; // of its sequences
 } Share;
 
 static Working working_memory(const Layer *layer, float *scratch, int direction) {
     float *at = scratch + direction * layer->direction_floats;
     int64_t state = layer->batch * layer->state_stride;
     Working w = {{at, at + state}, at + 2 * state, at + 3 * state};
-    w.late_bias = w.sums + layer->batch * layer->sums_stride;
-    w.scales = w.late_bias + layer->state_stride;
+    w.by_unit = w.sums + layer->batch * layer->sums_stride;
+    w.scales = w.by_unit + layer->sums_stride;
     w.zero_points = (int32_t *)w.scales + layer->sums_stride;
     w.levels = (uint8_t *)(w.zero_points + layer->sums_stride);
     return w;
@@ -167,6 +169,26 @@ static void multiply_bytes(const Share *s, const Levels *a, const float *w, Rang
         byte_strips(s, a, w, panels, false);
 }
 
+static bool has_cached_weights(const Layer *layer) {
+    return layer->gates * layer->panels * layer->panel_floats <= CACHED_BYTES / 4;
+}
+
+// For one example and up to ROW_VECTORS, where setting up a matmul would cost as much as its sums, which are the same.
+// The last vector stands in for those that are missing.
+static void multiply_row(const Share *s, const float *state, const float *w, Range panels) {
+    const Layer *layer = s->layer;
+    int last = (int)(panels.end - panels.begin) * (PANEL / LANES) - 1;
+    int64_t offsets[ROW_VECTORS];
+    Vec sums[ROW_VECTORS] = {0};
+    UNROLL for (int v = 0; v < ROW_VECTORS; v++) offsets[v] = vector_offset(MIN(v, last), layer->panel_floats);
+    state += s->rows.begin * layer->state_stride;
+    w += panels.begin * layer->panel_floats;
+    for (const float *end = state + layer->units; state < end; state++, w = opaque(w + PANEL))
+        UNROLL for (int v = 0; v < ROW_VECTORS; v++) sums[v] = mul_add(splat(*state), load(w + offsets[v]), sums[v]);
+    float *to = s->working.sums + s->rows.begin * layer->sums_stride + panels.begin * PANEL;
+    UNROLL for (int v = 0; v < ROW_VECTORS; v++) store(to + MIN(v, last) * LANES, sums[v]);
+}
+
 static void multiply_floats(const Share *s, const float *state, const float *w, Range panels) {
     const Layer *layer = s->layer;
     for (int64_t row = s->rows.begin; row < s->rows.end; row += ROWS_TOGETHER)
@@ -179,7 +201,7 @@ static void multiply_floats(const Share *s, const float *state, const float *w, 
                            .b = w + panels.begin * layer->panel_floats,
                            .b_stride = PANEL,
                            .panel_stride = layer->panel_floats,
-                           .cold = layer->units * layer->units * layer->gates > CACHED_BYTES / 4,
+                           .cold = !has_cached_weights(layer),
                            .c = s->working.sums + row * layer->sums_stride + panels.begin * PANEL,
                            .c_stride = layer->sums_stride});
 }
@@ -188,6 +210,8 @@ static void multiply_floats(const Share *s, const float *state, const float *w, 
 // that the last one left in the cache.
 static void recall(const Share *s, const float *state, int first, int end) {
     const Layer *layer = s->layer;
+    if (s->time >= s->longest)
+        return;
     const float *w = (const float *)s->operands[RECURRENCE_WEIGHTS] +
                      (int64_t)s->direction * layer->gates * layer->panels * layer->panel_floats;
     Levels levels = layer->quantised ? quantise(s, state) : (Levels){0};
@@ -197,6 +221,8 @@ static void recall(const Share *s, const float *state, int first, int end) {
     int64_t grain = s->rows.end - s->rows.begin > MICROTILE_ROWS ? 12 : 4, run = grain;
     while (run < width && (run + grain) * layer->panel_floats <= RUN_BYTES / 4)
         run += grain;
+    bool is_one_row = s->rows.end - s->rows.begin == 1 && !layer->quantised && has_cached_weights(layer);
+    run = is_one_row ? ROW_VECTORS * LANES / PANEL : run;
     for (int i = 0; i < stretches; i++) {
         int64_t start = (s->round % 2 ? first + stretches - 1 - i : first + i) * layer->panels + s->panels.begin;
         for (int64_t done = 0; done < width; done += run) {
@@ -204,7 +230,7 @@ static void recall(const Share *s, const float *state, int first, int end) {
             if (layer->quantised)
                 multiply_bytes(s, &levels, w, (Range){at, at + count});
             else
-                multiply_floats(s, state, w, (Range){at, at + count});
+                (is_one_row ? multiply_row : multiply_floats)(s, state, w, (Range){at, at + count});
         }
     }
 }
@@ -212,10 +238,11 @@ static void recall(const Share *s, const float *state, int first, int end) {
 // ---- The cells. Each takes one vector of one example's units, and returns their next hidden state.
 
 typedef struct {
-    const float *shares, *sums, *late_bias;
+    const float *shares, *sums, *by_unit;
     float *memory;
     int64_t units, width, left; // between the gates of `shares` and of `sums`; and the lanes that exist
     float hard_slope, clip;
+    bool peepholes;
 } Units;
 
 INLINE Vec gate_share(const Units *u, int gate) {
@@ -248,6 +275,21 @@ INLINE Vec gate_value(const Units *u, int gate) {
     return x;
 }
 
+INLINE Vec peeping_sum(const Units *u, int gate) {
+    Vec sum = gate_share(u, gate) + load(u->sums + gate * u->width);
+    return clipped(u, mul_add(load(u->memory), load(u->by_unit + gate * u->width), sum));
+}
+
+// The output gate sees the new memory, and the other two the old.
+INLINE Vec peeping_lstm_cell(const Units *u) {
+    Vec gates[] = {peeping_sum(u, LSTM_INPUT), peeping_sum(u, LSTM_FORGET)};
+    open_gates(u, gates, 2);
+    store(u->memory, gates[1] * load(u->memory) + gates[0] * tanh_of(gate_sum(u, LSTM_CANDIDATE)));
+    Vec output = peeping_sum(u, LSTM_OUTPUT);
+    open_gates(u, &output, 1);
+    return output * tanh_of(load(u->memory));
+}
+
 INLINE Vec lstm_cell(const Units *u) {
     Vec gates[] = {gate_sum(u, LSTM_INPUT), gate_sum(u, LSTM_OUTPUT), gate_sum(u, LSTM_FORGET)};
     open_gates(u, gates, 3);
@@ -259,7 +301,7 @@ INLINE Vec lstm_cell(const Units *u) {
 INLINE Vec gru_cell(const Units *u, Vec hidden, bool is_late) {
     Vec past = load(u->sums + GRU_CANDIDATE * u->width);
     if (is_late)
-        past = gate_value(u, GRU_RESET) * (past + load(u->late_bias));
+        past = gate_value(u, GRU_RESET) * (past + load(u->by_unit));
     Vec candidate = tanh_of(clipped(u, gate_share(u, GRU_CANDIDATE) + past));
     return candidate + gate_value(u, GRU_UPDATE) * (hidden - candidate);
 }
@@ -268,7 +310,7 @@ INLINE Vec next_hidden(const Units *u, Vec hidden, CellKind cell) {
     switch (cell) {
     case CELL_TANH: return tanh_of(gate_sum(u, 0));
     case CELL_RELU: return at_least(splat(0), gate_sum(u, 0));
-    case CELL_LSTM: return lstm_cell(u);
+    case CELL_LSTM: return u->peepholes ? peeping_lstm_cell(u) : lstm_cell(u);
     default: return gru_cell(u, hidden, cell == CELL_LATE_RESET_GRU);
     }
 }
@@ -279,13 +321,14 @@ INLINE Units units_at(const Share *s, int64_t row, int64_t unit) {
     return (Units){(const float *)s->operands[RECURRENCE_SHARES] + s->time * strides[0] + row * strides[1] +
                        s->direction * strides[2] + unit,
                    s->working.sums + row * layer->sums_stride + unit,
-                   s->working.late_bias + unit,
+                   s->working.by_unit + unit,
                    s->working.memory + row * layer->state_stride + unit,
                    layer->units,
                    layer->panels * PANEL,
                    layer->units - unit,
                    layer->hard_slope,
-                   layer->clip};
+                   layer->clip,
+                   layer->peepholes};
 }
 
 INLINE void update_as(const Share *s, CellKind cell) {
@@ -374,6 +417,9 @@ static void run_sequence(Share *s, ThreadPool *pool) {
     int results = layer->quantised ? RECURRENCE_OPERANDS : RECURRENCE_SCALES;
     move_state(s, RECURRENCE_HIDDEN, s->working.hidden[0], true);
     move_state(s, RECURRENCE_MEMORY, s->working.memory, true);
+    const int64_t *lengths = (const int64_t *)s->operands[RECURRENCE_LENGTHS];
+    for (int64_t row = s->rows.begin; row < s->rows.end; row++)
+        s->longest = MAX(s->longest, lengths[row * s->views[RECURRENCE_LENGTHS].strides[0]]);
     for (s->round = 0; s->round < layer->steps; s->round++) {
         s->time = layer->backwards || s->direction == 1 ? layer->steps - 1 - s->round : s->round;
         if (layer->cell == CELL_GRU)
@@ -388,11 +434,15 @@ static void run_sequence(Share *s, ThreadPool *pool) {
 
 static void read_parameters(const Share *s, const Working *w, int direction) {
     const Layer *layer = s->layer;
-    const View *bias = &s->views[RECURRENCE_LATE_BIAS], *scales = &s->views[RECURRENCE_SCALES], *zeros = scales + 1;
-    memset(w->late_bias, 0, (layer->state_stride + 2 * layer->sums_stride) * sizeof(float));
-    for (int64_t unit = 0; layer->cell == CELL_LATE_RESET_GRU && unit < layer->units; unit++)
-        w->late_bias[unit] =
-            ((const float *)s->operands[RECURRENCE_LATE_BIAS])[direction * bias->strides[0] + unit * bias->strides[1]];
+    const View *by_unit = &s->views[RECURRENCE_BY_UNIT], *scales = &s->views[RECURRENCE_SCALES], *zeros = scales + 1;
+    memset(w->by_unit, 0, 3 * layer->sums_stride * sizeof(float));
+    int vectors = layer->cell == CELL_LATE_RESET_GRU             ? 1
+                  : layer->cell == CELL_LSTM && layer->peepholes ? LSTM_CANDIDATE
+                                                                 : 0;
+    const float *given = (const float *)s->operands[RECURRENCE_BY_UNIT] + direction * by_unit->strides[0];
+    for (int i = 0; i < vectors; i++)
+        for (int64_t unit = 0; unit < layer->units; unit++)
+            w->by_unit[i * layer->panels * PANEL + unit] = given[(i * layer->units + unit) * by_unit->strides[1]];
     for (int gate = 0; layer->quantised && gate < layer->gates; gate++)
         for (int64_t unit = 0; unit < layer->units; unit++) {
             int64_t at[] = {direction, gate * layer->units + unit}, column = gate * layer->panels * PANEL + unit;
@@ -447,9 +497,9 @@ static void choose_parts(Layer *layer, int threads) {
     // A quantised state has one range for all examples.
     int64_t row_parts = layer->quantised ? 1 : MIN(layer->batch, ceil_div(threads, layer->directions));
     int64_t unit_parts = (int64_t)MIN(step_cycles(layer) / LEAST_SHARE_CYCLES, (double)MIN(threads, layer->panels));
-    bool is_cached = layer->gates * layer->panels * layer->panel_floats <= CACHED_BYTES / 4;
     int64_t independent = MIN(row_parts * layer->directions, threads);
-    bool shares_steps = unit_parts > independent || (unit_parts > 1 && unit_parts == independent && !is_cached);
+    bool shares_steps =
+        unit_parts > independent || (unit_parts > 1 && unit_parts == independent && !has_cached_weights(layer));
     layer->row_parts = shares_steps ? 1 : (int)row_parts;
     layer->unit_parts = shares_steps ? (int)unit_parts : 1;
 }
@@ -464,6 +514,7 @@ static bool prepare_recurrence(const Kernel *kernel, int threads, PreparedKernel
                      .backwards = attrs->backwards,
                      .hard_slope = (float)attrs->hard_slope,
                      .clip = (float)attrs->clip,
+                     .peepholes = attrs->peepholes,
                      .quantised = w->type.dtype == DT_I8,
                      .directions = (int)y->type.dims[1],
                      .gates = cell_gates(attrs->cell),
@@ -476,8 +527,7 @@ static bool prepare_recurrence(const Kernel *kernel, int threads, PreparedKernel
     layer->sums_stride = (layer->gates * layer->panels + 1) * PANEL;
     choose_parts(layer, threads);
     int64_t state = layer->batch * layer->state_stride, levels = layer->quantised ? layer->unit_parts * state / 4 : 0;
-    layer->direction_floats =
-        round_up(3 * state + (layer->batch + 2) * layer->sums_stride + layer->state_stride + levels, 2 * PANEL);
+    layer->direction_floats = round_up(3 * state + (layer->batch + 3) * layer->sums_stride + levels, 2 * PANEL);
     prepared->scratch_bytes = layer->directions * layer->direction_floats * sizeof(float);
     prepared->run = run_recurrence;
     return true;

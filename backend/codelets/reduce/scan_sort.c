@@ -1,9 +1,11 @@
 // Work that runs along each line of a tensor in order, and so gains from threads and tight loops but not from
-// vectors: scans, sorting, and the reductions that reduce.c leaves.
+// vectors: scans, sorting, and products.
 #include "backend/codelets/codelets.h"
 #include "ir/ops/reduce.h"
 
 #include <math.h>
+
+enum { RUN = 16 };
 
 typedef struct Line Line;
 typedef void LineFunction(const Line *line, char *y, const char *x, void *scratch);
@@ -64,20 +66,12 @@ FOLD(product_f32, float, double, (total) * (value))
 FOLD(product_f64, double, double, (total) * (value))
 FOLD(product_32, uint32_t, uint32_t, (total) * (value))
 FOLD(product_64, uint64_t, uint64_t, (total) * (value))
-FOLD(max_f64, double, double, total > value || isnan(total) ? total : value)
-FOLD(min_f64, double, double, total < value || isnan(total) ? total : value)
 FOLD(sum_32, uint32_t, uint32_t, total + value)
 FOLD(sum_64, uint64_t, uint64_t, total + value)
-FOLD(max_i32, int32_t, int32_t, MAX(total, value))
-FOLD(min_i32, int32_t, int32_t, MIN(total, value))
-FOLD(max_i64, int64_t, int64_t, MAX(total, value))
-FOLD(min_i64, int64_t, int64_t, MIN(total, value))
 
 static LineFunction *const folds[SCALAR_OP_COUNT][DT_F64 + 1] = {
     [OP_ADD] = {[DT_F32] = sum_f32, [DT_I32] = sum_32, [DT_I64] = sum_64, [DT_F64] = sum_f64},
     [OP_MUL] = {[DT_F32] = product_f32, [DT_I32] = product_32, [DT_I64] = product_64, [DT_F64] = product_f64},
-    [OP_MAX] = {[DT_I32] = max_i32, [DT_I64] = max_i64, [DT_F64] = max_f64},
-    [OP_MIN] = {[DT_I32] = min_i32, [DT_I64] = min_i64, [DT_F64] = min_f64},
 };
 
 static LineFunction *find_fold(const Kernel *kernel, ScalarOp op) {
@@ -113,7 +107,7 @@ INLINE uint32_t place_of_f32(float value) {
     uint32_t bits;
     value += 0;
     memcpy(&bits, &value, sizeof bits);
-    return isnan(value) ? UINT32_MAX : bits >> 31 ? ~bits : bits | 1U << 31;
+    return (bits ^ (-(bits >> 31) | 1U << 31)) | -(uint32_t)(isnan(value) != 0);
 }
 
 INLINE uint64_t place_of_f64(double value) {
@@ -131,48 +125,65 @@ INLINE uint64_t place_of_i64(int64_t value) {
     return (uint64_t)value ^ 1ULL << 63;
 }
 
+#define place_of_i8 place_of_i32
+#define place_of_u8 place_of_i32
+
 // A key is a number's place above its index: so all keys differ, and sorting them is stable. The first `kept` so far
-// wait in a max-heap, whose top turns most of the others away with one comparison.
+// wait in a max-heap, whose top turns most of the others away, a run at a time where they are contiguous.
 // NOLINTBEGIN(bugprone-macro-parentheses): the arguments are types
-#define SORT(suffix, Element, Key)                                                       \
-    INLINE Key key_##suffix(const Line *line, const char *x, int64_t i) {                \
-        Key place = place_of_##suffix(((const Element *)x)[i * line->x_step]);           \
-        return (line->descending ? ~place : place) << 8 * sizeof(Element) | (Key)i;      \
-    }                                                                                    \
-    /* Puts `key` into the heap, starting from an empty place at `at`. */                \
-    static void sift_down_##suffix(Key *heap, int64_t count, int64_t at, Key key) {      \
-        for (int64_t child; (child = 2 * at + 1) < count; at = child) {                  \
-            child += child + 1 < count && heap[child + 1] > heap[child];                 \
-            if (heap[child] < key)                                                       \
-                break;                                                                   \
-            heap[at] = heap[child];                                                      \
-        }                                                                                \
-        heap[at] = key;                                                                  \
-    }                                                                                    \
-    static void sort_##suffix(const Line *line, char *y, const char *x, void *scratch) { \
-        Key *heap = scratch;                                                             \
-        int64_t kept = line->kept;                                                       \
-        for (int64_t i = kept; i-- > 0;)                                                 \
-            sift_down_##suffix(heap, kept, i, key_##suffix(line, x, i));                 \
-        for (int64_t i = kept; i < line->length; i++) {                                  \
-            Key key = key_##suffix(line, x, i);                                          \
-            if (key < heap[0])                                                           \
-                sift_down_##suffix(heap, kept, 0, key);                                  \
-        }                                                                                \
-        while (kept-- > 0) {                                                             \
-            ((int64_t *)y)[kept * line->y_step] = (uint32_t)heap[0];                     \
-            sift_down_##suffix(heap, kept, 0, heap[kept]);                               \
-        }                                                                                \
+#define SORT(suffix, Element, Place, Key)                                                          \
+    INLINE Key key_##suffix(const Line *line, const char *x, int64_t i) {                          \
+        Place place = place_of_##suffix(((const Element *)x)[i * line->x_step]);                   \
+        return (Key)(line->descending ? ~place : place) << 8 * sizeof(Place) | (Key)i;             \
+    }                                                                                              \
+    INLINE bool any_before_##suffix(const Line *line, const Element *x, Key key) {                 \
+        Place flip = -(Place)line->descending, bar = (Place)(key >> 8 * sizeof(Place)), found = 0; \
+        for (int i = 0; i < RUN; i++)                                                              \
+            found |= (place_of_##suffix(x[i]) ^ flip) < bar;                                       \
+        return found;                                                                              \
+    }                                                                                              \
+    /* Puts `key` into the heap, starting from an empty place at `at`. */                          \
+    static void sift_down_##suffix(Key *heap, int64_t count, int64_t at, Key key) {                \
+        for (int64_t child; (child = 2 * at + 1) < count; at = child) {                            \
+            child += child + 1 < count && heap[child + 1] > heap[child];                           \
+            if (heap[child] < key)                                                                 \
+                break;                                                                             \
+            heap[at] = heap[child];                                                                \
+        }                                                                                          \
+        heap[at] = key;                                                                            \
+    }                                                                                              \
+    static void sort_##suffix(const Line *line, char *y, const char *x, void *scratch) {           \
+        Key *heap = scratch;                                                                       \
+        int64_t kept = line->kept;                                                                 \
+        for (int64_t i = kept; i-- > 0;)                                                           \
+            sift_down_##suffix(heap, kept, i, key_##suffix(line, x, i));                           \
+        for (int64_t first = kept; first < line->length; first += RUN) {                           \
+            int64_t end = MIN(first + RUN, line->length);                                          \
+            if (line->x_step == 1 && end - first == RUN &&                                         \
+                !any_before_##suffix(line, (const Element *)x + first, heap[0]))                   \
+                continue;                                                                          \
+            for (int64_t i = first; i < end; i++) {                                                \
+                Key key = key_##suffix(line, x, i);                                                \
+                if (key < heap[0])                                                                 \
+                    sift_down_##suffix(heap, kept, 0, key);                                        \
+            }                                                                                      \
+        }                                                                                          \
+        while (kept-- > 0) {                                                                       \
+            ((int64_t *)y)[kept * line->y_step] = (uint32_t)heap[0];                               \
+            sift_down_##suffix(heap, kept, 0, heap[kept]);                                         \
+        }                                                                                          \
     }
 // NOLINTEND(bugprone-macro-parentheses)
 
-SORT(f32, float, uint64_t)
-SORT(i32, int32_t, uint64_t)
-SORT(f64, double, __uint128_t)
-SORT(i64, int64_t, __uint128_t)
+SORT(f32, float, uint32_t, uint64_t)
+SORT(i8, int8_t, uint32_t, uint64_t)
+SORT(u8, uint8_t, uint32_t, uint64_t)
+SORT(i32, int32_t, uint32_t, uint64_t)
+SORT(f64, double, uint64_t, __uint128_t)
+SORT(i64, int64_t, uint64_t, __uint128_t)
 
-static LineFunction *const sorts[] = {
-    [DT_F32] = sort_f32, [DT_I32] = sort_i32, [DT_I64] = sort_i64, [DT_F64] = sort_f64};
+static LineFunction *const sorts[] = {[DT_F32] = sort_f32, [DT_I8] = sort_i8,   [DT_U8] = sort_u8,
+                                      [DT_I32] = sort_i32, [DT_I64] = sort_i64, [DT_F64] = sort_f64};
 
 static bool prepare_sort(const Kernel *kernel, int threads, PreparedKernel *prepared) {
     const SortAttrs *attrs = kernel->op.attrs;
@@ -181,7 +192,7 @@ static bool prepare_sort(const Kernel *kernel, int threads, PreparedKernel *prep
         !prepare_lines(kernel, (int)attrs->axis, sorts[x->dtype], 20, threads, prepared))
         return false;
     ((Line *)prepared->state)->descending = attrs->descending;
-    prepared->scratch_bytes = attrs->count * 2 * dtype_size(x->dtype);
+    prepared->scratch_bytes = attrs->count * 2 * MAX(dtype_size(x->dtype), 4);
     return true;
 }
 

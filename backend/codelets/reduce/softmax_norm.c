@@ -1,12 +1,16 @@
 // Softmax and normalisation, which each make a few passes over one contiguous row.
 #include "backend/codelets/codelets.h"
+#include "backend/codelets/elementwise/plane_copy.h"
+#include "backend/codelets/lanes.h"
 #include "backend/codelets/vector_math.h"
 #include "ir/ops.h"
 
 #include <math.h>
 
-enum { ROWS = 8 };
-enum { SUM_CHUNK = 1024 }; // elements summed in float before the sum moves to double
+enum { ROWS = LANES, SHORT_ROW = 32, COLUMNS = TOGETHER * LANES };
+enum { CACHED_FLOATS = 4096 }; // in the rows that are taken together
+enum { NARROW_ROW = 256 };     // up to this length, one running sum is enough
+enum { SUM_CHUNK = 1024 };     // elements summed in float before the sum moves to double
 
 // Runs `body` with i and lanes over a row: first on whole vectors, for which `lanes` is a constant, then on the rest.
 #define FOR_EACH_VECTOR(begin, end, body)                                   \
@@ -65,6 +69,29 @@ static void log_softmax_row(float *y, const float *x, int64_t count) {
     FOR_EACH_VECTOR(0, count, store_some(y + i, load_some(x + i, lanes) - top - shift, lanes));
 }
 
+// Short rows are turned into columns, so that each lane has one and nothing is folded across lanes.
+static void softmax_columns(float (*block)[COLUMNS], int64_t length, bool takes_log) {
+    const int count = TOGETHER;
+    Vec top[TOGETHER], sum[TOGETHER] = {0}, e[TOGETHER];
+    EACH top[v] = splat(-INFINITY);
+    for (int64_t i = 0; i < length; i++)
+        EACH top[v] = at_least(load(block[i] + v * LANES), top[v]);
+    for (int64_t i = 0; i < length; i++) {
+        EACH e[v] = load(block[i] + v * LANES) - top[v];
+        EACH if (takes_log) store(block[i] + v * LANES, e[v]);
+        exp_of_negative(e, count);
+        EACH sum[v] += e[v];
+        EACH if (!takes_log) store(block[i] + v * LANES, e[v]);
+    }
+    if (takes_log)
+        vector_log(sum, count);
+    else
+        EACH sum[v] = 1 / sum[v];
+    for (int64_t i = 0; i < length; i++)
+        EACH store(block[i] + v * LANES,
+                   takes_log ? load(block[i] + v * LANES) - sum[v] : load(block[i] + v * LANES) * sum[v]);
+}
+
 // The mean of x - centre, or of its square.
 INLINE float mean_about(const float *x, float centre, bool squared, int64_t count) {
     double total = 0;
@@ -85,17 +112,40 @@ INLINE float mean_about(const float *x, float centre, bool squared, int64_t coun
     return (float)(total / (double)count);
 }
 
+// The same for each of some rows, in a lane of its own.
+INLINE Vec means_about(const float *const *xs, int rows, Vec centres, bool squared, int64_t count) {
+    Vec sums[LANES] = {0};
+    if (count > NARROW_ROW) {
+        for (int row = 0; row < rows; row++)
+            centres[row] = mean_about(xs[row], centres[row], squared, count);
+        return centres;
+    }
+    for (int row = 0; row < rows; row++) {
+        const float *x = xs[row], centre = centres[row];
+        Vec sum = splat(0);
+        FOR_EACH_VECTOR(0, count, {
+            Vec d = load_filled(x + i, lanes, centre) - centre;
+            sum = squared ? mul_add(d, d, sum) : sum + d;
+        });
+        sums[row] = sum;
+    }
+    return sums_of_lanes(sums) / (float)count;
+}
+
 // A few rows at a time, pass by pass, so that short ones do not wait for their own sums.
 static void normalize_rows(const Op *op, char *const *operands, float *const *ys, const float *const *xs, int rows,
                            int64_t count) {
     const NormalizeAttrs *attrs = op->attrs;
     const float *scale = op->input_count > 1 ? (const float *)operands[1] : NULL,
                 *bias = op->input_count > 2 ? (const float *)operands[2] : NULL;
-    float means[ROWS], factors[ROWS];
-    for (int row = 0; row < rows; row++) // summing about the first element keeps a large mean accurate
-        means[row] = attrs->rms ? 0 : xs[row][0] + mean_about(xs[row], xs[row][0], false, count);
-    for (int row = 0; row < rows; row++)
-        factors[row] = 1 / sqrtf(mean_about(xs[row], means[row], true, count) + (float)attrs->epsilon);
+    Vec means = splat(0);
+    if (!attrs->rms) { // summing about the first element keeps a large mean accurate
+        float firsts[ROWS] = {0};
+        for (int row = 0; row < rows; row++)
+            firsts[row] = xs[row][0];
+        means = load(firsts) + means_about(xs, rows, load(firsts), false, count);
+    }
+    Vec factors = 1 / square_root(means_about(xs, rows, means, true, count) + (float)attrs->epsilon);
     for (int row = 0; row < rows; row++) {
         const float *x = xs[row], mean = means[row], factor = factors[row];
         float *y = ys[row];
@@ -118,22 +168,44 @@ static void run_rows(const PreparedKernel *prepared, char *const *operands, int 
     const Op *op = &prepared->kernel->op;
     const Type *rows = &s->starts[0].type;
     Range range = range_of_part(type_count(rows), prepared->parts, part);
-    int64_t index[MAX_RANK];
-    index_of(range.begin, rows->dims, rows->rank, index);
-    int64_t most = CLAMP(SUM_CHUNK / s->length, 1, ROWS);
-    for (int64_t first = range.begin; first < range.end; first += most) {
-        int count = (int)MIN(most, range.end - first);
+    int last = rows->rank - 1;
+    int64_t most = CLAMP(CACHED_FLOATS / s->length, 1, ROWS);
+    for (int64_t first = range.begin, index[MAX_RANK]; first < range.end;) {
+        index_of(first, rows->dims, rows->rank, index);
+        int count = (int)MIN(most, MIN(range.end - first, rows->dims[last] - index[last]));
+        first += count;
         float *ys[ROWS];
         const float *xs[ROWS];
-        for (int row = 0; row < count; row++, index_next(index, rows->dims, rows->rank)) {
-            ys[row] = (float *)operands[op->input_count] + view_offset(&s->starts[0], index);
-            xs[row] = (const float *)operands[0] + view_offset(&s->starts[1], index);
+        ys[0] = (float *)operands[op->input_count] + view_offset(&s->starts[0], index);
+        xs[0] = (const float *)operands[0] + view_offset(&s->starts[1], index);
+        for (int row = 1; row < count; row++) {
+            ys[row] = ys[row - 1] + s->starts[0].strides[last];
+            xs[row] = xs[row - 1] + s->starts[1].strides[last];
         }
         if (op->primitive == &normalize_primitive)
             normalize_rows(op, operands, ys, xs, count, s->length);
         else
             for (int row = 0; row < count; row++)
                 (((const SoftmaxAttrs *)op->attrs)->log ? log_softmax_row : softmax_row)(ys[row], xs[row], s->length);
+    }
+}
+
+static void run_short_rows(const PreparedKernel *prepared, char *const *operands, int part,
+                           G_GNUC_UNUSED Worker *worker) {
+    const RowsState *s = prepared->state;
+    const View *y = &s->starts[0], *x = &s->starts[1];
+    int last = y->type.rank - 1;
+    float block[SHORT_ROW][COLUMNS];
+    memset(block, 0, s->length * sizeof *block);
+    Range range = range_of_part(type_count(&y->type), prepared->parts, part);
+    for (int64_t first = range.begin, count, index[MAX_RANK]; first < range.end; first += count) {
+        index_of(first, y->type.dims, y->type.rank, index);
+        count = MIN(COLUMNS, MIN(range.end - first, y->type.dims[last] - index[last]));
+        copy_plane(&(Plane){4, s->length, count, sizeof *block, 4, 4, 4 * x->strides[last]}, (char *)block,
+                   operands[0] + 4 * view_offset(x, index));
+        softmax_columns(block, s->length, ((const SoftmaxAttrs *)prepared->kernel->op.attrs)->log);
+        copy_plane(&(Plane){4, count, s->length, 4 * y->strides[last], 4, 4, sizeof *block},
+                   operands[1] + 4 * view_offset(y, index), (char *)block);
     }
 }
 
@@ -147,7 +219,9 @@ static bool prepare_rows(const Kernel *kernel, int axis, int threads, PreparedKe
     views_simplify(s->starts, 2);
     prepared->parts = parts_for(type_count(&s->starts[0].type), (double)type_count(&x->type), threads);
     prepared->state = s;
-    prepared->run = run_rows;
+    bool are_short = kernel->op.primitive == &softmax_primitive && s->length < SHORT_ROW &&
+                     s->starts[0].type.dims[s->starts[0].type.rank - 1] >= COLUMNS / 2;
+    prepared->run = are_short ? run_short_rows : run_rows;
     return true;
 }
 

@@ -76,33 +76,61 @@ const Codelet ISA(unpack_codelet) = {"unpack", &unpack_panels_primitive, prepare
 
 // ---- gather_packed
 
-enum { GATHERED_ROWS = 128 }; // of a panel, at a time
+// `column` counts within the panel.
+INLINE void gather_codes(int bits, const WeightLayout *layout, const char *block, int64_t column, int64_t depth,
+                         float *row) {
+    BlockBytes bytes = block_bytes(layout);
+    int64_t lane = column % LANES, per_word = 32 / bits;
+    for (int64_t first = 0; first < depth; first += layout->block, block += bytes.size) {
+        float scale = load_numbers(layout->scales, block + bytes.scales_at, column - lane)[lane];
+        float shift =
+            layout->zero_points ? load_shifts(layout, bits, block + bytes.zero_points_at, column - lane)[lane] : 0;
+        int64_t length = MIN(layout->block, depth - first), together = MIN(per_word, LANES);
+        for (int64_t k = 0; k < length; k += together) {
+            UVec places = (UVec)(lane_numbers() + (int32_t)(k % per_word)) * (uint32_t)bits % 32;
+            UVec words = (UVec)splat_bits(block + 4 * (k / per_word * PANEL + column)) >> places;
+            store_some(row + first + k, (centred_code(words, bits, 0) + shift) * scale, MIN(together, length - k));
+        }
+    }
+}
 
-static void run_gather_packed(const PreparedKernel *prepared, char *const *operands, int part, Worker *worker) {
+INLINE void gather_floats(DType dtype, int size, const char *panel, int64_t column, int64_t depth, float *row) {
+    char numbers[LANES * sizeof(float)] = {0};
+    for (int64_t first = 0; first < depth; first += LANES) {
+        for (int64_t k = first; k < MIN(first + LANES, depth); k++)
+            memcpy(numbers + (k - first) * size, panel + (k * PANEL + column) * size, size);
+        store_some(row + first, load_numbers(dtype, numbers, 0), depth - first);
+    }
+}
+
+static void run_gather_packed(const PreparedKernel *prepared, char *const *operands, int part,
+                              G_GNUC_UNUSED Worker *worker) {
     const PackedMatrixAttrs *attrs = prepared->kernel->op.attrs;
     const View *table = prepared->kernel->operands, *indices = table + 1, *y = table + 2;
-    NarrowPanels w = {&attrs->layout, operands[0], table->strides[1], .room = worker->scratch};
     Range range = range_of_part(y->type.dims[1], prepared->parts, part);
     for (int64_t i = range.begin; i < range.end; i++) {
-        int64_t column = ((const int64_t *)operands[1])[i * indices->strides[1]];
+        int64_t index = ((const int64_t *)operands[1])[i * indices->strides[1]], depth = attrs->depth;
         float *row = (float *)operands[2] + i * y->strides[1];
-        if (column < 0 || column >= attrs->columns) {
-            memset(row, 0, attrs->depth * sizeof(float));
+        if (index < 0 || index >= attrs->columns) {
+            memset(row, 0, depth * sizeof(float));
             continue;
         }
-        for (w.first_row = 0; w.first_row < attrs->depth; w.first_row += GATHERED_ROWS) {
-            int64_t count = MIN(GATHERED_ROWS, attrs->depth - w.first_row);
-            const float *panel = unpack_panels(&w, column / PANEL, 1, count);
-            for (int64_t k = 0; k < count; k++)
-                row[w.first_row + k] = panel[k * PANEL + column % PANEL];
+        const char *panel = operands[0] + index / PANEL * table->strides[1];
+        int64_t column = index % PANEL;
+        switch (attrs->layout.format) {
+        case WEIGHTS_F16: gather_floats(DT_F16, 2, panel, column, depth, row); break;
+        case WEIGHTS_BF16: gather_floats(DT_BF16, 2, panel, column, depth, row); break;
+        case WEIGHTS_Q8: gather_codes(8, &attrs->layout, panel, column, depth, row); break;
+        case WEIGHTS_Q4: gather_codes(4, &attrs->layout, panel, column, depth, row); break;
+        case WEIGHTS_Q2: gather_codes(2, &attrs->layout, panel, column, depth, row); break;
+        default: gather_floats(DT_F32, 4, panel, column, depth, row); break;
         }
     }
 }
 
 static bool prepare_gather_packed(const Kernel *kernel, int threads, PreparedKernel *prepared) {
     const Type *y = &kernel_result(kernel)->type;
-    prepared->parts = parts_for(y->dims[1], 4 * (double)type_count(y), threads);
-    prepared->scratch_bytes = sizeof(float) * GATHERED_ROWS * PANEL;
+    prepared->parts = parts_for(y->dims[1], (double)type_count(y), threads);
     prepared->run = run_gather_packed;
     return is_contiguous(kernel->operands, -1) && is_contiguous(kernel_result(kernel), -1);
 }

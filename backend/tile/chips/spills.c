@@ -78,10 +78,13 @@ void choose_spills(ChipPlan *plan, int64_t budget) {
         bool shrinks = s->options->training && s->options->training->may_shrink && !s->options->chips.pipeline;
         excess[chip] = fixed[chip] - budget + (shrinks ? MIN(bytes, budget / 3) : bytes);
     }
-    for (Tenant *t = (Tenant *)tenants->data; t < (Tenant *)tenants->data + tenants->len; t++)
+    for (guint at = 0; at < tenants->len; at++) {
+        Tenant *t = &g_array_index(tenants, Tenant, at);
         t->is_largest = t->keenness != KEEP_STASH && t->bytes >= largest[t->chip];
+    }
     g_array_sort(tenants, compare_tenants);
-    for (const Tenant *t = (Tenant *)tenants->data; t < (Tenant *)tenants->data + tenants->len; t++) {
+    for (guint at = 0; at < tenants->len; at++) {
+        const Tenant *t = &g_array_index(tenants, Tenant, at);
         *t->spilled = excess[t->chip] > 0 && t->keenness != KEEP_ALWAYS && t->bytes > 0;
         excess[t->chip] -= *t->spilled ? t->bytes : 0;
         *t->total += *t->spilled ? 0 : t->bytes;

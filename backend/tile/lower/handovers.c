@@ -72,7 +72,8 @@ void send_handovers(Mapper *m, bool beat_ends) {
     GArray *sends = m->ends->sends;
     for (int parity = 0; parity < 2; parity++) {
         const Section *open = NULL; // whose exchange, of one slot, is current
-        for (Pending *send = (Pending *)sends->data; send < (Pending *)sends->data + sends->len; send++) {
+        for (guint at = 0; at < sends->len; at++) {
+            Pending *send = &g_array_index(sends, Pending, at);
             int slots = plan_handover(m->ends->plan, send->index)->slots;
             if ((slots > 0) != beat_ends ||
                 (send->section->part + (send->section->sweep != SWEEP_FORWARD)) % 2 != parity)

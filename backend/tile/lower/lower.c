@@ -9,6 +9,8 @@
 #include "ir/constant.h"
 #include "ir/ops.h"
 #include "ir/ops/control.h"
+#include "ir/ops/expansion.h"
+#include "ir/ops/linear_attention.h"
 #include "ir/ops/recurrence.h"
 
 enum { MAX_TASKS = 1 << 17 }; // of one op, over all its phases
@@ -249,6 +251,31 @@ static Group **fuse_for_tiles(Graph *graph, bool fuse) {
             (primitive == &matmul_primitive || primitive == &conv_primitive || primitive == &conv_transpose_primitive);
     }
     return fuse_graph_except(graph, fuse, alone);
+}
+
+static Expansion *expansion_of(const Node *node) {
+    if (node->op.primitive == &recurrence_primitive)
+        return expand_recurrence;
+    return node->op.primitive == &linear_attention_primitive ? expand_linear_attention : NULL;
+}
+
+static Value *expand_node(Builder *b, Node *node, G_GNUC_UNUSED void *data) {
+    Expansion *expand = expansion_of(node);
+    if (!expand)
+        return NULL;
+    Value **results = build_alloc(b, node->op.output_count, sizeof(Value *));
+    expand(b, &node->op, node->inputs, results);
+    for (int i = 1; i < node->op.output_count; i++)
+        node->outputs[i].replacement = results[i];
+    return results[0];
+}
+
+// Replaces each recurrence and linear attention by its counted loops.
+static bool expand_recurrences(Graph *graph, GError **error) {
+    FOR_EACH_NODE (node, graph)
+        if (expansion_of(node))
+            return graph_rewrite(graph, expand_node, NULL, 0, error);
+    return true;
 }
 
 void lower_body(Mapper *outer, Graph *body, Mapping *const *inputs, Mapping *const *results) {

@@ -156,11 +156,10 @@ static bool may_settle(const Mapper *m, const Pending *pending, const bool *expi
 
 void settle_states(Mapper *m, const bool *expired) {
     GArray *list = m->ends->states;
-    Pending *first = (Pending *)list->data, *end = first + list->len;
     assembler_step(m->assembler, STEP_EXCHANGE, "Set state aside", "", 0);
-    for (Pending *pending = first; pending < end; pending++)
-        if (may_settle(m, pending, expired))
-            prepare_move(m, pending);
+    for (guint i = 0; i < list->len; i++)
+        if (may_settle(m, &g_array_index(list, Pending, i), expired))
+            prepare_move(m, &g_array_index(list, Pending, i));
     assembler_step(m->assembler, STEP_EXCHANGE, "State", "", 0);
     for (guint i = list->len; i-- > 0;) {
         Pending *pending = &g_array_index(list, Pending, i);

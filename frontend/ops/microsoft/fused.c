@@ -32,7 +32,7 @@ static void import_simplified_norm(OnnxCall *c) {
         layer_normalized(b, dtype_of(x) == dtype_of(scale) ? x : build_widened(b, x), scale, NULL, axis, epsilon, true);
     c->out[0] = build_cast(b, y, dtype_of(scale));
     if (output_wanted(c, 1))
-        c->out[1] = normalizing_factor(b, x, axis, epsilon, true);
+        c->out[1] = build_cast(b, normalizing_factor(b, x, axis, epsilon, true), attr_dtype(c, "stash_type", DT_F32));
 }
 
 // The simplified form has no beta among its inputs.

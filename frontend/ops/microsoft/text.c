@@ -105,16 +105,21 @@ static uint32_t rotated(uint32_t word, int bits) {
     return word << bits | word >> (32 - bits);
 }
 
+static uint32_t scrambled(uint32_t word) {
+    return rotated(word * 0xcc9e2d51, 15) * 0x1b873593;
+}
+
 // Austin Appleby's MurmurHash3, in its 32-bit form.
 static uint32_t murmur_hash(const char *bytes, size_t size, uint32_t hash) {
-    for (size_t at = 0; at < size; at += sizeof(uint32_t)) {
-        uint32_t word = 0;
-        memcpy(&word, bytes + at, MIN(size - at, sizeof word));
-        hash ^= rotated(word * 0xcc9e2d51, 15) * 0x1b873593;
-        if (size - at >= sizeof word)
-            hash = rotated(hash, 13) * 5 + 0xe6546b64;
+    size_t at = 0;
+    for (uint32_t word; at + sizeof word <= size; at += sizeof word) {
+        memcpy(&word, bytes + at, sizeof word);
+        hash = rotated(hash ^ scrambled(word), 13) * 5 + 0xe6546b64;
     }
-    hash ^= (uint32_t)size;
+    uint32_t rest = 0;
+    for (int shift = 0; at < size; at++, shift += 8)
+        rest |= (uint32_t)(uint8_t)bytes[at] << shift;
+    hash ^= scrambled(rest) ^ (uint32_t)size;
     hash = (hash ^ hash >> 16) * 0x85ebca6b;
     hash = (hash ^ hash >> 13) * 0xc2b2ae35;
     return hash ^ hash >> 16;

@@ -45,14 +45,25 @@ static Value *label_codes(Builder *b, Value *labels) {
     return replaced_where(b, build_unary(b, OP_IS_NAN, labels), codes, -1);
 }
 
-// An unrolled binary search.
+// Comparisons run in vectors, which the lookups of a search do not.
+static Value *compared_with_each(Builder *b, Value *keys, Value *codes) {
+    Value *found = build_broadcast(b, build_scalar(b, DT_I32, (double)count_of(keys)), dims_of(codes));
+    for (int64_t i = 0; i < count_of(keys); i++) {
+        Value *key = build_squeeze(b, build_slice_axis(b, keys, 0, i, i + 1), 0);
+        found = replaced_where(b, build_binary(b, OP_EQUAL, codes, key), found, (double)i);
+    }
+    return build_cast(b, found, DT_I64);
+}
+
+// An unrolled binary search. Of equal keys, the last is found.
 Value *label_indices(Builder *b, Value *keys, Value *labels) {
+    enum { FEW_KEYS = 16 };
     Value *codes = label_codes(b, labels);
     keys = label_codes(b, keys);
     int64_t count = count_of(keys);
+    if (count <= FEW_KEYS)
+        return compared_with_each(b, keys, codes);
     Value *found = build_zeros(b, DT_I64, dims_of(codes));
-    if (!count)
-        return found;
     Value *order = build_argsort(b, keys, 0, count, false), *sorted = build_take(b, keys, order, 0);
     for (int64_t step = (int64_t)1 << (g_bit_storage(count) - 1); step > 0; step /= 2) {
         Value *further = build_binary_number(b, OP_MIN, plus(b, found, (double)step), (double)(count - 1));

@@ -45,10 +45,16 @@ Value *with_epilogue(Sweep *s, Value *y, int column_axis) {
     }
     if (between(s, 0, 2) == 0) // computed, so that it may be overwritten
         y = build_add(b, y, build_unary(b, OP_NEG, any_input(s, dtype_of(y), dims_of(y))));
-    ScalarOp op = ONE_OF(s, OP_COPY, OP_COPY, OP_RELU, OP_CLAMP, OP_GELU, OP_SILU);
-    if (op == OP_CLAMP)
-        return build_clamp(b, y, build_number(b, y, -20), build_number(b, y, 6));
-    return op == OP_COPY ? y : build_unary(b, op, y);
+    ScalarOp op = ONE_OF(s, OP_COPY, OP_COPY, OP_RELU, OP_CLAMP, OP_GELU, OP_SILU, OP_LEAKY_RELU);
+    if (op == OP_LEAKY_RELU)
+        y = build_binary_number(b, op, y, 0.25);
+    else if (op == OP_CLAMP)
+        y = build_clamp(b, y, build_number(b, y, -20), build_number(b, y, 6));
+    else if (op != OP_COPY)
+        y = build_unary(b, op, y);
+    if (between(s, 0, 3) == 0)
+        y = build_binary_number(b, OP_MUL, y, -0.5);
+    return between(s, 0, 3) == 0 ? build_binary_number(b, OP_ADD, y, 2) : y;
 }
 
 static GPtrArray *run_on_threads(Program *program, int threads, const GPtrArray *inputs) {
@@ -73,8 +79,10 @@ static const char *plain_name(const char *codelet) {
 }
 
 // A pairwise codelet may stand for the plain one, but the reverse holds only where the instruction set has none.
+// A gemm may also be drawn with weights that are left unpacked, or with so few columns that it takes dot products.
 static bool is_codelet(const char *name, const char *wanted) {
-    return strcmp(name, wanted) == 0 ||
+    bool is_gemm = strcmp(name, "unpacked_gemm") == 0 || strcmp(name, "few_columns") == 0;
+    return strcmp(name, wanted) == 0 || (is_gemm && strcmp(wanted, "gemm") == 0) ||
            strcmp(plain_name(name), g_str_has_suffix(isa_name(), "-crossed") ? wanted : plain_name(wanted)) == 0;
 }
 

@@ -1,6 +1,9 @@
 // Sizes are drawn around the edges of tiles, panels, chunks and blocks.
 #include "tests/backend/codelets/sweep.h"
 
+#include "backend/codelets/taps.h"
+#include "backend/fused/winograd_1d.h"
+
 static Value *matmul_of(Sweep *s, DType dtype, int64_t rows, int64_t depth, int64_t columns) {
     int64_t outer = ONE_OF(s, 1, 1, 2), inner = ONE_OF(s, 1, 1, 3);
     Value *a = any_input(s, dtype, DIMS(outer, inner, rows, depth));
@@ -153,8 +156,19 @@ static Shapes square_shapes(Sweep *s, int64_t channels, int64_t columns, int64_t
 }
 
 static Value *winograd(Sweep *s) {
-    Shapes c =
-        square_shapes(s, ONE_OF(s, 32, 48, 80), ONE_OF(s, 32, 48, 80), ONE_OF(s, 7, 8, 11, 30), ONE_OF(s, 7, 12, 19));
+    Shapes c = square_shapes(s, ONE_OF(s, 32, 48, 80, 28, 68), ONE_OF(s, 32, 48, 80, 28, 45), ONE_OF(s, 7, 8, 11, 30),
+                             ONE_OF(s, 7, 12, 19));
+    return between(s, 0, 3) || c.y.at[1] % 4 != 0 ? forward(s, c) : transposed(s, c);
+}
+
+static Value *paired_groups(Sweep *s) {
+    int64_t channels = between(s, 1, 2);
+    return forward(s, shapes_for(s, ONE_OF(s, 2, 8, 13, 300), channels, channels == 1 ? 2 : between(s, 1, 2)));
+}
+
+static Value *narrow_groups(Sweep *s) {
+    int64_t channels = ONE_OF(s, 1, 3, 4, 4, 5, 8);
+    Shapes c = shapes_for(s, ONE_OF(s, 2, 7, 32), channels, ONE_OF(s, channels, channels, 3, 8));
     return between(s, 0, 3) ? forward(s, c) : transposed(s, c);
 }
 
@@ -163,13 +177,23 @@ static Value *pairwise_forward(Sweep *s) {
     do
         c = shapes_for(s, 1, ONE_OF(s, 3, 20, 48, 130), ONE_OF(s, 70, 80));
     while (dims_product(c.y) < 12 * c.y.at[1] || dims_product(c.w) < 48 * c.w.at[0] ||
-           dims_product(c.y) * dims_product(c.w) > 20000000 * c.w.at[0]);
+           dims_product(c.y) * dims_product(c.w) > 20000000 * c.w.at[0] ||
+           winograd_1d_gain((Window[]){window_in_3d(&c.attrs.window)}, c.x.at[0], c.w.at[1], c.w.at[0]) >=
+               LEAST_WINOGRAD_1D_GAIN);
     return with_epilogue(
         s, BUILD(s->b, &conv_primitive, &c.attrs, any_input(s, DT_F32, c.x), constant_weights(s, DT_F32, c.w)), 1);
 }
 
 static Value *dense_forward(Sweep *s) {
     return forward(s, dense_shapes(s));
+}
+static Value *few_columns(Sweep *s) {
+    return forward(s, shapes_for(s, 1, ONE_OF(s, 256, 261), between(s, 1, 4)));
+}
+static Value *long_depthwise(Sweep *s) {
+    int64_t channels = ONE_OF(s, 5, 40), kernel = ONE_OF(s, 3, 31), length = ONE_OF(s, 300, 2001);
+    Window window = {DIMS(kernel), DIMS(1), DIMS(1), DIMS(kernel / 2), DIMS(kernel / 2), DIMS(length)};
+    return forward(s, (Shapes){{window, channels}, DIMS(1, channels, length), DIMS(channels, 1, kernel)});
 }
 static Value *dense_transposed(Sweep *s) {
     return transposed(s, dense_shapes(s));
@@ -197,6 +221,18 @@ static Value *depthwise_weight_grad(Sweep *s) {
 REPEATED_TEST(direct_convolution, 60) {
     sweep(_i, dense_forward, NULL, 1e-5);
 }
+REPEATED_TEST(convolution_to_few_columns, 24) {
+    sweep(_i, few_columns, "dots", 1e-5);
+}
+REPEATED_TEST(convolution_in_pairs_of_channels, 16) {
+    sweep(_i, paired_groups, "narrow_groups", 1e-5);
+}
+REPEATED_TEST(convolution_in_narrow_groups, 40) { // which only wider vectors hold
+    sweep(_i, narrow_groups, NULL, 1e-5);
+}
+REPEATED_TEST(depthwise_convolution_of_one_long_row, 8) {
+    sweep(_i, long_depthwise, "depthwise", 1e-5);
+}
 REPEATED_TEST(pairwise_convolution, 30) {
     sweep(_i, pairwise_forward, "pairwise_direct_conv", 1e-5);
 }
@@ -212,7 +248,7 @@ REPEATED_TEST(winograd_weight_gradient, 10) {
 REPEATED_TEST(weight_gradient_in_blocks, 2) {
     sweep(_i, large_weight_grad, "weight_grad", 1e-5);
 }
-REPEATED_TEST(winograd_convolution, 16) {
+REPEATED_TEST(winograd_convolution, 24) {
     sweep(_i, winograd, "winograd", 2e-5);
 }
 REPEATED_TEST(depthwise_convolution, 120) {
@@ -243,7 +279,7 @@ static Value *unpooling(Sweep *s) {
 }
 
 REPEATED_TEST(pool, 60) {
-    sweep(_i, pooling, "pool", 1e-6);
+    sweep(_i, pooling, NULL, 1e-6);
 }
 REPEATED_TEST(unpool, 30) {
     sweep(_i, unpooling, "unpool", 1e-6);

@@ -1,5 +1,7 @@
 #include "tests/backend/codelets/sweep.h"
 
+#include "ir/ops/moments.h"
+
 static Dims any_dims(Sweep *s) {
     return DIMS(between(s, 1, 3), ONE_OF(s, 1, 3, 8, 17, 64), between(s, 2, 5), ONE_OF(s, 1, 4, 9, 33, 530));
 }
@@ -26,10 +28,30 @@ static Value *chain(Sweep *s) {
     return chain_of(s, ONE_OF(s, DT_F32, DT_F32, DT_F16, DT_F64, DT_I16, DT_I32, DT_I64, DT_I8));
 }
 
+// A square root makes NaNs.
+static Value *rescaling(Sweep *s) {
+    Value *x = build_unary(s->b, ONE_OF(s, OP_NEG, OP_SQRT), any_input(s, DT_F32, any_dims(s)));
+    int64_t missing = between(s, 0, 3);
+    x = missing == 0 ? x : build_binary_number(s->b, OP_MUL, x, 1.7);
+    x = missing == 1 ? x : build_binary_number(s->b, OP_ADD, x, 0.3);
+    return missing == 2 ? x : build_clamp(s->b, x, build_number(s->b, x, 0), build_number(s->b, x, 1));
+}
+
 static Value *copy(Sweep *s) {
     Dims dims = any_dims(s);
     Value *x = build_broadcast(s->b, broadcast_input(s, ONE_OF(s, DT_F32, DT_F32, DT_U8, DT_F16, DT_I64), dims), dims);
     return build_move_axis(s->b, x, (int)between(s, 0, 3), (int)between(s, 0, 3));
+}
+
+// Planes and pixels of a few channels, which are regrouped in registers, and lines that are reversed or thinned.
+static Value *regrouping(Sweep *s) {
+    Dims dims = DIMS(between(s, 1, 2), ONE_OF(s, 2, 3, 4, 5, 16, 70), ONE_OF(s, 2, 3, 4, 15, 16, 33, 150));
+    Value *x = any_input(s, ONE_OF(s, DT_U8, DT_F16, DT_F32, DT_I64), dims);
+    int64_t step = ONE_OF(s, 1, 1, 2, -1), length = dims.at[2];
+    dims.at[2] = step == 2 ? (length + 1) / 2 : length;
+    SliceAttrs slice = {.begin = DIMS(0, 0, step < 0 ? length - 1 : 0), .step = DIMS(1, 1, step), .dims = dims};
+    x = BUILD(s->b, &slice_primitive, &slice, x);
+    return step == 1 || between(s, 0, 1) ? build_move_axis(s->b, x, 1, 2) : x;
 }
 
 static Value *joining(Sweep *s) {
@@ -48,9 +70,16 @@ static Value *reduction(Sweep *s) {
         if (axis == 2 || between(s, 0, 1))
             axes = dims_append(s->b, axes, axis);
     Value *x = build_unary(s->b, OP_NEG, any_input(s, DT_F32, dims));
-    if (between(s, 0, 2) == 0)
-        x = build_cast(s->b, build_binary_number(s->b, OP_MUL, x, 1e6), DT_I32);
-    return build_reduce(s->b, ONE_OF(s, OP_ADD, OP_MAX, OP_MIN), x, axes);
+    DType dtype = ONE_OF(s, DT_F32, DT_F32, DT_F64, DT_I32, DT_I64, DT_I8, DT_U8);
+    if (!dtype_is_float(dtype))
+        x = build_binary_number(s->b, OP_MUL, x, dtype_size(dtype) == 1 ? 100 : 1e6);
+    ScalarOp op = dtype_size(dtype) == 1 ? ONE_OF(s, OP_MAX, OP_MIN) : ONE_OF(s, OP_ADD, OP_MAX, OP_MIN);
+    return build_reduce(s->b, op, build_cast(s->b, x, dtype), axes);
+}
+
+static Value *short_softmax(Sweep *s) {
+    Value *x = any_input(s, DT_F32, DIMS(2, ONE_OF(s, 33, 64, 150), ONE_OF(s, 1, 2, 3, 4, 21, 31)));
+    return build_softmax(s->b, build_binary_number(s->b, OP_MUL, x, ONE_OF(s, 1, 200)), 2, between(s, 0, 1));
 }
 
 static Value *softmax(Sweep *s) {
@@ -66,6 +95,14 @@ static Value *normalization(Sweep *s) {
     Value *bias = scale && between(s, 0, 1) ? any_weights(s, dtype, DIMS(width)) : NULL;
     return build_normalize(s->b, any_input(s, dtype, DIMS(3, between(s, 1, 9), width)), scale, bias, 1e-2,
                            between(s, 0, 1));
+}
+
+// About a mean that is far larger than the spread.
+static Value *moments(Sweep *s) {
+    Dims dims = DIMS(2, ONE_OF(s, 1, 9, 32, 64, 111), between(s, 1, 3), ONE_OF(s, 1, 30, 64, 200));
+    Value *x = build_binary_number(s->b, OP_ADD, any_input(s, DT_F32, dims), 1000), *results[MOMENTS_OUTPUTS];
+    build_op(s->b, &(Op){&moments_primitive, NULL, 1, MOMENTS_OUTPUTS}, &x, results);
+    return results[between(s, 0, 1)];
 }
 
 static Value *resampling(Sweep *s) {
@@ -116,7 +153,7 @@ static Value *indexing(Sweep *s) {
     Value *table = any_input(s, DT_F32, DIMS(batch, 5, width)), *indices = any_input(s, DT_I64, DIMS(batch, count));
     if (between(s, 0, 1))
         return BUILD(s->b, &gather_primitive, &(GatherAttrs){origin}, table, indices);
-    ScatterAttrs attrs = {ONE_OF(s, OP_COPY, OP_ADD, OP_MAX), origin};
+    ScatterAttrs attrs = {ONE_OF(s, OP_COPY, OP_ADD, OP_MUL, OP_MAX, OP_MIN), origin};
     return BUILD(s->b, &scatter_primitive, &attrs, build_unary(s->b, OP_NEG, table), indices,
                  any_input(s, DT_F32, DIMS(batch, count, width)));
 }
@@ -135,12 +172,26 @@ static Value *along_lines(Sweep *s) {
 }
 
 static Value *sorting(Sweep *s) {
-    DType dtype = ONE_OF(s, DT_F64, DT_I32, DT_I64);
+    DType dtype = ONE_OF(s, DT_F64, DT_I32, DT_I64, DT_I8, DT_U8);
     Value *x = any_input(s, dtype, any_dims(s));
     x = dtype == DT_F64 ? build_unary(s->b, ONE_OF(s, OP_COPY, OP_ROUND, OP_LOG), x)
-                        : build_binary_number(s->b, OP_MUL, x, dtype == DT_I64 ? 2e18 : 5e8);
+                        : build_binary_number(s->b, OP_MUL, x,
+                                              dtype == DT_I64   ? 2e18
+                                              : dtype == DT_I32 ? 5e8
+                                                                : 31);
     int axis = (int)between(s, 0, 3);
     return build_argsort(s->b, x, axis, between(s, 1, (int)dim_of(x, axis)), between(s, 0, 1));
+}
+
+// Rounding makes ties, and a logarithm NaNs and minus infinity.
+static Value *first_maximum(Sweep *s) {
+    int axis = (int)between(s, 1, 2);
+    Dims dims = DIMS(between(s, 1, 2), ONE_OF(s, 8, 9, 64, 150), ONE_OF(s, 8, 9, 64, 150));
+    dims.at[axis] = ONE_OF(s, 1, 2, 21, 65, 256, 700);
+    Value *x = build_binary_number(s->b, OP_MUL, any_input(s, DT_F32, dims), ONE_OF(s, 1, 100));
+    x = build_unary(s->b, OP_ROUND, x);
+    x = between(s, 0, 2) ? x : build_unary(s->b, OP_LOG, build_binary_number(s->b, OP_ADD, x, ONE_OF(s, 0, 1, 99)));
+    return build_argsort(s->b, x, axis, 1, true);
 }
 
 static Value *folding(Sweep *s) {
@@ -160,20 +211,32 @@ static Value *folding(Sweep *s) {
 REPEATED_TEST(chains, 80) {
     sweep(_i, chain, "chain", 0);
 }
+REPEATED_TEST(scales_shifts_and_clamps, 30) {
+    sweep(_i, rescaling, "chain", 0);
+}
 REPEATED_TEST(copies, 60) {
     sweep(_i, copy, "copy", 0);
+}
+REPEATED_TEST(regroupings, 150) {
+    sweep(_i, regrouping, "copy", 0);
 }
 REPEATED_TEST(concat_and_pad, 20) {
     sweep(_i, joining, "copy", 0);
 }
-REPEATED_TEST(reductions, 60) {
+REPEATED_TEST(reductions, 150) {
     sweep(_i, reduction, "reduce", 1e-5);
 }
 REPEATED_TEST(softmaxes, 25) {
     sweep(_i, softmax, "softmax", 1e-6);
 }
+REPEATED_TEST(softmaxes_of_short_rows, 25) {
+    sweep(_i, short_softmax, "softmax", 1e-6);
+}
 REPEATED_TEST(normalizations, 25) {
     sweep(_i, normalization, "normalize", 2e-6);
+}
+REPEATED_TEST(means_and_variances, 25) {
+    sweep(_i, moments, "moments", 2e-6);
 }
 REPEATED_TEST(resamplings, 30) {
     sweep(_i, resampling, "resample", 1e-6);
@@ -181,7 +244,7 @@ REPEATED_TEST(resamplings, 30) {
 REPEATED_TEST(resamplings_along_lines, 100) {
     sweep(_i, resampling_along_lines, "resample", 2e-6);
 }
-REPEATED_TEST(gathers_and_scatters, 40) {
+REPEATED_TEST(gathers_and_scatters, 150) {
     sweep(_i, indexing, NULL, 1e-6);
 }
 REPEATED_TEST(scans_sorts_and_integer_reductions, 90) {
@@ -189,6 +252,9 @@ REPEATED_TEST(scans_sorts_and_integer_reductions, 90) {
 }
 REPEATED_TEST(products_and_float64_folds, 80) {
     sweep(_i, folding, NULL, 1e-6);
+}
+REPEATED_TEST(first_maxima, 80) {
+    sweep(_i, first_maximum, "first_maximum", 0);
 }
 REPEATED_TEST(sorts_of_float64_and_integers, 40) {
     sweep(_i, sorting, "sort", 0);

@@ -15,12 +15,16 @@ static void assert_same_initializer(const char *other, const char *name, double 
         ck_assert_double_eq_tol(tensor_double(expected, i), tensor_double(actual, i), tolerance);
 }
 
+// The bias before a BatchNorm has no gradient but rounding noise, which Adam would turn into whole steps.
 TEST(replicas_are_like_ranks_and_combine_with_them) {
     enter_scratch_folder();
     write_classifier(64, NORMALISED);
     const char *launch = "LSAN_OPTIONS=detect_leaks=0 mpirun --allow-run-as-root --oversubscribe --mca btl self,vader";
-    assert_shell(0, "", "%s -n 4 " RUN "--accumulate 2 && mv log host.log && mv out.onnx host.onnx", launch);
-    assert_shell(0, "", "%s -n 2 " RUN CHIPS "--accumulate 2 --replicas 2 --chips 2 --pipeline --batches-per-step 3",
+    assert_shell(0, "", "%s -n 4 " RUN "--freeze first.b --accumulate 2 && mv log host.log && mv out.onnx host.onnx",
+                 launch);
+    assert_shell(0, "",
+                 "%s -n 2 " RUN CHIPS
+                 "--freeze first.b --accumulate 2 --replicas 2 --chips 2 --pipeline --batches-per-step 3",
                  launch);
     assert_same_curve("host.log", "log", 1e-4);
     assert_same_initializer("host.onnx", "u", 1e-4);

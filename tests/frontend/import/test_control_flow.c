@@ -1,5 +1,7 @@
 #include "tests/support/sessions.h"
 
+#include "api/session/internal.h"
+
 static bool is_one_program(const char *model) {
     g_autoptr(Session) session = session_of(model, NULL);
     g_autoptr(GError) error = NULL;
@@ -196,4 +198,26 @@ TEST(a_scan_output_whose_length_depends_on_data_has_a_gradient) {
         "host");
     assert_run_gives(session, "f32[] {3}", "f32[2] {9, 27}; f32[] {33}");
     assert_run_gives(session, "f32[] {2}", "f32[4] {4, 8, 16, 32}; f32[] {128}");
+}
+
+// As Paddle and TensorFlow write a loop: the weights are carried too, and a slice follows the counter.
+TEST(a_loop_reads_what_it_carries_unchanged_as_a_constant) {
+    const char *model =
+        "(x: f32[1,2]) -> (y, last, all) { n = i64[] {1000}; yes = bool[] {1}; first = i64[1] {0}; one = i64[1] {1};"
+        "w = f32[2,2] {0, 1, 1, 0}; shape = i64[2] {1, 2}; table = Expand(one, wide); wide = i64[1] {1000};"
+        "y, last, ignored, end, all = Loop(n, yes, x, w, shape, first) body=(i, c, v, m, s, at) -> (c, u, m, t, next, "
+        "m) {"
+        "  t = Identity(s); p = MatMul(v, m); next = Add(at, one); part = Slice(table, at, next);"
+        "  step = Cast(part) to=1; q = Add(p, step); u = Reshape(q, t); }; }";
+    g_autoptr(Session) session = session_of(model, NULL);
+    g_autoptr(GString) expected =
+        g_string_new("f32[1,2] {1001, 1002}; f32[2,2] {0, 1, 1, 0}; f32[1000,2,2] {0, 1, 1, 0");
+    for (int round = 1; round < 1000; round++)
+        g_string_append(expected, ", 0, 1, 1, 0");
+    g_string_append(expected, "}");
+    assert_run_gives(session, "f32[1,2] {1, 2}", expected->str);
+    const ModelGraph *body = session->model->graphs->pdata[1];
+    ck_assert(g_str_equal(model_value(session->model, model_node(body, 1)->reads[1])->name, "w"));
+    // Each round has a program of its own, and the cache holds them all for the next run.
+    ck_assert_uint_eq(specialisation_cache_stage(session->cache, body, NULL)->specialisations.length, 1000);
 }

@@ -46,6 +46,8 @@ TEST(an_odd_element_is_cropped_or_added_at_the_end) {
 
 TEST(tiles) {
     assert_node_gives("Tile 1", "f32[2] 1,2; const f32[] 2; const f32[] 0", "f32[4] 1,2,1,2");
+    assert_node_gives("Tile 13", "i32[1,1,1,1,1,2,1] 1,2; const i64[7] 2,1,1,1,1,2,2",
+                      "i32[2,1,1,1,1,4,2] 1,1,2,2,1,1,2,2,1,1,2,2,1,1,2,2");
     assert_node_refused("Tile 13", "f32[2]; const i64[1] 9223372036854775807", "large|limit");
 }
 

@@ -1,5 +1,6 @@
 // Ops whose results have sizes that depend on the data, and ops on strings.
 #include "tests/frontend/ops/nodes.h"
+#include "tests/support/sessions.h"
 
 TEST(nonzero_counts_nan_but_not_negative_zero) {
     assert_node_gives("NonZero 13", "f32[2,2] -0.0,nan,3,0", "i64[2,2] 0,1,1,0");
@@ -59,4 +60,22 @@ TEST(hashes_are_murmurhash3) {
     assert_node_gives("com.microsoft::MurmurHash3 1", "i32[1] 3", "u32[1] 847579505");
     assert_node_gives("com.microsoft::MurmurHash3 1 positive=0", "string[2] foo,abcde", "i32[2] -156908512,-392455434");
     assert_node_gives("com.microsoft::MurmurHash3 1 positive=0 seed=42", "string[1] foo", "i32[1] -1322301282");
+}
+
+// Kept boxes are tested several at a time, so there are more here than go together. Each comes twice.
+TEST(suppression_remembers_every_box_that_it_kept) {
+    enum { PLACES = 37 };
+    g_autoptr(GString) boxes = g_string_new(NULL), scores = g_string_new(NULL), kept = g_string_new(NULL);
+    for (int i = 0; i < 2 * PLACES; i++) {
+        const char *comma = i ? ", " : "";
+        g_string_append_printf(boxes, "%s-1, %d, 1, %d", comma, 2 * (i % PLACES) - 1, 2 * (i % PLACES) + 1);
+        g_string_append_printf(scores, "%s%d", comma, -i);
+        if (i < PLACES)
+            g_string_append_printf(kept, "%s0, 0, %d", comma, i);
+    }
+    g_autofree char *inputs = g_strdup_printf("f32[1,74,4] {%s}; f32[1,1,74] {%s}", boxes->str, scores->str);
+    g_autofree char *expected = g_strdup_printf("i64[37,3] {%s}", kept->str);
+    assert_model_gives("(b: f32[1,74,4], s: f32[1,1,74]) -> (y) { most = i64[] {99}; overlap = f32[] {0.5};"
+                       "y = NonMaxSuppression(b, s, most, overlap); }",
+                       inputs, expected);
 }

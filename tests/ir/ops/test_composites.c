@@ -5,7 +5,8 @@
 #define OPERANDS                                                                                     \
     "%q: f32[2,4,3,6] = input %k: f32[2,2,5,6] = input %m: f32[2,4,3,5] = input %h: f32[4] = input " \
     "%c: f32[2,3,2] = input %x: f32[3,2,4] = input %w: f32[3,4,5] = input "                          \
-    "%s: i64[2,3,2] = constant [0,1,1,3,2,2,-1,9,4,5,3,1] %e: i64[3,2] = constant [0,2,1,1,3,-1] "
+    "%s: i64[2,3,2] = constant [0,1,1,3,2,2,-1,9,4,5,3,1] %e: i64[3,2] = constant [0,2,1,1,3,-1] "   \
+    "%p: f32[2,3,2] = constant [0,1,3,-1,2,4,nan,0,1,1,1e30,2] "
 
 static const char *const composites[] = {
     "attention(%q, %k, %k) scale=0.5",
@@ -15,6 +16,8 @@ static const char *const composites[] = {
     "rotary(%q, %c, %c)",
     "rotary(%q, %c, %c) interleaved=true",
     "routed_matmul(%x, %w, %e)",
+    "sample(%q, %p, %c, %p, %c) combine=add",
+    "sample(%q, %p, %c, %p, %c) combine=max",
 };
 
 static Graph *composite(int index) {
@@ -42,7 +45,7 @@ REPEATED_TEST(gradients_are_those_of_the_pieces, G_N_ELEMENTS(composites)) {
     assert_tensors_close(expected, actual, 1e-5);
 }
 
-REPEATED_TEST(a_last_row_is_computed_alone, G_N_ELEMENTS(composites) - 1) {
+REPEATED_TEST(a_last_row_is_computed_alone, G_N_ELEMENTS(composites) - 3) {
     g_autofree char *text = g_strdup_printf("%s %%a = %s %%y = slice(%%a) begin=[1,2,2,0] step=[1,1,1,1] "
                                             "dims=[1,2,1,6] output %%y",
                                             OPERANDS, composites[_i]);

@@ -62,6 +62,9 @@ static const struct {
      "f32\\[12,2\\] = matmul"},
     {"%x: f32[5,1] = input  %w: f32[2,5] = constant random(1)  %y = matmul(%w, %x)", "f32\\[3,2\\] = matmul"},
     {"%x: f32[1,2,4,4] = input  %y = softmax(%x) axis=3", "f32\\[3,2,4,4\\] = softmax"},
+    {"%x: f32[1,4,2] = input  %w: f32[1,2,3] = input  %p: f32[1,2,3] = constant [0,1,2,3,4,-1]\n"
+     "%y = sample(%x, %p, %w) combine=add",
+     "f32\\[3,3,2\\] = sample"},
     {"%x: f32[4,2] = input  %y = reduce(%x) op=add axes=[0]", "f32\\[3,1,2\\] = reduce"},
     {"%x: f32[1,2,5] = input  %w: f32[4,2,3] = input\n"
      "%y = conv(%x, %w) kernel=[3] strides=[1] dilations=[1] pads_begin=[0] pads_end=[0] size=[3] groups=1",

@@ -223,3 +223,20 @@ REPEATED_TEST(quantised_networks_stay_in_bytes, 2 * G_N_ELEMENTS(nets)) {
     ck_assert(run);
     assert_tensors_close(expected, run, 0);
 }
+
+TEST(a_few_filters_over_one_channel_sum_exactly_in_floats) {
+    g_autoptr(Graph) graph = graph_new();
+    g_autoptr(Builder) b = builder_new(graph);
+    g_autoptr(GRand) random = g_rand_new_with_seed(1);
+    Type type = type_make(DT_U8, DIMS(1, 1, 20, 20));
+    Value *x = build_input(b, "x", &type), *w = numbers(&(Net){b, DT_U8, random}, DT_U8, DIMS(2, 1, 16, 16), 250, 255);
+    graph_add_output(graph, "y",
+                     build_integer_conv(b, (Centred){x, build_scalar(b, DT_U8, 255)}, (Centred){w},
+                                        &(ConvAttrs){window_of(16, 1, 1, x), 1}));
+    g_autoptr(GPtrArray) inputs = random_inputs(graph, 1), expected = evaluated(graph, inputs);
+    apply_passes(graph, "integer layout", &(PassOptions){.multiplies_bytes = true});
+    assert_text_matches(graph, "= conv\\(");
+    Device host = test_device("host", 0);
+    g_autoptr(GPtrArray) run = run_on_device(graph, &host, true, inputs, NULL);
+    assert_tensors_close(expected, run, 0);
+}

@@ -9,6 +9,11 @@ static const struct {
 } cases[] = {
     {"%k: f32[1,4,5,6] = input " SCORES "%a = div(%s, 4) " MIX, "attention\\(.*scale=0.25"},
     {"%k: f32[1,4,5,6] = input " SCORES "%a = add(%m, %s) " MIX, "attention\\(%q, %k, %k, %m\\)"},
+    {"%k: f32[1,4,5,6] = input " SCORES "%b = add(%m, %s) %n = neg(%m) %a = add(%b, %n) " MIX, "attention\\("},
+    // A second mask, for each pair of heads.
+    {"%k: f32[1,4,5,6] = input %w: f32[1,2,1,3,5] = input " SCORES "%b = add(%s, %m) %r = reshape(%b) dims=[1,2,2,3,5] "
+     "%n = broadcast(%w) dims=[1,2,2,3,5] %c = add(%r, %n) %a = reshape(%c) dims=[1,4,3,5] " MIX,
+     "attention\\("},
     // Key heads that an exporter has repeated are read once.
     {"%g: f32[1,2,1,5,6] = input %r = broadcast(%g) dims=[1,2,2,5,6] %k = reshape(%r) dims=[1,4,5,6] " SCORES
      "%a = mul(%s, 0.5) " MIX,

@@ -36,7 +36,7 @@ static Value *attention_of(Sweep *s, int64_t queries, int64_t keys, bool dense_k
 
 static Value *many_queries(Sweep *s) {
     int64_t queries = ONE_OF(s, 5, 49, 100);
-    return attention_of(s, queries, ONE_OF(s, 2, 16, 37, 70), false);
+    return attention_of(s, queries, queries < 100 ? ONE_OF(s, 2, 37, 129, 270) : ONE_OF(s, 16, 70), false);
 }
 
 static Value *few_queries(Sweep *s) {
@@ -75,6 +75,23 @@ REPEATED_TEST(nothing_past_a_span_is_read, 2) {
     const Tensor *y = outputs->pdata[0];
     for (int64_t i = 0; i < type_count(&y->type); i++)
         ck_assert_int_eq(isnan(tensor_double(y, i)) != 0, i >= 8);
+}
+
+// Query 1 has every key masked, and query 2 a whole stretch of them.
+REPEATED_TEST(a_wholly_masked_query_spoils_no_other, 2) {
+    enum { KEYS = 200 };
+    g_autoptr(Graph) graph = parsed("%%q: f32[1,1,5,4] = input %%k: f32[1,1,200,4] = input %%m: f32[1,1,5,200] = input "
+                                    "%%y = attention(%%q, %%k, %%k, %%m) scale=1 nan_to_zero=%s output %%y",
+                                    _i ? "true" : "false");
+    g_autoptr(GPtrArray) inputs = random_inputs(graph, 0);
+    for (int i = KEYS; i < 3 * KEYS - 10; i++)
+        tensor_set_double(inputs->pdata[2], i, -INFINITY);
+    Device host = test_device("host", 0);
+    g_autoptr(GPtrArray) expected = evaluated(graph, inputs);
+    g_autoptr(GPtrArray) outputs = run_on_device(graph, &host, true, inputs, NULL);
+    assert_tensors_close(expected, outputs, 1e-5);
+    double blind = tensor_double(outputs->pdata[0], 4);
+    ck_assert(_i ? blind == 0 : isnan(blind));
 }
 
 static const struct {

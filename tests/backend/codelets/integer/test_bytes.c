@@ -306,6 +306,23 @@ static Value *interpolated(Sweep *s) {
     return build_resample(s->b, activations(s, DIMS(1, ONE_OF(s, 1, 20, 64, 70), 4, 4)), tables, 2);
 }
 
+// Planes, or pictures with their few channels last. Weights in eighths keep every sum exact.
+static Value *interpolated_picture(Sweep *s) {
+    enum { MOST = 70 };
+    int64_t length = between(s, 1, 40), size = between(s, 1, MOST);
+    int32_t indices[2 * MOST];
+    double weights[2 * MOST];
+    for (int i = 0; i < 2 * MOST; i++) {
+        indices[i] = (int32_t)between(s, -1, (int)length - 1);
+        weights[i] = (double)between(s, -2, 8) / 8;
+    }
+    ResampleTable tables[] = {{1, between(s, 1, 5), 2, indices, weights}, {2, size, 2, indices, weights}};
+    return build_resample(s->b, activations(s, DIMS(2, length, length, between(s, 1, 4))), tables, 2);
+}
+
+REPEATED_TEST(resample_of_pictures, 30) {
+    sweep(_i, interpolated_picture, "resample", 0);
+}
 REPEATED_TEST(resample_of_bytes, 10) {
     sweep(_i, interpolated, "resample", 0);
 }

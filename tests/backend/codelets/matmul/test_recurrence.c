@@ -35,13 +35,14 @@ static Value *build_layer(Sweep *s, CellKind cell, bool quantised, int steps) {
         quantised ? any_bytes(s, stored, weights) : small(s, any_weights(s, DT_F32, weights), 0.2);
     operands[RECURRENCE_HIDDEN] = any_input(s, DT_F32, state);
     operands[RECURRENCE_MEMORY] = any_input(s, DT_F32, state);
-    operands[RECURRENCE_LATE_BIAS] = any_weights(s, DT_F32, DIMS(directions, units));
+    bool peepholes = cell == CELL_LSTM && between(s, 0, 1);
+    operands[RECURRENCE_BY_UNIT] = any_weights(s, DT_F32, DIMS(directions, (peepholes ? 3 : 1) * units));
     operands[RECURRENCE_LENGTHS] = any_lengths(s, batch, steps);
     if (quantised) {
         operands[RECURRENCE_SCALES] = small(s, any_weights(s, DT_F32, columns), 0.002);
         operands[RECURRENCE_ZERO_POINTS] = any_bytes(s, stored, columns);
     }
-    RecurrenceAttrs attrs = {cell, between(s, 0, 1)};
+    RecurrenceAttrs attrs = {cell, between(s, 0, 1), .peepholes = peepholes};
     attrs.hard_slope = between(s, 0, 2) ? 0 : 0.75;
     attrs.clip = between(s, 0, 2) ? 0 : 0.5;
     build_recurrence(b, &attrs, NULL, operands, results);

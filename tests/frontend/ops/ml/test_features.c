@@ -6,6 +6,12 @@ TEST(the_last_of_repeated_keys_wins_and_nan_is_a_key) {
                       "f32[6] 2,nan,-0.0,-7,1,-9", "i64[6] 4,2,3,5,-1,-1");
 }
 
+TEST(many_keys_are_searched) {
+    assert_node_gives("ai.onnx.ml::LabelEncoder 4 keys_int64s=[9,8,7,6,5,4,3,2,1,0,20,30,40,50,60,70,7,-5] "
+                      "values_int64s=[0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16,17]",
+                      "i64[7] 7,-5,70,0,71,-6,25", "i64[7] 16,17,15,9,-1,-1,-1");
+}
+
 TEST(categories_map_either_way) {
 #define MAPPER "ai.onnx.ml::CategoryMapper 1 cats_strings={a,b} cats_int64s=[5,-2] default_string=other"
     assert_node_gives(MAPPER, "string[3] b,c,a", "i64[3] -2,-1,5");
