@@ -16,6 +16,11 @@ add_project_arguments(
   '-Wno-missing-field-initializers',
   language: 'c',
 )
+if get_option('fuzz')
+  # clang's check on pointer arithmetic stops at NULL + 0, which is where every empty GArray starts.
+  add_project_arguments('-fsanitize=fuzzer-no-link', '-fno-sanitize=pointer-overflow', '-fno-sanitize-recover=all',
+    '-gline-tables-only', language: 'c')
+endif
 
 root = include_directories('.')
 deps = [

@@ -159,4 +159,5 @@ subdir('plugins')
 unit_tests = executable('unit-tests', test_sources + check_sources, dependencies: [core_dep, media_deps, check], c_args: test_args)
 test('unit', unit_tests, timeout: 0)
 
+subdir('fuzz')
 executable('respecialise', 'bench/respecialise.c', dependencies: core_dep, build_by_default: false)

@@ -3,6 +3,7 @@
 // import, the passes, the host's lowering and the codelets' planning, where their arithmetic is worth testing.
 #include "backend/codelets/codelet.h"
 #include "backend/program/machine.h"
+#include "backend/tile/lower/order.h"
 #include "ir/tensor/strings.h"
 #include "tests/fuzz/fuzz.h"
 
@@ -11,7 +12,7 @@
 #include <string.h>
 #include <sys/mman.h>
 
-enum { MOST_ELEMENTS = 1 << 13, MOST_MAPPED_BYTES = 1 << 20, WORK_BUDGET = 1 << 17, WORK_OF_A_CALL = 128 };
+enum { MOST_ELEMENTS = 1 << 15, MOST_MAPPED_BYTES = 1 << 23, WORK_BUDGET = 1 << 18, WORK_OF_A_CALL = 128 };
 
 #define WRAP(name)              \
     typeof(name) __real_##name; \
@@ -22,14 +23,19 @@ WRAP(tensor_new);
 WRAP(op_evaluate);
 WRAP(prepare_kernel);
 WRAP(take_jump);
+WRAP(check_not_cancelled);
 WRAP(lower_for_tiles);
+WRAP(thread_pool_size);
 WRAP(g_intern_string);
 
 static int64_t work_left;
+static int pretended_threads = 1;
 static GHashTable *runs; // Kernel * -> its plan's own `run`
 
-void budget_reset(void) {
+void budget_reset(GRand *choices) {
     work_left = WORK_BUDGET;
+    pretended_threads = one_in(choices, 2) ? 1 : g_rand_int_range(choices, 2, 17);
+    isa_select(isa_supported()[g_rand_int_range(choices, 0, (int)g_strv_length((char **)isa_supported()))], NULL);
     strings_settle(); // those of the input before
     if (!runs)
         runs = g_hash_table_new(NULL, NULL);
@@ -76,6 +82,18 @@ bool __wrap_take_jump(Loops *loops, const Program *program, uint32_t index, uint
     return spend(NULL, 0, error) && __real_take_jump(loops, program, index, next, error);
 }
 
+// The session asks this before each stage, so it meters the loops that no program holds.
+bool __wrap_check_not_cancelled(const Cancellation *cancellation, GError **error) {
+    return __real_check_not_cancelled(cancellation, error) && spend(NULL, 0, error);
+}
+
+// Work is cut into parts as if for many threads, and the pool's only one runs them all.
+int __wrap_thread_pool_size(G_GNUC_UNUSED const ThreadPool *pool) {
+    return pretended_threads;
+}
+int __wrap_thread_pool_most(const ThreadPool *pool) __attribute__((alias("__wrap_thread_pool_size")));
+int __wrap_thread_pool_width(const ThreadPool *pool) __attribute__((alias("__wrap_thread_pool_size")));
+
 // Each operand, and the scratch, gets an allocation of exactly its reach, so that ASan sees a codelet that strays into
 // its neighbours in the arena or the tile.
 static void run_apart(const PreparedKernel *prepared, char *const *operands, int part, Worker *worker) {
@@ -88,7 +106,7 @@ static void run_apart(const PreparedKernel *prepared, char *const *operands, int
             view_reach(&kernel->operands[i], &low[i], &high[i]);
         apart[i] = high[i] ? (char *)g_memdup2(operands[i] + low[i], high[i] - low[i]) - low[i] : operands[i];
     }
-    Worker own = {0};
+    Worker own = {.traps_overflow = worker->traps_overflow};
     if (posix_memalign(&own.scratch, 64, prepared->scratch_bytes) == 0)
         ((typeof(prepared->run))g_hash_table_lookup(runs, kernel))(prepared, apart, part, &own);
     free(own.scratch);

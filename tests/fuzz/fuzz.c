@@ -1,6 +1,7 @@
 #include "tests/fuzz/fuzz.h"
 
 #include "api/session/signature.h"
+#include "backend/report/report.h"
 #include "frontend/files/tensor_file.h"
 #include "ir/constant.h"
 #include "ir/tensor/tensor.h"
@@ -19,7 +20,7 @@ bool one_in(GRand *choices, int odds) {
 
 Device choose_device(GRand *choices) {
     Device device;
-    bool host = one_in(choices, 2);
+    bool host = !one_in(choices, 3);
     device_find(host ? "host" : "mk2", &device, NULL);
     if (!host) {
         device.tiles = g_rand_int_range(choices, 1, 7);
@@ -81,6 +82,13 @@ bool run_session(Session *session, GRand *choices, GError **error) {
     for (int run = 0; ran && run < 2; run++)
         ran = session_run(session, given, (RunValue *)outputs->data, error);
     return ran;
+}
+
+void build_report(const Session *session) {
+    g_autoptr(GPtrArray) programs = session_programs(session);
+    const Program *program = programs->len ? programs->pdata[0] : NULL;
+    if (program)
+        json_decref(report_build(&(ReportRequest){"input", &program->device, programs, .with_maps = true}));
 }
 
 void check_outcome(bool succeeded, const GError *error) {

@@ -18,7 +18,8 @@ static void evaluate(const Graph *graph) {
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
-    budget_reset();
+    g_autoptr(GRand) choices = choices_for(data, size);
+    budget_reset(choices);
     g_autofree char *text = g_strndup((const char *)data, size);
     g_autoptr(GError) error = NULL;
     g_autoptr(Graph) graph = graph_parse(text, &error);

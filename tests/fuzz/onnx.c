@@ -1,5 +1,6 @@
 // Fuzzes an ONNX model from import to a run, on the host or a small simulated device, with options that vary.
 #include "tests/fuzz/fuzz.h"
+#include "train/adaptation.h"
 
 // These come from the compiler's checks on itself, so no model may cause them.
 static void check_fault(const GError *error) {
@@ -14,6 +15,10 @@ static bool configure(Session *session, GRand *choices, GError **error) {
     options.device = choose_device(choices);
     options.passes.optimize = options.lowering.fuse = !one_in(choices, 6);
     options.passes.half_precision = one_in(choices, 8);
+    if (one_in(choices, 8))
+        options.passes.lossy.weights = (DType[]){DT_F16, DT_BF16, DT_I8, DT_I4}[g_rand_int_range(choices, 0, 4)];
+    options.passes.lossy.activations = one_in(choices, 8) ? DT_I8 : DT_NONE;
+    options.batch = one_in(choices, 16) ? g_rand_int_range(choices, 1, 5) : 0;
     options.passes.verify = true;
     if (!session_configure(session, &options, error))
         return false;
@@ -25,13 +30,25 @@ static bool configure(Session *session, GRand *choices, GError **error) {
     return session_configure(session, &options, error);
 }
 
+// A new head or low-rank updates, as fine-tuning gives them.
+static bool adapt(Session *session, GRand *choices, Adaptation **adaptation, GError **error) {
+    if (!one_in(choices, 12) || session_is_text(session) || session_is_executable(session) ||
+        session_outputs(session)->len == 0)
+        return true;
+    AdaptationOptions options = {.classes = g_rand_int_range(choices, 0, 4),
+                                 .lora_rank = g_rand_int_range(choices, 0, 3)};
+    *adaptation = adaptation_new(session, &options, error);
+    return *adaptation != NULL;
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
-    budget_reset();
     g_autoptr(GRand) choices = choices_for(data, size);
+    budget_reset(choices);
     g_autoptr(GError) error = NULL;
     RunOptions options = {.threads = 1, .machine.check_memory = one_in(choices, 2)};
     g_autoptr(Session) session = session_open(memory_file(data, size), &options, &error);
-    bool ran = session && configure(session, choices, &error) &&
+    g_autoptr(Adaptation) adaptation = NULL;
+    bool ran = session && configure(session, choices, &error) && adapt(session, choices, &adaptation, &error) &&
                (!one_in(choices, 8) || session_compile(session, &error)) && run_session(session, choices, &error);
     check_outcome(ran, error);
     check_fault(error);

@@ -11,9 +11,11 @@
 #include "tests/support/onnx_text.h"
 #include "train/trainer.h"
 
+#include <math.h>
+#include <sndfile.h>
 #include <string.h>
 
-enum { MOST_SEED_BYTES = 6000 };
+enum { MOST_CASE_BYTES = 6000, MOST_SEED_BYTES = 60000 };
 
 // Valid until the next call.
 static const char *new_seed_path(const char *target) {
@@ -40,14 +42,23 @@ static bool write_graph(G_GNUC_UNUSED const Pass *pass, const Graph *graph, G_GN
     return false;
 }
 
-static void compile_seed(const void *model, size_t size, const char *device) {
-    budget_reset();
+static bool add_gradient(Session *session, CompileOptions options) {
+    g_autofree char *name = g_strdup(g_array_index(session_inputs(session), ValueInfo, 0).name);
+    options.passes.grad = (char *[]){name, NULL};
+    return session_configure(session, &options, NULL);
+}
+
+static void compile_seed(const void *model, size_t size, const char *device, bool gradient) {
+    g_autoptr(GRand) choices = choices_for(model, size);
+    budget_reset(choices);
     CompileOptions options;
     compile_options_init(&options);
     device_find(device, &options.device, NULL);
     options.device.tiles = MIN(options.device.tiles, 3);
     g_autoptr(Session) session = session_open(memory_file(model, size), &(RunOptions){.threads = 1}, NULL);
-    if (session && session_configure(session, &options, NULL) && session_save(session, new_seed_path("tsx"), NULL))
+    options.device.half_partials = options.device.target->tiled && one_in(choices, 2);
+    if (session && session_configure(session, &options, NULL) && (!gradient || add_gradient(session, options)) &&
+        session_save(session, new_seed_path("tsx"), NULL))
         session_observe(session, write_graph, NULL, NULL);
 }
 
@@ -59,14 +70,14 @@ static void add_case(const char *path, const char *device) {
     size_t size = 0;
     const void *bytes = file ? g_bytes_get_data(file, &size) : NULL;
     Onnx__ModelProto *model =
-        size && size <= MOST_SEED_BYTES ? mutator_unpack(&m, &onnx__model_proto__descriptor, bytes, size) : NULL;
+        size && size <= MOST_CASE_BYTES ? mutator_unpack(&m, &onnx__model_proto__descriptor, bytes, size) : NULL;
     if (!model || !model->graph)
         return;
     Onnx__GraphProto *graph = model->graph;
     for (size_t i = 0; i < graph->n_input; i++) {
         g_autofree char *input_path = g_strdup_printf("%s/test_data_set_0/input_%zu.pb", path, i);
         g_autoptr(GBytes) input = read_file(input_path, NULL);
-        Onnx__TensorProto *tensor = input && g_bytes_get_size(input) <= MOST_SEED_BYTES
+        Onnx__TensorProto *tensor = input && g_bytes_get_size(input) <= MOST_CASE_BYTES
                                         ? mutator_unpack(&m, &onnx__tensor_proto__descriptor,
                                                          g_bytes_get_data(input, NULL), g_bytes_get_size(input))
                                         : NULL;
@@ -77,10 +88,23 @@ static void add_case(const char *path, const char *device) {
         graph->initializer = mutator_grow(&m, graph->initializer, &graph->n_initializer, sizeof tensor);
         graph->initializer[graph->n_initializer - 1] = tensor;
     }
-    uint8_t packed[MOST_SEED_BYTES];
+    uint8_t packed[MOST_CASE_BYTES];
     size_t packed_size = pack_within(model, packed, sizeof packed);
     write_seed("onnx", packed_size ? packed : bytes, packed_size ? packed_size : size);
-    compile_seed(bytes, size, device);
+    compile_seed(bytes, size, device, false);
+}
+
+// A target's options follow from a hash of its input, so copies with another model_version meet other options.
+static void add_model(const char *text) {
+    enum { COPIES = 10, MODEL_VERSION_FIELD = 5 };
+    g_autoptr(GByteArray) model = g_bytes_unref_to_array(onnx_from_text(text));
+    compile_seed(model->data, model->len, "mk2", false);
+    compile_seed(model->data, model->len, "host", false);
+    compile_seed(model->data, model->len, "host", true);
+    for (int copy = 0; copy < COPIES; copy++) {
+        put_number(model, MODEL_VERSION_FIELD, copy);
+        write_seed("onnx", model->data, model->len);
+    }
 }
 
 static void add_tensors(void) {
@@ -99,21 +123,59 @@ static void add_tensors(void) {
     }
 }
 
+static void add_text(const char *target, const char *text) {
+    write_seed(target, text, strlen(text));
+}
+
+static void add_sound(int format) {
+    enum { FRAMES = 300 };
+    SF_INFO info = {.samplerate = 16000, .channels = 2, .format = format};
+    info.channels = sf_format_check(&info) ? 2 : 1;
+    SNDFILE *sound = sf_format_check(&info) ? sf_open(new_seed_path("media"), SFM_WRITE, &info) : NULL;
+    for (int frame = 0; sound && frame < FRAMES; frame++)
+        sf_writef_float(sound, (float[]){sinf((float)frame / 9) / 2, 0.25F}, 1);
+    g_clear_pointer(&sound, sf_close);
+}
+
+// Each container that Tessera takes, with each encoding that libsndfile can put in it.
+static void add_sounds(void) {
+    static const int containers[] = {SF_FORMAT_WAV, SF_FORMAT_WAVEX, SF_FORMAT_RF64, SF_FORMAT_AIFF, SF_FORMAT_AU,
+                                     SF_FORMAT_CAF, SF_FORMAT_FLAC,  SF_FORMAT_OGG,  SF_FORMAT_MPEG};
+    for (int i = 0;; i++) {
+        SF_FORMAT_INFO encoding = {.format = i};
+        if (sf_command(NULL, SFC_GET_FORMAT_SUBTYPE, &encoding, sizeof encoding) != 0)
+            return;
+        for (size_t j = 0; j < G_N_ELEMENTS(containers); j++)
+            add_sound(containers[j] | encoding.format);
+    }
+}
+
+static void add_small_files(void) {
+    static const char *const texts[] = {"cat\r\ndog\n", "[\"cat\", \"dog\"]",
+                                        "{\"id2label\": {\"0\": [\"n1\", \"cat\"]}}", "224x224", "0.5,0.4,0.3:0.2"};
+    for (size_t i = 0; i < G_N_ELEMENTS(texts); i++)
+        add_text("small_files", texts[i]);
+    Device device;
+    device_find("mk2", &device, NULL);
+    g_autofree char *description = device_describe(&device);
+    add_text("small_files", description);
+    g_autoptr(GArray) state = checkpoint_state();
+    ck_assert(
+        checkpoint_write(new_seed_path("small_files"), CHECKPOINT_RUN, &(Position){.loss_scale = 1}, state, NULL));
+}
+
 // It is a test because the writer of models asserts with Check.
 TEST(make_seeds) {
     g_autofree char *text = NULL, *list = NULL;
     ck_assert(g_file_get_contents("models.txt", &text, NULL, NULL) &&
               g_file_get_contents("cases.txt", &list, NULL, NULL));
     g_auto(GStrv) models = g_strsplit(text, "\n\n", -1), cases = g_strsplit(list, "\n", -1);
-    for (char **model = models; *model; model++) {
-        GBytes *bytes = onnx_from_text(*model);
-        compile_seed(g_bytes_get_data(bytes, NULL), g_bytes_get_size(bytes), "host");
-        compile_seed(g_bytes_get_data(bytes, NULL), g_bytes_get_size(bytes), "mk2");
-        take_seed("onnx", bytes);
-    }
+    for (char **model = models; *model; model++)
+        add_model(*model);
     for (int i = 0; cases[i] && *cases[i]; i++)
         add_case(cases[i], i % 3 ? "host" : "mk2");
     add_tensors();
-    g_autoptr(GArray) state = checkpoint_state();
-    ck_assert(checkpoint_write(new_seed_path("checkpoint"), CHECKPOINT_RUN, &(Position){.loss_scale = 1}, state, NULL));
+    add_text("tensors", "1, -2.5e3,true,nan");
+    add_sounds();
+    add_small_files();
 }

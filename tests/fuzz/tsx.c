@@ -2,23 +2,15 @@
 // writes valid checksums, as someone who crafts a file would.
 #include "api/executable.pb-c.h"
 #include "api/executable/executable.h"
-#include "backend/report/report.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/fuzz/mutator.h"
 
 #include <string.h>
 #include <xxhash.h>
 
-static void build_report(const Session *session) {
-    g_autoptr(GPtrArray) programs = session_programs(session);
-    const Program *program = programs->len ? programs->pdata[0] : NULL;
-    if (program)
-        json_decref(report_build(&(ReportRequest){"input", &program->device, programs, .with_maps = true}));
-}
-
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
-    budget_reset();
     g_autoptr(GRand) choices = choices_for(data, size);
+    budget_reset(choices);
     g_autoptr(GError) error = NULL;
     RunOptions options = {.threads = 1, .machine.check_memory = one_in(choices, 4)};
     g_autoptr(Session) session = session_open(memory_file(data, size), &options, &error);
