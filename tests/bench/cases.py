@@ -29,6 +29,11 @@ def read_inputs(data: Path) -> Arrays:
     return {tensor.name: numpy_helper.to_array(tensor).copy() for tensor in tensors}
 
 
+def read_outputs(data: Path) -> list[np.ndarray]:
+    count = len(list(data.glob("output_*.pb")))
+    return [numpy_helper.to_array(onnx.load_tensor(data / f"output_{index}.pb")) for index in range(count)]
+
+
 def run_in_onnxruntime(folder: Path, feeds: list[Arrays]) -> list[DataSet]:
     """The graph runs as it is written, so that the outputs are those of the ops in the file."""
     import onnxruntime

@@ -176,6 +176,9 @@ def fusions(case):
     case(MS + "EmbedLayerNormalization", [ids[0], None, *tables[:2], None, *tables[3:], None, ids[2]], 2)
     for flags in grid(transA=(0, 1), transB=(0, 1), transBatchA=(0, 1), transBatchB=(0, 1)):
         case(MS + "FusedMatMul", [floats(3, 3, 3, 3), floats(3, 3, 3, 3)], alpha=0.5, **flags)
+    case(MS + "TransposeMatMul", [floats(2, 4, 3), floats(2, 4, 5)], transA=1)
+    experts = [floats(6, 8), floats(6, 4), floats(4, 16, 8, scale=0.3), None, floats(4, 8, 16, scale=0.3)]
+    case(MS + "MoE", experts, k=2, activation_type="relu", normalize_routing_weights=1, fixed=(2, 4))
     for name, parameters in (
         ("Relu", []),
         ("Tanh", []),
@@ -256,6 +259,7 @@ def quantized_maps(case):
             unary += [("QLinearAveragePool", {"kernel_shape": [3, 2], "pads": [1, 0, 1, 1], **layout})]
         for name, attributes in unary:
             case(MS + name, [*operand(2, 4, 5, 6), *output], **attributes, **ONE_STEP)
+        case(MS + "NhwcMaxPool", [ints(dtype, 2, 5, 6, 4)], kernel_shape=[3, 2])
         chances = [f32(1 / 256), np.array(np.iinfo(dtype).min, dtype)]
         case(MS + "QLinearSoftmax", [*operand(2, 4, 5), *chances], fixed=(1, 2, 3, 4), opset=13, axis=1, **ONE_STEP)
         case("QuantizeLinear", [floats(3, 7), scales(3, 3), ints(dtype, 3, 3)], block_size=3)
@@ -307,6 +311,7 @@ def sampling(case):
         case("GridSample", [floats(2, 3, 5, 4), floats(2, 6, 7, 2, scale=1.5)], atol=1e-4, **attributes)
         if attributes["mode"] != "cubic":
             case("GridSample", [floats(1, 2, 3, 1, 4), floats(1, 2, 3, 4, 3, scale=1.5)], **attributes)
+    case("GlobalLpPool", [floats(2, 3, 4, 5)], version=21)
     for corners in (0, 1):
         case("AffineGrid", [floats(2, 2, 3), i64([2, 1, 4, 5])], align_corners=corners)
     boxes, image = f32([[1, 2, 17, 9], [-6, -3, 5, 30], [4.3, 4.4, 4.9, 5], [20, 1, 40, 12]]), floats(2, 3, 9, 11)
@@ -365,6 +370,27 @@ def selections(case):
         case("TfIdfVectorizer", [ints(np.int64, 2, 15, low=0, high=3)], mode=mode, weights=floats(6), **pool, **limits)
 
 
+def features(case):
+    """The ops that prepare a table's columns, and the linear models and support vector machines that read them."""
+    x = floats(12, 20)
+    case(ML + "Binarizer", [x], threshold=0.3)
+    case(ML + "Scaler", [x], offset=floats(20), scale=floats(20))
+    case(ML + "Imputer", [np.where(x > 1, np.nan, x)], imputed_value_floats=floats(1), replaced_value_float=np.nan)
+    case(ML + "Normalizer", [x], norm="L2")
+    case(ML + "FeatureVectorizer", [x, x[:, :3].copy()], inputdimensions=[20, 3])
+    case(ML + "OneHotEncoder", [ints(np.int64, 12, 2, low=0, high=9)], cats_int64s=range(8))
+    case(
+        ML + "CategoryMapper", [ints(np.int64, 12, low=0, high=4)], cats_int64s=[0, 1, 2], cats_strings=["a", "b", "c"]
+    )
+    case(ML + "LinearRegressor", [x], coefficients=floats(20), intercepts=floats(1))
+    classes = {"classlabels_ints": range(3), "post_transform": "SOFTMAX"}
+    case(ML + "LinearClassifier", [x], 2, coefficients=floats(60), intercepts=floats(3), **classes)
+    machine = {"kernel_type": "RBF", "kernel_params": [0.05, 0.0, 3.0], "support_vectors": floats(600)}
+    case(ML + "SVMRegressor", [x], n_supports=30, coefficients=floats(30), rho=floats(1), **machine)
+    classes = {"classlabels_ints": range(3), "vectors_per_class": [10] * 3}
+    case(ML + "SVMClassifier", [x], 2, coefficients=floats(60), rho=floats(3), **classes, **machine)
+
+
 def trees(case):
     # Three full trees of seven nodes, each stored as a heap.
     children = [(7 * t + 2 * n + 1, 0) if n < 3 else (8 * t + 2 * (n - 3), 1) for t in range(3) for n in range(7)]
@@ -410,6 +436,7 @@ def main():
         sampling,
         signals,
         selections,
+        features,
         trees,
     ):
         family(case)

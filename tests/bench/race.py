@@ -1,49 +1,77 @@
 #!/usr/bin/env python3
 """Race Tessera against ONNX Runtime and OpenVINO, and print the table of docs/performance.md.
 
-A model is a name from zoo.py, exported on first use, or the folder of a data set in a case. Its answers are checked
+A model is a name from zoo.py or published.py, exported on first use, or the folder of a data set in a case. Its answers are checked
 before it is timed. The contestants take turns for several rounds, and a speed-up is the median over the rounds of the
 faster peer's median latency over Tessera's.
+
+With --further, MNN and ncnn take turns too, and each gets a column with Tessera's speed-up over it in brackets. They do
+not count in the last column. Where one has no right answer, its column says why, and its mean leaves that model out.
 """
 
 import argparse
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 from statistics import geometric_mean, median
 
-from peers import PEERS, peer_ms, tessera_ms
+import published
+from peers import PEERS, converted_timer, installed_peers, peer_ms, tessera_ms
 
 ZOO = "small-cnn resnet18 resnet50 mobilenet-v2 unet minilm bert-base distilgpt2 vit-b16"
 OTHERS = "densenet121 efficientnet-b0 googlenet albert llama vgg11 inception-v3 r2plus1d-18 maxvit-t mobilebert"
 UNTUNED = "alexnet mnasnet fcn-resnet50 mc3-18 electra"
 PRETRAINED = "resnet50-pretrained minilm-pretrained"
-GROUPS = {"zoo": ZOO.split(), "others": OTHERS.split(), "untuned": UNTUNED.split(), "pretrained": PRETRAINED.split()}
+JOBS = """ocr4-detector ocr4-recogniser ocr-direction page-layout yolox piper silero-vad basic-pitch wakeword-spectrum
+wakeword-embedding magika llama-short wav2vec2 whisper-encoder lraspp efficientnet-b0 espcn convnext-t shufflenet-v2
+segformer"""
+ASIDE = """ocr6-detector ocr6-recogniser page-orientation yolov8n crnn dinov2 distilbert-short fsrcnn glpn-depth regnet-y
+conformer"""
+GROUPS = {"zoo": ZOO, "others": OTHERS, "untuned": UNTUNED, "pretrained": PRETRAINED, "jobs": JOBS, "aside": ASIDE}
 
 
 def data_set_for(model, folder):
     if Path(model).is_dir():
         return Path(model)
     if not (folder / model / "case.json").exists():
-        subprocess.run(
-            [sys.executable, Path(__file__).with_name("zoo.py"), folder, model], check=True, stdout=sys.stderr
-        )
+        script = Path(__file__).with_name("published.py" if model in published.MODELS else "zoo.py")
+        subprocess.run([sys.executable, script, folder, model], check=True, stdout=sys.stderr)
     return folder / model / "test_data_set_0"
 
 
-def race(args, data, threads):
+def further_cell(ours, theirs):
+    """The text, and the speed-up if there is one."""
+    if failures := [result for result in theirs if isinstance(result, str)]:
+        return failures[0], None
+    speedup = median(peer / own for peer, own in zip(theirs, ours, strict=True))
+    return f"{median(theirs):.3g} ({speedup:.2f})", speedup
+
+
+def print_row(*cells):
+    print("|" + "".join(f" {cell} |" if cell else " |" for cell in cells), flush=True)
+
+
+def race(args, data, threads, timers):
+    """Returns the speed-up, and a list of those over the further peers."""
     model = data.parent / "model.onnx"
-    rounds = [
-        [
-            tessera_ms(args.tessera, model, data, threads, "--device", "host"),
-            *(peer_ms(peer, data, threads) for peer in PEERS),
-        ]
-        for _ in range(args.rounds)
-    ]
+    rounds, further = [], [[] for _ in timers]
+    for _ in range(args.rounds):
+        ours = tessera_ms(args.tessera, model, data, threads, "--device", "host")
+        rounds.append([ours, *(peer_ms(peer, data, threads) for peer in PEERS)])
+        for results, timer in zip(further, timers, strict=True):
+            results.append(timer(threads))
     speedup = median(min(theirs) / ours for ours, *theirs in rounds)
-    times = " | ".join(f"{median(column):.3g}" for column in zip(*rounds, strict=True))
-    print(f"| {data.parent.name} | {threads} | {times} | {speedup:.2f} |", flush=True)
-    return speedup
+    columns = list(zip(*rounds, strict=True))
+    cells = [further_cell(columns[0], results) for results in further]
+    times = [f"{median(column):.3g}" for column in columns] + [text for text, _ in cells]
+    print_row(data.parent.name, threads, *times, f"{speedup:.2f}")
+    return speedup, [over for _, over in cells]
+
+
+def further_mean(speedups):
+    known = [speedup for speedup in speedups if speedup]
+    return f"({geometric_mean(known):.2f}, on {len(known)} of {len(speedups)})" if known else ""
 
 
 def plot(path, names, speedups):
@@ -73,19 +101,30 @@ def main():
     parser.add_argument("--threads", type=int, nargs="+", default=[1, 2])
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--plot", type=Path, help="write a chart of the speed-ups")
+    parser.add_argument("--further", action="store_true", help="also race MNN and ncnn")
     args = parser.parse_args()
-    sets = [data_set_for(model, args.folder) for name in args.models for model in GROUPS.get(name, [name])]
+    further = installed_peers() if args.further else []
+    if args.further and not further:
+        parser.error("--further needs `pip install --no-deps MNN ncnn pnnx`")
+    models = [model for name in args.models for model in (GROUPS[name].split() if name in GROUPS else [name])]
+    sets = [data_set_for(model, args.folder) for model in models]
     subprocess.run(
         [args.tessera, "check", *(data.parent for data in sets), "--device", "host"], check=True, stdout=sys.stderr
     )
 
-    print("| model | threads | Tessera, ms | ONNX Runtime, ms | OpenVINO, ms | speed-up |\n" + "| --- " * 6 + "|")
-    speedups = {threads: [] for threads in args.threads}
+    names = ["Tessera", "ONNX Runtime", "OpenVINO", *further]
+    print_row("model", "threads", *(f"{name}, ms" for name in names), "speed-up")
+    print_row(*["---"] * (len(names) + 3))
+    results = {threads: [] for threads in args.threads}
     for data in sets:
-        for threads in args.threads:
-            speedups[threads].append(race(args, data, threads))
-    for threads, values in speedups.items():
-        print(f"| geometric mean | {threads} | | | | {geometric_mean(values):.2f} |")
+        with tempfile.TemporaryDirectory() as scratch:
+            timers = [converted_timer(peer, data, Path(scratch) / peer) for peer in further]
+            for threads in args.threads:
+                results[threads].append(race(args, data, threads, timers))
+    speedups = {threads: [speedup for speedup, _ in rows] for threads, rows in results.items()}
+    for threads, rows in results.items():
+        means = map(further_mean, zip(*(others for _, others in rows), strict=True))
+        print_row("geometric mean", threads, "", "", "", *means, f"{geometric_mean(speedups[threads]):.2f}")
     if args.plot:
         plot(args.plot, [data.parent.name for data in sets], speedups)
 

@@ -7,13 +7,14 @@ inputs. Both files are in the page cache.
 """
 
 import argparse
+import json
 import os
 import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
-from statistics import median
+from statistics import geometric_mean, median
 
 MIB = 1 << 20
 
@@ -41,7 +42,7 @@ def time_process(command: list[str]) -> tuple[float, int]:
     return time.perf_counter() - start, usage.ru_maxrss * 1024
 
 
-def race(args: argparse.Namespace, case: Path, scratch: str) -> None:
+def race(args: argparse.Namespace, case: Path, scratch: str) -> float:
     model, data, threads = case / "model.onnx", str(case / "test_data_set_0"), ["--threads", str(args.threads)]
     executable = f"{scratch}/model.tsx"
     subprocess.run([args.tessera, "compile", model, "-i", data, "--device", "host", "-o", executable], check=True)
@@ -52,11 +53,14 @@ def race(args: argparse.Namespace, case: Path, scratch: str) -> None:
         ours.append(seconds)
         peaks.append(peak)
         theirs.append(float(subprocess.check_output([sys.executable, __file__, case, *threads, "--peer"])))
-    ratio = median(peer / own for peer, own in zip(theirs, ours, strict=True))
+    share = median(own / peer for peer, own in zip(theirs, ours, strict=True))
+    bench = [args.tessera, "bench", executable, "-i", data, *threads, "--json", "--seconds", "0.3"]
+    warm = json.loads(subprocess.check_output(bench))["median_ms"]
     print(
-        f"{case.name:16}{median(ours) * 1e3:12.1f}{median(theirs) * 1e3:16.1f}{ratio:8.1f}"
+        f"{case.name:16.16}{median(ours) * 1e3:12.1f}{warm:10.1f}{median(theirs) * 1e3:16.1f}{share:8.2f}"
         f"{max(peaks) / MIB:10.0f}{model.stat().st_size / MIB:11.0f}{Path(executable).stat().st_size / MIB:10.0f}"
     )
+    return share
 
 
 def main() -> None:
@@ -72,11 +76,14 @@ def main() -> None:
         print(time_peer(args.cases[0], args.threads))
         return
     print(
-        f"{'':16}{'tessera ms':>12}{'onnxruntime ms':>16}{'ratio':>8}{'peak MiB':>10}{'.onnx MiB':>11}{'.tsx MiB':>10}"
+        f"{'':16}{'tessera ms':>12}{'warm ms':>10}{'onnxruntime ms':>16}{'share':>8}"
+        f"{'peak MiB':>10}{'.onnx MiB':>11}{'.tsx MiB':>10}"
     )
+    shares = []
     for case in args.cases:
         with tempfile.TemporaryDirectory() as scratch:
-            race(args, case, scratch)
+            shares.append(race(args, case, scratch))
+    print(f"{'geometric mean':54}{geometric_mean(shares):8.2f}")
 
 
 if __name__ == "__main__":
