@@ -24,10 +24,11 @@ static bool doubles(TesseraSession *session, int64_t rows) {
 }
 
 static atomic_bool forks_done;
+static atomic_int runs;
 
 static void *keep_compiling(void *session) {
-    for (int run = 0; !forks_done; run++)
-        ck_assert(doubles(session, 1 + run % MOST_ROWS));
+    for (; !forks_done; runs++)
+        ck_assert(doubles(session, 1 + runs % MOST_ROWS));
     return NULL;
 }
 
@@ -41,6 +42,8 @@ TEST(a_child_process_uses_clones_and_closes_what_it_inherits) {
     g_autoptr(TesseraSession) busy = tessera_clone(original);
     ck_assert(doubles(original, MOST_ROWS));
     GThread *thread = g_thread_new("busy", keep_compiling, busy);
+    while (runs < MOST_ROWS / 4) // a thread that is still starting may hold a lock of ASan's allocator
+        g_usleep(20000);
     for (int i = 1; i <= 8; i++) {
         pid_t child = fork();
         if (child == 0) {
