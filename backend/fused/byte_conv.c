@@ -47,9 +47,13 @@ static bool infer_pack_quads(const Op *op, const Type *inputs, Type *outputs, GE
     const Type *w = &inputs[0];
     if (w->rank != 6 || (w->dtype != DT_U8 && w->dtype != DT_I8) || type_count(w) == 0)
         return fail(error, "w is %s, expected bytes of rank 6", type_text(w).text);
-    int64_t run_taps = ((const PackQuadsAttrs *)op->attrs)->whole_rows ? w->dims[4] : 1;
+    const PackQuadsAttrs *attrs = op->attrs;
+    if (attrs->cuts < 0 || attrs->cuts >= w->dims[1] || w->dims[1] % (attrs->cuts + 1) != 0)
+        return fail(error, "the cuts do not leave equal parts");
+    int64_t run_taps = attrs->whole_rows ? w->dims[4] : 1, parts = attrs->cuts + 1;
     int64_t quads = w->dims[2] * w->dims[3] * w->dims[4] / run_taps * ceil_div(run_taps * w->dims[5], QUAD);
-    outputs[0] = type_make(DT_I8, DIMS(w->dims[0], ceil_div(w->dims[1], PANEL), quads + 1, PANEL_ROW_BYTES));
+    outputs[0] =
+        type_make(DT_I8, DIMS(w->dims[0] * parts, ceil_div(w->dims[1] / parts, PANEL), quads + 1, PANEL_ROW_BYTES));
     return true;
 }
 
@@ -70,7 +74,7 @@ const Primitive byte_conv_primitive = {
 const Primitive pack_quads_primitive = {
     .name = "pack_quads",
     .attrs_size = sizeof(PackQuadsAttrs),
-    .fields = (const Field[]){FIELD(PackQuadsAttrs, whole_rows, BOOL), {0}},
+    .fields = (const Field[]){FIELD(PackQuadsAttrs, whole_rows, BOOL), FIELD(PackQuadsAttrs, cuts, INT), {0}},
     .min_inputs = 1,
     .max_inputs = 1,
     .infer = infer_pack_quads,

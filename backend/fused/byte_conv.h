@@ -31,6 +31,7 @@ QuadLayout quad_layout(const ByteConvAttrs *attrs, int64_t channels);
 // the products of some pair of its weights by bytes could together pass 16 bits.
 typedef struct {
     bool whole_rows; // a run is a row of the kernel, and not one tap
+    int64_t cuts;    // of each group's columns, into equal parts that are then groups of their own
 } PackQuadsAttrs;
 
 extern const Primitive byte_conv_primitive, pack_quads_primitive;

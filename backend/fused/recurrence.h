@@ -5,8 +5,8 @@
 #include "ir/ops/recurrence.h"
 
 // packed_recurrence has the attributes, operands and results of a recurrence in f32, but for the weights. These are
-// dense, and f32 [D * G, panels, H, PANEL] or, if quantised, i8 [D * G, panels, ceil(H / 4) + 1, 4 * PANEL]: the rows
-// come in fours, and a panel's last holds its i32 column sums. Weights of u8 are stored less 128.
+// dense, and f32 [D * G, panels, H, PANEL] or, if quantised, i8 [D * G, panels, ceil(H / 4) + 1, 4 * PANEL], as
+// pack_quads writes them.
 extern const Primitive packed_recurrence_primitive;
 
 Type packed_recurrence_weights(bool quantised, int64_t matrices, int64_t units);

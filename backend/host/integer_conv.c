@@ -20,7 +20,7 @@ static Operand packed_bytes(Lowering *l, Value *value, const QuadLayout *layout)
     w.operand = as_pixels(w.operand);
     const int64_t *dims = w.operand.view.type.dims;
     w = reshaped_weights(l, w, DIMS(layout->groups, layout->columns, dims[1], dims[2], dims[3], dims[4]));
-    return packed_in_quads(l, w, layout->run_taps > 1);
+    return packed_in_quads(l, w, (PackQuadsAttrs){layout->run_taps > 1});
 }
 
 void lower_integer_conv(Lowering *l, const Node *node) {

@@ -3,6 +3,7 @@
 // codelet needs.
 #pragma once
 
+#include "backend/fused/byte_conv.h"
 #include "backend/fused/fusion.h"
 #include "backend/host/host.h"
 #include "backend/program/assembler.h"
@@ -108,7 +109,7 @@ Panels packed_weights(Lowering *l, Weights weights);
 Operand packed_in_panels(Lowering *l, Weights weights);
 Operand packed_densely(Lowering *l, Weights weights);
 // For bytes, as pack_quads takes them.
-Operand packed_in_quads(Lowering *l, Weights weights, bool whole_rows);
+Operand packed_in_quads(Lowering *l, Weights weights, PackQuadsAttrs attrs);
 // For i16 [K, N]: false unless it is a constant that an integer gemm can take as bytes.
 bool packed_in_bytes(Lowering *l, Weights weights, Operand *packed);
 

@@ -167,8 +167,10 @@ static Tensor *pack_constant(Lowering *l, const Weights *weights, DType dtype, c
     View from = weights->operand.view;
     int64_t first = weights->operand.offset / dtype_size(from.type.dtype);
     Key key = packed_key(weights->constant->key, &weights->operand, op->primitive->name);
-    if (op->primitive == &pack_quads_primitive)
-        key = key_derive(key, op->attrs, op->primitive->attrs_size);
+    if (op->primitive == &pack_quads_primitive) {
+        const PackQuadsAttrs *attrs = op->attrs;
+        key = key_derive(key, (int64_t[]){attrs->whole_rows, attrs->cuts}, 2 * sizeof(int64_t));
+    }
     g_autoptr(Tensor) tensor = weight_store_find(l->store, key);
     if (tensor || l->error)
         return g_steal_pointer(&tensor);
@@ -204,8 +206,8 @@ Operand packed_densely(Lowering *l, Weights weights) {
     return packed_by(l, weights, &(Op){&map_primitive, &(MapAttrs){OP_COPY}, 1, 1});
 }
 
-Operand packed_in_quads(Lowering *l, Weights weights, bool whole_rows) {
-    return packed_by(l, weights, &(Op){&pack_quads_primitive, &(PackQuadsAttrs){whole_rows}, 1, 1});
+Operand packed_in_quads(Lowering *l, Weights weights, PackQuadsAttrs attrs) {
+    return packed_by(l, weights, &(Op){&pack_quads_primitive, &attrs, 1, 1});
 }
 
 Panels packed_weights(Lowering *l, Weights weights) {

@@ -46,14 +46,16 @@ static void run_pack_quads(const PreparedKernel *prepared, char *const *operands
     const View *w = &prepared->kernel->operands[0], *packed = w + 1;
     const int64_t *dims = w->type.dims, *strides = w->strides;
     int64_t panels = packed->type.dims[1], quads = packed->type.dims[2] - 1;
-    int64_t run_taps = ((const PackQuadsAttrs *)prepared->kernel->op.attrs)->whole_rows ? dims[4] : 1;
+    const PackQuadsAttrs *attrs = prepared->kernel->op.attrs;
+    int64_t run_taps = attrs->whole_rows ? dims[4] : 1, parts = attrs->cuts + 1, width = dims[1] / parts;
     int64_t run_bytes = round_up(run_taps * dims[5], QUAD);
     uint8_t offset = w->type.dtype == DT_U8 ? 128 : 0;
-    Range range = range_of_part(dims[0] * panels, prepared->parts, part);
+    Range range = range_of_part(dims[0] * parts * panels, prepared->parts, part);
     for (int64_t i = range.begin; i < range.end; i++) {
-        int64_t first = i % panels * PANEL, columns = MIN(PANEL, dims[1] - first), taps = 0;
+        int64_t first = i % panels * PANEL, columns = MIN(PANEL, width - first), group = i / panels, taps = 0;
         uint8_t *panel = (uint8_t *)operands[1] + i * (quads + 1) * PANEL_ROW_BYTES;
-        const uint8_t *from = (const uint8_t *)operands[0] + i / panels * strides[0] + first * strides[1];
+        const uint8_t *from =
+            (const uint8_t *)operands[0] + group / parts * strides[0] + (group % parts * width + first) * strides[1];
         if (columns < PANEL || run_bytes != run_taps * dims[5])
             memset(panel, offset, quads * PANEL_ROW_BYTES);
         FOR_EACH_INDEX (tap, dims + 2, 3) {

@@ -133,7 +133,7 @@ INLINE void byte_block(const Share *s, const Levels *a, const float *w, int64_t 
                 add_byte_products(splat_bits(bytes + r * a->stride + 4 * k), weights, sums[r][v], has_dot_products);
         }
     UNROLL for (int v = 0; v < vectors; v++) {
-        UVec offset = (UVec)load(w + vector_offset(v, panel_floats)) * (uint32_t)a->zero;
+        UVec offset = (UVec)((IVec)load(w + vector_offset(v, panel_floats)) >> 1) * (uint32_t)a->zero;
         UVec zero_points = (UVec)load((const float *)s->working.zero_points + column + v * LANES);
         Vec scales = load(s->working.scales + column + v * LANES) * a->size;
         UNROLL for (int r = 0; r < rows; r++) {

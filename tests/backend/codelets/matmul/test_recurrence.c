@@ -31,8 +31,9 @@ static Value *build_layer(Sweep *s, CellKind cell, bool quantised, int steps) {
     DType stored = ONE_OF(s, DT_U8, DT_I8);
     Value *results[RECURRENCE_RESULTS], *operands[RECURRENCE_OPERANDS] = {0};
     operands[RECURRENCE_SHARES] = any_input(s, DT_F32, dims_join(b, DIMS(steps, batch), columns));
-    operands[RECURRENCE_WEIGHTS] =
-        quantised ? any_bytes(s, stored, weights) : small(s, any_weights(s, DT_F32, weights), 0.2);
+    operands[RECURRENCE_WEIGHTS] = !quantised         ? small(s, any_weights(s, DT_F32, weights), 0.2)
+                                   : between(s, 0, 1) ? any_bytes(s, stored, weights)
+                                                      : any_input(s, stored, weights);
     operands[RECURRENCE_HIDDEN] = any_input(s, DT_F32, state);
     operands[RECURRENCE_MEMORY] = any_input(s, DT_F32, state);
     bool peepholes = cell == CELL_LSTM && between(s, 0, 1);
