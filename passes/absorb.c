@@ -3,15 +3,11 @@
 //
 // New weights are recipes, so the model's own are not read here, and stay as they are for any other reader.
 #include "ir/builder.h"
-#include "ir/constant.h"
 #include "ir/ops/dequantize.h"
 #include "passes/match.h"
 #include "passes/passes.h"
 
-#include <math.h>
-
 enum {
-    MAX_CHANNELS = 1 << 16,
     MAX_PAD = 1 << 12,
     MAX_DEPTH = 3, // of biases and reshapes between a product and what it absorbs
 };
@@ -62,17 +58,6 @@ static int channel_axis(const Value *value) {
         only_second_axis |= made_by(below, &add_bias_primitive);
     }
     return -1;
-}
-
-// Moving extreme numbers past a sum would change what overflows or cancels.
-static bool is_moderate(const Value *vector, double smallest, double largest) {
-    g_autoptr(Tensor) tensor = count_of(vector) <= MAX_CHANNELS ? constant_tensor(vector, NULL) : NULL;
-    for (int64_t i = 0, count = tensor ? count_of(vector) : 0; i < count; i++) {
-        double magnitude = fabs(tensor_double(tensor, i));
-        if (!(magnitude >= smallest && magnitude <= largest))
-            return false;
-    }
-    return tensor != NULL;
 }
 
 // `x` `op` a vector that runs along `axis`.
@@ -148,17 +133,50 @@ static Value *absorb_shift(Builder *b, Value *value, Value *shift, int axis) {
     return earlier ? build_shift(b, value->node, base, build_add(b, earlier, shift), axis) : NULL;
 }
 
-static Value *absorb_map(Builder *b, ScalarOp op, Value *value, Value *constant) {
-    bool shifts = op == OP_ADD || op == OP_SUB;
-    int axis = constant->is_constant && !value->is_constant ? channel_axis(value) : -1;
-    if (axis < 0 || !(shifts ? takes_shift(value) : takes_scale(value)))
-        return NULL;
-    Value *vector = build_axis_vector(b, constant, axis);
-    if (!vector || !is_moderate(vector, op == OP_DIV ? 0x1p-20 : 0, 0x1p20))
-        return NULL;
-    if (shifts)
+static bool is_shift(ScalarOp op) {
+    return op == OP_ADD || op == OP_SUB;
+}
+
+// The axis along which the product beneath `value` takes a constant, or -1.
+static int absorbing_axis(ScalarOp op, const Value *value) {
+    int axis = value->is_constant ? -1 : channel_axis(value);
+    return axis >= 0 && (is_shift(op) ? takes_shift(value) : takes_scale(value)) ? axis : -1;
+}
+
+static Value *absorb_vector(Builder *b, ScalarOp op, Value *value, Value *vector, int axis) {
+    if (is_shift(op))
         return absorb_shift(b, value, op == OP_SUB ? build_unary(b, OP_NEG, vector) : vector, axis);
     return build_scaled(b, value, op, vector, axis);
+}
+
+// The same for products whose channels are joined, each of which takes its share.
+static int joined_absorbing_axis(ScalarOp op, const Node *concat) {
+    int axis = (int)((const ConcatAttrs *)concat->op.attrs)->axis;
+    for (int i = 0; i < concat->op.input_count; i++)
+        if (absorbing_axis(op, concat->inputs[i]) != axis)
+            return -1;
+    return axis;
+}
+
+static Value *absorb_in_parts(Builder *b, ScalarOp op, const Node *concat, Value *vector, int axis) {
+    Value **parts = build_alloc(b, concat->op.input_count, sizeof(Value *));
+    for (int64_t i = 0, begin = 0, end; i < concat->op.input_count; i++, begin = end) {
+        end = begin + dim_of(concat->inputs[i], axis);
+        if (!(parts[i] = absorb_vector(b, op, concat->inputs[i], build_slice_axis(b, vector, 0, begin, end), axis)))
+            return NULL;
+    }
+    return build_like(b, concat, NULL, parts);
+}
+
+static Value *absorb_map(Builder *b, ScalarOp op, Value *value, Value *constant) {
+    if (!constant->is_constant)
+        return NULL;
+    bool is_joined = made_by(value, &concat_primitive) && has_one_reader(value);
+    int axis = is_joined ? joined_absorbing_axis(op, value->node) : absorbing_axis(op, value);
+    Value *vector = axis < 0 ? NULL : build_axis_vector(b, constant, axis);
+    if (!vector || !is_moderate(vector, op == OP_DIV ? 0x1p-20 : 0, 0x1p20))
+        return NULL;
+    return is_joined ? absorb_in_parts(b, op, value->node, vector, axis) : absorb_vector(b, op, value, vector, axis);
 }
 
 static Value *absorb_node(Builder *b, Node *node, G_GNUC_UNUSED void *data) {

@@ -63,18 +63,20 @@ static bool can_follow(const Node *node, Dims natural, Dims wished) {
     return node->op.primitive->order == ORDER_MATRICES && axis == rank_of(value) - 2 && !node->inputs[1]->is_constant;
 }
 
-// A reshape that only drops leading axes of one element passes its wish on.
+// A reshape that only drops or adds leading axes of one element passes its wish on.
 static void wish_before_reshape(const Value *value, Dims *wishes) {
     if (!made_by(value, &reshape_primitive))
         return;
     const Value *source = value->node->inputs[0];
     int dropped = rank_of(source) - rank_of(value);
-    if (dropped <= 0 || source->readers != 1 ||
-        !dims_equal(dims_range(dims_of(source), dropped, rank_of(source)), dims_of(value)))
+    if (source->readers != 1 || !dims_equal(dims_range(dims_of(source), MAX(dropped, 0), rank_of(source)),
+                                            dims_range(dims_of(value), MAX(-dropped, 0), rank_of(value))))
         return;
-    wishes[source->id] = dims_iota(rank_of(source));
+    Dims wish = dims_iota(MAX(dropped, 0));
     for (int i = 0; i < wishes[value->id].count; i++)
-        wishes[source->id].at[dropped + i] = dropped + wishes[value->id].at[i];
+        if (wishes[value->id].at[i] + dropped >= 0)
+            wish.at[wish.count++] = wishes[value->id].at[i] + dropped;
+    wishes[source->id] = wish;
 }
 
 // The order that makes a value's only reader, a transposition, row-major. A matmul takes either order as it comes.

@@ -1,6 +1,8 @@
 // Small matchers that the rewriting passes share.
 #include "passes/match.h"
 
+#include "ir/constant.h"
+
 #include <math.h>
 #include <string.h>
 
@@ -37,6 +39,17 @@ bool uniform_number(const Value *value, double *number) {
 bool is_number(const Value *value, double number) {
     double found;
     return uniform_number(value, &found) && found == number;
+}
+
+bool is_moderate(const Value *constant, double smallest, double largest) {
+    enum { MOST_NUMBERS = 1 << 16 };
+    g_autoptr(Tensor) tensor = count_of(constant) <= MOST_NUMBERS ? constant_tensor(constant, NULL) : NULL;
+    for (int64_t i = 0, count = tensor ? count_of(constant) : 0; i < count; i++) {
+        double magnitude = fabs(tensor_double(tensor, i));
+        if (!(magnitude >= smallest && magnitude <= largest))
+            return false;
+    }
+    return tensor != NULL;
 }
 
 Value *build_axis_vector(Builder *b, Value *value, int axis) {

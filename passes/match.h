@@ -24,6 +24,9 @@ ScalarOp elementwise_op(const Node *node);
 // Whether every element is one known number. It looks at small constants only.
 bool uniform_number(const Value *value, double *number);
 bool is_number(const Value *value, double number);
+// Whether a small constant's numbers all have such sizes. Moving extreme ones past a sum would change what overflows or
+// cancels.
+bool is_moderate(const Value *constant, double smallest, double largest);
 
 // If `value` varies along `axis` at most, the same numbers as a vector; otherwise NULL.
 Value *build_axis_vector(Builder *b, Value *value, int axis);

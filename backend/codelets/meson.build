@@ -40,7 +40,7 @@ codelet_sources = files(
   'elementwise/dynamic_quantize.c',
   'elementwise/gather.c',
   'elementwise/plane_copy.c',
-  'elementwise/quantize.c',
+  'elementwise/shortcuts.c',
   'elementwise/scalar_loops.c',
   'integer/blocks.c',
   'integer/byte_conv.c',

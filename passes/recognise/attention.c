@@ -42,7 +42,18 @@ static Value *before_scale(Value *value, double *scale) {
     return in[side];
 }
 
-static bool match_product(Value *value, Scores *scores) {
+// A product times a constant for each head or query, as in cosine attention. The queries can take it instead.
+static bool match_tempered(Builder *b, const Value *value, Scores *scores) {
+    Value *product = map_operand(value, OP_MUL, 0), *factors = unbroadcast(map_operand(value, OP_MUL, 1));
+    if (!product || !is_private(product, &matmul_primitive) || !has_one_reader(value) || !factors->is_constant ||
+        dim_of(factors, -1) != 1 || !is_moderate(factors, 1e-6, 1e6))
+        return false;
+    scores->query = build_mul(b, product->node->inputs[0], factors);
+    scores->transposed_key = product->node->inputs[1];
+    return true;
+}
+
+static bool match_product(Builder *b, Value *value, Scores *scores) {
     scores->scale = 1;
     scores->softcap = 0;
     value = before_regrouping(before_scale(before_regrouping(value), &scores->scale));
@@ -53,7 +64,7 @@ static bool match_product(Value *value, Scores *scores) {
             value = before_regrouping(before_scale(value, &scores->scale));
     }
     if (!is_private(value, &matmul_primitive))
-        return false;
+        return match_tempered(b, value, scores);
     scores->query = before_scale(value->node->inputs[0], &scores->scale);
     scores->transposed_key = before_scale(value->node->inputs[1], &scores->scale);
     return true;
@@ -73,10 +84,10 @@ static Value *before_filling(Value *value, const Value *length, int axis, bool l
 static bool match_blocked(Builder *b, Value *value, Scores *scores) {
     double fill;
     if (!scores->length || !is_map(value, OP_SELECT) || !has_one_reader(value))
-        return match_product(value, scores);
+        return match_product(b, value, scores);
     Value **in = value->node->inputs;
     for (int kept = 1; kept <= 2; kept++) {
-        if (!uniform_number(in[3 - kept], &fill) || fill > -FLT_MAX || !match_product(in[kept], scores))
+        if (!uniform_number(in[3 - kept], &fill) || fill > -FLT_MAX || !match_product(b, in[kept], scores))
             continue;
         Value *choices[] = {unbroadcast(in[0]), build_number(b, value, fill), build_number(b, value, fill)};
         choices[kept] = build_number(b, value, 0);
@@ -136,6 +147,13 @@ static Value *before_nan_guard(const Value *value) {
     bool guards = p && has_one_reader(value) && p->readers == 2 && is_number(value->node->inputs[1], 0) &&
                   map_operand(value->node->inputs[0], OP_IS_NAN, 0) == p && has_one_reader(value->node->inputs[0]);
     return guards ? p : NULL;
+}
+
+// Whether the axes before the heads can become one without a copy.
+static bool has_plain_batch(Value *mask) {
+    int axes = MAX(rank_of(mask) - 3, 0);
+    int64_t stored = dims_product(dims_range(dims_of(unbroadcast(mask)), 0, axes));
+    return stored == 1 || stored == dims_product(dims_range(dims_of(mask), 0, axes));
 }
 
 // `value` with the batch that `batched` has, in two axes. A mask's repeats may not regroup, so it has the last word.
@@ -212,7 +230,7 @@ static Value *recognise_attention(Builder *b, Node *node, G_GNUC_UNUSED void *da
         return NULL;
 
     const Value *batched = scores.mask ? scores.mask : node->outputs;
-    if (rank_of(batched) > 4)
+    if (scores.mask && !has_plain_batch(scores.mask))
         return NULL;
     Attention a = {.query = by_head(b, scores.query, batched),
                    .key = build_move_axis(b, by_head(b, scores.transposed_key, batched), 2, 3),

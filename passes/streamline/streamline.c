@@ -13,24 +13,71 @@ static Value *join_leaky_relu(Builder *b, Node *select) {
     return build_binary(b, OP_LEAKY_RELU, x, negative->node->inputs[side]);
 }
 
+static bool has_free_epilogue(const Value *x) {
+    const Value *product = made_by(x, &add_bias_primitive) ? x->node->inputs[0] : x;
+    return has_one_reader(x) && made_by(product, &conv_primitive);
+}
+
+// Of convolutions that are joined, each takes the activation.
+static Value *activate_before_concat(Builder *b, const Node *activation) {
+    const Node *concat = activation->inputs[0]->node;
+    Value **parts = build_alloc(b, concat->op.input_count, sizeof(Value *));
+    for (int i = 0; i < concat->op.input_count; i++)
+        if (!has_free_epilogue(concat->inputs[i]))
+            return NULL;
+    for (int i = 0; i < concat->op.input_count; i++)
+        parts[i] = build_like(b, activation, NULL, &concat->inputs[i]);
+    return build_like(b, concat, NULL, parts);
+}
+
 // An activation moves before the views that part it from a convolution, whose epilogue can then take it. Networks that
 // mix convolutions with attention transpose between the two.
 static Value *activate_before_views(Builder *b, Node *activation) {
     enum { MOST_VIEWS = 4 };
     const Node *views[MOST_VIEWS];
     Value *x = activation->inputs[0];
+    if (made_by(x, &concat_primitive) && has_one_reader(x))
+        return activate_before_concat(b, activation);
     int count = 0;
     for (; count < MOST_VIEWS && has_one_reader(x) &&
            (made_by(x, &reshape_primitive) || made_by(x, &transpose_primitive));
          x = x->node->inputs[0])
         views[count++] = x->node;
-    const Value *product = made_by(x, &add_bias_primitive) ? x->node->inputs[0] : x;
-    if (count == 0 || !has_one_reader(x) || !made_by(product, &conv_primitive))
+    if (count == 0 || !has_free_epilogue(x))
         return NULL;
     x = build_like(b, activation, NULL, &x);
     while (count-- > 0)
         x = build_like(b, views[count], NULL, &x);
     return x;
+}
+
+// A map that nothing else reads is computed for the one slice. Recurses at most `depth` deep.
+static Value *slice_early(Builder *b, Value *x, int axis, int64_t index, int depth) {
+    if (depth == 0 || !made_by(x, &map_primitive) || !has_one_reader(x)) {
+        Value *slice = build_slice_axis(b, x, axis, index, index + 1);
+        Value *simpler = made_by(slice, &slice_primitive) ? simplify_movement(b, slice->node) : NULL;
+        return simpler ? simpler : slice;
+    }
+    Value *operands[MAX_ARITY];
+    for (int i = 0; i < x->node->op.input_count; i++)
+        operands[i] = slice_early(b, x->node->inputs[i], axis, index, depth - 1);
+    return build_like(b, x->node, NULL, operands);
+}
+
+// A sum over a stack of a few images, as in split attention or a weighted feature pyramid, becomes one chain.
+static Value *unroll_sum(Builder *b, Node *reduce) {
+    enum { MOST_TERMS = 4, FEWEST_SUMS = 1 << 12, MOST_MAPS = 2, STACK_RANK = 5 };
+    const ReduceAttrs *attrs = reduce->op.attrs;
+    Value *x = reduce->inputs[0], *sum = NULL;
+    if (attrs->op != OP_ADD || attrs->axes.count != 1 || dtype_of(x) != DT_F32 || rank_of(x) != STACK_RANK ||
+        count_of(reduce->outputs) < FEWEST_SUMS)
+        return NULL;
+    int axis = (int)attrs->axes.at[0];
+    for (int64_t i = 0; dim_of(x, axis) <= MOST_TERMS && i < dim_of(x, axis); i++) {
+        Value *term = slice_early(b, x, axis, i, MOST_MAPS);
+        sum = sum ? build_add(b, sum, term) : term;
+    }
+    return sum;
 }
 
 typedef struct {
@@ -66,6 +113,8 @@ static Value *streamline_node(Builder *b, Node *node, void *concatenations) {
         return streamline_normalization(b, node);
     if (node->op.primitive == &matmul_primitive)
         return streamline_one_hot_product(b, node);
+    if (node->op.primitive == &reduce_primitive)
+        return unroll_sum(b, node);
     if (node->op.primitive == &reshape_primitive)
         return simplify_movement(b, node);
     if (node->op.primitive == &concat_primitive)

@@ -3,6 +3,7 @@
 #define WINDOW " kernel=[3,3] strides=[1,1] dilations=[1,1] pads_begin=[0,0] pads_end=[0,0] "
 #define CONV(x) "conv(" x ", %w)" WINDOW "size=[4,4] groups=1 "
 #define PAD(fill) "%s: f32[1,4,3,4] = input  %p = pad(%s, " fill ") begin=[0,0,1,2] step=[1,1,1,1] dims=[1,4,6,6] "
+#define JOINED "%n = neg(%x)  %d = " CONV("%n") "%j = concat(%c, %d) axis=1  %factors: f32[8,1,1] = constant random(8) "
 
 static const char preamble[] =
     "%x: f32[1,4,6,6] = input  %w: f32[4,4,3,3] = constant random(1)"
@@ -26,6 +27,10 @@ static const RewriteCase cases[] = {
      "neg conv conv add"},
     {PAD("0") "%y = " CONV("%p"), "conv"},
 
+    {JOINED "%a = mul(%j, %factors)  %y = add(%a, %factors)", "neg conv conv add_bias add_bias concat"},
+
+    {"%j = concat(%c, %c) axis=2  %y = mul(%j, %scale)", "conv concat mul"},
+    {JOINED "%a = mul(%j, %factors)  %y = add(%a, %j)", "conv neg conv concat mul add"},
     {PAD("1") "%y = " CONV("%p"), "pad conv"},
     {"%a = mul(%c, %scale)  %y = add(%a, %c)", "conv mul add"},
     {"%y = mul(%c, %bias)  # along the width", "conv mul"},

@@ -15,6 +15,10 @@
     "%deep: f32[2,128,5,6] = input  %v: f32[7,128,3,3] = constant random(6)  %y = conv(%deep, %v) kernel=[3,3] " \
     "strides=[1,1] groups=1 dilations=" dilations " pads_begin=" pads " pads_end=" pads " size=" size
 
+#define STACK(count)                                                                                            \
+    "%stack: f32[1," count ",16,16,16] = input  %gates: f32[1," count ",16,1,1] = input  %gated = mul(%stack, " \
+    "%gates) "
+
 static const char preamble[] =
     "%x: f32[2,32,2,3] = input  %z: f32[2,32,2,3] = input  %skip: f32[2,5,4,3] = input"
     "%rows: i32[4,2] = constant [-1, 0, 0, 1, 0, 1, 1, 2]  %blend: f32[4,2] = constant random(1)"
@@ -43,6 +47,16 @@ static const RewriteCase cases[] = {
     {"%i: f32[1,32,4,3] = input  %c = conv(%i, %w)" POINTWISE
      "%r = reshape(%c) dims=[40,12]  %t = transpose(%r) permutation=[1,0]  %y = gelu(%t)",
      "conv gelu reshape transpose"},
+
+    {"%i: f32[1,32,4,3] = input  %c = conv(%i, %w)" POINTWISE "%n = neg(%i)  %d = conv(%n, %w)" POINTWISE
+     "%j = concat(%c, %d) axis=1  %y = relu(%j)",
+     "conv neg conv relu relu concat"},
+    {"%i: f32[1,32,4,3] = input  %c = conv(%i, %w)" POINTWISE "%j = concat(%c, %i) axis=1  %y = relu(%j)",
+     "conv concat relu"},
+
+    {STACK("2") "%y = reduce(%gated) op=add axes=[1]", "slice slice broadcast mul slice slice broadcast mul add"},
+    {STACK("2") "%y = reduce(%gated) op=max axes=[1]", "broadcast mul reduce"},
+    {STACK("5") "%y = reduce(%gated) op=add axes=[1]", "broadcast mul reduce"},
 
     {ONE_HOT("[0, 1, 2]", "0", "[1, 2, 3, 4, 5, 6]"), "reshape gather reshape"},
     {ONE_HOT("[0, 2, 1]", "0", "[1, 2, 3, 4, 5, 6]"), "broadcast equal select matmul"},

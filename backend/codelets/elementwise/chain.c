@@ -3,7 +3,7 @@
 #include "backend/fused/chain.h"
 #include "backend/codelets/codelets.h"
 #include "backend/codelets/elementwise/plane_copy.h"
-#include "backend/codelets/elementwise/quantize.h"
+#include "backend/codelets/elementwise/shortcuts.h"
 #include "ir/ops/map.h"
 
 // BLOCK counts elements of four bytes or more. Narrower ones fill as many bytes.

@@ -1,6 +1,6 @@
 // Dynamic quantisation, in two rounds: the threads find the range, and then quantise.
 #include "ir/ops/dynamic_quantize.h"
-#include "backend/codelets/elementwise/quantize.h"
+#include "backend/codelets/elementwise/shortcuts.h"
 
 #include <math.h>
 

@@ -69,6 +69,28 @@ static void log_softmax_row(float *y, const float *x, int64_t count) {
     FOR_EACH_VECTOR(0, count, store_some(y + i, load_some(x + i, lanes) - top - shift, lanes));
 }
 
+// Narrow rows wait here between passes. A load of the next row would stall on the masked store at the end of the last.
+typedef Vec HeldRows[ROWS][NARROW_ROW / LANES];
+
+// A few rows at a time, pass by pass, so that none waits for its own sums.
+static void softmax_narrow_rows(float *const *ys, const float *const *xs, int rows, int64_t count) {
+    HeldRows exps;
+    Vec sums[ROWS] = {0};
+    float tops[ROWS];
+    for (int row = 0; row < rows; row++)
+        tops[row] = largest(xs[row], count);
+    for (int row = 0; row < rows; row++) {
+        Vec sum = splat(0);
+        FOR_EACH_VECTOR(0, count, sum += exps[row][i / LANES] = some_exps(NULL, xs[row], tops[row], i, 1, lanes));
+        sums[row] = sum;
+    }
+    Vec factors = 1 / sums_of_lanes(sums);
+    for (int row = 0; row < rows; row++) {
+        float *y = ys[row], factor = factors[row];
+        FOR_EACH_VECTOR(0, count, store_some(y + i, exps[row][i / LANES] * factor, lanes));
+    }
+}
+
 // Short rows are turned into columns, so that each lane has one and nothing is folded across lanes.
 static void softmax_columns(float (*block)[COLUMNS], int64_t length, bool takes_log) {
     const int count = TOGETHER;
@@ -132,12 +154,18 @@ INLINE Vec means_about(const float *const *xs, int rows, Vec centres, bool squar
     return sums_of_lanes(sums) / (float)count;
 }
 
-// A few rows at a time, pass by pass, so that short ones do not wait for their own sums.
-static void normalize_rows(const Op *op, char *const *operands, float *const *ys, const float *const *xs, int rows,
+static void normalize_rows(const Op *op, char *const *operands, float *const *ys, const float *const *given, int rows,
                            int64_t count) {
     const NormalizeAttrs *attrs = op->attrs;
     const float *scale = op->input_count > 1 ? (const float *)operands[1] : NULL,
                 *bias = op->input_count > 2 ? (const float *)operands[2] : NULL;
+    HeldRows held;
+    const float *xs[ROWS];
+    memcpy(xs, given, rows * sizeof *xs);
+    for (int row = 0; count <= NARROW_ROW && count % LANES != 0 && row < rows; row++) {
+        FOR_EACH_VECTOR(0, count, held[row][i / LANES] = load_some(xs[row] + i, lanes));
+        xs[row] = (const float *)held[row];
+    }
     Vec means = splat(0);
     if (!attrs->rms) { // summing about the first element keeps a large mean accurate
         float firsts[ROWS] = {0};
@@ -184,6 +212,8 @@ static void run_rows(const PreparedKernel *prepared, char *const *operands, int 
         }
         if (op->primitive == &normalize_primitive)
             normalize_rows(op, operands, ys, xs, count, s->length);
+        else if (s->length <= NARROW_ROW && !((const SoftmaxAttrs *)op->attrs)->log)
+            softmax_narrow_rows(ys, xs, count, s->length);
         else
             for (int row = 0; row < count; row++)
                 (((const SoftmaxAttrs *)op->attrs)->log ? log_softmax_row : softmax_row)(ys[row], xs[row], s->length);

@@ -28,13 +28,30 @@ static Value *chain(Sweep *s) {
     return chain_of(s, ONE_OF(s, DT_F32, DT_F32, DT_F16, DT_F64, DT_I16, DT_I32, DT_I64, DT_I8));
 }
 
-// A square root makes NaNs.
+// A number, a tensor, a result of the same chain, or the running value itself.
+static Value *any_term(Sweep *s, Value *x) {
+    switch (between(s, 0, 4)) {
+    case 0: return build_number(s->b, x, 1.7);
+    case 1: return build_unary(s->b, OP_ABS, any_input(s, DT_F32, dims_of(x)));
+    case 2: return x;
+    default: return broadcast_input(s, DT_F32, dims_of(x));
+    }
+}
+
+// Some of the ops of an affine step. A square root makes NaNs.
 static Value *rescaling(Sweep *s) {
-    Value *x = build_unary(s->b, ONE_OF(s, OP_NEG, OP_SQRT), any_input(s, DT_F32, any_dims(s)));
-    int64_t missing = between(s, 0, 3);
-    x = missing == 0 ? x : build_binary_number(s->b, OP_MUL, x, 1.7);
-    x = missing == 1 ? x : build_binary_number(s->b, OP_ADD, x, 0.3);
-    return missing == 2 ? x : build_clamp(s->b, x, build_number(s->b, x, 0), build_number(s->b, x, 1));
+    static const ScalarOp ops[] = {OP_SUB, OP_MUL, OP_MUL, OP_ADD, OP_ADD};
+    Value *x = build_unary(s->b, ONE_OF(s, OP_NEG, OP_NEG, OP_SQRT), any_input(s, DT_F32, any_dims(s)));
+    for (size_t i = 0; i < G_N_ELEMENTS(ops); i++) {
+        Value *operands[] = {x, any_term(s, x)};
+        int64_t first = between(s, 0, 2) == 0;
+        x = between(s, 0, 2) ? build_binary(s->b, ops[i], operands[first], operands[!first]) : x;
+    }
+    switch (between(s, 0, 2)) {
+    case 0: return build_clamp(s->b, x, build_number(s->b, x, 0), build_number(s->b, x, 1));
+    case 1: return build_unary(s->b, OP_RELU, x);
+    default: return x;
+    }
 }
 
 static Value *copy(Sweep *s) {
@@ -80,6 +97,11 @@ static Value *reduction(Sweep *s) {
 static Value *short_softmax(Sweep *s) {
     Value *x = any_input(s, DT_F32, DIMS(2, ONE_OF(s, 33, 64, 150), ONE_OF(s, 1, 2, 3, 4, 21, 31)));
     return build_softmax(s->b, build_binary_number(s->b, OP_MUL, x, ONE_OF(s, 1, 200)), 2, between(s, 0, 1));
+}
+
+static Value *narrow_softmax(Sweep *s) {
+    Value *x = any_input(s, DT_F32, DIMS(2, ONE_OF(s, 1, 15, 16, 37), ONE_OF(s, 32, 49, 64, 255, 256, 257)));
+    return build_softmax(s->b, build_binary_number(s->b, OP_MUL, x, ONE_OF(s, 1, 200)), 2, false);
 }
 
 static Value *softmax(Sweep *s) {
@@ -211,7 +233,7 @@ static Value *folding(Sweep *s) {
 REPEATED_TEST(chains, 80) {
     sweep(_i, chain, "chain", 0);
 }
-REPEATED_TEST(scales_shifts_and_clamps, 30) {
+REPEATED_TEST(scales_shifts_and_clamps, 100) {
     sweep(_i, rescaling, "chain", 0);
 }
 REPEATED_TEST(copies, 60) {
@@ -231,6 +253,7 @@ REPEATED_TEST(softmaxes, 25) {
 }
 REPEATED_TEST(softmaxes_of_short_rows, 25) {
     sweep(_i, short_softmax, "softmax", 1e-6);
+    sweep(_i, narrow_softmax, "softmax", 1e-6);
 }
 REPEATED_TEST(normalizations, 25) {
     sweep(_i, normalization, "normalize", 2e-6);

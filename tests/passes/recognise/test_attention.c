@@ -3,6 +3,9 @@
 
 #define SCORES "%t = transpose(%k) permutation=[0,1,3,2] %s = matmul(%q, %t) "
 #define MIX "%p = softmax(%a) axis=3 %y = matmul(%p, %k) "
+#define WINDOWS(mask)                                                                                  \
+    "%k: f32[2,3,2,3,6] = input %w: f32[" mask "] = input %t = transpose(%k) permutation=[0,1,2,4,3] " \
+    "%s = matmul(%k, %t) %a = add(%s, %w) %p = softmax(%a) axis=4 %y = matmul(%p, %k) "
 
 static const struct {
     const char *text, *pattern;
@@ -23,6 +26,14 @@ static const struct {
      "%a = mul(%s, 0.5) " MIX,
      "attention\\(%q, %k, %k\\)"},
     {"%k: f32[1,4,5,6] = input " SCORES "%a = mul(%s, 0.5) " MIX "output %p ", "softmax"},
+    // A temperature for each head goes to the queries. One for each key cannot.
+    {"%k: f32[1,4,5,6] = input %h: f32[4,1,1] = constant [0.5, 1, 2, 3] " SCORES
+     "%b = mul(%s, %h) %a = add(%b, %m) " MIX,
+     "attention\\("},
+    {"%k: f32[1,4,5,6] = input %h: f32[5] = constant [0.5, 1, 2, 3, 4] " SCORES "%a = mul(%s, %h) " MIX, "softmax"},
+    // Windows as an axis of their own, with one mask for them all, or one that is the same for each example.
+    {WINDOWS("1,1,2,3,3"), "attention\\("},
+    {WINDOWS("1,3,2,3,3"), "softmax"},
 };
 
 REPEATED_TEST(finds_attention, G_N_ELEMENTS(cases)) {

@@ -1,5 +1,5 @@
-// Quantisation, dequantisation, and a scale and a shift with a clamp, are each several ops of a chain. Where their
-// parameters are single numbers, one loop does them all, with the very same result.
+// Quantisation, dequantisation, and the affine step of a normalisation are each several ops of a chain. One loop does
+// them all, with the very same result.
 #pragma once
 
 #include "backend/codelets/codelets.h"
@@ -7,13 +7,19 @@
 
 typedef struct Shortcut Shortcut;
 
+// (x - centre) * inverse deviation * scale + shift + residual
+enum { AFFINE_CENTRE, AFFINE_INVERSE_DEVIATION, AFFINE_SCALE, AFFINE_SHIFT, AFFINE_RESIDUAL, AFFINE_TERMS };
+
 // Operands are numbered as in a chain, and an absent one is -1.
 struct Shortcut {
     // NULL if there is none. Returns false, having written nothing, if the numbers do not allow it.
     bool (*run)(const Shortcut *shortcut, char *const *operands, void *out, int64_t count);
     uint32_t members; // a bit for each earlier op that it stands for, and that nothing else reads
-    int x, scale, zero_point, low, high;
+    int x;
+    int scale, zero_point, low, high; // each is one number
+    int terms[AFFINE_TERMS];
     bool divides; // by the scale
+    bool rectifies;
 };
 
 #define quantize_row ISA(quantize_row)
