@@ -1,52 +1,62 @@
 // A few filters over an image of one channel, as a blur, an edge detector or a sound's filter is. Neither the channels
-// nor the filters fill a vector, so vectors run along the rows, and each tap is added into a run of sums.
+// nor the filters fill a vector, so vectors run along the rows, and a row's taps are added into a run of sums.
 #include "backend/codelets/codelets.h"
 #include "backend/codelets/elementwise/plane_copy.h"
 #include "backend/codelets/matmul/multiply.h"
 #include "backend/codelets/taps.h"
 
-enum { RUN = 512, MOST_COLUMNS = 4, MOST_STEP = 2 };
+enum { RUN = 512, MOST_COLUMNS = 4, MOST_STEP = 2, VECTORS = 4 };
 
 typedef struct {
     int64_t runs[4]; // N, D, H, and the runs in a row
     Activation activation;
-    Meetings columns[]; // of each tap along the width
+    int64_t step;      // between windows, in floats
+    int64_t reach;     // of a window, in steps
+    int64_t count;     // of a row's weights
+    int32_t offsets[]; // of what each of them meets, in the phases
 } ConvRowsState;
 
 typedef struct {
     float sums[MOST_COLUMNS][RUN], gathered[RUN];
     int64_t first, count; // the run's pixels within their row
+    float phases[]; // [step][RUN + reach]: a row of the image with its padding, dealt so that windows are adjacent
 } Run;
 
-INLINE void add_multiple(float *sums, const float *x, float weight, int64_t count) {
-    int64_t i = 0;
-    for (; i + LANES <= count; i += LANES)
-        store(sums + i, mul_add(load(x + i), splat(weight), load(sums + i)));
-    if (i < count)
-        store_some(sums + i, mul_add(load_some(x + i, count - i), splat(weight), load_some(sums + i, count - i)),
-                   count - i);
+static void deal_row(const PreparedKernel *prepared, Run *run, const float *row) {
+    const ConvRowsState *s = prepared->state;
+    const View *x = prepared->kernel->operands;
+    int64_t pad = ((const PackedConvAttrs *)prepared->kernel->op.attrs)->window.pads_begin.at[2] * x->strides[3];
+    int64_t floats = (x->type.dims[3] - 1) * x->strides[3] + x->type.dims[4];
+    int64_t length = round_up(run->count, VECTORS * LANES) + s->reach;
+    for (int64_t phase = 0; phase < s->step; phase++) {
+        float *to = run->phases + phase * (RUN + s->reach);
+        int64_t start = run->first * s->step + phase - pad;
+        int64_t begin = MIN(ceil_div(MAX(-start, 0), s->step), length);
+        int64_t end = CLAMP(ceil_div(MAX(floats - start, 0), s->step), begin, length);
+        memset(to, 0, begin * sizeof *to);
+        if (begin < end)
+            pack_plane((char *)(to + begin), (const char *)(row + start + begin * s->step), 4, 1, end - begin, 0,
+                       4 * s->step);
+        memset(to + end, 0, (length - end) * sizeof *to);
+    }
 }
 
 // `weights` are those of the row's first tap.
-static void take_row(const PreparedKernel *prepared, Run *run, const float *row, const float *weights) {
+static void take_row(const PreparedKernel *prepared, Run *run, const float *weights) {
     const ConvRowsState *s = prepared->state;
-    const PackedConvAttrs *attrs = prepared->kernel->op.attrs;
-    const View *x = prepared->kernel->operands;
-    int64_t channels = x->type.dims[4], weight_step = x[1].strides[2];
-    for (int64_t tap = 0; tap < attrs->window.kernel.at[2]; tap++, weights += channels * weight_step) {
-        const Meetings *m = &s->columns[tap];
-        int64_t begin = MAX(m->window, run->first), pixels = MIN(m->window + m->count, run->first + run->count) - begin;
-        int64_t step = m->position_step * x->strides[3];
-        for (int64_t c = 0; pixels > 0 && c < channels; c++) {
-            const float *from = row + m->position * x->strides[3] + (begin - m->window) * step + c;
-            if (step > 1) {
-                pack_plane((char *)run->gathered, (const char *)from, 4, 1, pixels, 0, 4 * step);
-                from = run->gathered;
+    int64_t columns = ((const PackedConvAttrs *)prepared->kernel->op.attrs)->columns;
+    int64_t weight_step = prepared->kernel->operands[1].strides[2];
+    for (int64_t column = 0; column < columns; column++)
+        for (int64_t first = 0; first < run->count; first += VECTORS * LANES) {
+            Vec sums[VECTORS];
+            UNROLL for (int v = 0; v < VECTORS; v++) sums[v] = load(run->sums[column] + first + v * LANES);
+            for (int64_t k = 0; k < s->count; k++) {
+                const float *x = run->phases + first + s->offsets[k];
+                Vec weight = splat(weights[k * weight_step + column]);
+                UNROLL for (int v = 0; v < VECTORS; v++) sums[v] = mul_add(load(x + v * LANES), weight, sums[v]);
             }
-            for (int64_t column = 0; column < attrs->columns; column++)
-                add_multiple(run->sums[column] + (begin - run->first), from, weights[c * weight_step + column], pixels);
+            UNROLL for (int v = 0; v < VECTORS; v++) store(run->sums[column] + first + v * LANES, sums[v]);
         }
-    }
 }
 
 static void finish_run(const PreparedKernel *prepared, Run *run, char *const *operands, const int64_t *pixel) {
@@ -59,7 +69,8 @@ static void finish_run(const PreparedKernel *prepared, Run *run, char *const *op
         if (attrs->epilogue.residual) {
             pack_plane((char *)run->gathered, operands[out - 1] + 4 * (pixel_offset(residual, pixel) + column), 4, 1,
                        run->count, 0, 4 * residual->strides[3]);
-            add_multiple(sums, run->gathered, 1, run->count);
+            for (int64_t i = 0; i < run->count; i += LANES)
+                store(sums + i, load(sums + i) + load_some(run->gathered + i, run->count - i));
         }
         for (int64_t i = 0; activation->clamps && i < run->count; i += LANES)
             store(sums + i, clamped(activation, load_some(sums + i, run->count - i)));
@@ -75,7 +86,7 @@ static void convolve_run(const PreparedKernel *prepared, Run *run, char *const *
     const int64_t *kernel = attrs->window.kernel.at;
     for (int64_t column = 0; column < attrs->columns; column++) {
         Vec bias = splat(attrs->epilogue.bias ? ((const float *)operands[2])[column] : 0);
-        for (int64_t i = 0; i < run->count; i += LANES)
+        for (int64_t i = 0; i < round_up(run->count, VECTORS * LANES); i += LANES)
             store(run->sums[column] + i, bias);
     }
     Meetings depths = meetings_of_window(&attrs->window, 0, pixel[1], x->type.dims[1]);
@@ -85,8 +96,8 @@ static void convolve_run(const PreparedKernel *prepared, Run *run, char *const *
             int64_t row[] = {pixel[0], depths.position + d * depths.position_step,
                              heights.position + h * heights.position_step, 0};
             int64_t first_tap = ((depths.tap + d) * kernel[1] + heights.tap + h) * kernel[2];
-            take_row(prepared, run, (const float *)operands[0] + pixel_offset(x, row),
-                     (const float *)operands[1] + first_tap * x->type.dims[4] * x[1].strides[2]);
+            deal_row(prepared, run, (const float *)operands[0] + pixel_offset(x, row));
+            take_row(prepared, run, (const float *)operands[1] + first_tap * x->type.dims[4] * x[1].strides[2]);
         }
     finish_run(prepared, run, operands, pixel);
 }
@@ -109,19 +120,32 @@ static void run_conv_rows(const PreparedKernel *prepared, char *const *operands,
 static bool prepare_conv_rows(const Kernel *kernel, int threads, PreparedKernel *prepared) {
     const PackedConvAttrs *attrs = kernel->op.attrs;
     const View *x = &kernel->operands[0], *y = kernel_result(kernel);
-    int64_t width = attrs->window.kernel.at[2], taps = dims_product(attrs->window.kernel);
+    const Window *window = &attrs->window;
+    int64_t width = window->kernel.at[2], taps = dims_product(window->kernel);
     if (attrs->columns > MOST_COLUMNS || attrs->winograd || attrs->layout.format || attrs->epilogue.corrections ||
         x[1].type.dims[0] != 1 || !operands_are_floats(kernel, true) || taps > MAX_TAPS || type_count(&x->type) == 0 ||
-        width * x->type.dims[4] < 2 || x->strides[3] < 1 || x->strides[3] > MOST_STEP / attrs->window.strides.at[2])
+        width * x->type.dims[4] < 2 || x->strides[3] < 1 || x->strides[3] > MOST_STEP / window->strides.at[2])
         return false;
-    ConvRowsState *s = prepared->state = g_malloc(sizeof *s + width * sizeof(Meetings));
+    int64_t channels = x->type.dims[4], count = width * channels, step = x->strides[3] * window->strides.at[2];
+    int64_t tap_step = window->dilations.at[2] * x->strides[3], reach = ((width - 1) * tap_step + channels) / step;
+    // Padding would overlap the image, if pixels overlap each other.
+    bool is_unpadded = width == 1 && window->pads_begin.at[2] <= 0 &&
+                       (y->type.dims[3] - 1) * window->strides.at[2] - window->pads_begin.at[2] < x->type.dims[3];
+    if (count > MAX_TAPS || reach > RUN + count || (channels > x->strides[3] && !is_unpadded))
+        return false;
+    ConvRowsState *s = prepared->state = g_malloc(sizeof *s + count * sizeof *s->offsets);
     *s = (ConvRowsState){{y->type.dims[0], y->type.dims[1], y->type.dims[2], ceil_div(y->type.dims[3], RUN)},
-                         activation_of(&attrs->epilogue)};
-    for (int64_t tap = 0; tap < width; tap++)
-        s->columns[tap] = meetings_of_tap(&attrs->window, 2, tap, x->type.dims[3], y->type.dims[3]);
+                         activation_of(&attrs->epilogue),
+                         step,
+                         reach,
+                         count};
+    for (int64_t k = 0; k < count; k++) {
+        int64_t at = k / channels * tap_step + k % channels;
+        s->offsets[k] = (int32_t)(at % step * (RUN + reach) + at / step);
+    }
     prepared->parts = parts_for(s->runs[0] * s->runs[1] * s->runs[2] * s->runs[3],
-                                (double)type_count(&y->type) * (double)taps * (double)x->type.dims[4] / 4, threads);
-    prepared->scratch_bytes = sizeof(Run);
+                                (double)type_count(&y->type) * (double)taps * (double)channels / 8, threads);
+    prepared->scratch_bytes = sizeof(Run) + step * (RUN + reach) * sizeof(float);
     prepared->run = run_conv_rows;
     return true;
 }

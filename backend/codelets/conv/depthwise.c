@@ -62,7 +62,7 @@ INLINE void sum_vector(Run run, const Rows *b, const Row *row, int64_t first, in
     int64_t left = first * (run.kernel_width ? run.stride : b->stride) - b->pad;
     Vec sums[LONG_RUN];
     EACH_OUTPUT sums[i] = b->bias ? load_some(b->bias + c, lanes) : splat(0);
-    if (!run.kernel_width && row->residual)
+    if (row->residual)
         EACH_OUTPUT sums[i] += load_some(row->residual + (first + i) * b->residual_step + c, lanes);
     for (int64_t r = 0; r < row->count; r++) {
         const float *x = row->inputs[r] + left * b->x_step + c, *w = row->weights[r] + c;
@@ -174,7 +174,7 @@ static void run_depthwise(const PreparedKernel *prepared, char *const *operands,
             row->weights = row->inputs + kernel_rows;
             locate_row(prepared, operands, pixel, row);
         }
-        state->sum_rows(&b, outputs);
+        (b.rows->residual == b.rows->y ? sum_any_rows : state->sum_rows)(&b, outputs);
         for (const Row *row = b.rows; row < b.rows + b.count; row++)
             activate_rows(&b.activation, row->y + outputs.begin * b.y_step, outputs.end - outputs.begin, b.channels,
                           b.y_step);
@@ -188,7 +188,7 @@ static RowsFunction *find_rows_function(const Taps *t, const PackedConvAttrs *at
     int64_t width = t->kernel[2], overhang = (t->pixels[3] - 1) * t->strides[2] - t->pads[2] + width - t->image[2];
     bool is_common = width < 8 && t->strides[2] < 3 && t->dilations[2] == 1 && t->pixels[3] >= SHORT_RUN &&
                      t->pads[2] <= width / 2 && overhang <= width / 2 && attrs->columns >= LANES &&
-                     !attrs->epilogue.residual && functions[width][t->strides[2]];
+                     functions[width][t->strides[2]];
     return is_common ? functions[width][t->strides[2]] : sum_any_rows;
 }
 

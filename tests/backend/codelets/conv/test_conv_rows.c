@@ -7,7 +7,7 @@ static Value *filtered(Sweep *s) {
     Dims dims = DIMS(between(s, 1, 2), 1);
     for (int axis = 0; axis < rank; axis++) {
         int64_t length = axis < rank - 1 ? between(s, 2, 4) : ONE_OF(s, 6, 17, 40, rank == 1 ? 1300 : 70);
-        window->kernel.at[axis] = axis < rank - 1 ? between(s, 1, 3) : between(s, 2, 7);
+        window->kernel.at[axis] = axis < rank - 1 ? between(s, 1, 3) : ONE_OF(s, 2, 3, 4, 7, rank == 1 ? 70 : 5);
         window->strides.at[axis] = between(s, 1, 2);
         window->dilations.at[axis] = between(s, 1, 2);
         window->pads_begin.at[axis] = between(s, -1, 3);
