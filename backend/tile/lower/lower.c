@@ -185,18 +185,20 @@ static void refuse_at_once(const Problem *problem, const Schedule *schedule, GEr
     const Value *largest = schedule->largest_tensor;
     const GroupOrder *fullest = schedule->fullest;
     g_autofree char *need = NULL;
+    int places = chip_bytes < 100000 ? 4 : 1;
     if (largest && type_bytes(&largest->type) > chip_bytes) {
-        need = g_strdup_printf("the tensor %s, %s, takes %.1f MB", tensor_name(largest), type_text(&largest->type).text,
-                               (double)type_bytes(&largest->type) / 1e6);
+        need = g_strdup_printf("the tensor %s, %s, takes %.*f MB", tensor_name(largest), type_text(&largest->type).text,
+                               places, (double)type_bytes(&largest->type) / 1e6);
     } else if (problem->staying_bytes > fullest->peak_bytes) {
-        need = g_strdup_printf("state and saved activations take %.1f MB", (double)problem->staying_bytes / 1e6);
+        need =
+            g_strdup_printf("state and saved activations take %.*f MB", places, (double)problem->staying_bytes / 1e6);
     } else {
         const Node *node = g_array_index(fullest->turns, Turn, fullest->peak_turn).group.head;
         need =
-            g_strdup_printf("at least %.1f MB of tensors are live at once, after node %s",
+            g_strdup_printf("at least %.*f MB of tensors are live at once, after node %s", places,
                             (double)fullest->peak_bytes / 1e6, node->origin ? node->origin : node->op.primitive->name);
     }
-    fail(error, "out of tile memory on %s: %s, and a whole chip has %.1f MB", device->name, need,
+    fail(error, "out of tile memory on %s: %s, and a whole chip has %.*f MB", device->name, need, places,
          (double)chip_bytes / 1e6);
 }
 
