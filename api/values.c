@@ -94,7 +94,6 @@ TesseraArray tessera_value_array(const TesseraValue *value) {
 }
 
 const char *tessera_value_string(const TesseraValue *value, int64_t index) {
-    ENTER_LIBRARY;
     const Tensor *tensor = value->run_value.tensor;
     bool exists = tensor && tensor->type.dtype == DT_STRING && index >= 0 && index < type_count(&tensor->type);
     return exists ? tensor_string(tensor, index) : NULL;

@@ -1,7 +1,10 @@
 #include "ir/tensor/strings.h"
 
+#include <stdatomic.h>
 #include <string.h>
 #include <xxhash.h>
+
+enum { PAGE_ENTRIES = 1 << 16, RECENT = 256 };
 
 typedef struct {
     uint64_t holders;
@@ -19,14 +22,17 @@ struct StringHold {
 typedef struct {
     GPtrArray *due, *dropped; // StringHold *, a reference each
     GArray *made;             // elements, each held once
+    const Entry **recent;     // some of those, by hash: they can be given again without the lock
 } Unsettled;
 
 static _Thread_local Unsettled unsettled;
 
 static struct {
     GMutex lock;
-    GHashTable *texts;  // the `text` of each entry
-    GPtrArray *entries; // by element; NULL for 0, which is "", and for the vacant ones
+    GHashTable *texts; // the `text` of each entry
+    // By element; NULL for 0, which is "", and for the vacant ones. A page never moves, so reading takes no lock.
+    Entry *_Atomic *_Atomic pages[PAGE_ENTRIES];
+    uint32_t last_element;
     GArray *vacant;
 } table;
 
@@ -43,16 +49,21 @@ static GMutexLocker *lock_table(void) {
     GMutexLocker *locker = g_mutex_locker_new(&table.lock);
     if (!table.texts) {
         table.texts = g_hash_table_new(text_hash, g_str_equal);
-        table.entries = g_ptr_array_new();
         table.vacant = elements_new(0);
-        g_ptr_array_add(table.entries, NULL);
     }
     return locker;
 }
 
 // A run that failed may leave any number in a tensor.
 static Entry *entry_at(uint32_t element) {
-    return element < table.entries->len ? g_ptr_array_index(table.entries, element) : NULL;
+    Entry *_Atomic *page = table.pages[element / PAGE_ENTRIES];
+    return page ? page[element % PAGE_ENTRIES] : NULL;
+}
+
+static void set_entry(uint32_t element, Entry *entry) {
+    if (!table.pages[element / PAGE_ENTRIES])
+        table.pages[element / PAGE_ENTRIES] = g_malloc0_n(PAGE_ENTRIES, sizeof(Entry *));
+    atomic_store_explicit(&table.pages[element / PAGE_ENTRIES][element % PAGE_ENTRIES], entry, memory_order_release);
 }
 
 static Entry *entry_for(const char *text) {
@@ -65,11 +76,10 @@ static Entry *entry_for(const char *text) {
     if (table.vacant->len > 0) {
         entry->element = g_array_index(table.vacant, uint32_t, table.vacant->len - 1);
         g_array_set_size(table.vacant, table.vacant->len - 1);
-        g_ptr_array_index(table.entries, entry->element) = entry;
     } else {
-        entry->element = table.entries->len;
-        g_ptr_array_add(table.entries, entry);
+        entry->element = ++table.last_element;
     }
+    set_entry(entry->element, entry);
     return entry;
 }
 
@@ -81,7 +91,7 @@ static void release_elements(GArray *elements) {
         if (--entry->holders > 0)
             continue;
         g_hash_table_remove(table.texts, entry->text);
-        g_ptr_array_index(table.entries, entry->element) = NULL;
+        set_entry(entry->element, NULL);
         g_array_append_val(table.vacant, entry->element);
         g_free(entry);
     }
@@ -90,12 +100,11 @@ static void release_elements(GArray *elements) {
 
 static Unsettled *thread_unsettled(void) {
     if (!unsettled.due)
-        unsettled = (Unsettled){g_ptr_array_new(), g_ptr_array_new(), elements_new(0)};
+        unsettled = (Unsettled){g_ptr_array_new(), g_ptr_array_new(), elements_new(0), g_new0(const Entry *, RECENT)};
     return &unsettled;
 }
 
 const char *string_text(uint32_t element) {
-    g_autoptr(GMutexLocker) locker G_GNUC_UNUSED = lock_table();
     const Entry *entry = entry_at(element);
     return entry ? entry->text : "";
 }
@@ -103,10 +112,14 @@ const char *string_text(uint32_t element) {
 uint32_t string_element(const char *text) {
     if (!*text)
         return 0;
+    const Entry **recent = &thread_unsettled()->recent[text_hash(text) % RECENT];
+    if (*recent && strcmp((*recent)->text, text) == 0)
+        return (*recent)->element;
     g_autoptr(GMutexLocker) locker G_GNUC_UNUSED = lock_table();
     Entry *entry = entry_for(text);
     entry->holders++;
-    g_array_append_val(thread_unsettled()->made, entry->element);
+    g_array_append_val(unsettled.made, entry->element);
+    *recent = entry;
     return entry->element;
 }
 
@@ -137,14 +150,16 @@ static void take_hold(StringHold *hold) {
     const uint32_t *elements = g_bytes_get_data(hold->elements, &size);
     if (hold->held)
         g_array_append_vals(unsettled.made, hold->held->data, hold->held->len);
-    hold->held = hold->held ? g_array_set_size(hold->held, 0) : elements_new(0);
+    hold->held = g_array_set_size(hold->held ? hold->held : elements_new(0), size / sizeof *elements);
+    guint count = 0;
     for (size_t i = 0; i < size / sizeof *elements; i++) {
         Entry *entry = entry_at(elements[i]);
         if (entry) {
             entry->holders++;
-            g_array_append_val(hold->held, entry->element);
+            g_array_index(hold->held, uint32_t, count++) = entry->element;
         }
     }
+    g_array_set_size(hold->held, count);
     hold->due = false;
 }
 
@@ -163,6 +178,7 @@ void strings_settle(void) {
     g_autoptr(GPtrArray) dropped = unsettled.dropped;
     g_ptr_array_extend_and_steal(dropped, unsettled.due);
     release_elements(unsettled.made);
+    g_free((void *)unsettled.recent);
     unsettled = (Unsettled){0};
     for (guint i = 0; i < dropped->len; i++)
         g_atomic_rc_box_release_full(g_ptr_array_index(dropped, i), hold_clear);

@@ -71,11 +71,13 @@ static TesseraValue *value_from_plain_array(PyObject *object) {
 
 static TesseraValue *value_from_strings(const TesseraArray *shape, PyObject *strings) {
     Py_ssize_t count = PyList_Size(strings);
-    g_autofree char **texts = g_new(char *, count + 1);
-    for (Py_ssize_t i = 0; i < count; i++)
-        if (PyBytes_AsStringAndSize(PyList_GetItem(strings, i), &texts[i], NULL) < 0)
+    g_autofree const char **texts = g_new(const char *, count + 1);
+    for (Py_ssize_t i = 0; i < count; i++) {
+        PyObject *item = PyList_GetItem(strings, i);
+        if (!(texts[i] = PyUnicode_CheckExact(item) ? PyUnicode_AsUTF8AndSize(item, NULL) : PyBytes_AsString(item)))
             return NULL;
-    return checked(tessera_value_of_strings(shape->rank, shape->dims, (const char *const *)texts));
+    }
+    return checked(tessera_value_of_strings(shape->rank, shape->dims, texts));
 }
 
 static TesseraValue *value_from_normal_form(PyObject *form);
@@ -124,13 +126,24 @@ TesseraValue *value_from_python(PyObject *object, const TesseraDeclaration *decl
     return *keep ? value_from_normal_form(*keep) : NULL;
 }
 
+// Equal texts have one address, and labels repeat, so a recent one is not decoded again.
 static PyObject *strings_to_python(const TesseraValue *value, PyObject *shape) {
+    enum { RECENT = 251 };
+    struct {
+        const char *text;
+        PyObject *object; // the list keeps it
+    } recent[RECENT] = {0};
     g_autoptr(PyObject) list = PyList_New(0);
     const char *text;
     for (int64_t i = 0; list && (text = tessera_value_string(value, i)); i++) {
-        g_autoptr(PyObject) item = PyUnicode_DecodeUTF8(text, (Py_ssize_t)strlen(text), "surrogateescape");
+        typeof(&*recent) known = &recent[(uintptr_t)text % RECENT];
+        g_autoptr(PyObject) item = known->text == text
+                                       ? Py_NewRef(known->object)
+                                       : PyUnicode_DecodeUTF8(text, (Py_ssize_t)strlen(text), "surrogateescape");
         if (!item || PyList_Append(list, item) < 0)
             return NULL;
+        known->text = text;
+        known->object = item;
     }
     return list ? PyObject_CallFunctionObjArgs(array_of_strings, list, shape, NULL) : NULL;
 }

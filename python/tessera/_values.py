@@ -73,7 +73,7 @@ def element_type(array: Array) -> int:
 
 
 def array_of_strings(texts: list[str], shape: tuple[int, ...]) -> Array:
-    return np.array(texts, dtype=object).reshape(shape)
+    return np.fromiter(texts, object, len(texts)).reshape(shape)
 
 
 def _encode(text: object) -> bytes:
@@ -83,14 +83,13 @@ def _encode(text: object) -> bytes:
     return encoded
 
 
-def _encode_all(array: Array) -> list[bytes]:
-    """Arrays of plain str, the usual kind, are encoded in one piece."""
-    texts = list(array.flat) if array.dtype.kind != "U" else array.ravel().tolist()
+def _encode_all(array: Array) -> list[str] | list[bytes]:
+    """Plain str, the usual kind, is checked in one piece, and the extension then reads it as it is."""
+    texts: list[str] = array.ravel().tolist()
     if set(map(type, texts)) == {str}:
-        with contextlib.suppress(UnicodeError):  # which is then raised for its own string
-            encoded = "\0".join(texts).encode(errors="surrogateescape").split(b"\0")
-            if len(encoded) == len(texts):
-                return encoded
+        with contextlib.suppress(UnicodeError):  # a surrogate may be an escaped byte
+            if b"\0" not in "".join(texts).encode():
+                return texts
     return [_encode(text) for text in texts]
 
 
@@ -131,7 +130,7 @@ def _maps_form(value: Any, kind: int, declared_type: int, key_type: int) -> dict
 
 def normal_form(value: Any, name: str, kind: int, declared_type: int, key_type: int) -> Any:
     """None for nothing, a list for a sequence, and a dict of two tensors for maps. A tensor is its element type and a
-    dense, aligned array; one of strings has an array of its shape, and then a flat list of bytes."""
+    dense, aligned array; one of strings has an array of its shape, and then a flat list of str or bytes."""
     from tessera._core import UsageError
 
     try:

@@ -180,6 +180,15 @@ def test_strings(form):
     assert y.dtype == object and y.tolist() == [["aa", ""], ["größegröße", "字字"]]
 
 
+def test_repeated_and_escaped_strings_come_back_as_they_went():
+    session = tessera.InferenceSession(serialised("g (string[N] x) => (string[N] y) { y = Identity(x) }"))
+    texts = [f"é{i % 700}" for i in range(3000)]
+    assert session.run(None, {"x": np.array(texts, object)})[0].tolist() == texts
+    mixed = np.array(["a\udcff", b"b", 7], object)
+    assert session.run(None, {"x": mixed})[0].tolist() == ["a\udcff", "b", "7"]
+    assert session.run(None, {"x": mixed[:1]})[0].tolist() == ["a\udcff"]
+
+
 def test_sequences_optionals_and_defaults():
     session = tessera.InferenceSession(described_model().SerializeToString())
     feed = {"x": np.ones((1, 1, 3), np.float32), "s": [np.array([1, 2]), [3, 4]]}

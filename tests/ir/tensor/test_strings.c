@@ -29,6 +29,25 @@ TEST(a_text_lasts_as_long_as_some_tensor_names_it) {
     ck_assert_int_eq(settled_count(), before);
 }
 
+// Enough for the table to take a second page, and for recent texts to displace each other.
+TEST(many_texts_stay_apart) {
+    enum { COUNT = 70000 };
+    int64_t before = settled_count();
+    Tensor *tensor = tensor_new(&(Type){DT_STRING, 1, {2 * COUNT}}, NULL);
+    char text[16];
+    for (int i = 0; i < 2 * COUNT; i++) {
+        g_snprintf(text, sizeof text, "%d", i / 2);
+        tensor_set_string(tensor, i, text);
+    }
+    ck_assert_int_eq(settled_count(), before + COUNT);
+    int wrong = 0;
+    for (int i = 0; i < 2 * COUNT; i++)
+        wrong += g_ascii_strtoll(tensor_string(tensor, i), NULL, 10) != i / 2;
+    ck_assert_int_eq(wrong, 0);
+    tensor_unref(tensor);
+    ck_assert_int_eq(settled_count(), before);
+}
+
 static void *drop_and_settle(void *tensor) {
     tensor_unref(tensor);
     strings_settle();
