@@ -111,6 +111,8 @@ static void scatter_part(void *data, int part, G_GNUC_UNUSED int thread) {
         scatter_rows(s, range, NULL, 4, op);
     else if (op != OP_COPY)
         scatter_rows(s, range, find_scalar_loop(op, y->type.dtype, y->type.dtype), 0, OP_COPY);
+    else if (row_bytes == 2)
+        scatter_rows(s, range, NULL, 2, OP_COPY);
     else if (row_bytes == 4)
         scatter_rows(s, range, NULL, 4, OP_COPY);
     else if (row_bytes == 8)

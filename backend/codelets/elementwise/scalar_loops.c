@@ -287,6 +287,8 @@ PLAIN_LOOP(i8_to_i16, 1, int8_t, int16_t, x)
 PLAIN_LOOP(u8_to_i32, 1, uint8_t, int32_t, x)
 PLAIN_LOOP(i8_to_i32, 1, int8_t, int32_t, x)
 PLAIN_LOOP(i32_to_i64, 1, int32_t, int64_t, x)
+PLAIN_LOOP(u32_to_i64, 1, uint32_t, int64_t, x)
+PLAIN_LOOP(u64_to_f64, 1, uint64_t, double, x)
 PLAIN_LOOP(i64_to_i32, 1, uint64_t, uint32_t, x)
 TRUNCATING_LOOP(f32_to_u8, float, uint8_t, 0, 255)
 TRUNCATING_LOOP(f32_to_i8, float, int8_t, -128, 127)
@@ -334,11 +336,14 @@ PLAIN_LOOP(ceil_f64, 1, double, double, ceil(x))
 PLAIN_LOOP(sqrt_f64, 1, double, double, sqrt(x))
 PLAIN_LOOP(exp_f64, 1, double, double, exp(x))
 PLAIN_LOOP(log_f64, 1, double, double, log(x))
+PLAIN_LOOP(expm1_f64, 1, double, double, expm1(x))
+PLAIN_LOOP(log1p_f64, 1, double, double, log1p(x))
 PLAIN_LOOP(sin_f64, 1, double, double, sin(x))
 PLAIN_LOOP(cos_f64, 1, double, double, cos(x))
 PLAIN_LOOP(tanh_f64, 1, double, double, tanh(x))
 PLAIN_LOOP(erf_f64, 1, double, double, erf(x))
 PLAIN_LOOP(fmod_f64, 2, double, double, fmod(x, y))
+PLAIN_LOOP(mod_f64, 2, double, double, (x = fmod(x, y), x == 0 ? copysign(0, y) : (x < 0) != (y < 0) ? x + y : x))
 PLAIN_LOOP(gelu_f64, 1, double, double, 0.5 * x * erfc(-x * M_SQRT1_2))
 PLAIN_LOOP(gelu_tanh_f64, 1, double, double,
            x *(1 / (1 + exp(-(2 * M_2_SQRTPI * M_SQRT1_2 * (x + 0.044715 * x * x * x))))))
@@ -517,6 +522,9 @@ static const Row rows[] = {
     {OP_SQRT, DT_F64, sqrt_f64},
     {OP_EXP, DT_F64, exp_f64},
     {OP_LOG, DT_F64, log_f64},
+    {OP_EXPM1, DT_F64, expm1_f64},
+    {OP_LOG1P, DT_F64, log1p_f64},
+    {OP_MOD, DT_F64, mod_f64},
     {OP_SIN, DT_F64, sin_f64},
     {OP_COS, DT_F64, cos_f64},
     {OP_TANH, DT_F64, tanh_f64},
@@ -570,6 +578,8 @@ static const Row rows[] = {
     {OP_CAST, DT_U8, u8_to_i32, DT_I32},
     {OP_CAST, DT_I8, i8_to_i32, DT_I32},
     {OP_CAST, DT_I32, i32_to_i64, DT_I64},
+    {OP_CAST, DT_U32, u32_to_i64, DT_I64},
+    {OP_CAST, DT_U64, u64_to_f64, DT_F64},
     {OP_CAST, DT_I64, i64_to_i32, DT_I32},
     {OP_CAST, DT_F32, f32_to_u8, DT_U8},
     {OP_CAST, DT_F32, f32_to_i8, DT_I8},
@@ -603,7 +613,7 @@ ScalarLoop *find_scalar_loop(ScalarOp op, DType dtype, DType result) {
     static ScalarLoop *const selects[] = {[1] = select_8, [2] = select_16, [4] = select_32, [8] = select_64};
     if (op == OP_SELECT)
         return selects[dtype_size(dtype)];
-    if (op == OP_BITCAST && dtype != DT_STRING && dtype_size(dtype) >= 4)
+    if (op == OP_BITCAST && dtype_size(dtype) >= 4)
         return dtype_size(dtype) == 4 ? same_32 : same_64;
     for (const Row *row = rows; row < rows + G_N_ELEMENTS(rows); row++)
         if (row->op == op && row->dtype == dtype && (!row->result || row->result == result))

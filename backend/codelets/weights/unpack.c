@@ -85,11 +85,14 @@ INLINE void gather_codes(int bits, const WeightLayout *layout, const char *block
         float scale = load_numbers(layout->scales, block + bytes.scales_at, column - lane)[lane];
         float shift =
             layout->zero_points ? load_shifts(layout, bits, block + bytes.zero_points_at, column - lane)[lane] : 0;
-        int64_t length = MIN(layout->block, depth - first), together = MIN(per_word, LANES);
-        for (int64_t k = 0; k < length; k += together) {
+        int64_t length = MIN(layout->block, depth - first);
+        for (int64_t k = 0; k < length; k += LANES) {
+            const char *word = block + 4 * (k / per_word * PANEL + column);
+            Vec words = splat_bits(word);
+            UNROLL for (int i = 1; i < LANES / per_word; i++) if (k + i * per_word < length) words =
+                choose(lane_numbers() >= (int32_t)(i * per_word), splat_bits(word + 4 * i * PANEL), words);
             UVec places = (UVec)(lane_numbers() + (int32_t)(k % per_word)) * (uint32_t)bits % 32;
-            UVec words = (UVec)splat_bits(block + 4 * (k / per_word * PANEL + column)) >> places;
-            store_some(row + first + k, (centred_code(words, bits, 0) + shift) * scale, MIN(together, length - k));
+            store_some(row + first + k, (centred_code((UVec)words >> places, bits, 0) + shift) * scale, length - k);
         }
     }
 }
