@@ -40,6 +40,8 @@ INLINE void add_shared_inputs(Run run, const Rows *b, const float *x, const floa
     UNROLL for (int j = 0; j < span; j++, x += b->x_step) {
         if ((j < reach && j < -left) || (j >= span - reach && j >= b->width - left))
             continue;
+        if (run.kernel_width > 3) // it reads more rows at once than the hardware follows, and has loads to spare
+            __builtin_prefetch(x + 2 * LINE);
         Vec value = load(x);
         EACH_OUTPUT if (j >= i * run.stride && j < i * run.stride + run.kernel_width) sums[i] =
             accumulate(value, weights[j - i * run.stride], sums[i]);
@@ -130,9 +132,12 @@ typedef struct {
     RowsFunction *sum_rows;
     Activation activation;
     int64_t pieces; // of each row, where rows are too few to share
+    int64_t phases; // a dilated row is so many undilated ones, interleaved
 } DepthwiseState;
 
-static void locate_row(const PreparedKernel *prepared, char *const *operands, const int64_t *pixel, Row *row) {
+// The row begins at `pixel` of the output, and at `column` of the image.
+static void locate_row(const PreparedKernel *prepared, char *const *operands, const int64_t *pixel, int64_t column,
+                       Row *row) {
     const Taps *t = ((const DepthwiseState *)prepared->state)->taps;
     const Kernel *kernel = prepared->kernel;
     const View *y = kernel_result(kernel);
@@ -142,7 +147,8 @@ static void locate_row(const PreparedKernel *prepared, char *const *operands, co
         for (int64_t kh = 0, h = pixel[2] * t->strides[1] - t->pads[1]; kh < t->kernel[1]; kh++, h += t->dilations[1])
             if (d >= 0 && d < t->image[0] && h >= 0 && h < t->image[1]) {
                 row->inputs[row->count] = (const float *)operands[0] + pixel[0] * t->image_strides[0] +
-                                          d * t->image_strides[1] + h * t->image_strides[2];
+                                          d * t->image_strides[1] + h * t->image_strides[2] +
+                                          column * t->image_strides[3];
                 row->weights[row->count++] = (const float *)operands[1] +
                                              (kd * t->kernel[1] + kh) * t->kernel[2] * kernel->operands[1].strides[0];
             }
@@ -152,27 +158,29 @@ static void locate_row(const PreparedKernel *prepared, char *const *operands, co
                         : NULL;
 }
 
-static void run_depthwise(const PreparedKernel *prepared, char *const *operands, int part, Worker *worker) {
+static void sum_phase(const PreparedKernel *prepared, char *const *operands, int part, int64_t phase, Worker *worker) {
     const DepthwiseState *state = prepared->state;
     const Taps *t = state->taps;
     const View *y = kernel_result(prepared->kernel);
+    int64_t phases = state->phases, column = phases > 1 ? (phase + (phases - 1) * t->pads[2]) % phases : 0;
     Rows b;
-    b.channels = y->type.dims[4], b.width = t->image[2], b.pad = t->pads[2], b.activation = state->activation;
-    b.kernel_width = t->kernel[2], b.stride = t->strides[2], b.dilation = t->dilations[2];
-    b.x_step = t->image_strides[3], b.w_step = prepared->kernel->operands[1].strides[0];
-    b.y_step = y->strides[3], b.residual_step = y[-1].strides[3];
+    b.channels = y->type.dims[4], b.activation = state->activation;
+    b.width = ceil_div(t->image[2] - column, phases), b.pad = (t->pads[2] + column - phase) / phases;
+    b.kernel_width = t->kernel[2], b.stride = t->strides[2], b.dilation = t->dilations[2] / phases;
+    b.x_step = t->image_strides[3] * phases, b.w_step = prepared->kernel->operands[1].strides[0];
+    b.y_step = y->strides[3] * phases, b.residual_step = y[-1].strides[3] * phases;
     b.bias = ((const PackedConvAttrs *)prepared->kernel->op.attrs)->epilogue.bias ? (const float *)operands[2] : NULL;
     Range rows = range_of_part(t->pixels[0] * t->pixels[1] * t->pixels[2], prepared->parts / state->pieces,
                                part / state->pieces);
-    Range outputs = range_of_part(t->pixels[3], state->pieces, part % state->pieces);
-    int64_t pixel[4] = {0}, kernel_rows = t->kernel[0] * t->kernel[1];
+    Range outputs = range_of_part(ceil_div(t->pixels[3] - phase, phases), state->pieces, part % state->pieces);
+    int64_t pixel[4] = {[3] = phase}, kernel_rows = t->kernel[0] * t->kernel[1];
     index_of(rows.begin, t->pixels, 3, pixel);
     for (int64_t left = rows.end - rows.begin; left > 0; left -= b.count) {
         b.count = (int)MIN(left, MOST_ROWS);
         for (Row *row = b.rows; row < b.rows + b.count; row++, index_next(pixel, t->pixels, 3)) {
             row->inputs = (const float **)worker->scratch + 2 * (row - b.rows) * kernel_rows;
             row->weights = row->inputs + kernel_rows;
-            locate_row(prepared, operands, pixel, row);
+            locate_row(prepared, operands, pixel, column, row);
         }
         (b.rows->residual == b.rows->y ? sum_any_rows : state->sum_rows)(&b, outputs);
         for (const Row *row = b.rows; row < b.rows + b.count; row++)
@@ -181,15 +189,21 @@ static void run_depthwise(const PreparedKernel *prepared, char *const *operands,
     }
 }
 
+static void run_depthwise(const PreparedKernel *prepared, char *const *operands, int part, Worker *worker) {
+    for (int64_t phase = 0; phase < ((const DepthwiseState *)prepared->state)->phases; phase++)
+        sum_phase(prepared, operands, part, phase, worker);
+}
+
 // All of them sum in the same order.
 static RowsFunction *find_rows_function(const Taps *t, const PackedConvAttrs *attrs) {
     static RowsFunction *const functions[8][3] = {
         [3] = {NULL, sum_rows_3_1, sum_rows_3_2}, [5] = {NULL, sum_rows_5_1, sum_rows_5_2}, [7] = {NULL, sum_rows_7_1}};
-    int64_t width = t->kernel[2], overhang = (t->pixels[3] - 1) * t->strides[2] - t->pads[2] + width - t->image[2];
-    bool is_common = width < 8 && t->strides[2] < 3 && t->dilations[2] == 1 && t->pixels[3] >= SHORT_RUN &&
-                     t->pads[2] <= width / 2 && overhang <= width / 2 && attrs->columns >= LANES &&
-                     functions[width][t->strides[2]];
-    return is_common ? functions[width][t->strides[2]] : sum_any_rows;
+    int64_t width = t->kernel[2], stride = t->strides[2], dilation = t->dilations[2], reach = width / 2 * dilation;
+    int64_t overhang = (t->pixels[3] - 1) * stride - t->pads[2] + (width - 1) * dilation + 1 - t->image[2];
+    bool is_common = width < 8 && stride < 3 && (dilation == 1 || (stride == 1 && t->pads[2] >= 0)) &&
+                     t->pixels[3] >= SHORT_RUN * dilation && t->image[2] >= dilation && t->pads[2] <= reach &&
+                     overhang <= reach && attrs->columns >= LANES && functions[width][stride];
+    return is_common ? functions[width][stride] : sum_any_rows;
 }
 
 static bool prepare_depthwise(const Kernel *kernel, int threads, PreparedKernel *prepared) {
@@ -200,12 +214,14 @@ static bool prepare_depthwise(const Kernel *kernel, int threads, PreparedKernel 
                                 : NULL;
     if (!state)
         return false;
-    int64_t rows = taps->pixels[0] * taps->pixels[1] * taps->pixels[2],
-            most_pieces = MAX(taps->pixels[3] / LONG_RUN, 1);
+    RowsFunction *sum_rows = find_rows_function(taps, attrs);
+    int64_t phases = sum_rows == sum_any_rows ? 1 : taps->dilations[2];
+    int64_t rows = taps->pixels[0] * taps->pixels[1] * taps->pixels[2];
+    int64_t most_pieces = MAX(taps->pixels[3] / phases / LONG_RUN, 1);
     double cycles = (double)type_count(&kernel_result(kernel)->type) * (double)taps->count / 8;
     int parts = parts_for(rows * most_pieces, cycles, threads);
     int64_t pieces = rows < threads ? CLAMP(parts / rows, 1, most_pieces) : 1;
-    *state = (DepthwiseState){taps, find_rows_function(taps, attrs), activation_of(&attrs->epilogue), pieces};
+    *state = (DepthwiseState){taps, sum_rows, activation_of(&attrs->epilogue), pieces, phases};
     prepared->run = run_depthwise;
     prepared->parts = (int)(pieces > 1 ? rows * pieces : parts_for(rows, cycles, threads));
     prepared->scratch_bytes = 2 * MOST_ROWS * taps->kernel[0] * taps->kernel[1] * sizeof(float *);

@@ -195,6 +195,17 @@ static Value *long_depthwise(Sweep *s) {
     Window window = {DIMS(kernel), DIMS(1), DIMS(1), DIMS(kernel / 2), DIMS(kernel / 2), DIMS(length)};
     return forward(s, (Shapes){{window, channels}, DIMS(1, channels, length), DIMS(channels, 1, kernel)});
 }
+static Value *dilated_depthwise(Sweep *s) {
+    int64_t channels = ONE_OF(s, 16, 21, 48), kernel = ONE_OF(s, 3, 5, 7), dilation = between(s, 2, 5);
+    int64_t reach = kernel / 2 * dilation, left = ONE_OF(s, reach, reach, reach - 1, 0),
+            right = between(s, 0, (int)reach);
+    int64_t rows = ONE_OF(s, 1, 5), outputs = between(s, 4 * (int)dilation, rows == 1 ? 900 : 50);
+    Window window = {DIMS(3, kernel), DIMS(1, 1),     DIMS(2, dilation),
+                     DIMS(2, left),   DIMS(2, right), DIMS(rows, outputs)};
+    return forward(s, (Shapes){{window, channels},
+                               DIMS(1, channels, rows, outputs + 2 * reach - left - right),
+                               DIMS(channels, 1, 3, kernel)});
+}
 static Value *dense_transposed(Sweep *s) {
     return transposed(s, dense_shapes(s));
 }
@@ -232,6 +243,9 @@ REPEATED_TEST(convolution_in_narrow_groups, 40) { // which only wider vectors ho
 }
 REPEATED_TEST(depthwise_convolution_of_one_long_row, 8) {
     sweep(_i, long_depthwise, "depthwise", 1e-5);
+}
+REPEATED_TEST(dilated_depthwise_convolution, 60) {
+    sweep(_i, dilated_depthwise, "depthwise", 1e-5);
 }
 REPEATED_TEST(pairwise_convolution, 30) {
     sweep(_i, pairwise_forward, "pairwise_direct_conv", 1e-5);
