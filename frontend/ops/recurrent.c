@@ -85,8 +85,17 @@ static Value *by_column(const Layer *layer, int scale, int input, const char *na
     return build_broadcast(b, given, DIMS(layer->directions, layer->columns));
 }
 
+// Steps that no example reaches must not widen the range of the others.
+static Value *without_unused_steps(Builder *b, Value *x, Value *lengths) {
+    if (!lengths || count_of(x) == 0)
+        return x;
+    Value *longest = build_reduce(b, OP_MAX, build_cast(b, lengths, DT_I64), DIMS(0));
+    Value *steps = build_iota(b, DT_I64, DIMS(dim_of(x, 0), 1, 1), 0);
+    return where_else(b, build_binary(b, OP_LESS, steps, longest), x, 0);
+}
+
 // Quantised weights come as [directions, rows, columns], and others transposed.
-static void read_weights(Layer *layer) {
+static void read_weights(Layer *layer, Value *lengths) {
     Builder *b = layer->c->b;
     int64_t features = dim_of(layer->x.values, 2), all = layer->directions * layer->columns;
     if (!layer->c->in[WEIGHT_SCALE]) {
@@ -96,7 +105,7 @@ static void read_weights(Layer *layer) {
             last_axes_swapped(b, by_direction(layer, RECURRENCE, "R", DIMS(layer->columns, layer->units)));
         return;
     }
-    layer->x = dynamically_quantized(b, layer->x.values);
+    layer->x = dynamically_quantized(b, without_unused_steps(b, layer->x.values, lengths));
     Value *w = build_move_axis(b, by_direction(layer, WEIGHTS, "W", DIMS(features, layer->columns)), 0, 1);
     layer->weights = (Quantized){
         build_reshape(b, w, DIMS(features, all)),
@@ -150,11 +159,11 @@ static Layer read_layer(OnnxCall *c) {
     layer.is_usual = read_functions(&layer) && !attr_int(c, "input_forget", 0);
 
     Value *x = layer.x.values = build_widened(b, build_move_axis(b, c->in[INPUT], layer.batch_major, 0));
-    read_weights(&layer);
+    Value *lengths = with_dims(b, c->in[LENGTHS], DIMS(dim_of(x, 1)), "sequence_lens");
+    read_weights(&layer, lengths);
     read_biases(&layer, dtype_of(x));
     layer.operands[RECURRENCE_HIDDEN] = initial_state(&layer, INITIAL_HIDDEN, "initial_h", dtype_of(x));
     layer.operands[RECURRENCE_MEMORY] = initial_state(&layer, INITIAL_CELL, "initial_c", dtype_of(x));
-    Value *lengths = with_dims(b, c->in[LENGTHS], DIMS(dim_of(x, 1)), "sequence_lens");
     layer.operands[RECURRENCE_LENGTHS] = lengths ? checked_positions(b, lengths, dim_of(x, 0) + 1)
                                                  : build_filled(b, &(Type){DT_I64, 1, {dim_of(x, 1)}}, MAX_ELEMENTS);
     return layer;

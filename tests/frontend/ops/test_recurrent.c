@@ -36,6 +36,14 @@ TEST(the_output_gate_peeps_at_the_new_memory) {
                       "f32[1,1,1,1] 476; f32[1,1,1] 476; f32[1,1,1] 28");
 }
 
+// Every gate is the input. Over a range of 10,000 that would round to 0.
+TEST(unused_steps_do_not_widen_a_quantised_range) {
+    assert_node_gives("com.microsoft::DynamicQuantizeLSTM 1 hidden_size=1 activations={Relu,Relu,Relu}",
+                      "f32[2,1,1] 1,10000; i8[1,1,4] 1,1,1,1; i8[1,1,4]; none; i32[1] 1; none; none; none; "
+                      "f32[1] 1; i8[1]; f32[1] 1; i8[1]",
+                      "f32[2,1,1,1] 1,0");
+}
+
 TEST(an_empty_sequence_keeps_its_state) {
     assert_node_gives("RNN 14", "f32[0,1,1]; f32[1,1,1]; f32[1,1,1]; none; none; f32[1,1,1] 5",
                       "f32[0,1,1,1]; f32[1,1,1] 5");
