@@ -63,8 +63,10 @@ REPEATED_TEST(sleeping_threads_wake, 2) {
 // which the child would wait on for ever.
 REPEATED_TEST(a_child_process_has_its_own_threads, 2) {
     g_autoptr(ThreadPool) used = thread_pool_new(3, NULL), unused = thread_pool_new(3, NULL);
-    thread_pool_run(used, 3, meet, &(atomic_int){0});
-    thread_pool_run(unused, 3, meet, &(atomic_int){0});
+    atomic_int started = 0;
+    thread_pool_run(used, 3, meet, &started);
+    started = 0;
+    thread_pool_run(unused, 3, meet, &started);
     g_usleep(_i ? 50000 : 0);
     pid_t child = fork();
     atomic_int arrived = 0;
